@@ -1,0 +1,77 @@
+// Package remote is the vocabulary for running shell scripts on hosts. It has no I/O of its own.
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Runner runs a POSIX sh script on one host, with the privileges that its Target asks for, and returns what the
+// script printed. The script travels on standard input, so it may hold secrets. It runs with LC_ALL=C, a PATH that
+// includes the sbin directories, and /dev/null as its own standard input.
+type Runner interface {
+	Run(ctx context.Context, script string) ([]byte, error)
+}
+
+// ErrInterrupted marks a connection that was lost or refused for a reason that may pass. The script may or may not
+// have run, so the caller must look before it acts again.
+var ErrInterrupted = errors.New("the connection was interrupted")
+
+// ExitError is a script that ran to its end and failed.
+type ExitError struct {
+	Status int
+	Stderr string
+}
+
+func (e *ExitError) Error() string {
+	if text := strings.TrimSpace(e.Stderr); text != "" {
+		return fmt.Sprintf("%s (exit status %d)", text, e.Status)
+	}
+	return fmt.Sprintf("exit status %d", e.Status)
+}
+
+// Quote makes text one literal word of a POSIX shell.
+func Quote(text string) string {
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// Secret is a password. It prints and marshals as a placeholder; convert it to a string to use it.
+type Secret string
+
+const redacted = "(hidden)"
+
+func (Secret) String() string { return redacted }
+
+// GoString hides the password from %#v.
+func (Secret) GoString() string { return redacted }
+
+// MarshalText hides the password from JSON and YAML.
+func (Secret) MarshalText() ([]byte, error) { return []byte(redacted), nil }
+
+// Target says how to log in to a host. An empty field is left to ssh_config and OpenSSH's defaults.
+type Target struct {
+	Name             string // the inventory's name for the host, for messages
+	Local            bool   // ansible_connection: local
+	Address          string
+	Port             int
+	User             string
+	Password         Secret
+	KeyFile          string
+	SSHArgs          []string // ansible_ssh_args, _common_args and _extra_args, split into words
+	SkipHostKeyCheck bool
+	Timeout          time.Duration // for connecting and logging in
+	Jump             *Target       // kubespray's bastion host; SSHArgs and ssh_config may name others
+	Become           Become
+}
+
+// Become says how to gain privileges with sudo.
+type Become struct {
+	Enabled  bool
+	User     string
+	Password Secret
+	Program  string   // empty means sudo
+	Flags    []string // ansible_become_flags
+}
