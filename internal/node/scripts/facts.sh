@@ -1,0 +1,69 @@
+# Everything that planning needs from a host. Changes nothing.
+# shellcheck shell=sh disable=SC2154
+# shellcheck disable=SC3013
+[ -r /proc/1/ns/net ] && [ -w /var/lib ] || fail 'not root on this host: set ansible_become: true, or pass --become'
+
+report_file() { printf '%s %s %s %s\n' "$1" "$(printf %s "$2" | encode)" "$(stat -Lc '%a %u:%g' "$2")" "$(encode <"$2")"; }
+
+for pair in machine-id=/etc/machine-id boot-id=/proc/sys/kernel/random/boot_id hostname=/proc/sys/kernel/hostname; do
+  value=''
+  { read -r value <"${pair#*=}"; } 2>/dev/null
+  echo "${pair%=*} $value"
+done
+
+args='' kubelet='' root=''
+while read -r pid name; do
+  [ -n "$pid" ] || continue
+  words=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
+  case $name in
+    k3s*) echo k3s ;;
+    *) case $words in *kubelet*) args=$words kubelet=$pid root=/proc/$pid/root ;; esac ;;
+  esac
+done <<FOUND
+$(processes 'kubelet|hyperkube|k3s.*')
+FOUND
+[ -z "$kubelet" ] || echo "kubelet $kubelet"
+flag hostname-override
+[ -z "$value" ] || echo "node-name $value"
+
+# A stopped kubelet has no command line, so fall back on where kubeadm keeps its configuration.
+flag config; config=$value
+[ -n "$kubelet" ] || config=/var/lib/kubelet/config.yaml
+set -- "$root$config"
+flag config-dir
+[ -z "$value" ] || set -- "$@" "$root$value"/*.conf
+flag pod-manifest-path
+[ -n "$value" ] || setting staticPodPath "$@"
+manifests=${value%/}
+case $manifests in '' | /*) ;; *) manifests=${config%/*}/$manifests ;; esac
+flag client-ca-file
+[ -n "$value" ] || setting clientCAFile "$@"
+[ ! -f "$root$value" ] || echo "ca $(encode <"$root$value")"
+
+if [ -n "$manifests" ]; then
+  echo "manifest-dir $(printf %s "$manifests" | encode)"
+  if [ -d "$manifests" ]; then
+    echo manifest-dir-exists
+    set -- "$manifests"/*
+  else
+    set -- "$manifests"
+  fi
+  grep -lsE 'kube-proxy|hyperkube' "$@" | while IFS= read -r file; do report_file manifest "$file"; done
+fi
+for file in /etc/kubernetes/addons/kube-proxy/*.yaml /etc/kubernetes/addons/kube-proxy*.yaml; do
+  [ ! -f "$file" ] || report_file addon "$file"
+done
+
+if [ -d "$home" ]; then
+  for dir in "$home"/proxy/*/; do
+    [ -d "$dir" ] || continue
+    dir=${dir%/}
+    echo "spec ${dir##*/} $([ ! -f "$dir/spec.json" ] || encode <"$dir/spec.json")"
+  done
+  find "$home/proxy" -type f -exec sha256sum {} + 2>/dev/null | sed 's/^/file /'
+  # The key in the same file stays on the host.
+  [ ! -d "$home/credential" ] ||
+    echo "credential $(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$home/credential/client.pem" 2>/dev/null | encode)"
+fi
+[ ! -d "$run/watchdog" ] || echo armed
+report_proxies

@@ -1,0 +1,8 @@
+# Says whether the kubelet can act on a change now, and whether it would notice a manifest at once.
+# shellcheck shell=sh disable=SC2154
+pid=$(processes 'kubelet|hyperkube' | while read -r pid _; do ! grep -qa kubelet "/proc/$pid/cmdline" || echo "$pid"; done | head -n 1)
+[ -n "$pid" ] || { echo 'trouble the kubelet is not running'; exit; }
+! grep -qE '^State:[[:space:]]*[Tt]' "/proc/$pid/status" || { echo "trouble the kubelet (process $pid) is frozen"; exit; }
+[ -d "$dir" ] || exit 0
+# A directory made after the kubelet started is watched only after its next retry, up to 20 s later.
+grep -qs "^inotify .* ino:$(printf %x "$(stat -Lc %i "$dir")") " "/proc/$pid"/fdinfo/* || echo unwatched

@@ -1,0 +1,2 @@
+# shellcheck shell=sh disable=SC2154
+[ -d "$dir" ] || { (umask 022 && mkdir -p "$dir") && echo changed; }
