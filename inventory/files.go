@@ -1,0 +1,158 @@
+package inventory
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
+)
+
+var errTooLarge = fmt.Errorf("larger than the limit of %d MiB", maxFileSize>>20)
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func absolute(path string) string {
+	if full, err := filepath.Abs(path); err == nil {
+		return full
+	}
+	return path
+}
+
+// resolve finds a path that was written at this place.
+func (p place) resolve(path string) string {
+	if p.line < 0 || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(p.file), path)
+}
+
+// wrap puts the place before an error, with the line if the error knows one.
+func (p place) wrap(err error) error {
+	if syntax, ok := errors.AsType[*data.SyntaxError](err); ok {
+		return p.onLine(syntax.Line).errorf("%s", syntax.Message)
+	}
+	if onPath, ok := errors.AsType[*fs.PathError](err); ok {
+		err = onPath.Err
+	}
+	return p.errorf("%w", err)
+}
+
+func readAtMost(path string, size int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, size))
+}
+
+func readBytes(path string) ([]byte, error) {
+	raw, err := readAtMost(path, maxFileSize+1)
+	if len(raw) > maxFileSize {
+		err = errTooLarge
+	}
+	if err != nil {
+		return nil, place{file: path}.wrap(err)
+	}
+	return raw, nil
+}
+
+func readText(path string) (string, error) {
+	raw, err := readBytes(path)
+	if err != nil {
+		return "", err
+	}
+	return decode(raw, place{file: path})
+}
+
+func decode(raw []byte, at place) (string, error) {
+	text, err := data.Text(raw)
+	if err != nil {
+		return "", at.wrap(err)
+	}
+	return text, nil
+}
+
+// parseMapping reads a document that is a mapping or empty. keys describes the mapping for an error.
+func parseMapping(text string, at place, keys string) (*data.Map, error) {
+	v, err := data.Parse(text)
+	if err != nil {
+		return nil, at.wrap(err)
+	}
+	m, isMap := v.(*data.Map)
+	if !isMap && data.Truthy(v) {
+		return nil, at.errorf("expected a YAML mapping of %s but found %s", keys, data.Kind(v))
+	}
+	return m, nil
+}
+
+// isProgram tells a script or a binary from a text file that merely has its executable bit set, as every file on a
+// Windows share has.
+func isProgram(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+		return false
+	}
+	head, _ := readAtMost(path, 4)
+	for _, magic := range []string{"#!", "\x7fELF", "\xcf\xfa\xed\xfe", "\xca\xfe\xba\xbe"} {
+		if strings.HasPrefix(string(head), magic) {
+			return true
+		}
+	}
+	return false
+}
+
+// boundedOutput collects a program's output, and stops the program when there is too much.
+type boundedOutput struct {
+	content []byte
+	stop    context.CancelCauseFunc
+}
+
+func (o *boundedOutput) Write(p []byte) (int, error) {
+	if len(o.content)+len(p) > maxFileSize {
+		o.stop(fmt.Errorf("its output is %w", errTooLarge))
+		return 0, errTooLarge
+	}
+	o.content = append(o.content, p...)
+	return len(p), nil
+}
+
+// runProgram returns what an inventory script or a password script prints.
+func runProgram(ctx context.Context, path string, args ...string) ([]byte, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	ctx, cancel := context.WithTimeoutCause(ctx, scriptTimeout, fmt.Errorf("it did not finish in %s", scriptTimeout))
+	defer cancel()
+	stdout, stderr := &boundedOutput{stop: stop}, &boundedOutput{stop: stop}
+	cmd := exec.CommandContext(ctx, absolute(path), args...)
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, stderr, time.Second
+	// A password script may leave an agent behind that holds the pipes open.
+	err := cmd.Run()
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+		return stdout.content, nil
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if said := bytes.TrimSpace(stderr.content); len(said) > 0 {
+		err = fmt.Errorf("%w: %q", err, said[max(0, len(said)-500):])
+	}
+	return nil, fmt.Errorf("running %s: %w", strings.Join(append([]string{path}, args...), " "), err)
+}

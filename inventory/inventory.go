@@ -1,0 +1,108 @@
+// Package inventory reads Ansible inventories and turns them into typed hosts: how to log in, and what is wanted of
+// kube-proxy there. docs/inventory.md is its manual.
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
+)
+
+// Limits, far above real use. Input past one is refused.
+const (
+	maxHosts       = 100_000
+	maxGroups      = 100_000
+	maxAssignments = 5_000_000 // memberships and variables, with ranges expanded
+	maxGroupDepth  = 100
+	maxFileSize    = 32 << 20
+	maxListSize    = 512 << 20
+	scriptTimeout  = 5 * time.Minute
+)
+
+// Options are the command line's part in loading an inventory.
+type Options struct {
+	Sources            []string // -i; when empty, ANSIBLE_INVENTORY or ansible.cfg names them
+	ExtraVars          []string // -e
+	PlaybookDir        string   // --playbook-dir: one more place for group_vars and host_vars
+	VaultPasswordFiles []string
+	AskVaultPassword   func() (string, error) // set with --ask-vault-pass; Load calls it once
+
+	// These lose to variables, and beat the environment and ansible.cfg.
+	User, KeyFile            string
+	Become                   bool
+	Password, BecomePassword string
+	Timeout                  time.Duration
+
+	Getenv func(string) string // nil means os.Getenv
+}
+
+// Settings are the choices in ansible.cfg and the environment that concern the whole run.
+type Settings struct {
+	Forks             int // 0 when unset
+	AskPassword       bool
+	AskBecomePassword bool
+}
+
+// Inventory is a loaded inventory. It is safe for concurrent use.
+type Inventory struct {
+	*graph
+	options  Options
+	config   *config
+	settings Settings
+	secrets  *secrets
+	warnings *warnings
+
+	varsDirs  []*varsDir // beside each source, then the playbook directory
+	extra     layer
+	mergeMaps bool // hash_behaviour = merge
+
+	bastion      func() (*remote.Target, error)
+	patchFiles   memo[data.Value]
+	groupMembers memo[[]data.Value]
+	lint         sync.Once
+}
+
+// Load reads the inventory, its group_vars and host_vars, and the extra variables. It evaluates no template.
+func Load(ctx context.Context, o Options) (*Inventory, error) {
+	if o.Getenv == nil {
+		o.Getenv = os.Getenv
+	}
+	inv := &Inventory{graph: newGraph(), options: o, warnings: &warnings{}, extra: layer{}}
+	inv.bastion = sync.OnceValues(inv.findBastion)
+	for _, step := range []func(context.Context) error{
+		inv.readConfig, inv.openSecrets, inv.readSources, inv.readVarsDirs, inv.readExtraVars,
+	} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return inv, nil
+}
+
+// Groups returns the names of the groups, sorted.
+func (inv *Inventory) Groups() []string { return slices.Sorted(maps.Keys(inv.groups)) }
+
+// Settings returns the settings for the whole run.
+func (inv *Inventory) Settings() Settings { return inv.settings }
+
+// Warnings returns what looks like a mistake but does not stop a run, each thing once. Call it after Select, which
+// adds the patterns that matched nothing.
+func (inv *Inventory) Warnings() []string {
+	inv.lint.Do(func() {
+		inv.warnOfNearMisses()
+		inv.warnOfAliasClashes()
+	})
+	return inv.warnings.sorted()
+}
+
+// playbookPath is the value of playbook_dir. With no playbook, Ansible uses the working directory.
+func (inv *Inventory) playbookPath() string {
+	return absolute(cmp.Or(inv.options.PlaybookDir, inv.config.path(playbookDirSetting)))
+}

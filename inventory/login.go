@@ -1,0 +1,183 @@
+package inventory
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/kpmigrate/kpmigrate/internal/remote"
+)
+
+// option is one thing about a login: its variables, weakest first and apart by spaces, and its settings.
+type option struct {
+	variables string
+	settings  sources
+}
+
+var (
+	connectionOption = option{"ansible_connection", "defaults.transport ANSIBLE_TRANSPORT"}
+	addressOption    = option{"ansible_host ansible_ssh_host", ""}
+	portOption       = option{"ansible_port ansible_ssh_port", "defaults.remote_port ANSIBLE_REMOTE_PORT"}
+	userOption       = option{"ansible_user ansible_ssh_user", "defaults.remote_user ANSIBLE_REMOTE_USER"}
+	passwordOption   = option{"ansible_password ansible_ssh_pass ansible_ssh_password", ""}
+	keyFileOption    = option{"ansible_private_key_file ansible_ssh_private_key_file", "defaults.private_key_file ANSIBLE_PRIVATE_KEY_FILE"}
+	timeoutOption    = option{"ansible_ssh_timeout", "defaults.timeout ssh_connection.timeout ANSIBLE_TIMEOUT ANSIBLE_SSH_TIMEOUT"}
+	hostKeyOption    = option{
+		"ansible_host_key_checking ansible_ssh_host_key_checking",
+		"defaults.host_key_checking ssh_connection.host_key_checking ANSIBLE_HOST_KEY_CHECKING ANSIBLE_SSH_HOST_KEY_CHECKING",
+	}
+	sshArgsOptions = []option{
+		{"ansible_ssh_args", "ssh_connection.ssh_args ANSIBLE_SSH_ARGS"},
+		{"ansible_ssh_common_args", "ssh_connection.ssh_common_args ANSIBLE_SSH_COMMON_ARGS"},
+		{"ansible_ssh_extra_args", "ssh_connection.ssh_extra_args ANSIBLE_SSH_EXTRA_ARGS"},
+	}
+
+	becomeOption         = option{"ansible_become", "privilege_escalation.become ANSIBLE_BECOME"}
+	becomeMethodOption   = option{"ansible_become_method", "privilege_escalation.become_method ANSIBLE_BECOME_METHOD"}
+	becomeUserOption     = option{"ansible_become_user ansible_sudo_user", "privilege_escalation.become_user sudo_become_plugin.user ANSIBLE_BECOME_USER ANSIBLE_SUDO_USER"}
+	becomePasswordOption = option{"ansible_become_password ansible_become_pass ansible_sudo_pass", "sudo_become_plugin.password ANSIBLE_BECOME_PASS ANSIBLE_SUDO_PASS"}
+	becomeProgramOption  = option{"ansible_become_exe ansible_sudo_exe", "privilege_escalation.become_exe sudo_become_plugin.executable ANSIBLE_BECOME_EXE ANSIBLE_SUDO_EXE"}
+	becomeFlagsOption    = option{"ansible_become_flags ansible_sudo_flags", "privilege_escalation.become_flags sudo_become_plugin.flags ANSIBLE_BECOME_FLAGS ANSIBLE_SUDO_FLAGS"}
+)
+
+// option returns the strongest of the variables, the flag's value, the environment and ansible.cfg.
+func (r *reader) option(o option, flag string) *variable {
+	names := strings.Fields(o.variables)
+	if v := r.get(names...); v != nil {
+		return v
+	}
+	if flag != "" {
+		return &variable{name: names[0], value: flag, at: notAFile("the command line")}
+	}
+	return r.inv.config.find(o.settings)
+}
+
+func (r *reader) login() remote.Target {
+	target := r.connection()
+	target.Become = r.become()
+	if r.err == nil && !target.Local && r.inv.jumpsThroughBastion(r, target) {
+		bastion, err := r.inv.bastion()
+		if bastion != nil {
+			jump := *bastion
+			jump.KeyFile = cmp.Or(jump.KeyFile, target.KeyFile) // kubespray offers the host's key to the bastion
+			target.Jump = &jump
+		}
+		r.err = err
+	}
+	return target
+}
+
+func (r *reader) connection() remote.Target {
+	target := remote.Target{Name: r.host.name, Address: r.host.name}
+	plugin := r.option(connectionOption, "")
+	switch pluginName(r.asText(plugin)) {
+	case "", "ssh", "smart", "paramiko", "paramiko_ssh", "libssh", "mitogen_ssh":
+	case "local":
+		target.Local = true
+		return target
+	default:
+		r.fail(plugin, "%w: %s is neither ssh nor local", ErrUnsupportedLogin, r.show(plugin))
+	}
+	flags := r.inv.options
+	if target.Address = r.word(r.option(addressOption, "")); target.Address == "" {
+		target.Address = r.word(&variable{name: "the name", value: r.host.name, at: place{file: r.host.source}})
+	}
+	if inner, ok := strings.CutPrefix(target.Address, "["); ok {
+		target.Address = strings.TrimSuffix(inner, "]")
+	}
+	target.Port = r.number(r.option(portOption, ""), math.MaxUint16)
+	target.User = r.word(r.option(userOption, flags.User))
+	target.Password = r.password(passwordOption, flags.Password, passwordFileSetting)
+	if key := r.option(keyFileOption, flags.KeyFile); key != nil {
+		target.KeyFile = r.inv.config.expand(r.asText(key))
+		if r.inv.config.values[key.name] != nil {
+			target.KeyFile = r.inv.config.path(keyFileOption.settings)
+		}
+	}
+	for _, o := range sshArgsOptions {
+		target.SSHArgs = append(target.SSHArgs, r.words(r.option(o, ""))...)
+	}
+	if check := r.option(hostKeyOption, ""); check != nil && check.value != "" {
+		target.SkipHostKeyCheck = !r.asBool(check)
+	}
+	const day = 24 * 60 * 60
+	if target.Timeout = flags.Timeout; target.Timeout == 0 || r.get(timeoutOption.variables) != nil {
+		target.Timeout = time.Duration(r.number(r.option(timeoutOption, ""), day)) * time.Second
+	}
+	return target
+}
+
+func (r *reader) become() remote.Become {
+	flag := ""
+	if r.inv.options.Become {
+		flag = "true"
+	}
+	if !r.asBool(r.option(becomeOption, flag)) {
+		return remote.Become{}
+	}
+	if method := r.option(becomeMethodOption, ""); !slices.Contains([]string{"", "sudo"}, pluginName(r.asText(method))) {
+		r.fail(method, "%w: only sudo is supported, not %s; use sudo or log in as root", ErrUnsupportedLogin, r.show(method))
+	}
+	return remote.Become{
+		Enabled:  true,
+		User:     r.word(r.option(becomeUserOption, "")),
+		Password: r.password(becomePasswordOption, r.inv.options.BecomePassword, becomeFileSetting),
+		Program:  r.asText(r.option(becomeProgramOption, "")),
+		Flags:    r.words(r.option(becomeFlagsOption, "")),
+	}
+}
+
+// pluginName drops the collection from a name such as ansible.builtin.ssh.
+func pluginName(name string) string {
+	return strings.ToLower(strings.TrimSpace(name[strings.LastIndex(name, ".")+1:]))
+}
+
+func (r *reader) password(o option, flag string, file sources) remote.Secret {
+	if v := r.option(o, flag); v != nil {
+		return remote.Secret(r.asText(v))
+	}
+	path := r.inv.config.path(file)
+	if path == "" {
+		return ""
+	}
+	password, err := r.inv.secrets.passwordIn(path)
+	if err != nil {
+		r.fail(r.inv.config.find(file), "%w", err)
+	}
+	return remote.Secret(strings.TrimRight(password, "\r\n"))
+}
+
+// word reads an address or a user name, which ssh must not be able to take for an option.
+func (r *reader) word(v *variable) string {
+	text := strings.TrimSpace(r.asText(v))
+	if strings.HasPrefix(text, "-") || strings.ContainsFunc(text, unicode.IsControl) || strings.Contains(text, "{{") || strings.Contains(text, " #") {
+		r.fail(v, "expected an address or a name, found %s", r.show(v))
+	}
+	return text
+}
+
+func (r *reader) words(v *variable) []string {
+	words, err := shellquote.Split(r.asText(v))
+	if err != nil {
+		r.fail(v, "%w", err)
+	}
+	if len(words) == 0 {
+		return nil
+	}
+	return words
+}
+
+func (r *reader) number(v *variable, most int) int {
+	text := strings.TrimSpace(r.asText(v))
+	n, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
+	if text != "" && (err != nil || n < 1 || n > most) {
+		r.fail(v, "expected a whole number from 1 to %d, found %s", most, r.show(v))
+	}
+	return n
+}

@@ -1,0 +1,110 @@
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
+)
+
+// reader reads one host's variables as typed values. It keeps the first error, and returns zero values after it.
+type reader struct {
+	*scope
+	err error
+}
+
+func (inv *Inventory) newReader(h *host) *reader {
+	return &reader{scope: inv.newScope(h, &evaluation{})}
+}
+
+func (r *reader) fail(v *variable, format string, args ...any) {
+	if r.err == nil {
+		r.err = v.at.errorf("%s of host %s: %w", v.name, r.host.name, fmt.Errorf(format, args...))
+	}
+}
+
+// resolved evaluates a definition. It returns nil for one that is null or omitted.
+func (r *reader) resolved(v *variable) *variable {
+	if v == nil || r.err != nil {
+		return nil
+	}
+	r.evaluation.decrypted = false
+	value, err := r.evaluate(v)
+	if err != nil {
+		if inner, ok := errors.AsType[*variableError](err); ok && inner.variable == v {
+			err = inner.cause
+		}
+		r.fail(v, "%w", err)
+	}
+	if value == nil || err != nil {
+		return nil
+	}
+	return &variable{name: v.name, value: value, at: v.at}
+}
+
+// get returns the last of the aliases that is set.
+func (r *reader) get(aliases ...string) *variable {
+	for _, name := range slices.Backward(aliases) {
+		if v := r.resolved(r.inv.effective(r.layers, name)); v != nil {
+			return v
+		}
+	}
+	return nil
+}
+
+func (r *reader) asText(v *variable) string {
+	if v == nil {
+		return ""
+	}
+	text, ok := data.Scalar(v.value)
+	if !ok {
+		r.fail(v, "expected text, found %s", data.Kind(v.value))
+	}
+	return text
+}
+
+func (r *reader) asBool(v *variable) bool {
+	if v == nil || v.value == "" {
+		return false
+	}
+	value, ok := data.Bool(v.value)
+	if !ok {
+		r.fail(v, "expected true or false, found %s", r.show(v))
+	}
+	return value
+}
+
+// show describes the value that was read last, unless it came from a vault.
+func (r *reader) show(v *variable) string {
+	text, ok := data.Scalar(v.value)
+	if _, isBool := v.value.(bool); !ok || isBool || r.evaluation.decrypted {
+		return data.Kind(v.value)
+	}
+	if strings.Contains(text, " #") || strings.Contains(text, " ;") {
+		return fmt.Sprintf("%.60q (in a [group:vars] section, a comment needs a line of its own)", text)
+	}
+	return fmt.Sprintf("%.60q", text)
+}
+
+func (v *variable) setting(value string) Setting {
+	if value == "" {
+		return Setting{}
+	}
+	return Setting{Value: value, Variable: v.name, File: v.at.file}
+}
+
+func (r *reader) text(aliases ...string) Setting {
+	v := r.get(aliases...)
+	return v.setting(strings.TrimSpace(r.asText(v)))
+}
+
+func (r *reader) choice(name string, choices ...string) Setting {
+	v := r.get(name)
+	value := strings.ToLower(strings.TrimSpace(r.asText(v)))
+	if value != "" && !slices.Contains(choices, value) {
+		r.fail(v, "expected one of %s, found %s%s", strings.Join(choices, ", "), r.show(v), suggest(value, choices...))
+	}
+	return v.setting(value)
+}

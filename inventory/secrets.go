@@ -1,0 +1,125 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
+	"github.com/kpmigrate/kpmigrate/inventory/internal/vault"
+)
+
+// secrets opens vaults. A password file is read, or run, only when a vault first needs it.
+type secrets struct {
+	ctx       context.Context // Load's, for the password scripts that Host may have to run
+	passwords []func() (string, error)
+	files     memo[string]
+	opened    memo[[]byte]
+}
+
+func (inv *Inventory) openSecrets(ctx context.Context) error {
+	s := &secrets{ctx: ctx}
+	inv.secrets = s
+	addFile := func(path string, args ...string) {
+		s.passwords = append(s.passwords, func() (string, error) { return s.passwordIn(path, args...) })
+	}
+	if ask := inv.options.AskVaultPassword; ask != nil {
+		password, err := ask()
+		if err != nil {
+			return fmt.Errorf("asking for the vault password: %w", err)
+		}
+		s.passwords = append(s.passwords, func() (string, error) { return password, nil })
+	}
+	for _, path := range inv.options.VaultPasswordFiles {
+		addFile(inv.config.expand(path))
+	}
+	if path := inv.config.path(vaultFileSetting); path != "" {
+		addFile(path)
+	}
+	for _, identity := range inv.config.list(vaultIdentitiesSetting) {
+		label, path, labelled := strings.Cut(identity, "@")
+		if !labelled {
+			label, path = "default", identity
+		}
+		switch path = inv.config.expand(path); {
+		case path == "prompt": // --ask-vault-pass does that
+		case strings.HasSuffix(strings.TrimSuffix(path, filepath.Ext(path)), "-client"):
+			addFile(path, "--vault-id", label)
+		default:
+			addFile(path)
+		}
+	}
+	return nil
+}
+
+// passwordIn returns the content of a password file, or its output if it is a program.
+func (s *secrets) passwordIn(path string, args ...string) (string, error) {
+	return s.files.get(fmt.Sprint(path, args), func() (string, error) {
+		read := readBytes
+		if isProgram(path) {
+			read = func(path string) ([]byte, error) { return runProgram(s.ctx, path, args...) }
+		}
+		raw, err := read(path)
+		if err != nil {
+			return "", err
+		}
+		password := string(raw)
+		// A password may be any bytes, so only a file that declares itself text is decoded.
+		if strings.HasPrefix(password, "\ufeff") || strings.HasPrefix(password, "\xff\xfe") {
+			if password, err = decode(raw, place{file: path}); err != nil {
+				return "", err
+			}
+		}
+		if strings.TrimSpace(password) == "" {
+			return "", fmt.Errorf("%s: the password is empty", path)
+		}
+		return password, nil
+	})
+}
+
+func (s *secrets) decrypt(text string) ([]byte, error) {
+	if len(s.passwords) == 0 {
+		return nil, errors.New("it is encrypted; pass --vault-password-file or --ask-vault-pass")
+	}
+	return s.opened.get(text, func() ([]byte, error) {
+		failure := vault.ErrWrongPassword
+		for _, source := range s.passwords {
+			password, err := source()
+			if err != nil {
+				failure = fmt.Errorf("reading the vault password: %w", err)
+				continue
+			}
+			if plain, err := vault.Decrypt(text, strings.Trim(password, " \t\r\n\v\f")); !errors.Is(err, vault.ErrWrongPassword) {
+				return plain, err
+			}
+		}
+		return nil, failure
+	})
+}
+
+// reveal turns unsafe and encrypted text into a string.
+func (s *secrets) reveal(v data.Value) (data.Value, error) {
+	switch v := v.(type) {
+	case data.Unsafe:
+		return string(v), nil
+	case data.Vaulted:
+		plain, err := s.decrypt(string(v))
+		return string(plain), err
+	}
+	return v, nil
+}
+
+// readText reads a file that may be encrypted as a whole.
+func (s *secrets) readText(path string) (string, error) {
+	text, err := readText(path)
+	if err != nil || !vault.IsEncrypted(text) {
+		return text, err
+	}
+	plain, err := s.decrypt(text)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return decode(plain, place{file: path})
+}

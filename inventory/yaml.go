@@ -1,0 +1,113 @@
+package inventory
+
+import (
+	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
+)
+
+// readYAML reads a YAML or JSON inventory.
+func (inv *Inventory) readYAML(text string, at place) error {
+	top, err := parseMapping(text, at, "group names, such as all:")
+	if err != nil {
+		return err
+	}
+	if plugin, _ := top.Get("plugin"); data.Kind(plugin) == data.Kind("") {
+		return at.errorf("this configures an inventory plugin, which only Ansible can run; %s", exportHint(at.file))
+	}
+	if meta, _ := top.Get("_meta"); hasKey(meta, "hostvars") {
+		return at.errorf("this is the output of an inventory script, not an inventory; pass the script, or %s", exportHint("SOURCE"))
+	}
+	for _, e := range top.Entries() {
+		if _, err := inv.readYAMLGroup(e, at); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func exportHint(source string) string {
+	return "write a plain inventory with: ansible-inventory -i " + source + " --list --export --yaml"
+}
+
+func hasKey(v data.Value, key string) bool {
+	m, _ := v.(*data.Map)
+	_, found := m.Get(key)
+	return found
+}
+
+// readYAMLGroup returns nil for an entry that is no group. Ansible skips those, and people keep anchors in them.
+func (inv *Inventory) readYAMLGroup(definition data.Entry, at place) (*group, error) {
+	at = at.onLine(definition.Line)
+	body, isMap := definition.Value.(*data.Map)
+	if !isMap && definition.Value != nil {
+		inv.warnings.add("%s: %q is skipped: a group is a mapping with hosts, children or vars, not %s", at, definition.Key, data.Kind(definition.Value))
+		return nil, nil
+	}
+	if definition.NotText {
+		return nil, at.errorf("YAML does not read this group name as text; put it in quotes")
+	}
+	g, err := inv.addGroup(definition.Key, at)
+	if err != nil {
+		return nil, err
+	}
+	for _, section := range body.Entries() {
+		if err := inv.readYAMLSection(g, section, at.onLine(section.Line)); err != nil {
+			return nil, err
+		}
+	}
+	return g, nil
+}
+
+func (inv *Inventory) readYAMLSection(g *group, section data.Entry, at place) error {
+	read, known := map[string]func(*group, *data.Map, place) error{
+		"hosts":    inv.readYAMLHosts,
+		"children": inv.readYAMLChildren,
+		"vars":     func(g *group, vars *data.Map, at place) error { return inv.setAll(g.name, vars, at) },
+	}[section.Key]
+	if !known {
+		inv.warnings.add("%s: %q in group %q is skipped: a group has only hosts, children and vars%s",
+			at, section.Key, g.name, suggest(section.Key, "hosts", "children", "vars"))
+		return nil
+	}
+	switch content := section.Value.(type) {
+	case nil:
+		return nil
+	case *data.Map:
+		return read(g, content, at)
+	case string:
+		single := &data.Map{}
+		single.Set(data.Entry{Key: content})
+		return read(g, single, at)
+	}
+	return at.errorf("%s of group %q must be a mapping, not %s; write each as \"name:\", with no dash", section.Key, g.name, data.Kind(section.Value))
+}
+
+func (inv *Inventory) readYAMLChildren(g *group, children *data.Map, at place) error {
+	for _, e := range children.Entries() {
+		child, err := inv.readYAMLGroup(e, at)
+		if err != nil {
+			return err
+		}
+		if child == nil {
+			return at.onLine(e.Line).errorf("group %q must be a mapping with hosts, children or vars, not %s", e.Key, data.Kind(e.Value))
+		}
+		inv.addChild(g, child, at.onLine(e.Line))
+	}
+	return nil
+}
+
+func (inv *Inventory) readYAMLHosts(g *group, hosts *data.Map, at place) error {
+	for _, e := range hosts.Entries() {
+		at := at.onLine(e.Line)
+		if e.NotText {
+			return at.errorf("YAML does not read this host name as text; put it in quotes")
+		}
+		vars, isMap := e.Value.(*data.Map)
+		if !isMap && data.Truthy(e.Value) {
+			return at.errorf("the variables of host %q must be a mapping such as {ansible_host: 192.0.2.1}, not %s", e.Key, data.Kind(e.Value))
+		}
+		if err := inv.addHosts(e.Key, vars, g, at); err != nil {
+			return err
+		}
+	}
+	return nil
+}
