@@ -1,0 +1,188 @@
+package proxy
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+)
+
+// Overrides are the inventory's wishes. An empty field changes nothing.
+type Overrides struct {
+	Version, Mode string
+	Config        json.RawMessage   // a partial KubeProxyConfiguration
+	Patches       []json.RawMessage // to the pod: an object is a strategic merge patch, a list a JSON patch
+	// Data holds the contents of PatchReferences(Patches).
+	Data map[Reference]map[string][]byte
+}
+
+// With applies the patches, then the version, the mode and the configuration.
+// Applying the same overrides to the result changes nothing.
+func (s Spec) With(o Overrides) (Spec, error) {
+	d, err := s.draft()
+	if err != nil {
+		return Spec{}, err
+	}
+	record := readPatchRecord(d)
+	if len(o.Patches) > 0 && record.Result != patchResult(s, o) {
+		if d, err = d.patched(o, &record); err != nil {
+			return Spec{}, fmt.Errorf("kube_proxy_patches: %w", err)
+		}
+	}
+	for _, step := range []struct {
+		variable string
+		apply    func(*process, Overrides) error
+	}{
+		{"kube_proxy_version", (*process).overrideVersion},
+		{"kube_proxy_mode", (*process).overrideMode},
+		{"kube_proxy_config", (*process).overrideConfig},
+	} {
+		p, err := d.process()
+		if err != nil {
+			return Spec{}, err
+		}
+		if err := step.apply(p, o); err != nil {
+			return Spec{}, fmt.Errorf("%s: %w", step.variable, err)
+		}
+	}
+	out, err := d.seal()
+	switch {
+	case err != nil:
+		return Spec{}, err
+	case out.id == s.id:
+		return s, nil
+	case len(o.Patches) == 0:
+		return out, nil
+	}
+	record.Result = patchResult(out, o)
+	record.write(d)
+	return d.seal()
+}
+
+func (p *process) overrideVersion(o Overrides) (err error) {
+	if o.Version != "" {
+		p.container.Image, err = retag(p.container.Image, o.Version)
+	}
+	return err
+}
+
+func (p *process) overrideMode(o Overrides) error {
+	if o.Mode == "" || o.Mode == p.effective()["mode"] {
+		return nil
+	}
+	if err := CheckMode(o.Mode, parseImage(p.container.Image).version()); err != nil {
+		return err
+	}
+	return p.setField("proxy-mode", o.Mode)
+}
+
+func (p *process) overrideConfig(o Overrides) error {
+	if raw := bytes.TrimSpace(o.Config); len(raw) == 0 || string(raw) == "null" {
+		return nil
+	}
+	wanted, err := decodeObject(o.Config)
+	if err != nil {
+		return err
+	}
+	if err := checkFields(configType(), wanted, p.config, ""); err != nil {
+		return err
+	}
+	before := p.effective()
+	merge(p.config, wanted)
+	var overruled []string // logging flags would win over the file
+	for name, field := range loggingFields {
+		if lookup(wanted, field) != nil {
+			overruled = append(overruled, name)
+		}
+	}
+	after := p.effective(overruled...)
+	if maps.Equal(before, after) {
+		return nil
+	}
+	if err := checkChanges(before, after); err != nil {
+		return err
+	}
+	p.remove(overruled...)
+	if p.file == nil {
+		return p.moveFlagsToFile()
+	}
+	return p.saveConfig()
+}
+
+// merge follows RFC 7386: mappings merge, null removes, anything else replaces.
+func merge(config, wanted object) {
+	for key, value := range wanted {
+		switch value := value.(type) {
+		case nil:
+			delete(config, key)
+		case object:
+			child, ok := config[key].(object)
+			if !ok {
+				child = object{}
+			}
+			merge(child, value)
+			config[key] = child
+		default:
+			config[key] = value
+		}
+	}
+}
+
+// checkChanges refuses fields that are not the inventory's to set, and values at which kube-proxy would exit.
+func checkChanges(before, after values) error {
+	reserved := map[string]string{
+		"apiVersion":       "leave it out",
+		"kind":             "leave it out",
+		"mode":             "use kube_proxy_mode and --change-mode",
+		"hostnameOverride": "the name comes from the Node",
+		kubeconfigField:    "the credential follows the proxy's form",
+	}
+	isIP := func(text string) bool { return net.ParseIP(text) != nil }
+	isListener := func(text string) bool { host, _ := splitAddress(text); return isIP(host) }
+	isCIDR := func(text string) bool { _, _, err := net.ParseCIDR(text); return err == nil }
+	formats := map[string]struct {
+		valid func(string) bool
+		name  string
+	}{
+		"bindAddress":       {isIP, "an IP address"},
+		healthzField:        {isListener, "an IP address and port"},
+		metricsField:        {isListener, "an IP address and port"},
+		"clusterCIDR":       {isCIDR, "a CIDR"},
+		"ipvs.excludeCIDRs": {isCIDR, "a CIDR"},
+		"nodePortAddresses": {func(text string) bool { return text == "primary" || isCIDR(text) }, `a CIDR or "primary"`},
+	}
+	var errs []error
+	for _, field := range changedKeys(before, after) {
+		if advice, ok := reserved[field]; ok {
+			errs = append(errs, fmt.Errorf("field %q cannot be changed here: %s", field, advice))
+		}
+		for _, item := range after.list(field) {
+			if format, ok := formats[field]; ok && !format.valid(item) {
+				errs = append(errs, fmt.Errorf("field %q: %q is not %s", field, item, format.name))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// moveFlagsToFile gives a proxy configured by flags the file in p.config, since --config would silence them.
+func (p *process) moveFlagsToFile() error {
+	if _, err := p.flagsAsConfig(); err != nil {
+		return fmt.Errorf("the proxy needs a configuration file first, but %w: remove it with kube_proxy_patches", err)
+	}
+	if p.config["bindAddress"] == HostIP {
+		delete(p.config, "bindAddress") // kube-proxy then takes the Node's address, which is the same
+	}
+	v := meaning(p.config)
+	for _, field := range slices.Sorted(maps.Keys(v)) {
+		if strings.Contains(v[field], "$(") || v[field] == switchedOff {
+			return fmt.Errorf("the proxy needs a configuration file first, and a file cannot say %q for %s: set that field too", v[field], field)
+		}
+	}
+	p.remove(append(slices.Collect(maps.Keys(flagFields)), "healthz-port", "metrics-port")...)
+	return p.useConfigFile()
+}

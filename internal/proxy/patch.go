@@ -1,0 +1,261 @@
+package proxy
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+)
+
+const patchesAnnotation = ownPrefix + "patches"
+
+// patchRecord travels with the template, because a JSON patch that adds to or
+// removes from a list does harm when it is applied twice.
+type patchRecord struct {
+	Result  string   `json:"result"`            // patchResult of the last With
+	Applied []string `json:"applied,omitempty"` // digests of the operations that must not be repeated
+}
+
+func readPatchRecord(d *draft) patchRecord {
+	var record patchRecord
+	if json.Unmarshal([]byte(d.pod.Annotations[patchesAnnotation]), &record) != nil {
+		return patchRecord{}
+	}
+	return record
+}
+
+func (r patchRecord) write(d *draft) {
+	raw, _ := json.Marshal(r) // strings always encode
+	metav1.SetMetaDataAnnotation(&d.pod.ObjectMeta, patchesAnnotation, string(raw))
+}
+
+// patchResult identifies a proxy together with the patches that made it.
+func patchResult(s Spec, o Overrides) string {
+	parts := []any{s.id}
+	for _, raw := range o.Patches {
+		patch, _ := decodePatch(raw) // patched reports the error
+		parts = append(parts, patch)
+	}
+	for _, ref := range PatchReferences(o.Patches) {
+		parts = append(parts, o.Data[ref])
+	}
+	return digest(parts)
+}
+
+func decodePatch(raw []byte) (any, error) {
+	raw, err := toJSON(raw)
+	if err != nil {
+		return nil, err
+	}
+	var patch any
+	err = decodeTyped(raw, &patch)
+	return patch, err
+}
+
+// PatchReferences lists, sorted, the ConfigMaps and Secrets that patches name. With needs their contents in Overrides.Data.
+func PatchReferences(patches []json.RawMessage) []Reference {
+	kinds := map[string]string{
+		"configMap": kindConfigMap, "configMapRef": kindConfigMap, "configMapKeyRef": kindConfigMap,
+		"secret": kindSecret, "secretRef": kindSecret, "secretKeyRef": kindSecret,
+	}
+	var refs []Reference
+	var walk func(value any, parent, key string)
+	walk = func(value any, parent, key string) {
+		switch value := value.(type) {
+		case string:
+			if kinds[parent] != "" && (key == "name" || key == "secretName") {
+				refs = append(refs, Reference{kinds[parent], value})
+			}
+		case []any:
+			for _, item := range value {
+				walk(item, "", "")
+			}
+		case object:
+			if steps := strings.Split(lookupString(value, "path"), "/"); value["op"] != nil && len(steps) > 1 {
+				walk(value["value"], steps[len(steps)-2], steps[len(steps)-1])
+				return
+			}
+			for name, child := range value {
+				walk(child, key, name)
+			}
+		}
+	}
+	for _, raw := range patches {
+		patch, _ := decodePatch(raw) // With reports the error
+		walk(patch, "", "")
+	}
+	slices.SortFunc(refs, Reference.compare)
+	return slices.Compact(refs)
+}
+
+// patched applies the patches in order, and notes in record those that cannot be repeated.
+func (d *draft) patched(o Overrides, record *patchRecord) (*draft, error) {
+	before, err := d.settings()
+	if err != nil {
+		return nil, err
+	}
+	template, err := d.encode()
+	if err != nil {
+		return nil, err
+	}
+	earlier := slices.Clone(record.Applied)
+	for i, raw := range o.Patches {
+		patch, err := decodePatch(raw)
+		if err == nil {
+			switch patch := patch.(type) {
+			case object:
+				template, err = mergePatch(template, patch)
+			case []any:
+				template, err = listPatch(template, patch, earlier, record)
+			default:
+				err = errors.New("it must be a mapping (a strategic merge patch) or a list (a JSON patch)")
+			}
+		}
+		if err == nil {
+			err = checkPatched(template, d.original)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("patch %d: %w", i+1, err)
+		}
+	}
+	data := maps.Clone(d.sources)
+	for ref, content := range o.Data {
+		if slices.Contains(PatchReferences(o.Patches), ref) {
+			data[ref] = content
+		}
+	}
+	out, err := newDraft(template, data)
+	if err != nil {
+		return nil, err
+	}
+	after, err := out.settings()
+	if err != nil {
+		return nil, err
+	}
+	if after.Mode != before.Mode && o.Mode == "" {
+		return nil, fmt.Errorf("they change the mode from %s to %s: use kube_proxy_mode and --change-mode", before.Mode, after.Mode)
+	}
+	return out, nil
+}
+
+func mergePatch(template []byte, patch object) (out []byte, err error) {
+	if kind, ok := patch["kind"]; ok && kind != "Pod" || lookup(patch, "spec.template") != nil {
+		return nil, errors.New("patches apply to the pod, not to a DaemonSet: start at the template's metadata and spec")
+	}
+	delete(patch, "apiVersion")
+	delete(patch, "kind")
+	raw, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	defer recoverPatch(&err)
+	out, err = strategicpatch.StrategicMergePatch(template, raw, corev1.PodTemplateSpec{})
+	if err != nil {
+		// The library's messages quote the patch, which may hold secrets.
+		if _, key, found := strings.Cut(err.Error(), "does not contain declared merge key: "); found {
+			return nil, fmt.Errorf("an item of a list lacks its %q", key)
+		}
+		return nil, errors.Join(errors.New("it does not fit the pod"), checkFields(reflect.TypeFor[corev1.PodTemplateSpec](), patch, nil, ""))
+	}
+	return keepContainerOrder(template, out)
+}
+
+// recoverPatch turns the patch libraries' panics, on values of the wrong shape, into an error.
+func recoverPatch(err *error) {
+	if recover() != nil {
+		*err = errors.New("it has a value of the wrong shape")
+	}
+}
+
+// keepContainerOrder moves new containers to the end. A strategic merge puts them
+// first, where they would take kube-proxy's place in JSON patches and kubectl logs.
+func keepContainerOrder(before, after []byte) ([]byte, error) {
+	old, err := decodeObject(before)
+	if err != nil {
+		return nil, err
+	}
+	patched, err := decodeObject(after)
+	if err != nil {
+		return nil, err
+	}
+	existing, _ := lookup(old, "spec.containers").([]any)
+	rank := func(c any) int {
+		if i := slices.IndexFunc(existing, func(e any) bool { return nameOf(e) == nameOf(c) }); i >= 0 {
+			return i
+		}
+		return len(existing)
+	}
+	list, _ := lookup(patched, "spec.containers").([]any)
+	slices.SortStableFunc(list, func(a, b any) int { return rank(a) - rank(b) })
+	return json.Marshal(patched)
+}
+
+// listPatch applies a JSON patch, skipping the operations in earlier.
+func listPatch(template []byte, operations []any, earlier []string, record *patchRecord) (out []byte, err error) {
+	defer recoverPatch(&err)
+	for i, item := range operations {
+		operation, _ := item.(object)
+		verb, target := lookupString(operation, "op"), lookupString(operation, "path")
+		if !slices.Contains([]string{"add", "remove", "replace", "move", "copy", "test"}, verb) || !strings.HasPrefix(target, "/") {
+			return nil, fmt.Errorf("operation %d needs an op (add, remove, replace, move, copy or test) and a path such as /spec/containers/0/args", i+1)
+		}
+		if id := digest(operation); !repeatable(verb, target, operation["value"]) {
+			if slices.Contains(earlier, id) {
+				continue
+			}
+			record.Applied = append(record.Applied, id)
+		}
+		raw, err := json.Marshal([]any{operation})
+		if err != nil {
+			return nil, err
+		}
+		patch, err := jsonpatch.DecodePatch(raw)
+		if err == nil {
+			template, err = patch.Apply(template)
+		}
+		if err != nil || len(template) > maxDocument {
+			return nil, fmt.Errorf("operation %d (%s %q) does not apply: the pod lacks that path, or has another value there", i+1, verb, target)
+		}
+	}
+	return template, nil
+}
+
+// repeatable reports whether an operation only sets a field. Setting a whole list would undo the additions that are not repeated.
+func repeatable(verb, target string, value any) bool {
+	last := target[strings.LastIndex(target, "/")+1:]
+	_, isList := value.([]any)
+	return !isList && (verb == "replace" || verb == "add" && strings.Trim(last, "-0123456789") != "")
+}
+
+func checkPatched(template []byte, running object) error {
+	patched, err := decodeObject(template)
+	if err != nil {
+		return err
+	}
+	if err := checkFields(reflect.TypeFor[corev1.PodTemplateSpec](), patched, running, ""); err != nil {
+		return err
+	}
+	for _, field := range []string{"spec.nodeName", "spec.nodeSelector", "spec.affinity.nodeAffinity"} {
+		if lookup(patched, field) != nil {
+			return fmt.Errorf("%s places the pod, which the inventory does: use groups and kube_proxy_state", field)
+		}
+	}
+	var pod corev1.PodTemplateSpec
+	if err := decodeTyped(template, &pod); err != nil {
+		return err
+	}
+	for _, c := range containers(&pod.Spec) {
+		if c.Image == "" {
+			return fmt.Errorf("container %q has no image: to change an existing container, use its name", c.Name)
+		}
+	}
+	return nil
+}
