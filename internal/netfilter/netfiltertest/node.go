@@ -3,26 +3,171 @@ package netfiltertest
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
+	"sync"
+
+	"github.com/kpmigrate/kpmigrate/internal/remote"
 )
 
-// Node is a simulated kernel. The zero value is a node on which no proxy ever ran.
-type Node struct{}
+// Node is a simulated kernel with every tool and module, held as the lines that a survey of it would print. The zero
+// value is a node on which no proxy ever ran. It is safe for concurrent use.
+type Node struct {
+	mu      sync.Mutex
+	running bool
+	saved   bool
+	objects []string
+	foreign []string
+}
 
 // Handles reports whether a script, perhaps wrapped in another, is one that Node.Run answers.
 func Handles(script string) bool { return strings.Contains(script, "# netfilter: ") }
 
-// Start does what a kube-proxy does that starts and syncs in a mode.
-func (n *Node) Start(mode string) {}
+// Changes reports whether such a script may change the node.
+func Changes(script string) bool { return strings.Contains(script, "# netfilter: change\n") }
+
+// objectsOf is a small sample of what each mode writes.
+func objectsOf(mode string) []string {
+	shared := []string{
+		"chain iptables-nft nat KUBE-SERVICES 1 1",
+		"chain iptables-nft nat KUBE-MARK-MASQ 1 1",
+		"rule iptables-nft nat -A OUTPUT -j KUBE-SERVICES",
+	}
+	switch mode {
+	case "iptables":
+		return append(shared,
+			"chain iptables-nft nat KUBE-SVC-NPX46M4PTMTKRN6Y 1 1",
+			"chain iptables-nft filter KUBE-SERVICES 1 0",
+			"rule iptables-nft filter -A OUTPUT -j KUBE-SERVICES",
+			"counter ct_state_invalid_dropped_pkts")
+	case "ipvs":
+		return append(shared,
+			"chain iptables-nft filter KUBE-IPVS-FILTER 1 1",
+			"rule iptables-nft filter -A INPUT -j KUBE-IPVS-FILTER",
+			"link", "server tcp 10.96.0.1 443 0 -bn", "set KUBE-CLUSTER-IP", "set KUBE-6-CLUSTER-IP")
+	case "nftables":
+		return []string{"nftable ip kube-proxy", "nftable ip6 kube-proxy"}
+	}
+	panic(fmt.Sprintf("netfiltertest: unknown mode %q", mode))
+}
+
+// Start does what a kube-proxy does that starts and syncs in a mode (iptables if empty). That includes its own
+// incomplete clean-up of other modes, which in nftables mode wipes every virtual server.
+func (n *Node) Start(mode string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.running = true
+	if mode == "" {
+		mode = "iptables"
+	}
+	if mode == "nftables" {
+		n.foreign = nil
+		n.drop("chain", "rule", "link", "server", "set KUBE-CLUSTER-IP")
+	} else {
+		n.drop("nftable")
+	}
+	for _, object := range objectsOf(mode) {
+		if !slices.Contains(n.objects, object) {
+			n.objects = append(n.objects, object)
+		}
+	}
+}
 
 // Stop ends the proxy's process. Its rules stay.
-func (n *Node) Stop() {}
+func (n *Node) Stop() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.running = false
+}
 
-// Modes lists the modes of which something is present.
-func (n *Node) Modes() []string { return nil }
+// AddForeignVirtualServer adds a TCP virtual server such as keepalived's.
+func (n *Node) AddForeignVirtualServer(address string, port int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.foreign = append(n.foreign, fmt.Sprintf("server tcp %s %d 0 -l", address, port))
+}
+
+// Modes lists, in order, the modes of which something is present that no other mode writes.
+func (n *Node) Modes() []string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	var present []string
+	for _, pair := range [][2]string{{"iptables", "ipvs"}, {"ipvs", "iptables"}, {"nftables", "iptables"}} {
+		own, other := objectsOf(pair[0]), objectsOf(pair[1])
+		if slices.ContainsFunc(n.objects, func(o string) bool { return slices.Contains(own, o) && !slices.Contains(other, o) }) {
+			present = append(present, pair[0])
+		}
+	}
+	return present
+}
 
 // Survey is what netfilter.SurveyScript would print, "nf " included.
-func (n *Node) Survey() string { return "" }
+func (n *Node) Survey() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	lines := slices.Concat([]string{
+		"kernel 6.1.0", "offers nftables", "offers ipvs", "tool perl host", "tool ip host", "tool iptables-nft host",
+	}, n.objects, n.foreign)
+	if n.running {
+		lines = append(lines, "proxy 1000")
+	}
+	if n.saved {
+		lines = append(lines, "saved 1")
+	}
+	return "nf " + strings.Join(lines, "\nnf ") + "\n"
+}
 
 // Run answers a script of netfilter.Clean or netfilter.Describe.
-func (n *Node) Run(_ context.Context, script string) ([]byte, error) { return nil, nil }
+func (n *Node) Run(_ context.Context, script string) ([]byte, error) {
+	if !Handles(script) {
+		return nil, fmt.Errorf("netfiltertest: not a netfilter script: %.80q", script)
+	}
+	head, steps, changes := strings.Cut(script, "\n# steps\n")
+	if !changes {
+		return []byte(n.Survey()), nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.running && strings.Contains(head, "\nremoval='yes'\n") {
+		return nil, &remote.ExitError{Status: 1, Stderr: "kube-proxy is running again (process 1000)"}
+	}
+	steps, _, _ = strings.Cut(steps, "exit $status\n")
+	n.apply(steps)
+	return nil, nil
+}
+
+func (n *Node) apply(steps string) {
+	var call []string // the step whose input is being read
+	var table string
+	for line := range strings.SplitSeq(steps, "\n") {
+		switch {
+		case line == "END":
+			call = nil
+		case call == nil && strings.HasSuffix(line, " <<'END'"):
+			call = strings.Fields(line)
+			n.saved = n.saved || call[0] == "save_list"
+		case line == "delete_link":
+			n.drop("link")
+		case line == "forget_list":
+			n.saved = false
+		case call == nil:
+		case call[0] == "delete":
+			n.drop(line)
+		case call[0] == "restore" && strings.HasPrefix(line, "*"):
+			table = call[1] + "-" + call[2] + " " + line[1:]
+		case call[0] == "restore" && strings.HasPrefix(line, "-D "):
+			n.drop("rule " + table + " -A " + line[3:])
+		case call[0] == "restore" && strings.HasPrefix(line, "-X "):
+			n.drop("chain " + table + " " + line[3:])
+		}
+	}
+}
+
+// drop removes the objects whose lines start with any of these words.
+func (n *Node) drop(starts ...string) {
+	matches := func(object string) bool {
+		return slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(object+" ", start+" ") })
+	}
+	n.objects, n.foreign = slices.DeleteFunc(n.objects, matches), slices.DeleteFunc(n.foreign, matches)
+}

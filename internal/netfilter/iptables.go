@@ -1,0 +1,171 @@
+package netfilter
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// tableChange is one transaction on one iptables table.
+type tableChange struct {
+	id      tableID
+	rules   []rule  // deleted one by one, from chains that stay
+	deleted []chain // with their rules
+	emptied []chain
+}
+
+func (c tableChange) counts() (chains, rules int) {
+	for _, ch := range c.deleted {
+		chains += ch.count
+	}
+	for _, ch := range slices.Concat(c.deleted, c.emptied) {
+		rules += ch.rules
+	}
+	return chains, rules + len(c.rules)
+}
+
+// manyChains is where iptables-nft-restore's bookkeeping of named chains, which is quadratic, starts to show.
+const manyChains = 1000
+
+// transaction is the input for iptables-restore --noflush. If anyone has begun to use one of the chains since they
+// were read, deleting it fails, and the whole transaction with it.
+func (c tableChange) transaction() []string {
+	lines := []string{"*" + c.id.name}
+	if c.id.backend == "nft" && len(c.deleted) > manyChains {
+		lines = append(lines, "-S") // a listing makes it load the whole table, and skip that bookkeeping
+	}
+	for _, ch := range slices.Concat(c.deleted, c.emptied) {
+		lines = append(lines, ":"+ch.name+" - [0:0]")
+	}
+	for _, r := range c.rules {
+		lines = append(lines, "-D "+r.text)
+	}
+	for _, ch := range c.deleted {
+		lines = append(lines, "-X "+ch.name)
+	}
+	return append(lines, "COMMIT")
+}
+
+func (s Survey) tableIDs() []tableID {
+	return slices.SortedFunc(maps.Keys(s.tables), func(a, b tableID) int {
+		return cmp.Or(strings.Compare(a.backend, b.backend), strings.Compare(b.command, a.command), strings.Compare(a.name, b.name))
+	})
+}
+
+// planIPTables decides on every table of both back ends.
+func (p *plan) planIPTables(s Survey, scope Scope) {
+	stale := p.staleBackend(s)
+	index := newChainIndex()
+	for _, id := range s.tableIDs() {
+		t := tablePlan{plan: p, id: id, table: s.tables[id], index: index, live: p.keep, needed: map[string]string{}}
+		if id.backend == stale {
+			t.live = 0
+		}
+		t.findUsers(s, scope)
+		change := tableChange{id: id}
+		t.planChains(&change)
+		t.planRules(&change)
+		if chains, rules := change.counts(); chains+rules > 0 {
+			p.tables = append(p.tables, change)
+		}
+	}
+}
+
+// staleBackend names the back end that the running proxy does not write to, if both hold chains of its mode.
+func (p *plan) staleBackend(s Survey) string {
+	backends := map[string]bool{}
+	for id, t := range s.tables {
+		if slices.ContainsFunc(t.chains, func(c chain) bool { return c.owner.modes&p.keep != 0 && !c.owner.fixed }) {
+			backends[id.backend] = true
+		}
+	}
+	if len(backends) < 2 {
+		return ""
+	}
+	if s.proxyBackend == "" {
+		p.kept = append(p.kept, "the chains in both iptables back ends: there is no running, privileged kube-proxy to ask which it uses")
+	}
+	return map[string]string{"nft": "legacy", "legacy": "nft"}[s.proxyBackend]
+}
+
+// tablePlan is the state of deciding on one table.
+type tablePlan struct {
+	*plan
+	id     tableID
+	table  *table
+	index  chainIndex
+	live   modes             // the mode that runs, if it writes to this table
+	needed map[string]string // chain -> who else needs it
+}
+
+func (t tablePlan) owner(name string) *ownedChain { return t.index.find(t.id.name, name) }
+
+func (t tablePlan) doomed(name string) bool {
+	owner := t.owner(name)
+	return owner != nil && owner.modes&t.live == 0 && t.needed[name] == ""
+}
+
+func (t tablePlan) findUsers(s Survey, scope Scope) {
+	need := func(name, reason string) { t.needed[name] = cmp.Or(t.needed[name], reason) }
+	for _, r := range t.table.rules {
+		if target := t.owner(r.target); target != nil && t.owner(r.chain) == nil && !target.hookedBy(r) {
+			need(r.target, "a rule in "+printable(r.chain)+" jumps to it")
+		}
+	}
+	if len(s.cniFiles) > 0 {
+		need(markChain, s.cniFiles[0]+" names it")
+	}
+	if scope.KubeletMinor > 0 && scope.KubeletMinor <= lastSharedMinor {
+		need(markChain, fmt.Sprintf("kubelet 1.%d writes it too", scope.KubeletMinor))
+	}
+	if t.needed[markChain] != "" {
+		need(masqueradeChain, "it masquerades what "+markChain+" marks")
+	}
+}
+
+func (t tablePlan) planChains(change *tableChange) {
+	for _, c := range t.table.chains {
+		switch reason := t.needed[c.name]; {
+		case c.owner.modes&t.live != 0:
+		case reason == "":
+			change.deleted = append(change.deleted, c)
+			if c.owner.modes != iptablesMode|ipvsMode {
+				t.removes |= c.owner.modes
+			}
+		case c.owner.fixed:
+			t.kept = append(t.kept, fmt.Sprintf("%s %s: %s", t.id, c.name, reason))
+		default: // its frozen endpoints would go on taking traffic from the replacement
+			t.kept = append(t.kept, fmt.Sprintf("%s %s, without its rules: %s", t.id, c.name, reason))
+			if c.rules > 0 {
+				change.emptied = append(change.emptied, c)
+			}
+		}
+	}
+}
+
+func (t tablePlan) planRules(change *tableChange) {
+	for _, r := range t.table.rules {
+		from, target := t.owner(r.chain), t.owner(r.target)
+		usesOldSet := t.keep != ipvsMode && len(r.sets) > 0
+		switch {
+		case from == nil && target != nil && target.hookedBy(r):
+			inUse := target.modes&hookModes(r.comment)&t.live != 0 || (r.target == masqueradeChain && t.needed[r.target] != "")
+			if !inUse {
+				change.rules = append(change.rules, r)
+			}
+		case from == nil:
+			t.pin(t.id, r)
+		case from.modes&t.live != 0:
+			if usesOldSet || t.doomed(r.target) {
+				t.unsynced = fmt.Sprintf("%s %s", t.id, r.chain)
+			}
+		case t.doomed(r.chain) || !from.fixed:
+		case usesOldSet:
+			change.rules = append(change.rules, r)
+		default:
+			t.pin(t.id, r)
+		}
+	}
+}

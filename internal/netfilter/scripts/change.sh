@@ -1,0 +1,65 @@
+# shellcheck shell=sh disable=SC2154
+# The steps from which Clean composes its scripts. A step that fails sets $status, and the others still run.
+
+status=0
+
+if [ -n "$removal" ] && [ -n "$proxy" ]; then
+	echo "kube-proxy is running again (process $proxy)" >&2
+	exit 1
+fi
+if [ -n "${image:-}" ] && ! mount_image "$image"; then
+	echo "cannot mount $image: $problem" >&2
+	exit 1
+fi
+
+# Nothing is deleted unless the list is safely in place.
+save_list() {
+	(umask 077 && mkdir -p "$state_dir" && cat >"$saved_list.new" && mv -f "$saved_list.new" "$saved_list") || exit
+}
+
+forget_list() {
+	[ $status = 0 ] || return
+	rm -f "$saved_list.new" "$saved_list" || status=1
+	rmdir "$state_dir" 2>/dev/null
+}
+
+delete_link() { ip link delete kube-ipvs0 || status=1; }
+
+# restore COMMAND BACKEND applies one table's transaction.
+restore() {
+	locate_xtables "$2"
+	# shellcheck disable=SC3013
+	if [ "$2$place" = legacyimage ] && ! [ "$root/run/xtables.lock" -ef /run/xtables.lock ]; then
+		# The image's program would lock a file of its own, which nothing on the host looks at.
+		{ flock 9 && tool "$multi" "$1-restore" --noflush --wait 30; } 9>>/run/xtables.lock
+	else
+		tool "$multi" "$1-restore" --noflush --wait 30
+	fi >/dev/null || status=1
+}
+
+# The kernel lets go of a deleted rule's sets and counters a moment after the transaction.
+when_free() { tool "$@" 2>/dev/null || { sleep 1 && tool "$@"; }; }
+
+delete_with_tool() {
+	case $1 in
+	nftable) tool nft delete table "$2" "$3" ;;
+	set) when_free ipset destroy "$2" ;;
+	counter) when_free nfacct delete "$2" ;;
+	flow)
+		case $2 in *:*) family=ipv6 ;; *) family=ipv4 ;; esac
+		problem=$(tool conntrack -D -f $family -p udp --orig-dst "$2" --orig-port-dst "$3" 2>&1 >/dev/null) ||
+			case $problem in *" 0 flow entries"*) ;; *) echo "$problem" >&2 && false ;; esac
+		;;
+	esac
+}
+
+# delete KIND reads one object a line, each starting with that kind.
+delete() {
+	if have perl; then
+		netlink delete || status=1
+	elif [ "$1" = server ]; then
+		awk '{ print "-D --" $2 "-service " ($3 ~ /:/ ? "[" $3 "]" : $3) ":" $4 }' | tool ipvsadm --restore || status=1
+	else
+		while read -r kind first second; do delete_with_tool "$kind" "$first" "$second" </dev/null || status=1; done
+	fi
+}

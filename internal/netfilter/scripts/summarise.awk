@@ -1,0 +1,158 @@
+# Turns the sections of survey.sh into the lines that ParseSurvey reads. It filters, counts and annotates; it decides
+# nothing. "owned" lists kube-proxy's names as KIND/NAME, where a chain's kind is its table.
+
+function say(line) { print "nf " line }
+
+# class is the name under which "owned" lists a chain of the current table, or "" for a foreign chain.
+function class(name,    size, prefix) {
+	if (substr(name, 1, 5) != "KUBE-") return ""
+	if ((table "/" name) in ours) return name
+	size = length(name) - 16
+	prefix = substr(name, 1, size) "*"
+	return (size > 0 && (table "/" prefix) in ours && substr(name, size + 1) !~ /[^A-Z2-7]/) ? prefix : ""
+}
+
+function unhex(text,    i, n) {
+	for (i = 1; i <= length(text); i++) n = n * 16 + index("0123456789ABCDEF", substr(text, i, 1)) - 1
+	return n + 0
+}
+
+# canonical writes an IPv6 address as /proc/net/ip_vs does, so that addresses compare as text.
+function canonical(address,    groups, n, i, gap, out) {
+	sub(/\/.*/, "", address)
+	if (address !~ /:/) return address
+	if (address ~ /::/) {
+		for (n = gsub(/:/, ":", address); n < 8; n++) gap = gap ":"
+		sub(/::/, gap ":", address)
+	}
+	n = split(address, groups, ":")
+	for (i = 1; i <= n; i++) out = out (i > 1 ? ":" : "") substr("0000" groups[i], length(groups[i]) + 1)
+	return out
+}
+
+function after(option,    i) {
+	for (i = NF - 1; i > 2; i--) if ($i == option) return $(i + 1)
+	return ""
+}
+
+function frontend(address, port) {
+	if (detail && port != "" && !((address, port) in frontends)) {
+		frontends[address, port]
+		say("udp " address " " port)
+	}
+}
+
+function end_table(    name, count, total) {
+	for (name in classes) {
+		if (detail || name in wanted) say("chain " section " " table " " name " 1 " (rules[name] + 0))
+		else {
+			count[classes[name]]++
+			total[classes[name]] += rules[name]
+		}
+	}
+	for (name in count) say("chain " section " " table " " name " " count[name] " " total[name])
+	split("", classes); split("", rules); split("", wanted); split("", sampled)
+}
+
+function uses_ours(    i) {
+	for (i = 3; i < NF; i++)
+		if (($i == "--match-set" && ("set/" $(i + 1)) in ours) || ($i == "--nfacct-name" && ("counter/" $(i + 1)) in ours)) return 1
+	return 0
+}
+
+# Of the rules in kube-proxy's own chains, one for each thing that a named chain refers to is enough.
+function rule(    target, key) {
+	target = ($(NF - 1) == "-j" || $(NF - 1) == "-g") && ($NF in classes) ? $NF : ""
+	if ($2 in classes) {
+		rules[$2]++
+		if (detail < 2 && classes[$2] != $2) return
+		if (table == "nat" && index($0, " -p udp ")) {
+			if ($2 == "KUBE-SERVICES") frontend(canonical(after("-d")), after("--dport"))
+			if ($2 == "KUBE-NODEPORTS") frontend("local", after("--dport"))
+		}
+		key = $2 " " (target == "" ? "" : classes[target]) " " (index($0, "--nfacct-name") > 0)
+		if (detail < 2 && (key in sampled) && !index($0, "--match-set")) return
+		sampled[key]
+	} else if (target != "") wanted[target]
+	else if (!uses_ours()) return
+	say("rule " section " " table " " $0)
+}
+
+function set_member(    parts) {
+	if ($2 ~ /HEALTH-CHECK|SOURCE|LOOP-BACK|IPVS-IPS/) return
+	if (split($3, parts, ",") == 2) named[canonical(parts[1]) " " parts[2]]
+	else node_ports[($2 ~ /^KUBE-6-/) " " ($2 ~ /UDP$/ ? "udp:" : "tcp:") $3]
+}
+
+function server(    address, port) {
+	port = address = $2
+	sub(/.*:/, "", port)
+	sub(/:[^:]*$/, "", address)
+	if ($1 == "FWM") current = "fwmark " sprintf("%.0f", unhex($2)) " 0"
+	else {
+		if (!gsub(/\[|\]/, "", address))
+			address = unhex(substr(address, 1, 2)) "." unhex(substr(address, 3, 2)) "." unhex(substr(address, 5, 2)) "." unhex(substr(address, 7, 2))
+		current = tolower($1) " " address " " unhex(port)
+	}
+	servers[current] += 0
+}
+
+function flow(    i, n, pair, value) {
+	for (i = 1; i <= NF; i++) if (split($i, pair, "=") == 2) {
+		if (pair[1] == "src") n++
+		value[n pair[1]] = pair[2]
+	}
+	if (value["1dst"] != value["2src"] || value["1dport"] != value["2sport"]) flows[canonical(value["1dst"]) " " value["1dport"]]++
+}
+
+BEGIN {
+	n = split(owned, names, " ")
+	for (i = 1; i <= n; i++) ours[names[i]]
+}
+
+$1 == "-A" && xtables { rule(); next }
+$1 == "=" { section = $2; xtables = (section ~ /^ip6?tables-/); failing = 0; if (section == "nftables" || section == "ipvs") offers[section]; next }
+$1 == "!" || failing { failing = 1; sub(/^! /, ""); if (NF) problems[section] = problems[section] " " $0; next }
+NF == 0 { next }
+section == "facts" { say($0); next }
+
+xtables && /^:/ { name = substr($1, 2); kind = class(name); if (kind != "") classes[name] = kind; next }
+xtables && /^\*/ { table = substr($1, 2); next }
+xtables && $1 == "COMMIT" { end_table(); next }
+xtables && /^# Table .*incompatible/ { gsub(/[^a-z]/, "", $3); say("unreadable " section " " $3); next }
+
+section == "nftables" && $1 == "table" && NF == 3 && ($2 "/" $3) in ours { say("nftable " $2 " " $3); next }
+section == "nftables" && /udp \. / {
+	for (i = 1; i <= NF - 2; i++) if ($i == "udp") frontend(i > 2 && $(i - 1) == "." ? canonical($(i - 2)) : "local", $(i + 2))
+	next
+}
+section == "ipsets" && ("set/" $2) in ours { if ($1 == "create") say("set " $2); else set_member(); next }
+section == "nfacct" { sub(/;$/, ""); if (("counter/" $NF) in ours) say("counter " $NF); next }
+section == "conntrack" { flow(); next }
+section == "ipvs" && $1 ~ /^(TCP|UDP|SCTP|FWM)$/ { server(); next }
+section == "ipvs" && $1 == "->" && current != "" { servers[current] += $5; next }
+section == "addresses" { if ($2 == "kube-ipvs0") bound[canonical($4)]; else local[canonical($4)]; next }
+section == "saved" && $1 == "format" { say("saved " $2); next }
+section == "saved" && $1 == "server" { named[canonical($3) " " $2 ":" $4]; next }
+section == "saved" && $1 == "udp" { frontend(canonical($2), $3); next }
+
+END {
+	if (section != "end") say("failed netfilter the survey was cut short")
+	for (name in offers) if (!(name in problems)) say("offers " name)
+	for (name in problems) say("failed " name problems[name])
+	for (name in servers) {
+		split(name, part, " ")
+		evidence = "-"
+		if (part[2] in bound) evidence = evidence "b"
+		if (part[2] in local) evidence = evidence "l"
+		key = part[1] ":" part[3]
+		if ((part[2] " " key) in named || (part[2] in local && ((part[2] ~ /:/) " " key) in node_ports)) evidence = evidence "n"
+		if (detail || evidence !~ /n/) say("server " name " " servers[name] " " evidence)
+		else named_servers++
+	}
+	if (named_servers) say("servers " named_servers)
+	for (name in flows) {
+		split(name, part, " ")
+		say("flow " name " " flows[name] " " (part[1] in local || part[1] ~ /^127\./ ? "-l" : "-"))
+	}
+}

@@ -1,0 +1,72 @@
+# shellcheck shell=sh disable=SC2034,SC2154
+# Finds the running proxy, and the programs that the other scripts call: the host's own, or else its image's.
+
+state_dir=/var/lib/kpmigrate
+saved_list=$state_dir/netfilter
+proxy='' root=''
+
+have() { command -v "$1" >/dev/null 2>&1; }
+netlink() { perl -e "$netlink_pl" -- "$@"; }
+
+# Any pod can name a process kube-proxy. Its files are run only if it already holds the power that this would give it.
+privileged() {
+	# shellcheck disable=SC3013
+	[ "/proc/$1/ns/user" -ef /proc/self/ns/user ] || return
+	while read -r key value; do
+		[ "$key" != CapEff: ] || return $((1 - (0x$value >> 21 & 1)))
+	done 2>/dev/null <"/proc/$1/status"
+	return 1
+}
+
+# shellcheck disable=SC2013,SC3013
+for file in $(grep -lsx kube-proxy /proc/[0-9]*/comm); do
+	pid=${file#/proc/} pid=${pid%/comm}
+	[ "/proc/$pid/ns/net" -ef /proc/self/ns/net ] || continue
+	proxy=$pid
+	if privileged "$pid"; then root=/proc/$pid/root; fi
+done
+
+# mount_image REFERENCE makes an image that containerd holds the source of tools until the script ends.
+mount_image() {
+	mounted=/run/kpmigrate-image
+	if [ -d $mounted ]; then unmount_image; fi
+	trap unmount_image EXIT
+	trap 'exit 1' HUP INT PIPE TERM
+	mkdir -p $mounted
+	problem=$(ctr -n k8s.io images mount --rw -- "$1" $mounted 2>&1) || return
+	root=$mounted
+	mkdir -p "$root/run"
+}
+
+unmount_image() {
+	ctr -n k8s.io images unmount --rm "$mounted" >/dev/null 2>&1
+	rmdir "$mounted" 2>/dev/null
+}
+
+# locate PROGRAM sets $place to host or image.
+locate() {
+	place=host
+	have "$1" && return
+	place=image
+	[ -n "$root" ] && have chroot || return
+	for dir in usr/sbin usr/bin sbin bin; do
+		if [ -x "$root/$dir/$1" ] || [ -L "$root/$dir/$1" ]; then return 0; fi
+	done
+	return 1
+}
+
+tool() {
+	if have "$1"; then
+		"$@"
+	else
+		chroot=$(command -v chroot)
+		PATH=/usr/sbin:/usr/bin:/sbin:/bin "$chroot" "$root" "$@"
+	fi
+}
+
+# locate_xtables BACKEND sets $multi as well. Plain iptables is of no use: it is only one of the two back ends.
+locate_xtables() {
+	multi=xtables-$1-multi
+	if [ "$1" = legacy ] && ! have "$multi" && have xtables-multi; then multi=xtables-multi; fi
+	locate "$multi"
+}

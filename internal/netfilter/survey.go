@@ -1,0 +1,235 @@
+package netfilter
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Survey is what was seen of kube-proxy in one node's kernel. The zero value is a node with nothing on it.
+type Survey struct {
+	kernel       string
+	modules      []string // those that the kernel has or can load; nil where it has no index of them
+	offers       []string // the subsystems that answered
+	proxy        string   // the ID of a running kube-proxy
+	proxyBackend string
+	tools        map[string]string // program -> "host" or "image"
+	unseen       []string          // subjects for which there was no program
+	unreadable   []tableID
+	failures     map[string]string // subject -> what its program said
+	sysctls      map[string]string
+	cniFiles     []string // those that name markChain
+	savedFormat  string   // of the list that an unfinished clean-up left
+
+	tables       map[tableID]*table
+	nftables     []string // families
+	sets         []string
+	counters     []string
+	link         bool
+	servers      []server
+	namedServers int // left out of servers in a summary
+	frontends    []netip.AddrPort
+	flows        []flow
+}
+
+// tableID names an iptables table.
+type tableID struct {
+	command string // iptables or ip6tables
+	backend string // nft or legacy
+	name    string
+}
+
+func (id tableID) String() string { return id.command + "-" + id.backend + " " + id.name }
+
+// table holds kube-proxy's chains, and the rules that tell who uses them.
+type table struct {
+	chains []chain
+	rules  []rule
+}
+
+// chain is one chain, or in a summary all those that differ only by their hash.
+type chain struct {
+	name         string
+	count, rules int
+	owner        *ownedChain
+}
+
+// flow counts the translated UDP conntrack entries for one original destination.
+type flow struct {
+	to      netip.AddrPort
+	entries int
+	local   bool
+}
+
+// ParseSurvey reads what SurveyScript printed, without the prefix "nf ".
+func ParseSurvey(lines []string) (Survey, error) {
+	s := Survey{
+		tools: map[string]string{}, failures: map[string]string{}, sysctls: map[string]string{}, tables: map[tableID]*table{},
+	}
+	index := newChainIndex()
+	for _, line := range lines {
+		in := fields{rest: line}
+		if s.read(&in, index); in.err != nil {
+			return Survey{}, fmt.Errorf("reading the netfilter survey: line %.120q: %w", line, in.err)
+		}
+	}
+	for _, names := range []*[]string{&s.unseen, &s.nftables, &s.sets, &s.counters} {
+		slices.Sort(*names)
+		*names = slices.Compact(*names)
+	}
+	for _, t := range s.tables {
+		slices.SortFunc(t.chains, func(a, b chain) int { return strings.Compare(a.name, b.name) })
+	}
+	slices.SortFunc(s.servers, compareServers)
+	return s, nil
+}
+
+// read takes in one line. Whatever may later be deleted is checked against the ownership table here.
+func (s *Survey) read(in *fields, index chainIndex) {
+	switch in.word() {
+	case "kernel":
+		s.kernel = printable(in.word())
+	case "module-index":
+		s.modules = []string{}
+	case "module":
+		s.modules = append(s.modules, in.word())
+	case "offers":
+		s.offers = append(s.offers, in.word())
+	case "proxy":
+		s.proxy = strconv.Itoa(in.number())
+	case "proxy-backend":
+		s.proxyBackend = in.oneOf("nft", "legacy")
+	case "tool":
+		name := in.word()
+		s.tools[name] = in.oneOf("host", "image")
+	case "unseen":
+		s.unseen = append(s.unseen, printable(in.word()))
+	case "unreadable":
+		s.unreadable = append(s.unreadable, in.tableID())
+	case "failed":
+		subject := printable(in.word())
+		s.failures[subject] = printable(in.rest)
+	case "sysctl":
+		name := printable(in.word())
+		s.sysctls[name] = printable(in.word())
+	case "cni":
+		s.cniFiles = append(s.cniFiles, printable(in.rest))
+	case "saved":
+		s.savedFormat = in.word()
+	case "chain":
+		id := in.tableID()
+		c := chain{name: in.word(), count: in.number(), rules: in.number()}
+		if c.owner = index.find(id.name, c.name); c.owner == nil {
+			in.fail(errors.New("not a chain of kube-proxy's"))
+		}
+		s.table(id).chains = append(s.table(id).chains, c)
+	case "rule":
+		t := s.table(in.tableID())
+		r, err := parseRule(in.rest)
+		in.fail(err)
+		t.rules = append(t.rules, r)
+	case "nftable":
+		s.nftables = append(s.nftables, in.oneOf("ip", "ip6"))
+		in.oneOf(nftablesTable)
+	case "set":
+		s.sets = append(s.sets, in.oneOf(ownedSets()...))
+	case "counter":
+		s.counters = append(s.counters, in.oneOf(ownedCounters()...))
+	case "link":
+		s.link = true
+	case "server":
+		s.servers = append(s.servers, readServer(in))
+	case "servers":
+		s.namedServers = in.number()
+	case "udp":
+		s.frontends = append(s.frontends, in.endpoint())
+	case "flow":
+		s.flows = append(s.flows, flow{to: in.endpoint(), entries: in.number(), local: in.word() == "-l"})
+	default:
+		in.fail(errors.New("unknown kind of line"))
+	}
+}
+
+func (s *Survey) table(id tableID) *table {
+	if s.tables[id] == nil {
+		s.tables[id] = &table{}
+	}
+	return s.tables[id]
+}
+
+// fields hands out the words of a line, and remembers the first error.
+type fields struct {
+	rest string
+	err  error
+}
+
+func (f *fields) fail(err error) {
+	if f.err == nil {
+		f.err = err
+	}
+}
+
+func (f *fields) word() (word string) {
+	if word, f.rest, _ = strings.Cut(f.rest, " "); word == "" {
+		f.fail(errors.New("a word is missing"))
+	}
+	return word
+}
+
+func (f *fields) oneOf(choices ...string) string {
+	word := f.word()
+	if !slices.Contains(choices, word) {
+		f.fail(fmt.Errorf("unexpected %.40q", word))
+	}
+	return word
+}
+
+func (f *fields) unsigned(bits int) uint64 {
+	n, err := strconv.ParseUint(f.word(), 10, bits)
+	f.fail(err)
+	return n
+}
+
+func (f *fields) number() int { return int(f.unsigned(31)) }
+
+func (f *fields) tableID() tableID {
+	command, backend, _ := strings.Cut(f.oneOf("iptables-nft", "iptables-legacy", "ip6tables-nft", "ip6tables-legacy"), "-")
+	return tableID{command: command, backend: backend, name: printable(f.word())}
+}
+
+// anyLocalAddress stands where a node port's address would.
+const anyLocalAddress = "local"
+
+// endpoint reads an address and a port. The address of a node port is the zero value.
+func (f *fields) endpoint() netip.AddrPort {
+	var address netip.Addr
+	if word := f.word(); word != anyLocalAddress {
+		var err error
+		address, err = netip.ParseAddr(word)
+		f.fail(err)
+	}
+	return netip.AddrPortFrom(address.WithZone(""), uint16(f.unsigned(16)))
+}
+
+// formatEndpoint is the reverse of fields.endpoint. netlink.pl needs IPv6 addresses in full.
+func formatEndpoint(e netip.AddrPort) string {
+	address := anyLocalAddress
+	if e.Addr().IsValid() {
+		address = e.Addr().StringExpanded()
+	}
+	return address + " " + strconv.Itoa(int(e.Port()))
+}
+
+// printable keeps a node's text from driving the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+}
