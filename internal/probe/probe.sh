@@ -52,7 +52,8 @@ try() {
 pod_pids() {
   seen=' ' left=3
   grep -ls kubepods /proc/[0-9]*/cgroup | cut -d/ -f3 | sort -n | while [ "$left" -gt 0 ] && read -r pid; do
-    [ ! "/proc/$pid/ns/net" -ef /proc/self/ns/net ] && net=$(readlink "/proc/$pid/ns/net") || continue
+    [ ! "/proc/$pid/ns/net" -ef /proc/self/ns/net ] || continue
+    net=$(readlink "/proc/$pid/ns/net") || continue
     case $seen in *" $net "*) continue ;; esac
     seen="$seen$net "
     # The proxies of Istio (15001) and Linkerd (4140) accept every connection that their pod makes.

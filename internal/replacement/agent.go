@@ -1,0 +1,161 @@
+package replacement
+
+import (
+	"bytes"
+	"net"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+const (
+	healthPort = "10256"
+	// unreadable stands for a value that comes from a Secret or from the host. Nobody goes to that trouble to name the
+	// default address, so as a server it counts as direct.
+	unreadable = "unreadable"
+)
+
+// configMaps reads each ConfigMap of a namespace once, however many pods use it, and keeps the first error.
+type configMaps struct {
+	get  func(name string) (*corev1.ConfigMap, error)
+	read map[string]*corev1.ConfigMap
+	err  error
+}
+
+// named returns an empty ConfigMap for one that does not exist.
+func (c *configMaps) named(name string) *corev1.ConfigMap {
+	if _, known := c.read[name]; !known && c.err == nil {
+		c.read[name], c.err = c.get(name)
+	}
+	if c.read[name] == nil {
+		return &corev1.ConfigMap{}
+	}
+	return c.read[name]
+}
+
+// agent is a plugin's container on one node, or in a template, where the node's name is empty.
+type agent struct {
+	pod        *corev1.PodSpec
+	container  *corev1.Container
+	nodeLabels map[string]string
+	configMaps *configMaps
+}
+
+// env returns a variable that the pod sets. Felix reads names in any letter case.
+func (a agent) env(name string) (value string) {
+	for _, source := range a.container.EnvFrom {
+		if source.ConfigMapRef != nil {
+			for key, text := range a.configMaps.named(source.ConfigMapRef.Name).Data {
+				if strings.EqualFold(source.Prefix+key, name) {
+					value = text
+				}
+			}
+		}
+	}
+	for _, variable := range a.container.Env {
+		switch from := variable.ValueFrom; {
+		case !strings.EqualFold(variable.Name, name):
+		case from == nil:
+			value = variable.Value
+		case from.ConfigMapKeyRef != nil:
+			value = a.configMaps.named(from.ConfigMapKeyRef.Name).Data[from.ConfigMapKeyRef.Key]
+		default:
+			value = unreadable
+		}
+	}
+	return value
+}
+
+// serviceHost is where a client with in-cluster configuration goes. The kubelet's default is the ClusterIP.
+func (a agent) serviceHost() string { return a.env("KUBERNETES_SERVICE_HOST") }
+
+// flag returns the last value of a command-line flag, which is "true" for a flag on its own.
+func (a agent) flag(name string) (value string) {
+	words := strings.Fields(strings.Join(slices.Concat(a.container.Command, a.container.Args), " "))
+	for i, word := range words {
+		if text, is := strings.CutPrefix(word, "--"+name+"="); is {
+			value = text
+		} else if word == "--"+name {
+			value = "true"
+			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
+				value = words[i+1]
+			}
+		}
+	}
+	value = strings.Trim(value, `"'`)
+	if variable, is := strings.CutPrefix(value, "$("); is && strings.HasSuffix(variable, ")") {
+		return a.env(strings.TrimSuffix(variable, ")"))
+	}
+	return value
+}
+
+// file returns the ConfigMap and key that a path in the container comes from, or nil.
+func (a agent) file(name string) (*corev1.ConfigMap, string) {
+	for _, mount := range a.container.VolumeMounts {
+		rest, under := strings.CutPrefix(path.Clean(name)+"/", path.Clean(mount.MountPath)+"/")
+		at := slices.IndexFunc(a.pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.ConfigMap != nil })
+		if !under || at < 0 {
+			continue
+		}
+		source, key := a.pod.Volumes[at].ConfigMap, path.Join(mount.SubPath, rest)
+		if item := slices.IndexFunc(source.Items, func(item corev1.KeyToPath) bool { return item.Path == key }); item >= 0 {
+			key = source.Items[item].Key
+		}
+		return a.configMaps.named(source.Name), key
+	}
+	return nil, ""
+}
+
+// kubeconfigServer returns the server of a kubeconfig in the container, and nothing for no path.
+func (a agent) kubeconfigServer(name string) string {
+	if name == "" {
+		return ""
+	}
+	source, key := a.file(name)
+	if source == nil {
+		return unreadable
+	}
+	config, err := clientcmd.Load([]byte(source.Data[key]))
+	if err != nil {
+		return ""
+	}
+	if current := config.Contexts[config.CurrentContext]; current != nil && config.Clusters[current.Cluster] != nil {
+		return config.Clusters[current.Cluster].Server
+	}
+	return ""
+}
+
+// atLeast is false for an image whose tag names no release.
+func (a agent) atLeast(major, minor uint) bool {
+	image, _, _ := strings.Cut(a.container.Image, "@")
+	_, tag, _ := strings.Cut(path.Base(image), ":")
+	release, err := version.ParseGeneric(tag)
+	return err == nil && release.AtLeast(version.MajorMinor(major, minor))
+}
+
+// changed returns the latest time at which a field can have got its value. The API dates only each writer's last
+// change, so a later change of another field by the same writer counts too.
+func changed(object metav1.ObjectMeta, field string) time.Time {
+	var times []time.Time
+	for _, entry := range object.ManagedFields {
+		if entry.Time != nil && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+field+`"`)) {
+			times = append(times, entry.Time.Time)
+		}
+	}
+	if len(times) == 0 {
+		return object.CreationTimestamp.Time
+	}
+	return slices.MinFunc(times, time.Time.Compare) // writers share a field only while they agree on its value
+}
+
+// bindsHealthPort reports whether a balancer could reach a server at this address on kube-proxy's port.
+func bindsHealthPort(address string) bool {
+	host, port, _ := net.SplitHostPort(address)
+	return port == healthPort && host != "localhost" && !net.ParseIP(host).IsLoopback()
+}
