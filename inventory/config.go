@@ -131,7 +131,7 @@ func (c *config) find(s sources) *variable {
 	var found *variable
 	for name := range strings.FieldsSeq(string(s)) {
 		if v := c.values[name]; v != nil {
-			found = &variable{name: name, value: unquote(strings.TrimSpace(v.value.(string))), at: v.at}
+			found = &variable{name: name, value: data.Unquote(strings.TrimSpace(v.value.(string))), at: v.at}
 		} else if !strings.Contains(name, ".") {
 			if text := c.getenv(name); text != "" {
 				found = &variable{name: name, value: text, at: notAFile("the environment")}
@@ -139,13 +139,6 @@ func (c *config) find(s sources) *variable {
 		}
 	}
 	return found
-}
-
-func unquote(text string) string {
-	if n := len(text); n > 1 && text[0] == text[n-1] && (text[0] == '"' || text[0] == '\'') && !strings.Contains(text[1:n-1], text[:1]) {
-		return text[1 : n-1]
-	}
-	return text
 }
 
 func (c *config) text(s sources) string {
@@ -173,7 +166,7 @@ func (c *config) list(s sources, fallback ...string) []string {
 	}
 	var items []string
 	for item := range strings.SplitSeq(c.text(s), ",") {
-		if item = unquote(strings.TrimSpace(item)); item != "" {
+		if item = data.Unquote(strings.TrimSpace(item)); item != "" {
 			items = append(items, item)
 		}
 	}

@@ -37,7 +37,7 @@ func absolute(path string) string {
 
 // resolve finds a path that was written at this place.
 func (p place) resolve(path string) string {
-	if p.line < 0 || filepath.IsAbs(path) {
+	if !p.isFile() || filepath.IsAbs(path) {
 		return path
 	}
 	return filepath.Join(filepath.Dir(p.file), path)

@@ -24,7 +24,7 @@ type group struct {
 
 type host struct {
 	name   string
-	source string   // the file that first named it
+	source place    // where it was first named
 	direct []*group // the groups that list it
 	vars   layer
 
@@ -110,7 +110,7 @@ func (g *graph) addHost(name, port string, in *group, at place) error {
 		if err := checkName("host", name, at); err != nil {
 			return err
 		}
-		h = &host{name: name, source: at.file, vars: layer{}}
+		h = &host{name: name, source: at, vars: layer{}}
 		g.hosts[name] = h
 		g.hostOrder = append(g.hostOrder, h)
 		if port = strings.TrimLeft(port, "0"); port != "" {
@@ -201,7 +201,7 @@ func (g *graph) finish() error {
 		}
 		h.groups = g.ranked(h.direct)
 		if g.assignments += len(h.groups); g.assignments > maxAssignments {
-			return g.spend(place{file: h.source})
+			return g.spend(h.source)
 		}
 	}
 	g.ungrouped.hosts = slices.DeleteFunc(g.ungrouped.hosts, func(h *host) bool { return !g.members[membership{g.ungrouped, h}] })
@@ -296,7 +296,7 @@ type place struct {
 }
 
 func (p place) onLine(line int) place {
-	if line > 0 && p.line >= 0 {
+	if line > 0 && p.isFile() {
 		p.line = line
 	}
 	return p
@@ -304,6 +304,8 @@ func (p place) onLine(line int) place {
 
 // notAFile makes a place that has no lines and no directory.
 func notAFile(description string) place { return place{file: description, line: -1} }
+
+func (p place) isFile() bool { return p.line >= 0 }
 
 func (p place) String() string {
 	if p.line <= 0 {

@@ -65,7 +65,7 @@ type Inventory struct {
 
 	bastion      func() (*remote.Target, error)
 	patchFiles   memo[data.Value]
-	groupMembers memo[[]data.Value]
+	groupMembers memo[data.Value]
 	lint         sync.Once
 }
 

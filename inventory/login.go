@@ -86,7 +86,7 @@ func (r *reader) connection() remote.Target {
 	}
 	flags := r.inv.options
 	if target.Address = r.word(r.option(addressOption, "")); target.Address == "" {
-		target.Address = r.word(&variable{name: "the name", value: r.host.name, at: place{file: r.host.source}})
+		target.Address = r.word(&variable{name: "the name", value: r.host.name, at: r.host.source})
 	}
 	if inner, ok := strings.CutPrefix(target.Address, "["); ok {
 		target.Address = strings.TrimSuffix(inner, "]")

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
+	"github.com/kpmigrate/kpmigrate/inventory/internal/jinja"
 )
 
 // reader reads one host's variables as typed values. It keeps the first error, and returns zero values after it.
@@ -32,10 +33,9 @@ func (r *reader) resolved(v *variable) *variable {
 	}
 	r.evaluation.decrypted = false
 	value, err := r.evaluate(v)
-	if err != nil {
-		if inner, ok := errors.AsType[*variableError](err); ok && inner.variable == v {
-			err = inner.cause
-		}
+	if undefined, ok := errors.AsType[*jinja.Undefined](err); ok && strings.HasPrefix(undefined.Name, "ansible_") {
+		r.fail(v, "%w (facts are not gathered; set the value in the inventory)", err)
+	} else if err != nil {
 		r.fail(v, "%w", err)
 	}
 	if value == nil || err != nil {

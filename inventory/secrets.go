@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/vault"
@@ -17,6 +18,7 @@ type secrets struct {
 	passwords []func() (string, error)
 	files     memo[string]
 	opened    memo[[]byte]
+	encrypted sync.Map // the paths of the files that were vaults
 }
 
 func (inv *Inventory) openSecrets(ctx context.Context) error {
@@ -121,5 +123,11 @@ func (s *secrets) readText(path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
+	s.encrypted.Store(path, true)
 	return decode(plain, place{file: path})
+}
+
+func (s *secrets) isEncrypted(path string) bool {
+	_, found := s.encrypted.Load(path)
+	return found
 }

@@ -250,3 +250,31 @@ func MapText(v Value, replace func(Value) (Value, error)) (Value, error) {
 	}
 	return v, nil
 }
+
+// Size counts the values in v, and stops once it is past limit. Long text counts for more than one.
+func Size(v Value, limit int) int {
+	size := 1
+	add := func(item Value) bool {
+		size += Size(item, limit-size)
+		return size <= limit
+	}
+	switch v := v.(type) {
+	case string:
+		return textSize(v)
+	case []Value:
+		for _, item := range v {
+			if !add(item) {
+				break
+			}
+		}
+	case *Map:
+		for _, e := range v.Entries() {
+			if !add(e.Value) {
+				break
+			}
+		}
+	}
+	return size
+}
+
+func textSize(text string) int { return 1 + len(text)/64 }

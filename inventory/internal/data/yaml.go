@@ -117,7 +117,7 @@ func (r *yamlReader) count(line, values, depth int) error {
 
 func (r *yamlReader) convert(n *yaml.Node, depth int) (Value, error) {
 	// Long text counts for more, so that aliases cannot multiply it without bound.
-	if err := r.count(n.Line, 1+len(n.Value)/64, depth); err != nil {
+	if err := r.count(n.Line, textSize(n.Value), depth); err != nil {
 		return nil, err
 	}
 	if n.Kind == yaml.ScalarNode {
