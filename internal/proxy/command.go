@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -145,16 +146,19 @@ func commandLines(c *corev1.Container, env map[string]string) []*commandLine {
 	return slices.DeleteFunc(found, (*commandLine).exitsAtOnce)
 }
 
+var runnerFlag = regexp.MustCompile(`^--?(log-file|also-stdout|redirect-stderr|flush-interval)(=|$)`)
+
 // skipWrappers returns the index of the program that wrappers such as go-runner end up running.
 func skipWrappers(words []word) int {
 	wrappers := []string{"go-runner", "kube-log-runner", "exec", "env", "nice", "nohup", "setsid", "tini", "dumb-init", "busybox"}
 	wrapped := false
 	for i := 0; i < len(words); i++ {
 		switch text := words[i].value; {
-		case slices.Contains([]string{"--log-file", "-log-file", "--flush-interval", "-flush-interval", "--config", "--kubeconfig"}, text),
+		case slices.Contains([]string{"--log-file", "-log-file", "--flush-interval", "-flush-interval"}, text),
 			wrapped && (text == "-n" || text == "-u"):
 			i++
-		case strings.HasPrefix(text, "-"), wrapped && strings.Contains(text, "="):
+		case wrapped && (strings.HasPrefix(text, "-") || strings.Contains(text, "=")):
+		case runnerFlag.MatchString(text): // the image's entrypoint is go-runner
 		case slices.Contains(wrappers, path.Base(text)):
 			wrapped = true
 		default:

@@ -76,6 +76,9 @@ func meaning(config object) values {
 	for field, value := range configDefaults {
 		v[field] = cmp.Or(v[field], value)
 	}
+	if v["mode"] == modeNFTables && v["nodePortAddresses"] == "primary" {
+		delete(v, "nodePortAddresses") // that mode's default
+	}
 	for _, a := range listeners {
 		if v[a.field] == switchedOff {
 			continue

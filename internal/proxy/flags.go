@@ -131,6 +131,10 @@ func (l *commandLine) flagsAsConfig() (object, error) {
 			}
 		}
 	}
+	// Since 1.31 the flags start from iptables mode's defaults in every mode.
+	if config["mode"] == modeIPVS && l.get("ipvs-min-sync-period") == "" && !olderThan(parseImage(l.container.Image).version(), 31) {
+		put(config, "ipvs.minSyncPeriod", configDefaults["iptables.minSyncPeriod"])
+	}
 	// In a file, zero asks for the default of one second.
 	for _, field := range []string{"iptables.minSyncPeriod", "ipvs.minSyncPeriod", "nftables.minSyncPeriod"} {
 		if lookup(config, field) == "0s" {

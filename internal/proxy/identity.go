@@ -62,11 +62,12 @@ func (d *draft) identity() (object, error) {
 	return normalForm(&d.pod, digests)
 }
 
+// normalForm has no defaults, and the given names for ConfigMaps and Secrets, or none.
 func normalForm(template *corev1.PodTemplateSpec, names map[Reference]string) (object, error) {
 	template = template.DeepCopy()
 	maps.DeleteFunc(template.Annotations, isOwn)
 	for _, u := range uses(&template.Spec) {
-		*u.name = names[u.reference()]
+		*u.name = cmp.Or(names[u.reference()], "...")
 	}
 	clearPodDefaults(&template.Spec)
 	normal, err := toObject(template)
@@ -134,7 +135,11 @@ func clearContainerDefaults(c *corev1.Container, hostNetwork bool) {
 	}
 	for _, list := range []corev1.ResourceList{c.Resources.Requests, c.Resources.Limits} {
 		for name, quantity := range list {
-			list[name] = *resource.NewMilliQuantity(quantity.MilliValue(), resource.DecimalSI)
+			format := resource.DecimalSI // one spelling for each amount
+			if quantity.Value()%(1<<20) == 0 {
+				format = resource.BinarySI
+			}
+			list[name] = *resource.NewMilliQuantity(quantity.MilliValue(), format)
 		}
 	}
 	for _, probe := range probes(c) {

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/version"
 )
 
 const (
@@ -23,7 +21,7 @@ func CheckMode(mode, proxyVersion string) error {
 	if !ok {
 		return fmt.Errorf("unknown mode %q: use iptables, ipvs or nftables", mode)
 	}
-	if v, err := version.ParseGeneric(proxyVersion); err == nil && v.LessThan(version.MajorMinor(1, since)) {
+	if olderThan(proxyVersion, since) {
 		return fmt.Errorf("%s mode needs kube-proxy v1.%d or newer, not %s: raise kube_proxy_version first", mode, since, proxyVersion)
 	}
 	return nil
@@ -69,7 +67,7 @@ func ModeWarnings(from, to Spec) []string {
 	})
 	warn(oldMode == modeIPTables && before["iptables.localhostNodePorts"] == "true" && onLoopback,
 		"NodePorts stop answering on localhost (127.0.0.1)")
-	warn(newMode == modeNFTables && after["nodePortAddresses"] == "",
+	warn(newMode == modeNFTables && after["nodePortAddresses"] == "" && before["nodePortAddresses"] != "primary",
 		"NodePorts stop answering on secondary addresses; set nodePortAddresses in kube_proxy_config to keep them")
 	warn(newMode == modeNFTables, "kube-proxy no longer opens a host firewall for NodePorts and forwarded traffic")
 	warn(oldMode == modeIPTables && newMode == modeNFTables && after["conntrack.tcpBeLiberal"] == "",

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -21,7 +22,7 @@ const patchesAnnotation = ownPrefix + "patches"
 // removes from a list does harm when it is applied twice.
 type patchRecord struct {
 	Result  string   `json:"result"`            // patchResult of the last With
-	Applied []string `json:"applied,omitempty"` // digests of the operations that must not be repeated
+	Applied []string `json:"applied,omitempty"` // digests of the patches and operations that must not be repeated
 }
 
 func readPatchRecord(d *draft) patchRecord {
@@ -127,8 +128,8 @@ func (d *draft) patched(o Overrides, record *patchRecord) (*draft, error) {
 		}
 	}
 	data := maps.Clone(d.sources)
-	for ref, content := range o.Data {
-		if slices.Contains(PatchReferences(o.Patches), ref) {
+	for _, ref := range PatchReferences(o.Patches) {
+		if content, ok := o.Data[ref]; ok {
 			data[ref] = content
 		}
 	}
@@ -198,22 +199,36 @@ func keepContainerOrder(before, after []byte) ([]byte, error) {
 	return json.Marshal(patched)
 }
 
-// listPatch applies a JSON patch, skipping the operations in earlier.
+// listPatch applies a JSON patch so that declaring it again does no harm. earlier is what former runs recorded.
 func listPatch(template []byte, operations []any, earlier []string, record *patchRecord) (out []byte, err error) {
 	defer recoverPatch(&err)
+	// note records a step, and reports whether an earlier run took it.
+	note := func(step any) bool {
+		id := digest(step)
+		if !slices.Contains(record.Applied, id) {
+			record.Applied = append(record.Applied, id)
+		}
+		return slices.Contains(earlier, id)
+	}
+	dependsOnState := slices.ContainsFunc(operations, func(item any) bool {
+		operation, _ := item.(object)
+		return operation["op"] != "add" && operation["op"] != "replace"
+	})
+	if dependsOnState && note(operations) {
+		return template, nil
+	}
 	for i, item := range operations {
 		operation, _ := item.(object)
 		verb, target := lookupString(operation, "op"), lookupString(operation, "path")
 		if !slices.Contains([]string{"add", "remove", "replace", "move", "copy", "test"}, verb) || !strings.HasPrefix(target, "/") {
 			return nil, fmt.Errorf("operation %d needs an op (add, remove, replace, move, copy or test) and a path such as /spec/containers/0/args", i+1)
 		}
-		if id := digest(operation); !repeatable(verb, target, operation["value"]) {
-			if slices.Contains(earlier, id) {
-				continue
-			}
-			record.Applied = append(record.Applied, id)
+		steps := []object{operation}
+		listPath := target[:strings.LastIndex(target, "/")]
+		if list, isList := valueAt(template, listPath).([]any); isList && verb == "add" {
+			steps = addOnce(operation, listPath, list, note(operation))
 		}
-		raw, err := json.Marshal([]any{operation})
+		raw, err := json.Marshal(steps)
 		if err != nil {
 			return nil, err
 		}
@@ -228,11 +243,56 @@ func listPatch(template []byte, operations []any, earlier []string, record *patc
 	return template, nil
 }
 
-// repeatable reports whether an operation only sets a field. Setting a whole list would undo the additions that are not repeated.
-func repeatable(verb, target string, value any) bool {
-	last := target[strings.LastIndex(target, "/")+1:]
-	_, isList := value.([]any)
-	return !isList && (verb == "replace" || verb == "add" && strings.Trim(last, "-0123456789") != "")
+// addOnce turns an addition to a list into steps that leave one such item there.
+func addOnce(add object, listPath string, list []any, addedBefore bool) []object {
+	value := add["value"]
+	i := slices.IndexFunc(list, func(item any) bool {
+		if name := nameOf(value); name != "" {
+			return nameOf(item) == name
+		}
+		return addedBefore && includes(item, value)
+	})
+	existing := listPath + "/" + strconv.Itoa(i)
+	text, _ := value.(string)
+	switch {
+	case i < 0:
+		return []object{add}
+	case nameOf(value) != "":
+		return []object{{"op": "replace", "path": existing, "value": value}}
+	case strings.HasPrefix(text, "-") && strings.Contains(text, "="): // of repeated flags, the last wins
+		return []object{{"op": "remove", "path": existing}, add}
+	}
+	return []object{}
+}
+
+// includes compares an item with the value that it was made from, allowing for defaults and dropped zero values.
+func includes(item, value any) bool {
+	fields, isObject := value.(object)
+	if !isObject {
+		return reflect.DeepEqual(item, value) || item == nil && (value == "" || value == false)
+	}
+	have, _ := item.(object)
+	for key, field := range fields {
+		if !includes(have[key], field) {
+			return false
+		}
+	}
+	return true
+}
+
+// valueAt follows a JSON pointer, and returns nil where it leads nowhere.
+func valueAt(document []byte, pointer string) any {
+	value, _ := decodePatch(document) // it is our own JSON
+	for _, step := range strings.Split(pointer, "/")[1:] {
+		list, _ := value.([]any)
+		fields, _ := value.(object)
+		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(list) {
+			value = list[i]
+		} else {
+			value = fields[step]
+		}
+	}
+	return value
 }
 
 func checkPatched(template []byte, running object) error {

@@ -13,6 +13,7 @@ import (
 
 var (
 	versionPattern    = regexp.MustCompile(`^v?(\d+\.\d+\.\d+)([-+_][\w.+-]*)?$`)
+	digestPattern     = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 	prereleasePattern = regexp.MustCompile(`^-(alpha|beta|rc)\.\d+$`)
 )
 
@@ -38,7 +39,7 @@ func (i image) version() string {
 func retag(reference, wanted string) (string, error) {
 	tag, digest, _ := strings.Cut(strings.TrimSpace(wanted), "@")
 	match := versionPattern.FindStringSubmatch(tag)
-	if match == nil || strings.Contains(tag, "+") || digest != "" && !regexp.MustCompile(`^sha256:[0-9a-f]{64}$`).MatchString(digest) {
+	if match == nil || strings.Contains(tag, "+") || digest != "" && !digestPattern.MatchString(digest) {
 		return "", fmt.Errorf("%q is not a version such as v1.34.3, a whole tag such as v1.34.3-vendor.1, or either with @sha256:DIGEST", wanted)
 	}
 	number, suffix := match[1], match[2]
@@ -71,6 +72,12 @@ func parseVersion(component, text string) (*version.Version, error) {
 	return v, nil
 }
 
+// olderThan reports whether a version is known to come before 1.minor.
+func olderThan(text string, minor uint) bool {
+	v, err := version.ParseGeneric(text)
+	return err == nil && v.LessThan(version.MajorMinor(1, minor))
+}
+
 // CheckSkew applies Kubernetes' version skew policy, which counts minor
 // versions, and names each component in the way. apiServers maps names to
 // versions. An empty kubeletVersion checks the API servers alone.
@@ -83,7 +90,7 @@ func CheckSkew(proxyVersion, kubeletVersion string, apiServers map[string]string
 		return errors.New("the version of no API server is known")
 	}
 	limit := 3
-	if proxy.LessThan(version.MajorMinor(1, 25)) {
+	if olderThan(proxyVersion, 25) {
 		limit = 2
 	}
 	check := func(component, text string, mayLead int) error {
