@@ -1,0 +1,149 @@
+#!/bin/bash
+# The machine's side of the lab: cgroups, network namespaces and their end. Needs LAB_DIR and LAB_CACHE.
+#
+#   lab.sh keep                   make the lab, and remove it when standard input ends or on SIGTERM
+#   lab.sh boot NODE OCTET        start a node
+#   lab.sh guest NODE OCTET DIR...  start a node under QEMU, hiding the machine's DIRs from it
+#   lab.sh halt NODE              cut a node's power
+#   lab.sh down                   remove whatever is left of a lab
+#
+# Whatever makes something joins the lab's cgroup first, so that `down` cannot be overtaken by a late starter.
+set -euo pipefail
+here=$(dirname "$0")
+
+lan() { nsenter --net=/run/netns/kplab-lan "$@"; }
+unified() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
+
+# Prints the lab's cgroup in each hierarchy.
+cgroups() {
+  local controllers own
+  # A v2 group that holds processes cannot pass controllers on, so ours hangs from the root.
+  if unified; then echo /sys/fs/cgroup/kplab; return; fi
+  while IFS=: read -r _ controllers own; do
+    [ -n "$controllers" ] && [ -d "/sys/fs/cgroup/${controllers#name=}$own" ] || continue
+    echo "/sys/fs/cgroup/${controllers#name=}${own%/}/kplab"
+  done </proc/self/cgroup
+}
+
+make_cgroup() {
+  local f c
+  mkdir -p "$1"
+  if unified; then
+    for c in cpu cpuset memory pids io; do
+      ! grep -qw $c "$1/../cgroup.controllers" || echo +$c >"$1/../cgroup.subtree_control"
+    done
+  elif [ -e "$1/cpuset.cpus" ]; then
+    for f in cpus mems; do cat "$1/../cpuset.$f" >"$1/cpuset.$f"; done
+  fi
+}
+
+enter_cgroup() { # NAME
+  local group
+  while read -r group; do
+    [ -d "$group" ]
+    make_cgroup "$group/$1"
+    echo $BASHPID >"$group/$1/cgroup.procs"
+  done <"$LAB_DIR/cgroups"
+}
+
+# Kills the members of the lab's cgroup, or of one below it, and removes it.
+remove_cgroup() { # [NAME]
+  local group deadline=$((SECONDS + 60))
+  [ -f "$LAB_DIR/cgroups" ] || return 0
+  while read -r group; do
+    group=$group/${1:-}
+    while [ -d "$group" ]; do
+      { find "$group" -name cgroup.procs -exec cat {} + | grep -vx 0 | xargs -r kill -9; } 2>/dev/null || true
+      find "$group" -depth -type d -exec rmdir {} + 2>/dev/null || sleep 0.1
+      if ((SECONDS > deadline)); then echo "processes in $group do not end" >&2; return 1; fi
+    done
+  done <"$LAB_DIR/cgroups"
+}
+
+make_lan() {
+  ip netns add kplab-lan
+  lan ip -batch - <<IP
+link set lo up
+link add br0 address 02:77:00:00:00:01 type bridge
+addr add 10.77.0.1/24 dev br0
+link set br0 up
+route add local 10.78.0.0/16 dev lo
+IP
+  lan sysctl -qew net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=0 net.ipv4.conf.{all,br0}.send_redirects=0
+  (
+    enter_cgroup etcd
+    exec nsenter --net=/run/netns/kplab-lan etcd --data-dir "$LAB_DIR/etcd" --unsafe-no-fsync \
+      --listen-peer-urls http://127.0.0.1:2380 --listen-client-urls http://10.77.0.1:2379 --advertise-client-urls http://10.77.0.1:2379
+  ) >"$LAB_DIR/etcd.log" 2>&1 </dev/null 3>&- &
+  disown
+}
+
+# Descriptor 3 is the machine-wide lock, held until the lab is gone.
+keep() {
+  local group word=
+  trap '' PIPE HUP
+  down
+  trap down EXIT
+  trap exit TERM
+  mkdir -m 700 "$LAB_DIR" "$LAB_DIR/nodes" "$LAB_DIR/shared"
+  echo $$ >"$LAB_DIR/keeper"
+  cgroups >"$LAB_DIR/cgroups"
+  while read -r group; do
+    make_cgroup "$group"
+    # Timing is what the tests measure, so the cluster outweighs a compiler beside it.
+    [ ! -e "$group/cpu.shares" ] || echo 4096 >"$group/cpu.shares"
+    [ ! -e "$group/cpu.weight" ] || echo 400 >"$group/cpu.weight"
+  done <"$LAB_DIR/cgroups"
+  make_lan
+  echo ready
+  read -r word || true
+  [ "$word" = stay ] || exit 0
+  exec >/dev/null 2>&1
+  (enter_cgroup keeper; exec sleep inf) 3>&- &
+  wait $!
+}
+
+boot() {
+  local node=$1 octet=$2 ns=kplab-$1 dir=$LAB_DIR/nodes/$1 group
+  enter_cgroup launchers
+  while read -r group; do make_cgroup "$group/$node"; done <"$LAB_DIR/cgroups"
+  ip netns add "$ns"
+  lan ip -batch - <<IP
+link add $node type veth peer name eth0 address 02:77:00:00:00:$(printf %02x "$octet") netns $ns
+link set $node master br0 up
+route replace 10.244.$octet.0/24 via 10.77.0.$octet
+IP
+  ip -n "$ns" -batch - <<IP
+addr add 10.77.0.$octet/24 dev eth0
+link set lo up
+link set eth0 up
+route add default via 10.77.0.1
+IP
+  setsid -f nsenter --net="/run/netns/$ns" unshare -m -u -p -i -f --kill-child \
+    bash "$here/node-init.sh" "$node" >"$dir/init.log" 2>&1 </dev/null
+}
+
+guest() {
+  enter_cgroup "$1"
+  lan ip route replace "10.244.$2.0/24" via "10.77.0.$2"
+  exec bash "$here/guest.sh" "$@"
+}
+
+halt() {
+  rm -f "$LAB_DIR/nodes/$1/init"
+  remove_cgroup "$1"
+  lan ip link del "$1" 2>/dev/null || true
+  [ ! -e "/run/netns/kplab-$1" ] || ip netns del "kplab-$1"
+}
+
+down() {
+  local ns
+  rm -f "$LAB_DIR/state.json"
+  remove_cgroup
+  for ns in /run/netns/kplab-{lan,cp[0-9]*,w[0-9]*}; do
+    [ ! -e "$ns" ] || ip netns del "${ns##*/}"
+  done
+  rm -rf --one-file-system "$LAB_DIR"
+}
+
+"$@"
