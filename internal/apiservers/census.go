@@ -77,7 +77,7 @@ func (e *evidence) census() (servers []server, missing []error) {
 		}
 	}
 	// A running server whose address we cannot tell is covered only if there are enough addresses to go round.
-	if len(unplaced) > len(unclaimed) {
+	if len(unplaced) > len(unclaimed)+e.podsWithoutLease() {
 		missing = append(missing, fmt.Errorf("not every API server can be asked: EndpointSlice default/kubernetes has %d addresses for %s",
 			len(unclaimed), strings.Join(unplaced, ", ")))
 	}
@@ -89,6 +89,17 @@ func (e *evidence) census() (servers []server, missing []error) {
 		add(host, address)
 	}
 	return servers, missing
+}
+
+// podsWithoutLease counts the static pods whose Lease may go by a host name that is unlike their Node's.
+func (e *evidence) podsWithoutLease() (count int) {
+	hosts := slices.Collect(maps.Keys(e.leases))
+	for _, pod := range e.pods {
+		if !slices.ContainsFunc(hosts, func(host string) bool { return e.runsOn(pod, host) }) {
+			count++
+		}
+	}
+	return count
 }
 
 // listed returns the first of the addresses that is live.

@@ -109,9 +109,11 @@ func (e *evidence) readNodes(ctx context.Context, api kube.Reader) error {
 }
 
 func (e *evidence) hasPod(host string) bool {
-	return slices.ContainsFunc(e.pods, func(pod *corev1.Pod) bool {
-		return sameHost(pod.Spec.NodeName, host) || slices.Contains(e.nodes[host], pod.Spec.NodeName)
-	})
+	return slices.ContainsFunc(e.pods, func(pod *corev1.Pod) bool { return e.runsOn(pod, host) })
+}
+
+func (e *evidence) runsOn(pod *corev1.Pod, host string) bool {
+	return sameHost(pod.Spec.NodeName, host) || slices.Contains(e.nodes[host], pod.Spec.NodeName)
 }
 
 // sameHost allows for one name being the other with a domain.

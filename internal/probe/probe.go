@@ -5,6 +5,7 @@ import (
 	"context"
 	_ "embed"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -90,6 +91,7 @@ type report struct {
 	attempts  []attempt
 	listeners []netip.AddrPort
 	local     map[netip.AddrPort]bool // targets whose address is the host's own, as on kube-ipvs0
+	shutOut   bool                    // there is a pod, and no way into its network
 }
 
 func (r report) listensOn(target netip.AddrPort) bool {
@@ -113,6 +115,9 @@ func connect(ctx context.Context, host remote.Runner, targets map[netip.AddrPort
 		return report{}, err
 	}
 	r := parse(string(output))
+	if r.shutOut {
+		return report{}, errors.New("cannot enter a pod's network: that needs root and nsenter, from util-linux")
+	}
 	for target := range targets {
 		if !slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.from == fromHost && a.to == target }) {
 			return report{}, fmt.Errorf("the host did not say whether %s answers", target)
@@ -130,6 +135,8 @@ func parse(output string) report {
 			if to, err := netip.ParseAddrPort(words[2]); err == nil {
 				r.attempts = append(r.attempts, attempt{words[1], to, kernelSocket(words[3]), words[0] == "ok"})
 			}
+		case "shut-out":
+			r.shutOut = true
 		case "listens":
 			r.listeners = append(r.listeners, kernelSocket(words[1]))
 		case "local":

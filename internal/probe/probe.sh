@@ -67,8 +67,8 @@ if [ -n "$pods" ]; then
   for pid in $(pod_pids); do
     (
       enter="--net=/proc/$pid/ns/net"
-      nsenter "$enter" true 2>/dev/null || exit
-      lines=$(set -f; try "pod-$pid" nsenter "$enter")
+      lines='shut-out'
+      if nsenter "$enter" /bin/sh -c : 2>/dev/null; then lines=$(set -f; try "pod-$pid" nsenter "$enter"); fi
       # A pod that ended meanwhile proves nothing.
       [ ! -e "/proc/$pid/ns/net" ] || echo "$lines"
     ) &
