@@ -15,6 +15,8 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 )
 
+const maxGreeting = 1 << 20
+
 var (
 	errNeedsTTY     = errors.New("sudo wants a terminal")
 	errSudoPassword = errors.New("sudo did not accept the password; correct --ask-become-pass (-K) or ansible_become_password")
@@ -84,20 +86,15 @@ func (s *shell) awaitReady(ctx context.Context, token string, password remote.Se
 		if err := s.receive(ctx); err != nil {
 			return err
 		}
-		if answered && bytes.Contains(append(s.stderr.data, s.stdout.data...), []byte("incorrect password attempt")) {
-			return errSudoPassword // with passwd_tries=1 there is no second prompt
-		}
 	}
 }
-
-const maxGreeting = 1 << 20
 
 // shellCommand returns the line for the login shell. The markers never appear in it as they will be printed, since
 // sudo's refusals and a tracing shell repeat the line.
 func shellCommand(become remote.Become, token string, tty bool) (string, error) {
 	inner := "printf %s-ready " + token + "; exec /bin/sh"
-	if tty { // cat keeps the shell from turning interactive
-		inner = "stty raw -echo -iexten && printf %s-ready " + token + " && cat | /bin/sh"
+	if tty { // the pipe keeps the shell from turning interactive
+		inner = "stty raw -echo -iexten && printf %s-ready " + token + " && /bin/sh 2>&1 | cat"
 	}
 	var words []string
 	if become.Enabled {
@@ -165,6 +162,8 @@ func explainNoShell(said, user string, become remote.Become) error {
 		return fmt.Errorf("/bin/sh did not start (%s); check that %s may run commands on the host", said, user)
 	case mentions("must have a tty"):
 		return fmt.Errorf("%w and got none (%s); set PermitTTY in sshd_config or !requiretty in sudoers", errNeedsTTY, said)
+	case mentions("incorrect password attempt"): // with passwd_tries=1 there is no second prompt
+		return errSudoPassword
 	case mentions("password is required", "authentication is required"):
 		return fmt.Errorf("sudo wants a password for %s; use --ask-become-pass (-K) or set ansible_become_password", user)
 	case mentions("No such file or directory") && mentions("env:"):

@@ -107,7 +107,7 @@ func (d *Dialer) login(ctx, life context.Context, r *route, via *link, hostKeys 
 			return nil, explainHandshake(err, auth.started, stream)
 		}
 		return newLink(life, r, via, w, conn, channels, requests), nil
-	}, func(l *link) { l.end(net.ErrClosed) })
+	}, func(l *link) { l.end(errClosed) })
 	if err != nil {
 		go w.Close() // through a jump host, closing can block
 	}
@@ -183,7 +183,7 @@ func (d *Dialer) openStream(ctx context.Context, r *route, via *link) (io.ReadWr
 	dns, _ := errors.AsType[*net.DNSError](err)
 	switch {
 	case err == nil:
-		return conn, nil
+		return withQuickAcks(conn.(*net.TCPConn)), nil
 	case ctx.Err() != nil:
 		return nil, stopped(ctx)
 	case dns != nil && dns.IsNotFound:
@@ -237,5 +237,5 @@ func (b *bastionLogin) stale() bool {
 	if b.err != nil {
 		return errors.Is(b.err, remote.ErrInterrupted) && time.Since(b.ended) > bastionRest
 	}
-	return b.link.life.Err() != nil
+	return !b.link.alive()
 }

@@ -35,7 +35,7 @@ type Dialer struct {
 	options Options
 	config  *sshconfig.Resolver
 	life    context.Context // every connection and process ends with it
-	end     context.CancelFunc
+	end     context.CancelCauseFunc
 
 	keyFiles   memo[*keyFile]         // by path
 	certs      memo[*ssh.Certificate] // by path
@@ -59,7 +59,7 @@ func NewDialer(options Options) *Dialer {
 		}
 	}
 	d := &Dialer{options: options, config: config}
-	d.life, d.end = context.WithCancel(context.Background())
+	d.life, d.end = context.WithCancelCause(context.Background())
 	return d
 }
 
@@ -70,7 +70,7 @@ func (d *Dialer) Host(target remote.Target) *Host {
 
 // Close drops every connection, for good.
 func (d *Dialer) Close() error {
-	d.end()
+	d.end(errClosed)
 	return nil
 }
 

@@ -35,7 +35,7 @@ type Host struct {
 // visit is the state of a Host between its first use and Close.
 type visit struct {
 	life context.Context
-	end  context.CancelFunc
+	end  context.CancelCauseFunc
 
 	// Guarded by Host.connecting. A refusal is remembered because trying again gets accounts and addresses locked out.
 	link         *link
@@ -52,10 +52,10 @@ func (h *Host) enter(ctx context.Context) (*visit, context.Context, func()) {
 	defer h.mu.Unlock()
 	if h.visit == nil {
 		h.visit = &visit{}
-		h.visit.life, h.visit.end = context.WithCancel(h.dialer.life)
+		h.visit.life, h.visit.end = context.WithCancelCause(h.dialer.life)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	closed := func() { cancel(errors.New("the connection was closed")) }
+	closed := func() { cancel(errClosed) }
 	if h.visit.life.Err() != nil {
 		closed()
 	}
@@ -68,7 +68,7 @@ func (h *Host) Close() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.visit != nil {
-		h.visit.end()
+		h.visit.end(errClosed)
 		h.visit = nil
 	}
 	return nil
@@ -165,7 +165,7 @@ func (h *Host) connect(ctx context.Context, v *visit) (*link, error) {
 	if v.loginRefusal != nil {
 		return nil, v.loginRefusal
 	}
-	if v.link != nil && v.link.life.Err() == nil {
+	if v.link != nil && v.link.alive() {
 		return v.link, nil
 	}
 	r, err := await(ctx, func() (*route, error) { return h.dialer.route(ctx, h.target, 0) }, nil)

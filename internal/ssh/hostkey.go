@@ -34,7 +34,6 @@ func hostKeyAlgorithms() []string {
 type hostKeyCheck struct {
 	dialer *Dialer
 	route  *route
-	off    bool
 	host   string        // the principal that a certificate must name
 	names  []string      // as in OpenSSH: with the port, then without
 	files  []*knownHosts // the user's come first
@@ -45,7 +44,7 @@ type hostKeyCheck struct {
 
 func (d *Dialer) hostKeyCheck(r *route) *hostKeyCheck {
 	c := &hostKeyCheck{dialer: d, route: r, host: strings.ToLower(cmp.Or(r.Get("HostKeyAlias"), r.HostName()))}
-	if c.off = r.Is("StrictHostKeyChecking", "no", "off", "false"); c.off {
+	if r.trusting {
 		d.warn("host key checking is off, so another machine could pose as a host; StrictHostKeyChecking=accept-new is safer")
 		return c
 	}
@@ -132,7 +131,7 @@ func (c *hostKeyCheck) putKnownFirst(algorithms []string) {
 
 // verify is the library's HostKeyCallback.
 func (c *hostKeyCheck) verify(_ string, _ net.Addr, presented ssh.PublicKey) error {
-	if c.off {
+	if c.route.trusting {
 		return nil
 	}
 	key := plainKey(presented)
@@ -149,14 +148,8 @@ func (c *hostKeyCheck) verify(_ string, _ net.Addr, presented ssh.PublicKey) err
 			file.reveal(c.names[0], blob)
 		}
 	}
-	// Lines for the name without the port must wait for the full search, which may find one with the port.
-	known := c.lookup(c.names[0])
-	if !c.searched && !c.vouches(known, blobs[0], cert) {
-		for _, name := range c.names[1:] {
-			known = append(known, slices.DeleteFunc(c.lookup(name), func(key *knownKey) bool { return !key.authority })...)
-		}
-	}
-	if c.vouches(known, blobs[0], cert) {
+	// A line for the name without the port must wait for the full search, which may find one with the port.
+	if c.vouches(c.lookup(c.names[0]), blobs[0], cert) {
 		return nil
 	}
 	guessed := !c.searched

@@ -65,6 +65,10 @@ func TestJumpHostLogin(t *testing.T) {
 
 	o.sh("sed -i /:%d/d known_hosts", bastion.port)
 	o.refused(o.dialer().Host(target), "jump host", "not in known_hosts")
+	target.SkipHostKeyCheck = true
+	assert.Equal(t, "root", o.whoami(target))
+	o.write("config", "Match user free\n StrictHostKeyChecking yes\n")
+	o.refused(o.dialer().Host(target), "jump host", "not in known_hosts")
 }
 
 func TestJumpHostFaults(t *testing.T) {

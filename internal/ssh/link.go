@@ -20,6 +20,7 @@ const (
 )
 
 var (
+	errClosed    = errors.New("the connection was closed")
 	errLost      = errors.New("the connection was lost")
 	errNoSession = errors.New("no session could be opened")
 )
@@ -56,13 +57,14 @@ func (*wire) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
 // link is an SSH connection that has logged in.
 type link struct {
 	conn    ssh.Conn
+	wire    *wire
 	timeout time.Duration
 	life    context.Context // its cause says why the link ended
 	end     context.CancelCauseFunc
 }
 
 func newLink(life context.Context, r *route, via *link, w *wire, conn ssh.Conn, channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) *link {
-	l := &link{conn: conn, timeout: r.timeout}
+	l := &link{conn: conn, wire: w, timeout: r.timeout}
 	l.life, l.end = context.WithCancelCause(life)
 	context.AfterFunc(l.life, func() { _ = conn.Close() })
 	interval := cmp.Or(r.Duration("ServerAliveInterval"), defaultAliveInterval)
@@ -71,13 +73,13 @@ func newLink(life context.Context, r *route, via *link, w *wire, conn ssh.Conn, 
 		if via != nil {
 			defer context.AfterFunc(via.life, func() { l.end(fmt.Errorf("jump host: %w", context.Cause(via.life))) })()
 		}
-		l.serve(w, channels, requests, interval, count)
+		l.serve(channels, requests, interval, count)
 	}()
 	return l
 }
 
 // serve declines what the host asks for, and ends the link when the host has gone or fallen silent.
-func (l *link) serve(w *wire, channels <-chan ssh.NewChannel, requests <-chan *ssh.Request, interval time.Duration, count int) {
+func (l *link) serve(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request, interval time.Duration, count int) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for silent := 0; ; {
@@ -96,7 +98,7 @@ func (l *link) serve(w *wire, channels <-chan ssh.NewChannel, requests <-chan *s
 				go request.Reply(false, nil) //nolint:errcheck // as above
 			}
 		case <-ticker.C:
-			if silent++; w.heard.Swap(false) {
+			if silent++; l.wire.heard.Swap(false) {
 				silent = 0
 			}
 			if silent >= count {
@@ -109,6 +111,9 @@ func (l *link) serve(w *wire, channels <-chan ssh.NewChannel, requests <-chan *s
 	}
 }
 
+// alive also asks the wire, which knows of a loss before any channel does; serve learns of it last.
+func (l *link) alive() bool { return l.life.Err() == nil && !l.wire.broken.Load() }
+
 func (l *link) login() (string, time.Duration) { return l.conn.User(), l.timeout }
 
 func (l *link) open(ctx context.Context, kind string, payload []byte) (ssh.Channel, error) {
@@ -116,6 +121,9 @@ func (l *link) open(ctx context.Context, kind string, payload []byte) (ssh.Chann
 		channel, requests, err := l.conn.OpenChannel(kind, payload)
 		if err == nil {
 			go ssh.DiscardRequests(requests)
+		} else if _, answered := errors.AsType[*ssh.OpenChannelError](err); !answered {
+			l.end(errLost)
+			err = context.Cause(l.life)
 		}
 		return channel, err
 	}, func(channel ssh.Channel) { _ = channel.Close() })

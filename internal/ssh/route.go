@@ -25,6 +25,7 @@ type route struct {
 	password remote.Secret
 	timeout  time.Duration
 	isJump   bool
+	trusting bool   // host keys are not checked
 	via      *route // the jump host, or
 	command  string // the ProxyCommand, expanded
 }
@@ -36,7 +37,8 @@ func (r *route) String() string { return r.User() + "@" + r.address() }
 // id is equal for routes that may share a connection.
 func (r *route) id() string {
 	id := fmt.Sprintf("%s %q %q", r, r.command, [][]string{
-		r.Paths("IdentityFile"), r.Paths("UserKnownHostsFile"), {r.Get("StrictHostKeyChecking"), r.Get("HostKeyAlias")},
+		r.Paths("IdentityFile"), r.Paths("UserKnownHostsFile"),
+		{strconv.FormatBool(r.trusting), r.Get("StrictHostKeyChecking"), r.Get("HostKeyAlias")},
 	})
 	if r.via != nil {
 		id += " via " + r.via.id()
@@ -70,9 +72,6 @@ func (d *Dialer) route(ctx context.Context, t remote.Target, depth int) (*route,
 	if t.Port != 0 {
 		args.Set("Port", strconv.Itoa(t.Port))
 	}
-	if t.SkipHostKeyCheck {
-		args.Set("StrictHostKeyChecking", "no")
-	}
 	args.Append(given)
 	config, err := d.config.Resolve(ctx, host, args)
 	if err != nil {
@@ -81,6 +80,14 @@ func (d *Dialer) route(ctx context.Context, t remote.Target, depth int) (*route,
 	r := &route{
 		Config: config, password: t.Password, isJump: depth > 0,
 		timeout: cmp.Or(t.Timeout, config.Duration("ConnectTimeout"), defaultTimeout),
+	}
+	// Ansible's switch does not reach jump hosts, so a setting of their own stands.
+	r.trusting = config.Is("StrictHostKeyChecking", "no", "off", "false") ||
+		t.SkipHostKeyCheck && (!r.isJump || config.Get("StrictHostKeyChecking") == "")
+	for _, keyword := range []string{"KnownHostsCommand", "RevokedHostKeys", "PKCS11Provider"} {
+		if !config.Is(keyword, "", "none") {
+			d.warn("the ssh option %s is not supported and has no effect", keyword)
+		}
 	}
 
 	jump := t.Jump

@@ -74,6 +74,14 @@ func TestRunner(t *testing.T) {
 		t.Run(name, func(t *testing.T) { checkRunner(t, o.dialer().Host(target), "root") })
 	}
 	t.Run("no sudo", func(t *testing.T) { checkRunner(t, o.dialer().Host(s.target("asked")), "asked") })
+	t.Run("the shell dies", func(t *testing.T) {
+		for _, user := range []string{"free", "ttyfree"} {
+			host := o.dialer().Host(become(s.target(user), ""))
+			_, err := host.Run(t.Context(), "kill -9 $$")
+			require.ErrorIs(t, err, remote.ErrInterrupted)
+			assert.Equal(t, "back\n", o.run(host, "echo back"))
+		}
+	})
 	for _, sh := range []string{"bash", "busybox"} {
 		t.Run("/bin/sh is "+sh, func(t *testing.T) {
 			path, err := exec.LookPath(sh)
@@ -128,7 +136,8 @@ func TestNoShell(t *testing.T) {
 	o.refused(d.Host(become(s.target("listed"), password)), "not allowed", "run /bin/sh as root")
 	o.refused(d.Host(become(s.target("asked"), "two\nlines")), "line break")
 	o.refused(d.Host(s.target("closed")), "not available")
-	o.refused(d.Host(become(o.sshd("PermitTTY no").target("ttyfree"), "")), "PermitTTY")
+	noTTY := o.sshd("PermitTTY no")
+	o.refused(o.dialer().Host(become(noTTY.target("ttyfree"), "")), "PermitTTY")
 	missing := become(s.target("free"), "")
 	missing.Become.Program = "/opt/sudo"
 	o.refused(d.Host(missing), "sudo was not found")
@@ -223,7 +232,7 @@ func TestInterruptions(t *testing.T) {
 		want  string
 	}{
 		"cancelled": {func(cancel func()) { cancel() }, "context canceled"},
-		"closed":    {func(func()) { _ = host.Close() }, "outcome is unknown"},
+		"closed":    {func(func()) { _ = host.Close() }, "was closed"},
 		"cut":       {func(func()) { r.cutAfter.Store(1) }, "outcome is unknown"},
 		"silent":    {func(func()) { r.frozen.Store(true) }, "no answer to keep-alives"},
 	} {

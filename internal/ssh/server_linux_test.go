@@ -128,7 +128,7 @@ func (o *operator) sshd(settings ...string) *server {
 	s := &server{o, portOf(listener)}
 	require.NoError(o, listener.Close())
 	settings = append(settings, "HostKey ~/host", "AuthorizedKeysFile ~/authorized_keys", "StrictModes no", "UsePAM yes",
-		"KbdInteractiveAuthentication no", "PidFile none", "LogLevel VERBOSE", "MaxStartups 100", "ListenAddress 0.0.0.0:"+strconv.Itoa(s.port))
+		"KbdInteractiveAuthentication no", "PidFile none", "LogLevel VERBOSE", "ListenAddress 0.0.0.0:"+strconv.Itoa(s.port))
 	if help, _ := exec.Command("/usr/sbin/sshd", "-T", "-f", "/dev/null", "-h", o.dir+"/host").Output(); strings.Contains(string(help), "persourcepenalties") {
 		settings = append(settings, "PerSourcePenalties no")
 	}

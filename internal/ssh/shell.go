@@ -53,12 +53,17 @@ func (s *shell) pump(stream io.Reader) chan []byte {
 	chunks := make(chan []byte)
 	go func() {
 		defer close(chunks)
-		buffer := make([]byte, 2048) // small, since thousands of these lie idle
-		for {
+		// The buffer is large only while output pours in, since thousands of shells may lie idle.
+		const idle, busy = 512, 32 << 10
+		for size := idle; ; {
+			buffer := make([]byte, size)
 			n, err := stream.Read(buffer)
+			if size = idle; n == len(buffer) {
+				size = busy
+			}
 			if n > 0 {
 				select {
-				case chunks <- bytes.Clone(buffer[:n]):
+				case chunks <- buffer[:n]:
 				case <-s.life.Done():
 					return
 				}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package ssh
+
+import "net"
+
+func withQuickAcks(conn *net.TCPConn) net.Conn { return conn }
