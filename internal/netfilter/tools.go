@@ -24,7 +24,9 @@ func toolFor(subject string) string {
 }
 
 // perlReplaces reports whether netlink.pl can do a program's work.
-func perlReplaces(tool string) bool { return tool != "ip" && !strings.HasPrefix(tool, "iptables") }
+func perlReplaces(tool string) bool {
+	return slices.Contains([]string{"nft", "ipset", "ipvsadm", "conntrack", "nfacct"}, tool)
+}
 
 // usable reports whether a program's work can be done right now.
 func (s Survey) usable(tool string) bool {
@@ -81,6 +83,7 @@ func (s Survey) needs(p *plan) map[string]string {
 	}
 	for _, change := range p.tables {
 		need(true, "iptables-"+change.id.backend, "iptables-"+change.id.backend+" chains")
+		need(change.id.backend == "legacy" && s.tools["iptables-legacy"] != "host", "flock", "iptables-legacy chains under the xtables lock")
 	}
 	need(p.link, "ip", ipvsLink)
 	need(len(p.servers)+p.namedServers > 0, "ipvsadm", "IPVS virtual servers")

@@ -23,7 +23,7 @@ forget_list() {
 	rmdir "$state_dir" 2>/dev/null
 }
 
-delete_link() { ip link delete kube-ipvs0 || status=1; }
+delete_link() { tool ip link delete kube-ipvs0 || status=1; }
 
 # restore COMMAND BACKEND applies one table's transaction.
 restore() {
@@ -31,7 +31,7 @@ restore() {
 	# shellcheck disable=SC3013
 	if [ "$2$place" = legacyimage ] && ! [ "$root/run/xtables.lock" -ef /run/xtables.lock ]; then
 		# The image's program would lock a file of its own, which nothing on the host looks at.
-		{ flock 9 && tool "$multi" "$1-restore" --noflush --wait 30; } 9>>/run/xtables.lock
+		{ tool flock 9 && tool "$multi" "$1-restore" --noflush --wait 30; } 9>>/run/xtables.lock
 	else
 		tool "$multi" "$1-restore" --noflush --wait 30
 	fi >/dev/null || status=1

@@ -111,7 +111,14 @@ BEGIN {
 }
 
 $1 == "-A" && xtables { rule(); next }
-$1 == "=" { section = $2; xtables = (section ~ /^ip6?tables-/); failing = 0; if (section == "nftables" || section == "ipvs") offers[section]; next }
+$1 == "=" {
+	if (xtables) end_table() # a program that failed midway printed no COMMIT
+	section = $2
+	xtables = (section ~ /^ip6?tables-/)
+	failing = 0
+	if (section == "nftables" || section == "ipvs") offers[section]
+	next
+}
 $1 == "!" || failing { failing = 1; sub(/^! /, ""); if (NF) problems[section] = problems[section] " " $0; next }
 NF == 0 { next }
 section == "facts" { say($0); next }

@@ -28,7 +28,7 @@ list_modules() {
 loaded() { case $dormant in *" $1 "*) return 1 ;; esac; }
 
 list_tools() {
-	for name in perl ip ctr nft ipset ipvsadm conntrack nfacct; do
+	for name in perl ip flock ctr nft ipset ipvsadm conntrack nfacct; do
 		if locate $name; then fact tool $name "$place"; fi
 	done
 	for name in nft legacy; do
@@ -100,7 +100,7 @@ ask_proxy_backend() {
 list_ipvs() {
 	if [ -e /proc/sys/net/ipv4/conf/kube-ipvs0 ]; then fact link; fi
 	if [ -e /proc/net/ip_vs ]; then section ipvs cat /proc/net/ip_vs; fi
-	if [ -e /proc/net/ip_vs ] || [ -f "$saved_list" ]; then section addresses ip -o addr; fi
+	if [ -e /proc/net/ip_vs ] || [ -f "$saved_list" ]; then section addresses tool ip -o addr; fi
 }
 
 list_settings() {
