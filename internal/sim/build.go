@@ -136,6 +136,9 @@ func (w *World) join(spec Host) {
 	h.Sync(cluster{w}, w.clock)
 	h.Lag = w.lag()
 	h.ResetStats()
+	if w.find(kube.DaemonSets.In(kube.System, "cilium")) != nil {
+		h.Replacement = machine.WorkingReplacement
+	}
 	w.put(kube.Nodes, w.nodeOf(h))
 	if spec.ControlPlane {
 		w.writeAPIServer(h)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
 )
 
 // SetBootWriter switches whether kops writes its proxy on hosts that boot or join. Files that are there stay.
@@ -96,4 +97,18 @@ func (w *World) upgradeHosts(version string) {
 			edit(w, kube.Nodes, n, func(n *corev1.Node) { n.Status.NodeInfo.KubeletVersion = version })
 		}
 	}
+}
+
+// InstallCilium adds a replacement that is ready and carries traffic on every host, those that join included.
+func (w *World) InstallCilium() {
+	defer w.change()()
+	w.apply(w.render("cilium", nil))
+	for _, h := range w.hosts {
+		h.Replacement = machine.WorkingReplacement
+	}
+}
+
+// SetReplacement says whether a host's replacement carries traffic. Its pod stays ready.
+func (w *World) SetReplacement(name string, state machine.Replacement) {
+	w.On(name, func(m *machine.Machine) { m.Replacement = state })
 }

@@ -172,7 +172,7 @@ func (w *World) admit(pod *corev1.Pod) error {
 	if name := pod.Spec.ServiceAccountName; name != "" && name != "default" && w.find(kube.ServiceAccounts.In(pod.Namespace, name)) == nil {
 		return apierrors.NewForbidden(resource(kube.Pods), pod.Name, fmt.Errorf("error looking up service account %s/%s: serviceaccount %q not found", pod.Namespace, name, name))
 	}
-	policy := w.find(kube.Policies.In("", policyName))
+	policy := get[admissionv1.ValidatingAdmissionPolicy](w, kube.Policies.In("", policyName))
 	binding := get[admissionv1.ValidatingAdmissionPolicyBinding](w, kube.PolicyBindings.In("", policyName))
 	if policy == nil || binding == nil || binding.Spec.PolicyName != policyName ||
 		!slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny) || pod.Namespace != kube.System {
@@ -180,12 +180,20 @@ func (w *World) admit(pod *corev1.Pod) error {
 	}
 	for _, owner := range pod.OwnerReferences {
 		if owner.Kind == "DaemonSet" && slices.Contains(strings.Split(policy.GetAnnotations()[refusesAnnotation], ","), owner.Name) {
-			refusal := apierrors.NewForbidden(resource(kube.Pods), pod.Name, fmt.Errorf("ValidatingAdmissionPolicy '%[1]s' with binding '%[1]s' denied request", policyName))
+			refusal := apierrors.NewForbidden(resource(kube.Pods), pod.Name,
+				fmt.Errorf("ValidatingAdmissionPolicy '%[1]s' with binding '%[1]s' denied request: %[2]s", policyName, policyMessage(policy)))
 			refusal.ErrStatus.Reason, refusal.ErrStatus.Code = metav1.StatusReasonInvalid, 422
 			return refusal
 		}
 	}
 	return nil
+}
+
+func policyMessage(policy *admissionv1.ValidatingAdmissionPolicy) string {
+	if len(policy.Spec.Validations) == 0 {
+		return ""
+	}
+	return policy.Spec.Validations[0].Message
 }
 
 func (w *World) delete(kind kube.Kind, e *entry, options metav1.DeleteOptions) error {

@@ -76,6 +76,27 @@ func (m *Machine) makeDir(out *output, s Script) error {
 	return nil
 }
 
+func (m *Machine) keepImage(image string) {
+	if !slices.Contains(m.images, image) {
+		m.images = append(slices.Clip(m.images), image)
+	}
+}
+
+func (m *Machine) pull(out *output, s Script) error {
+	image := s.vars["image"]
+	switch {
+	case slices.Contains(m.images, image):
+	case m.DiskFull:
+		return cannotWrite(image)
+	case m.fault(Process{Image: image, Version: versionOf(image)}) == NoImage:
+		return &remote.ExitError{Status: 1, Stderr: "pulling image: " + image + ": not found\n"}
+	default:
+		m.keepImage(image)
+		out.line("changed")
+	}
+	return nil
+}
+
 func (m *Machine) tidy(out *output, s Script) {
 	if m.watchdog.armed() {
 		m.watchdog = watchdog{}

@@ -99,6 +99,7 @@ type Machine struct {
 	dirs      map[string]string // permissions by path
 	workloads []workload
 	kernel    kernel
+	images    []string
 	k3s       bool
 	fence     fence
 	watchdog  watchdog

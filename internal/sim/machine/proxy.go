@@ -67,6 +67,15 @@ func (m *Machine) RunExternal(form Form, version, mode string) {
 	m.spawn(&m.workloads[len(m.workloads)-1], Process{Form: form, Version: version, Mode: mode})
 }
 
+// StopExternal ends the proxies that RunExternal started.
+func (m *Machine) StopExternal() {
+	for i := range m.workloads {
+		if w := &m.workloads[i]; w.pod == nil {
+			w.phase, w.due = stopping, m.now
+		}
+	}
+}
+
 func (m *Machine) spawn(w *workload, p Process) {
 	m.lastPID++
 	p.PID = m.lastPID
@@ -124,9 +133,7 @@ func (m *Machine) start(api API, w *workload) {
 		w.phase = running
 		return
 	}
-	p := Process{Form: w.form, Pod: w.pod.Name, PodUID: string(w.pod.UID), Image: c.Image}
-	tagged, _, _ := strings.Cut(c.Image, "@")
-	p.Version = strings.ReplaceAll(tagged[strings.LastIndex(tagged, ":")+1:], "_", "+")
+	p := Process{Form: w.form, Pod: w.pod.Name, PodUID: string(w.pod.UID), Image: c.Image, Version: versionOf(c.Image)}
 	if len(w.pod.OwnerReferences) > 0 {
 		p.Owner = w.pod.OwnerReferences[0].Name
 	}
@@ -138,8 +145,14 @@ func (m *Machine) start(api API, w *workload) {
 		w.phase, m.log = crashing, fmt.Sprintf("\"command failed\" err=%q", cmp.Or(err, errors.New("simulated crash")))
 	default:
 		w.credential = credential
+		m.keepImage(c.Image)
 		m.spawn(w, p)
 	}
+}
+
+func versionOf(image string) string {
+	tagged, _, _ := strings.Cut(image, "@")
+	return strings.ReplaceAll(tagged[strings.LastIndex(tagged, ":")+1:], "_", "+")
 }
 
 func (m *Machine) mountable(api API, pod *corev1.Pod) error {

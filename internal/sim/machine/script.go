@@ -87,7 +87,7 @@ func (s Script) String() string {
 		}
 		words = append(words, c.After.Path)
 	}
-	return strings.TrimSpace(strings.Join(words, " ") + " " + s.vars["path"] + s.vars["dir"])
+	return strings.TrimSpace(strings.Join(words, " ") + " " + s.vars["path"] + s.vars["dir"] + s.vars["image"])
 }
 
 // Run answers as the script would on a real host. Call Sync before, and again after a script that Writes.
@@ -118,6 +118,8 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 		err = m.write(&out, s)
 	case "mkdir":
 		err = m.makeDir(&out, s)
+	case "pull":
+		err = m.pull(&out, s)
 	case "tidy":
 		m.tidy(&out, s)
 	case "arm":
