@@ -109,12 +109,17 @@ func (s *staticPod) dropInstallerMounts() []corev1.VolumeMount {
 		}
 		return drop
 	})
+	dropUnusedVolumes(pod)
 	return dropped
 }
 
 // checkUnused refuses a pod that still needs what dropInstallerMounts removed.
 func (s *staticPod) checkUnused(dropped []corev1.VolumeMount) error {
 	words := strings.FieldsFunc(strings.Join(commandTexts(s.container), " "), func(r rune) bool { return strings.ContainsRune(" \t\n=,;'\"<>()|&`", r) })
+	words = slices.DeleteFunc(words, func(file string) bool {
+		volume, _ := locate(&s.draft.pod.Spec, s.container, file)
+		return volume != nil // another mount provides it
+	})
 	for _, m := range dropped {
 		for _, c := range containers(&s.draft.pod.Spec) {
 			if c != s.container && mounts(c, m.Name) || c == s.container && slices.ContainsFunc(words, func(w string) bool { return within(w, m.MountPath) }) {
@@ -211,7 +216,6 @@ func (s *staticPod) generalisePod(host Host) {
 			}
 		}
 	}
-	dropUnusedVolumes(pod)
 	for i, v := range pod.Volumes {
 		// The installer creates these files; without it the runtime would make directories of them.
 		if v.HostPath != nil && (path.Ext(v.HostPath.Path) == ".log" || path.Base(v.HostPath.Path) == "xtables.lock") {

@@ -23,6 +23,10 @@ func TestStaticKeepsSettings(t *testing.T) {
 			assert.Subset(t, read.read, []string{CredentialDir + "/client.pem", CredentialDir + "/ca.crt"})
 			assert.Equal(t, s.Settings().APIServer, StaticAPIServer(static.Manifest, filesOf(static)))
 
+			derived, err := FromStatic(static.Manifest, Host{Files: filesOf(static)})
+			require.NoError(t, err)
+			requireSameSettings(t, static.Manifest, filesOf(static), derived)
+
 			again, err := viaObjects(t, s).Static(StaticOptions{})
 			require.NoError(t, err)
 			assert.Equal(t, static, again)
