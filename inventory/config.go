@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -79,8 +78,7 @@ func (inv *Inventory) findConfig() string {
 		}
 	}
 	if exists(name) {
-		// Anyone could have put it there, and it can name programs to run.
-		if dir, err := os.Stat("."); err == nil && dir.Mode()&0o002 == 0 {
+		if !workingDirIsPublic() {
 			return name
 		}
 		inv.warnings.add("./%s is ignored, as Ansible ignores it: anyone can write to this directory; set ANSIBLE_CONFIG to use it", name)
@@ -104,7 +102,7 @@ func (c *config) parse(text, file string) error {
 		if data.IsComment(raw) {
 			continue
 		}
-		at := place{file, i + 1}
+		at := place{file: file, line: i + 1}
 		line := strings.TrimSpace(configComment.ReplaceAllString(raw, ""))
 		indent := len(raw) - len(strings.TrimLeft(raw, " \t"))
 		separator, bracket := strings.IndexAny(line, "=:"), strings.LastIndex(line, "]")

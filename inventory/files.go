@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,30 +27,17 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+// workingDirIsPublic reports whether anyone could have put files here. Settings and variables can name programs to run.
+func workingDirIsPublic() bool {
+	info, err := os.Stat(".")
+	return err != nil || info.Mode()&0o002 != 0
+}
+
 func absolute(path string) string {
 	if full, err := filepath.Abs(path); err == nil {
 		return full
 	}
 	return path
-}
-
-// resolve finds a path that was written at this place.
-func (p place) resolve(path string) string {
-	if !p.isFile() || filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(filepath.Dir(p.file), path)
-}
-
-// wrap puts the place before an error, with the line if the error knows one.
-func (p place) wrap(err error) error {
-	if syntax, ok := errors.AsType[*data.SyntaxError](err); ok {
-		return p.onLine(syntax.Line).errorf("%s", syntax.Message)
-	}
-	if onPath, ok := errors.AsType[*fs.PathError](err); ok {
-		err = onPath.Err
-	}
-	return p.errorf("%w", err)
 }
 
 func readAtMost(path string, size int64) ([]byte, error) {

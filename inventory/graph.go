@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -185,6 +184,9 @@ func (g *graph) finish() error {
 			g.addChild(g.all, loose, place{})
 		}
 	}
+	if err := g.settleUngrouped(); err != nil {
+		return err
+	}
 	measured := map[*group]bool{}
 	for _, each := range g.groupOrder {
 		if err := g.measure(each, nil, measured); err != nil {
@@ -193,14 +195,24 @@ func (g *graph) finish() error {
 	}
 	for _, h := range g.hostOrder {
 		h.groups = g.ranked(h.direct)
-		if slices.ContainsFunc(h.groups, func(in *group) bool { return in != g.ungrouped }) {
-			h.direct = slices.DeleteFunc(h.direct, func(in *group) bool { return in == g.ungrouped })
-			delete(g.members, membership{g.ungrouped, h})
-		} else {
+	}
+	return nil
+}
+
+func (g *graph) settleUngrouped() error {
+	isUngrouped := func(in *group) bool { return in == g.ungrouped }
+	for _, h := range g.hostOrder {
+		groups := g.ranked(h.direct)
+		switch namesake := g.groups[h.name]; {
+		case len(groups) == 0 && namesake != nil:
+			g.addChild(g.ungrouped, namesake, h.source) // Ansible takes the name for the group's
+		case len(groups) == 0:
 			g.join(g.ungrouped, h)
+		case len(groups) > 1 && slices.ContainsFunc(h.direct, isUngrouped):
+			h.direct = slices.DeleteFunc(h.direct, isUngrouped)
+			delete(g.members, membership{g.ungrouped, h})
 		}
-		h.groups = g.ranked(h.direct)
-		if g.assignments += len(h.groups); g.assignments > maxAssignments {
+		if g.assignments += len(groups); g.assignments > maxAssignments {
 			return g.spend(h.source)
 		}
 	}
@@ -287,33 +299,4 @@ func hostNames(hosts []*host) []string {
 		names[i] = h.name
 	}
 	return names
-}
-
-// place is where something was written. For what is no file, such as -e, file holds a description.
-type place struct {
-	file string
-	line int
-}
-
-func (p place) onLine(line int) place {
-	if line > 0 && p.isFile() {
-		p.line = line
-	}
-	return p
-}
-
-// notAFile makes a place that has no lines and no directory.
-func notAFile(description string) place { return place{file: description, line: -1} }
-
-func (p place) isFile() bool { return p.line >= 0 }
-
-func (p place) String() string {
-	if p.line <= 0 {
-		return p.file
-	}
-	return fmt.Sprintf("%s:%d", p.file, p.line)
-}
-
-func (p place) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
 }

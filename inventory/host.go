@@ -58,7 +58,7 @@ func (inv *Inventory) Host(name string) (Host, error) {
 		NodeName:         r.text("kube_override_hostname", "kube_node_name").Value,
 		ControlPlaneHint: h.hasRole(controlPlane),
 		Auxiliary:        inv.isAuxiliary(h),
-		State:            r.choice("kube_proxy_state", "daemonset", "static", "none"),
+		State:            r.state(),
 		ImpliedRemoval:   r.impliedRemoval(),
 		Mode:             r.choice("kube_proxy_mode", "iptables", "ipvs", "nftables"),
 		Version:          r.version(),

@@ -31,7 +31,7 @@ type mention struct {
 
 func (inv *Inventory) readINI(text string, at place) error {
 	r := &iniReader{inv: inv, group: inv.ungrouped, awaited: map[string]*mention{}}
-	r.readLine = r.readHost
+	r.readLine, at.ini = r.readHost, true
 	for line := range strings.Lines(text) {
 		at.line++
 		if data.IsComment(line) {

@@ -30,7 +30,7 @@ const (
 type Options struct {
 	Sources            []string // -i; when empty, ANSIBLE_INVENTORY or ansible.cfg names them
 	ExtraVars          []string // -e
-	PlaybookDir        string   // --playbook-dir: one more place for group_vars and host_vars
+	PlaybookDir        string   // --playbook-dir: the last place for group_vars and host_vars; by default the working directory
 	VaultPasswordFiles []string
 	AskVaultPassword   func() (string, error) // set with --ask-vault-pass; Load calls it once
 
@@ -102,7 +102,7 @@ func (inv *Inventory) Warnings() []string {
 	return inv.warnings.sorted()
 }
 
-// playbookPath is the value of playbook_dir. With no playbook, Ansible uses the working directory.
-func (inv *Inventory) playbookPath() string {
-	return absolute(cmp.Or(inv.options.PlaybookDir, inv.config.path(playbookDirSetting)))
+// playbookDir is empty when it is left to its default, the working directory.
+func (inv *Inventory) playbookDir() string {
+	return cmp.Or(inv.options.PlaybookDir, inv.config.path(playbookDirSetting))
 }

@@ -10,6 +10,14 @@ import (
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
+func (r *reader) state() Setting {
+	const name = "kube_proxy_state"
+	if v, _ := r.layers.strongest(name); v != nil && v.value == nil && v.at.ini {
+		r.fail(v, `in an INI file, None means no value; write none to remove kube-proxy, or "" to leave it as it is`)
+	}
+	return r.choice(name, "daemonset", "static", "none")
+}
+
 var versionForm = regexp.MustCompile(`^[vV]?((?:0|[1-9]\d{0,8})(?:\.(?:0|[1-9]\d{0,8})){2}(?:[-+_][\w.+-]+)?)$`)
 
 func (r *reader) version() Setting {

@@ -133,7 +133,7 @@ func (s *scope) magic(name string) (data.Value, bool) {
 	case "inventory_dir":
 		return filepath.Dir(absolute(s.host.source.file)), s.host.source.isFile()
 	case "playbook_dir":
-		return s.inv.playbookPath(), true
+		return absolute(s.inv.playbookDir()), true
 	case "group_names":
 		var names []string
 		for _, g := range s.host.playGroups {

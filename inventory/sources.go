@@ -89,7 +89,8 @@ func (inv *Inventory) readDirectory(ctx context.Context, dir string) error {
 	extensions := inv.config.list(ignoreExtensionsSetting,
 		".pyc", ".pyo", ".swp", ".bak", "~", ".rpm", ".md", ".txt", ".rst", ".orig", ini, ".cfg", ".retry")
 	ignored := []string{`^\.`, `^(host_vars|group_vars|vars_plugins)$`}
-	ignored = append(ignored, inv.config.list(ignorePatternsSetting)...)
+	// kubespray writes keys and a kubectl script into the inventory, and hides them with this in its own ansible.cfg.
+	ignored = append(ignored, inv.config.list(ignorePatternsSetting, `^(artifacts|credentials)$`)...)
 	for _, extension := range extensions {
 		if extension != ini {
 			ignored = append(ignored, regexp.QuoteMeta(extension)+"$")

@@ -24,14 +24,12 @@ func (inv *Inventory) readVarsDirs(ctx context.Context) error {
 			dirs = append(dirs, filepath.Dir(source))
 		}
 	}
-	if inv.options.PlaybookDir != "" || inv.config.path(playbookDirSetting) != "" {
-		dirs = append(dirs, inv.playbookPath())
-	} else if !slices.ContainsFunc(dirs, func(dir string) bool { return absolute(dir) == absolute(".") }) {
-		for _, name := range []string{"group_vars", "host_vars"} {
-			if isDir(name) {
-				inv.warnings.add("./%s is not read, since it is not beside the inventory; if your playbooks use it, set ANSIBLE_PLAYBOOK_DIR=.", name)
-			}
-		}
+	if named := inv.playbookDir(); named != "" {
+		dirs = append(dirs, named)
+	} else if !workingDirIsPublic() || slices.ContainsFunc(dirs, func(dir string) bool { return absolute(dir) == absolute(".") }) {
+		dirs = append(dirs, ".")
+	} else if isDir("group_vars") || isDir("host_vars") {
+		inv.warnings.add("./group_vars and ./host_vars are ignored: anyone can write to this directory; set ANSIBLE_PLAYBOOK_DIR=. to use them")
 	}
 	// Like Ansible, leave the files of empty groups unread: they may be encrypted with another password.
 	used := map[string]bool{inv.all.name: true}

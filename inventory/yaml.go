@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"strings"
+
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -74,6 +76,9 @@ func (inv *Inventory) readYAMLSection(g *group, section data.Entry, at place) er
 	case *data.Map:
 		return read(g, content, at)
 	case string:
+		if strings.Contains(content, " ") {
+			return at.errorf("%s of group %q needs a colon after each name", section.Key, g.name)
+		}
 		single := &data.Map{}
 		single.Set(data.Entry{Key: content})
 		return read(g, single, at)

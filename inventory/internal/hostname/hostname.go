@@ -4,7 +4,6 @@ package hostname
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
@@ -21,6 +20,8 @@ var (
 	nameRange         = regexp.MustCompile(`(?i)\[([a-z]:[a-z]|\d+:\d+)(:\d+)?\]`)
 	addressRange      = regexp.MustCompile(`(?i)\[[\da-f]+:[\da-f]+(:\d+)?\]`)
 	label             = regexp.MustCompile(`^([\pL\pN_][\pL\pN_-]*)?[\pL\pN]$`)
+	// Ansible takes whatever begins like an IPv6 address for one, and so does not split it at its colons.
+	ipv6Start = regexp.MustCompile(`^(([[:xdigit:]]{1,4}:){7}[[:xdigit:]]|([[:xdigit:]]{1,4}:){1,6}:|::)`)
 )
 
 // SplitPort splits "name:22" or "[::1]:22". The port is empty if there is none. Text that is no host name or
@@ -34,7 +35,7 @@ func SplitPort(text string) (host, port string, valid bool) {
 			}
 		}
 	}
-	if !isName(host) && !isIPv6(host) {
+	if !isName(host) && !ipv6Start.MatchString(addressRange.ReplaceAllString(host, "0")) {
 		return text, "", false
 	}
 	return host, port, true
@@ -47,11 +48,6 @@ func isName(host string) bool {
 		}
 	}
 	return true
-}
-
-func isIPv6(host string) bool {
-	address, err := netip.ParseAddr(addressRange.ReplaceAllString(host, "0"))
-	return err == nil && address.Is6()
 }
 
 // Expand returns the names that a pattern such as "web[01:20:2].[a:c]" stands for, and refuses more than limit.

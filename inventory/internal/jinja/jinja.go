@@ -85,7 +85,7 @@ func evaluateAll(env Env, expressions []expression) ([]data.Value, error) {
 }
 
 func parseTemplate(template string) ([]expression, error) {
-	p := &parser{rest: template}
+	p := &parser{rest: template, length: len(template)}
 	var parts []expression
 	for p.rest != "" && p.err == nil {
 		text, opening := p.textUpToTag()

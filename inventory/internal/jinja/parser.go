@@ -19,6 +19,7 @@ var (
 // parser descends by Jinja's precedence. After its first error it sees only the end of the text.
 type parser struct {
 	token, rest string
+	length      int // of the whole template
 	tokens      int
 	err         error
 }
@@ -30,15 +31,12 @@ func (p *parser) fail(format string, args ...any) {
 	p.token, p.rest = "", ""
 }
 
+// unexpected does not show the token: the "template" may be a password with braces in it.
 func (p *parser) unexpected() {
-	switch {
-	case p.token == "":
+	if p.token == "" {
 		p.fail("the template has no closing }}")
-	case isQuoted(p.token): // may be a secret
-		p.fail("the template has quoted text where none is supported")
-	default:
-		p.fail("%.30q is not supported at this place in a template", p.token)
 	}
+	p.fail("the template is outside the supported subset at character %d", p.length-len(p.rest)-len(p.token)+1)
 }
 
 func isQuoted(token string) bool { return len(token) > 1 && (token[0] == '"' || token[0] == '\'') }
