@@ -46,7 +46,7 @@ type Options struct {
 	Mode          string // empty is left out of the configuration, and means iptables
 	ControlPlanes int    // 1 by default
 	Workers       int
-	Lagging       bool   // a process takes 300 ms to exit, 500 ms to start and 400 ms more to sync
+	Lagging       bool   // a process takes 500 ms to exit, 300 ms to start and 400 ms more to sync
 	NoSigner      bool   // approved certificate requests get no certificate
 	NoBootWriter  bool   // kops writes no proxy on hosts that boot or join after New
 	Name          string // worlds of different names have different CAs
@@ -116,7 +116,7 @@ func (w *World) lag() machine.Lag {
 	if !w.options.Lagging {
 		return machine.Lag{}
 	}
-	return machine.Lag{Exit: 300 * time.Millisecond, Start: 500 * time.Millisecond, Sync: 400 * time.Millisecond, Watch: 20 * time.Second}
+	return machine.Lag{Exit: 500 * time.Millisecond, Start: 300 * time.Millisecond, Sync: 400 * time.Millisecond, Watch: 20 * time.Second}
 }
 
 // Join adds a host and its Node.
