@@ -65,3 +65,9 @@ func Withdraw(ctx context.Context, host remote.Runner) error {
 	_, err := host.Run(ctx, script("withdraw", nil, "withdraw"))
 	return err
 }
+
+// Pull fetches an image unless the host has it.
+func Pull(ctx context.Context, host remote.Runner, image string) (changed bool, err error) {
+	r, err := call(ctx, host, script("pull", variables{"image": image}, "pull"))
+	return r.has("changed"), err
+}

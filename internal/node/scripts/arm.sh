@@ -1,8 +1,8 @@
 # Starts the watchdog: if no proxy runs and the run has gone quiet for $quiet seconds, it installs the fallback.
 # shellcheck shell=sh disable=SC2154
 dir=$run/watchdog
-rm -rf "$dir"
-mkdir "$dir" && decode "$content" >"$dir/fallback" && printf %s "$path" >"$dir/path" || exit
+# An earlier watchdog ends when it sees another id. If it has fired, that stays on record for withdraw.
+mkdir -p "$dir" && decode "$content" >"$dir/fallback" || exit
 id=$$
 echo "$id" >"$dir/id"
 mine() { read -r current <"$dir/id" && [ "$current" = "$id" ]; }
@@ -14,7 +14,7 @@ mine() { read -r current <"$dir/id" && [ "$current" = "$id" ]; }
       rm -f "$dir/beat"
       silent=0
     elif [ $((silent += 1)) -eq "$quiet" ] && mine; then
-      : >"$dir/fired"
+      printf %s "$path" >"$dir/fired"
       (install_file "$path" "$mode" "$owner" <"$dir/fallback")
     fi
   done

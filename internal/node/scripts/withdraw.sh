@@ -2,4 +2,4 @@
 # shellcheck shell=sh disable=SC2154
 dir=$run/watchdog
 [ -e "$dir/fired" ] || exit 0
-rm -f "$(cat "$dir/path")" "$dir/fired" && echo changed
+rm -f "$(cat "$dir/fired")" "$dir/fired" && echo changed

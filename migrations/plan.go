@@ -1,0 +1,154 @@
+// Package migrations is the planner: a pure function from facts to steps. Run decides on a goal and Rollback takes a
+// stored one; the same code then plans the way there.
+//
+// The package serves the kpmigrate command and is not meant for other programs: its types are made of internal ones.
+package migrations
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// Options are the operator's choices beyond the inventory. A saved plan stores them.
+type Options struct {
+	To           layout.State  `json:"to,omitempty"`
+	ChangeMode   bool          `json:"changeMode,omitempty"`
+	RestoreProxy bool          `json:"restoreProxy,omitempty"`
+	HandBack     bool          `json:"handBack,omitempty"`
+	InstallerOff bool          `json:"installerOff,omitempty"`
+	Cordon       bool          `json:"cordon,omitempty"`
+	Drain        bool          `json:"drain,omitempty"`
+	DrainTimeout time.Duration `json:"drainTimeout,omitempty"`
+	Force        bool          `json:"force,omitempty"`
+	Replacement  string        `json:"replacement,omitempty"`
+	Allow        []string      `json:"allow,omitempty"`
+	NodeHook     string        `json:"-"` // it may hold a secret
+}
+
+// The values of Options.Replacement besides the default, which looks for one that we recognise.
+const (
+	ReplacementOther = "other"
+	ReplacementNone  = "none"
+)
+
+// The traps that Options.Allow can accept.
+const (
+	trapIPVSToCalico = "ipvs-to-calico"
+	trapHealthPort   = "no-health-port"
+	trapClusterIP    = "api-via-cluster-ip"
+	trapForeignIPVS  = "wipe-foreign-ipvs"
+	trapSkew         = "version-skew"
+)
+
+// Traps lists the values of Options.Allow.
+func Traps() []string {
+	return []string{trapClusterIP, trapIPVSToCalico, trapHealthPort, trapSkew, trapForeignIPVS}
+}
+
+// Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,
+// each node's Late steps.
+type Plan struct {
+	Prepare, Finish []tasks.Step
+	Nodes           []*NodePlan // every node in scope, with or without steps
+	Findings        []Finding
+
+	RunID   string          // the run that this starts, continues or undoes
+	Absorbs []string        // later runs that a rollback undoes on the way
+	Journal *record.Journal // to store before the first step
+	// Wanted is stored with the journal, and WantedAtEnd after the last step.
+	Wanted, WantedAtEnd record.Wanted
+	Rollback            bool
+	// Complete is false when nodes that the run has touched are out of reach, so that it stays open.
+	Complete bool
+	// Removes is set when a running proxy goes for good.
+	Removes bool
+}
+
+// NodePlan is what happens to one node.
+type NodePlan struct {
+	Node        *facts.Node
+	To          layout.State
+	Source      string   // where the wanted state came from
+	Differences []string // between the old proxy's settings and the new one's
+	Leftovers   []string // what a clean-up finds, by kind
+	Swaps       bool     // its proxy stops or starts
+	Early, Late []tasks.Step
+	Phases      []Phase
+	// Specs are the old and the new proxy, for --diff.
+	Specs [2]string
+}
+
+// Phase is a part of a node's work. When a step fails, the Undo of its phase runs, then that of each earlier one.
+type Phase struct {
+	Steps, Undo []tasks.Step
+	// Settled marks work after the new proxy has proved itself, whose failure undoes nothing.
+	Settled bool
+}
+
+// Steps lists what the node does when all goes well.
+func (n *NodePlan) Steps() []tasks.Step {
+	steps := slices.Clone(n.Early)
+	for _, phase := range n.Phases {
+		steps = append(steps, phase.Steps...)
+	}
+	return append(steps, n.Late...)
+}
+
+// Steps lists all that the run does when all goes well.
+func (p *Plan) Steps() []tasks.Step {
+	steps := slices.Concat(p.Prepare, p.Finish)
+	for _, n := range p.Nodes {
+		steps = append(steps, n.Steps()...)
+	}
+	return steps
+}
+
+// Changes counts the steps that are more than a check or a wait.
+func Changes(steps []tasks.Step) (count int) {
+	for _, step := range steps {
+		if !step.Describe().ReadOnly {
+			count++
+		}
+	}
+	return count
+}
+
+// Level says what a finding means for the run.
+type Level string
+
+// The levels. Any Refusal stops the run before its first change.
+const (
+	Refusal Level = "refusal"
+	Warning Level = "warning"
+	Note    Level = "note"
+)
+
+// Finding is something that the operator should know, about the cluster or about some hosts.
+type Finding struct {
+	Level Level    `json:"level"`
+	Hosts []string `json:"hosts,omitempty"`
+	Text  string   `json:"text"`
+}
+
+// Refused reports whether the plan must not run.
+func (p *Plan) Refused() bool {
+	return slices.ContainsFunc(p.Findings, func(f Finding) bool { return f.Level == Refusal })
+}
+
+// Add records a finding. Hosts with the same one share it; no host means the cluster.
+func (p *Plan) Add(level Level, host, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	i := slices.IndexFunc(p.Findings, func(f Finding) bool { return f.Level == level && f.Text == text })
+	if i < 0 {
+		i, p.Findings = len(p.Findings), append(p.Findings, Finding{Level: level, Text: text})
+	}
+	if hosts := &p.Findings[i].Hosts; host != "" && (len(*hosts) == 0 || (*hosts)[len(*hosts)-1] != host) {
+		*hosts = append(*hosts, host)
+	}
+}

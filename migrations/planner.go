@@ -1,0 +1,155 @@
+package migrations
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// planner is the working state of one plan. The goal starts as a copy of the present, so whatever no rule touches
+// stays as it is.
+type planner struct {
+	*Plan
+	world   *facts.World
+	options Options
+	goal    layout.Layout
+
+	recorded map[string]layout.State // the record's wanted state of each node
+	earlier  *record.Journal         // of the unfinished run that this one continues
+	wishes   map[*facts.Node]wish
+
+	// Thousands of nodes share a few proxies, so what follows from one is worked out once.
+	rendered    map[string]rendering
+	overridden  map[string]string
+	differences map[[2]string][]string
+	usual       *string
+}
+
+func newPlanner(w *facts.World, options Options, runID string) *planner {
+	p := &planner{
+		Plan:  &Plan{RunID: runID, Wanted: w.Record.Wanted, Complete: true},
+		world: w, options: options, goal: w.Layout(),
+		recorded: w.Record.Wanted.States(w.Names()),
+		wishes:   map[*facts.Node]wish{},
+		rendered: map[string]rendering{}, overridden: map[string]string{}, differences: map[[2]string][]string{},
+	}
+	p.goal.Specs, p.goal.Objects, p.goal.Switches = maps.Clone(w.Specs), maps.Clone(w.Objects), maps.Clone(w.Switches)
+	for _, journal := range w.Journals {
+		maps.Copy(p.goal.Specs, journal.Start.Specs)
+	}
+	if run := w.Record.Unfinished(); run != nil {
+		p.RunID, p.earlier = run.ID, w.Journals[run.ID]
+	}
+	return p
+}
+
+// Run plans the way to what the options, the inventory and the record ask for. runID is used unless an unfinished
+// run is continued.
+func Run(w *facts.World, options Options, runID string) *Plan {
+	p := newPlanner(w, options, runID)
+	p.checkHosts()
+	p.decideWishes()
+	placement := p.decideNodes()
+	p.decideShared(placement)
+	p.converge()
+	if p.earlier != nil {
+		p.Complete = !slices.ContainsFunc(w.Nodes, func(n *facts.Node) bool {
+			_, touched := p.earlier.Start.Nodes[n.UID]
+			return touched && n.Seen == nil
+		})
+	}
+	return p.Plan
+}
+
+// converge plans the steps from the present to the goal, and the journal that can undo them.
+func (p *planner) converge() {
+	shared := newSharedPlanner(p)
+	var moves []*move
+	for _, n := range p.world.Nodes {
+		if n.Host != nil {
+			moves = append(moves, p.newMove(n))
+		}
+	}
+	shared.prepare(moves)
+	for _, m := range moves {
+		m.plan(shared)
+		p.Nodes = append(p.Nodes, m.NodePlan)
+	}
+	if p.Complete {
+		shared.finish(moves)
+	}
+	p.writeJournal(moves, shared.written)
+}
+
+func (p *planner) writeJournal(moves []*move, written map[kube.Ref][]kube.Object) {
+	journal := record.NewJournal(p.world.Record.Wanted)
+	journal.Start.Objects, journal.Start.Switches = p.world.Objects, p.world.Switches
+	keep := func(id string) {
+		if spec, known := p.goal.Specs[id]; known {
+			journal.Start.Specs[id] = spec
+		}
+	}
+	for _, m := range moves {
+		if len(m.Steps()) == 0 {
+			continue
+		}
+		journal.Start.Nodes[m.Node.UID] = m.from
+		for _, id := range append(m.from.OwnSpecs(), m.from.Spec) {
+			keep(id)
+		}
+		for _, manifest := range slices.Concat(m.to.Manifests, m.fallback) {
+			journal.Files[manifest.Digest()] = true
+		}
+	}
+	journal.Objects = written
+	p.Journal = p.earlier.Then(journal)
+}
+
+// Needs is what a plan wants read beyond the usual facts.
+type Needs struct {
+	Services   bool
+	APIServers bool
+	Journals   []string
+	References []proxy.Reference
+	Room       []*facts.Node
+}
+
+// roomSample bounds the reads per node that a plan makes. Each node is checked again when its turn comes.
+const roomSample = 20
+
+// NeedsOf says what to read before Run.
+func NeedsOf(w *facts.World, options Options) Needs {
+	p := newPlanner(w, options, "")
+	var needs Needs
+	for _, n := range w.Nodes {
+		if !n.Managed() {
+			continue
+		}
+		if p.wishFor(n).state == layout.None {
+			needs.Services = needs.Services || n.State != layout.None || !n.Clean
+			continue
+		}
+		needs.Services = needs.Services || options.ChangeMode
+		needs.APIServers = needs.APIServers || n.Host.Version.Value != ""
+		if !n.State.Healthy() {
+			needs.Journals = w.Record.Wanted.Removals
+		}
+		if len(n.Seen.Proxies.Processes) == 0 && len(needs.Room) < roomSample {
+			needs.Room = append(needs.Room, n)
+		}
+		for _, reference := range proxy.PatchReferences(patchesOf(n)) {
+			if !slices.Contains(needs.References, reference) {
+				needs.References = append(needs.References, reference)
+			}
+		}
+	}
+	return needs
+}
+
+func step(task tasks.Task, why string) []tasks.Step { return []tasks.Step{{Task: task, Why: why}} }

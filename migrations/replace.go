@@ -1,0 +1,240 @@
+package migrations
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// ipvsDrain is how long open IPVS connections get to end before their virtual servers go.
+const ipvsDrain = 30 * time.Second
+
+// replace is every change of form, version, mode or settings, and every repair. The old proxy stops before the new
+// one starts: its rules keep serving meanwhile, while an overlap could not prove the new one and would evict a
+// workload on a full node.
+func (m *move) replace() {
+	m.chooseFallback()
+	m.Phases = []Phase{
+		{
+			Steps: slices.Concat(m.stageFiles(), m.pull(), m.ready(), m.arm()),
+			Undo:  m.settle(m.safe),
+		},
+		{
+			Steps: m.stop(),
+			Undo:  m.putBack(),
+		},
+		{
+			Steps: m.start(m.to, m.stopped(), false),
+			Undo:  m.stopNew(),
+		},
+		{
+			Steps:   slices.Concat(m.idleManifests(m.to, false), m.settle(m.to), m.cleanOtherModes(m.to)),
+			Settled: true,
+		},
+	}
+}
+
+// chooseFallback picks the manifest that the node installs by itself if the run dies while it has no proxy.
+func (m *move) chooseFallback() {
+	running, coming := m.safe.WithRole(layout.Running), m.to.WithRole(layout.Running)
+	switch {
+	case !m.safe.State.Healthy():
+	case len(running) > 0:
+		m.fallback = running[:1]
+	case len(coming) > 0 && m.safe.Spec == m.to.Spec:
+		m.fallback = coming[:1]
+	case m.Node.Seen.Kubelet.ManifestDir != "" && m.p.renders(m.safe.Spec):
+		manifest, _ := m.p.manifest(m.Node, m.safe.Spec) // renders has checked it
+		m.fallback = []layout.Manifest{manifest}
+	default:
+		m.p.Add(Note, m.Node.Label(), "cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
+	}
+	if len(m.fallback)+len(coming) > 0 && !m.Node.Seen.Kubelet.ManifestDirExists {
+		m.Early = append(m.Early, step(tasks.MakeDir{Path: m.Node.Seen.Kubelet.ManifestDir}, "the kubelet takes up to 20 s to notice a new directory")...)
+	}
+}
+
+// stageFiles puts in place all that a static proxy of ours needs, be it the new one or the fallback.
+func (m *move) stageFiles() (steps []tasks.Step) {
+	var staged []string
+	var credential []tasks.Step
+	for _, manifest := range slices.Concat(m.to.WithRole(layout.Running), m.fallback) {
+		if manifest.Spec == "" || slices.Contains(staged, manifest.Spec) {
+			continue
+		}
+		staged = append(staged, manifest.Spec)
+		isNew := slices.Contains(m.to.OwnSpecs(), manifest.Spec)
+		if !isNew && slices.Contains(m.from.OwnSpecs(), manifest.Spec) {
+			continue // it is running
+		}
+		r := m.p.render(manifest.Spec)
+		if r.err != nil {
+			m.p.Add(Refusal, m.Node.Label(), "cannot make a static pod: %v", r.err)
+		}
+		why := map[bool]string{true: "a static pod cannot use ", false: "the fallback is a static pod, and cannot use "}[isNew]
+		steps = append(steps, step(tasks.Files{Spec: manifest.Spec, Files: r.files}, why+"a ConfigMap")...)
+		if credential == nil {
+			credential = slices.Concat(
+				step(tasks.Credential{CA: m.p.world.CA, NonRoot: r.nonRoot}, why+"a service account"),
+				step(tasks.Reach{Server: r.server}, "a fault found now costs no traffic"))
+		}
+	}
+	return append(steps, credential...)
+}
+
+func (m *move) pull() []tasks.Step {
+	image := m.p.settings(m.to.Spec).Image
+	if image == "" || m.safe.State.Healthy() && image == m.p.settings(m.safe.Spec).Image {
+		return nil
+	}
+	return step(tasks.Pull{Image: image}, "the handover must not wait for a download")
+}
+
+func (m *move) ready() []tasks.Step {
+	kubelet := tasks.AwaitKubelet{}
+	if len(m.to.WithRole(layout.Running)) > 0 {
+		kubelet.ManifestDir = m.Node.Seen.Kubelet.ManifestDir
+	}
+	return slices.Concat(step(kubelet, "it must act at once"), m.cordon())
+}
+
+func (m *move) cordon() []tasks.Step {
+	if m.p.options.Cordon || m.p.options.Drain && m.to.State == layout.None {
+		return step(tasks.Cordon{Always: true}, "as asked")
+	}
+	return step(tasks.Cordon{}, "a pending pod could take the proxy's room")
+}
+
+func (m *move) arm() []tasks.Step {
+	if len(m.fallback) == 0 {
+		return nil
+	}
+	return step(tasks.Arm{Fallback: m.fallback[0].File}, "if this run dies, the node starts a proxy by itself")
+}
+
+// stopped is the node's labels between the old proxy and the new.
+func (m *move) stopped() layout.Labels {
+	if m.from.State == layout.None {
+		return m.labels
+	}
+	return layout.Labels{Slot: layout.SlotOff}
+}
+
+func (m *move) stop() []tasks.Step {
+	why := "it marks the handover"
+	if m.from.Daemon {
+		why = "the DaemonSet then takes its pod off this node only"
+	}
+	steps := slices.Concat(label(m.labels, m.stopped(), why), removeManifests(m.from, false))
+	if m.from.State == layout.None {
+		return steps
+	}
+	orphan := m.from.Daemon && len(m.Node.ServedBy) == 0
+	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || orphan}, "its rules keep serving meanwhile")...)
+}
+
+// removeManifests takes the hidden ones first, or they would start when what hides them goes.
+func removeManifests(n layout.Node, force bool) (steps []tasks.Step) {
+	for _, role := range []layout.Role{layout.Dormant, layout.Shadow, layout.Running} {
+		why := map[layout.Role]string{layout.Dormant: "it could start later", layout.Shadow: "it would hide a static proxy", layout.Running: "the kubelet then stops the proxy"}[role]
+		for _, manifest := range n.WithRole(role) {
+			steps = append(steps, removeManifest(manifest, force, why)...)
+		}
+	}
+	return steps
+}
+
+// start brings up a layout's proxy on a node that has none. With force it assumes nothing of the node.
+func (m *move) start(n layout.Node, labels layout.Labels, force bool) (steps []tasks.Step) {
+	running := n.WithRole(layout.Running)
+	for _, manifest := range n.Manifests {
+		// In the order of their names, so that each hides the ones before it.
+		if len(running) > 0 && manifest.Role != layout.Addon {
+			steps = append(steps, writeManifest(manifest, force)...)
+		}
+	}
+	var sync []tasks.Step
+	if n.State.Healthy() {
+		sync = step(tasks.AwaitSync{
+			Static: !n.Daemon, Mode: m.p.settings(n.Spec).Mode, Hostname: m.hostname(),
+			KeepFallback: len(m.fallback) > 0 && slices.ContainsFunc(running, m.fallback[0].Same),
+		}, "ready is not synced; if it fails, the old proxy is put back")
+	}
+	relabel := step(tasks.Label{Before: labels, After: n.Labels}, "it says what the node runs")
+	if labels == n.Labels && !force {
+		relabel = nil
+	}
+	if !n.Daemon {
+		// The API has no part in starting a static pod, so an outage of it must not delay one.
+		return slices.Concat(steps, sync, relabel)
+	}
+	for i := range relabel {
+		relabel[i].Why = "the DaemonSet then starts its pod"
+	}
+	return slices.Concat(steps, relabel, sync)
+}
+
+// hostname is empty where the old proxy did not go by the Node's name either, so that the check would be unfair.
+func (m *move) hostname() string {
+	seen := m.Node.Seen
+	for _, process := range seen.Proxies.Processes {
+		if strings.ToLower(cmp.Or(process.NodeName, seen.Hostname)) != m.Node.Name {
+			return ""
+		}
+	}
+	return seen.Hostname
+}
+
+// idleManifests writes what start left out.
+func (m *move) idleManifests(n layout.Node, force bool) (steps []tasks.Step) {
+	for _, manifest := range n.Manifests {
+		if len(n.WithRole(layout.Running)) == 0 && manifest.Role != layout.Addon {
+			steps = append(steps, writeManifest(manifest, force)...)
+		}
+	}
+	return steps
+}
+
+func (m *move) stopNew() []tasks.Step {
+	return slices.Concat(
+		step(tasks.Label{Before: m.to.Labels, After: layout.Labels{Slot: layout.SlotOff}}, "it marks the handover"),
+		removeManifests(layout.Node{Manifests: m.to.WithRole(layout.Running)}, true),
+		step(tasks.AwaitGone{Pods: true, Briefly: true}, "the old proxy needs its place"))
+}
+
+func (m *move) putBack() []tasks.Step {
+	var clean []tasks.Step
+	if m.changesMode() {
+		clean = m.cleanOtherModes(m.safe)
+	}
+	return slices.Concat(m.start(m.safe, layout.Labels{Slot: layout.SlotOff}, true), m.idleManifests(m.safe, true), clean)
+}
+
+func (m *move) settle(n layout.Node) []tasks.Step {
+	// Until the old proxy has stopped, a fallback that a killed run left may be what serves the node.
+	keep := n.OwnSpecs()
+	if n.SameProxy(m.safe) && !n.SameProxy(m.to) {
+		keep = slices.Compact(slices.Sorted(slices.Values(append(keep, m.from.OwnSpecs()...))))
+	}
+	return slices.Concat(step(tasks.Tidy{Keep: keep}, "the handover is over"), step(tasks.Uncordon{}, "the handover is over"))
+}
+
+func (m *move) changesMode() bool {
+	before, after := m.p.settings(m.safe.Spec).Mode, m.p.settings(m.to.Spec).Mode
+	return m.Swaps && before != "" && after != "" && before != after
+}
+
+// cleanOtherModes removes what a proxy in another mode, or in the other iptables back end, left behind.
+func (m *move) cleanOtherModes(n layout.Node) []tasks.Step {
+	mode := m.p.settings(n.Spec).Mode
+	if !n.State.Healthy() || mode == "" || !m.changesMode() && (!n.Clean || m.from.Clean) {
+		return nil
+	}
+	scope := m.scope(mode)
+	scope.DrainTimeout = ipvsDrain
+	return step(tasks.Clean{Scope: scope}, "stale rules would send traffic to endpoints that have gone")
+}

@@ -1,0 +1,242 @@
+package migrations
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+// wish is what one node should run.
+type wish struct {
+	state    layout.State // empty when there is no telling, and the node is left alone
+	source   string
+	explicit bool // asked for, not merely found
+
+	spec     string // of the wanted proxy; empty when it is not understood
+	specErr  error
+	altered  bool // the inventory changes the running proxy's settings
+	declared bool // the inventory has a say in them
+}
+
+func origin(setting inventory.Setting) string {
+	if setting.File == "" {
+		return setting.Variable
+	}
+	return setting.Variable + " in " + setting.File
+}
+
+// wishFor takes the first of the places where a state can be asked for.
+func (p *planner) wishFor(n *facts.Node) wish {
+	for _, asked := range []wish{
+		{state: p.options.To, source: "--to"},
+		{state: layout.State(n.Host.State.Value), source: origin(n.Host.State)},
+		{state: p.recorded[n.Name], source: "the cluster's record"},
+		{state: layout.State(n.Host.ImpliedRemoval.Value), source: origin(n.Host.ImpliedRemoval)},
+	} {
+		if asked.state != "" {
+			asked.explicit = true
+			return asked
+		}
+	}
+	found := wish{source: "as it is now"}
+	hasManifest := len(n.WithRole(layout.Running)) > 0
+	switch {
+	case n.State == layout.None:
+		found.state = layout.None
+	case n.Daemon && (!hasManifest || n.Labels.Slot != string(layout.Static)):
+		found.state = layout.DaemonSet
+	case hasManifest:
+		found.state = layout.Static
+	}
+	if start := p.startOf(n); !n.State.Healthy() && start.State.Healthy() {
+		found.state = start.State
+	}
+	return found
+}
+
+// startOf is the node as the unfinished run found it, or as it is.
+func (p *planner) startOf(n *facts.Node) layout.Node {
+	if p.earlier != nil {
+		if start, touched := p.earlier.Start.Nodes[n.UID]; touched {
+			return start
+		}
+	}
+	return n.Node
+}
+
+func (p *planner) decideWishes() {
+	states := maps.Clone(p.recorded)
+	removes := false
+	for _, n := range p.world.Nodes {
+		if !n.Managed() {
+			continue
+		}
+		w := p.wishFor(n)
+		switch wantsProxy := w.state.Healthy(); {
+		case w.state == "":
+			p.Add(Warning, n.Label(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
+			continue
+		case wantsProxy && p.recorded[n.Name] == layout.None && !p.options.RestoreProxy:
+			p.Add(Refusal, n.Label(), "%s asks for %s, but kube-proxy was removed%s. To bring it back pass --restore-proxy; otherwise set kube_proxy_state: none",
+				w.source, w.state, p.removedWhen(n))
+			continue
+		case wantsProxy && !p.options.RestoreProxy && p.meantToHaveNone(n):
+			p.Add(Note, n.Label(), "was set up without a proxy, and gets none; --restore-proxy would give it one")
+			continue
+		case wantsProxy:
+			p.chooseSpec(n, &w)
+			p.Wanted.Owned = p.Wanted.Owned || w.declared
+		}
+		if p.wishes[n] = w; w.explicit {
+			removes = removes || w.state == layout.None && (n.State != layout.None || p.recorded[n.Name] != layout.None)
+			states[n.Name] = w.state
+		}
+		if n.Writer != nil {
+			p.Wanted.Writer = n.Writer.Name
+		}
+	}
+	if removes && !slices.Contains(p.Wanted.Removals, p.RunID) && !maps.Equal(states, p.recorded) {
+		p.Wanted.Removals = append(slices.Clone(p.Wanted.Removals), p.RunID)
+	}
+	// The journals of removals stay listed until every node has its proxy back.
+	removals := p.Wanted.Removals
+	p.Wanted = p.Wanted.WithStates(states)
+	p.Wanted.WriterOff = p.Wanted.WriterOff || p.options.InstallerOff
+	p.Wanted.Owned = p.Wanted.Owned && !p.options.HandBack
+	p.WantedAtEnd = p.Wanted
+	p.Wanted.Removals = removals
+}
+
+// removal finds the run that took a node's proxy, and the node as it was before.
+func (p *planner) removal(n *facts.Node) (runID string, before layout.Node) {
+	for _, id := range slices.Backward(p.world.Record.Wanted.Removals) {
+		if journal := p.world.Journals[id]; journal != nil {
+			if start, touched := journal.Start.Nodes[n.UID]; touched {
+				return id, start
+			}
+		}
+		runID = cmp.Or(runID, id)
+	}
+	return runID, layout.Node{}
+}
+
+func (p *planner) removedWhen(n *facts.Node) string {
+	id, _ := p.removal(n)
+	run := p.world.Record.Find(id)
+	if run == nil {
+		return ""
+	}
+	return fmt.Sprintf(" on %s by %s (run %s)", run.Started.UTC().Format(time.DateOnly), run.By, run.ID)
+}
+
+// meantToHaveNone recognises kube-up's masters, and nodes that the installer's DaemonSet avoids.
+func (p *planner) meantToHaveNone(n *facts.Node) bool {
+	if n.State != layout.None || p.recorded[n.Name] != "" {
+		return false
+	}
+	if installers := layout.Installers(p.world.Objects); len(installers) > 0 && !n.ControlPlane {
+		return chooseInstaller(installers, n) == nil
+	}
+	return n.ControlPlane && slices.ContainsFunc(p.world.Nodes, func(other *facts.Node) bool { return other.State.Healthy() })
+}
+
+// chooseSpec applies the inventory's settings to the proxy that the node runs, or ran, or that its peers run.
+func (p *planner) chooseSpec(n *facts.Node, w *wish) {
+	host := n.Host
+	_, beforeRemoval := p.removal(n)
+	w.spec, w.specErr = n.Spec, n.SpecErr
+	if w.spec == "" && w.specErr == nil {
+		w.spec = cmp.Or(p.startOf(n).Spec, beforeRemoval.Spec, p.usualSpec())
+	}
+	base, known := p.goal.Specs[w.spec]
+	if !known && w.specErr == nil {
+		w.specErr = fmt.Errorf("there is no kube-proxy to copy: install one first, for example with `kubeadm init phase addon kube-proxy`")
+	}
+	overrides := proxy.Overrides{Version: host.Version.Value, Config: host.Config, Patches: patchesOf(n), Data: p.world.Referenced}
+	if mode := host.Mode.Value; known && mode != "" && mode != base.Settings().Mode {
+		if p.options.ChangeMode {
+			overrides.Mode = mode
+		} else {
+			p.Add(Note, n.Label(), "runs in %s mode, while %s says %s; --change-mode would apply that", base.Settings().Mode, origin(host.Mode), mode)
+		}
+	}
+	w.declared = overrides.Version != "" || overrides.Mode != "" || len(overrides.Config) > 0 || len(overrides.Patches) > 0
+	if !w.declared {
+		return
+	}
+	if p.options.HandBack {
+		p.Add(Refusal, n.Label(), "--hand-back gives the proxy's settings back to the installer, but the inventory still declares some: remove kube_proxy_version, _config and _patches")
+	}
+	err := w.specErr
+	if err == nil && overrides.Version == "auto" {
+		overrides.Version, err = proxy.AutoVersion(n.KubeletVersion(), p.apiServers())
+	}
+	var id string
+	if err == nil {
+		id, err = p.override(base, overrides)
+	}
+	if err != nil {
+		p.Add(Refusal, n.Label(), "cannot apply the inventory's settings: %v", err)
+		return
+	}
+	w.altered, w.spec = id != w.spec, id
+}
+
+// override is remembered, since thousands of nodes share a few combinations.
+func (p *planner) override(base proxy.Spec, overrides proxy.Overrides) (id string, err error) {
+	key := fmt.Sprintf("%s %s %s %s %s", base.ID(), overrides.Version, overrides.Mode, overrides.Config, overrides.Patches)
+	if id, known := p.overridden[key]; known {
+		return id, nil
+	}
+	spec, err := base.With(overrides)
+	if err != nil {
+		return "", err
+	}
+	p.overridden[key], p.goal.Specs[spec.ID()] = spec.ID(), spec
+	return spec.ID(), nil
+}
+
+func patchesOf(n *facts.Node) []json.RawMessage {
+	var patches []json.RawMessage
+	for _, patch := range n.Host.Patches {
+		patches = append(patches, patch.JSON)
+	}
+	return patches
+}
+
+func (p *planner) apiServers() map[string]string {
+	if p.world.APIServers != nil {
+		return p.world.APIServers
+	}
+	return map[string]string{"(the one that answered)": p.world.Version}
+}
+
+// usualSpec is the proxy that most nodes run, or else the one that a DaemonSet or an earlier run has.
+func (p *planner) usualSpec() string {
+	if p.usual != nil {
+		return *p.usual
+	}
+	votes := map[string]int{}
+	for _, n := range p.world.Nodes {
+		votes[n.Spec]++
+	}
+	id := facts.Commonest(votes)
+	for _, ref := range layout.SortedRefs(p.world.Daemons) {
+		id = cmp.Or(id, p.world.Daemons[ref].SpecID)
+	}
+	for _, run := range slices.Sorted(maps.Keys(p.world.Journals)) {
+		for _, n := range p.world.Journals[run].Start.Nodes {
+			votes[n.Spec]++
+		}
+	}
+	p.usual = new(cmp.Or(id, facts.Commonest(votes)))
+	return *p.usual
+}

@@ -1,0 +1,165 @@
+package tasks
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/wait"
+)
+
+// DaemonSet creates a DaemonSet or changes where it runs, and restarts no pod. It writes under OnDelete, stamps the
+// pods with the new revision, and only then returns to RollingUpdate, which finds nothing to do. A new DaemonSet
+// adopts the pods that Release left.
+type DaemonSet struct{ Object }
+
+// Describe implements Task.
+func (t DaemonSet) Describe() Description {
+	d := t.Object.Describe()
+	d.Action += ", restarting no pod"
+	d.Writes = append(d.Writes, kube.Pods)
+	return d
+}
+
+// Apply implements Task.
+func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
+	live, err := awaitSettled(ctx, env, t.Ref)
+	if err != nil {
+		return false, err
+	}
+	done, err := t.check(live)
+	if _, paused := layout.Resume(live); err != nil || done && !paused {
+		return false, err
+	}
+	after := kube.As[appsv1.DaemonSet](t.After)
+	if live == nil {
+		orphan := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil && proxy.Runs(&pod.Spec) }
+		if err := labelPods(ctx, env, kube.Query{Kind: kube.Pods, Namespace: t.Ref.Namespace}, orphan, after.Spec.Selector.MatchLabels); err != nil {
+			return false, err
+		}
+	}
+	if after.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
+		_, err := put(ctx, env.API, t.Ref, live, t.After)
+		return true, err
+	}
+	if !done {
+		if _, err := put(ctx, env.API, t.Ref, live, layout.Pause(t.After)); err != nil {
+			return false, err
+		}
+	}
+	return true, wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error { return t.resume(ctx, env) })
+}
+
+func (t DaemonSet) resume(ctx context.Context, env *Env) error {
+	live, err := env.API.Fetch(ctx, t.Ref)
+	resumed, paused := layout.Resume(live)
+	if err != nil || !paused {
+		return err
+	}
+	ds := kube.As[appsv1.DaemonSet](live)
+	if ds.Status.ObservedGeneration < ds.Generation {
+		return wait.Pendingf("the controller manager has not seen the change to %s", t.Ref)
+	}
+	if ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled {
+		if err := restamp(ctx, env, ds); err != nil {
+			return err
+		}
+		return wait.Pendingf("%d of %d pods carry the new revision", ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled)
+	}
+	if _, err = env.API.Update(ctx, t.Ref, resumed); apierrors.IsConflict(err) {
+		return wait.Pending(err)
+	}
+	return err
+}
+
+func selected(kind kube.Kind, ds *appsv1.DaemonSet) kube.Query {
+	return kube.Query{Kind: kind, Namespace: ds.Namespace, Labels: metav1.FormatLabelSelector(ds.Spec.Selector)}
+}
+
+func restamp(ctx context.Context, env *Env, ds *appsv1.DaemonSet) error {
+	newest := &appsv1.ControllerRevision{}
+	err := kube.Each(ctx, env.API.Reader, selected(kube.Revisions, ds), func(revision *appsv1.ControllerRevision) {
+		if metav1.IsControlledBy(revision, ds) && revision.Revision >= newest.Revision {
+			newest = revision
+		}
+	})
+	const key = appsv1.DefaultDaemonSetUniqueLabelKey
+	hash := newest.Labels[key]
+	if err != nil || hash == "" {
+		return err
+	}
+	stale := func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, ds) && pod.Labels[key] != hash }
+	return labelPods(ctx, env, selected(kube.Pods, ds), stale, map[string]string{key: hash})
+}
+
+func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*corev1.Pod) bool, labels map[string]string) error {
+	const parallel = 16
+	patch := kube.Object(nil).With(labels, "metadata", "labels")
+	var group errgroup.Group
+	group.SetLimit(parallel)
+	err := kube.Each(ctx, env.API.Reader, query, func(pod *corev1.Pod) {
+		if ref := kube.Pods.In(pod.Namespace, pod.Name); wanted(pod) {
+			group.Go(func() error {
+				if err := env.API.Patch(ctx, ref, patch); !apierrors.IsNotFound(err) {
+					return err
+				}
+				return nil
+			})
+		}
+	})
+	return errors.Join(err, group.Wait())
+}
+
+// awaitSettled returns the object, or nil, once it is not in the middle of being deleted.
+func awaitSettled(ctx context.Context, env *Env, ref kube.Ref) (live kube.Object, err error) {
+	err = wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) (err error) {
+		if live, err = env.API.Fetch(ctx, ref); live.Meta().DeletionTimestamp != nil {
+			return wait.Pendingf("%s is still being deleted", ref)
+		}
+		return err
+	})
+	return live, err
+}
+
+// Release deletes a DaemonSet and leaves its pods running, for another to adopt.
+type Release struct{ Object }
+
+// Describe implements Task.
+func (t Release) Describe() Description {
+	d := t.Object.Describe()
+	d.Action += ", leaving its pods running"
+	d.Writes = append(d.Writes, kube.Revisions)
+	return d
+}
+
+// Apply implements Task.
+func (t Release) Apply(ctx context.Context, env *Env) (bool, error) {
+	live, err := awaitSettled(ctx, env, t.Ref)
+	if err != nil {
+		return false, err
+	}
+	if done, err := t.check(live); done || err != nil {
+		return false, err
+	}
+	if err := env.API.Delete(ctx, t.Ref, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}); err != nil {
+		return false, err
+	}
+	if _, err := awaitSettled(ctx, env, t.Ref); err != nil {
+		return true, err
+	}
+	revisions, err := kube.List[metav1.PartialObjectMetadata](ctx, env.API.Reader, selected(kube.Revisions, kube.As[appsv1.DaemonSet](live)))
+	for _, revision := range revisions {
+		if len(revision.OwnerReferences) == 0 {
+			err = errors.Join(err, env.API.Delete(ctx, kube.Revisions.In(revision.Namespace, revision.Name), metav1.DeleteOptions{}))
+		}
+	}
+	return true, err
+}

@@ -1,0 +1,247 @@
+package tasks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/wait"
+)
+
+// AwaitKubelet makes sure that the kubelet will act on the handover at once.
+type AwaitKubelet struct{ ManifestDir string }
+
+// Describe implements Task.
+func (AwaitKubelet) Describe() Description {
+	return Description{Action: "check the kubelet", ReadOnly: true}
+}
+
+// Apply implements Task.
+func (t AwaitKubelet) Apply(ctx context.Context, env *Env) (bool, error) {
+	// The kubelet tries to watch a missing directory every 20 s; one that is restarting is back sooner.
+	const watchRetry, restart = 25 * time.Second, 5 * time.Second
+	start := time.Now()
+	err := wait.Until(ctx, watchRetry, 5*pollEvery, func(ctx context.Context) error {
+		trouble, watching, err := node.CheckKubelet(ctx, env.Host, t.ManifestDir)
+		switch {
+		case err != nil:
+			return err
+		case trouble != "" && time.Since(start) > restart:
+			return errors.New(trouble)
+		case trouble != "" || !watching:
+			return wait.Pendingf("%s", cmp.Or(trouble, "the kubelet does not watch "+t.ManifestDir))
+		}
+		return nil
+	})
+	if errors.Is(err, wait.ErrTimeout) {
+		env.Notice("the kubelet does not seem to watch " + t.ManifestDir + ", so the handover may wait for its next rescan")
+	} else if err != nil {
+		return false, err
+	}
+	events, err := env.warnings(ctx, env.API.Reader)
+	env.oldEvents = map[string]bool{}
+	for _, event := range events {
+		env.oldEvents[eventKey(event)] = true
+	}
+	return false, err
+}
+
+// warnings lists what the kubelet has said of a static proxy, which has no mirror pod when it was refused.
+func (e *Env) warnings(ctx context.Context, api kube.Reader) ([]*corev1.Event, error) {
+	return kube.List[corev1.Event](ctx, api, kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning,involvedObject.name=kube-proxy-" + e.Node})
+}
+
+func eventKey(event *corev1.Event) string { return event.Name + " " + event.ResourceVersion }
+
+// AwaitGone waits until no proxy runs.
+type AwaitGone struct {
+	// Pods also waits for the pods, since a proxy that was not healthy may have no process to wait for.
+	Pods bool
+	// Briefly gives up quietly: putting the old proxy back must not hang on a kubelet that is stuck.
+	Briefly bool
+}
+
+// Describe implements Task.
+func (AwaitGone) Describe() Description {
+	return Description{Action: "wait until the old proxy has exited", ReadOnly: true}
+}
+
+// Apply implements Task.
+func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
+	timeout := env.Timeout
+	if t.Briefly {
+		timeout = min(timeout, 10*time.Second)
+	}
+	err := wait.Until(ctx, timeout, pollEvery, func(ctx context.Context) error {
+		beat, err := node.Pulse(ctx, env.Host, false)
+		if err == nil && beat.Fired {
+			err = node.Withdraw(ctx, env.Host)
+		}
+		if err != nil {
+			return err
+		}
+		// On a full node the room is free only once the kubelet has let go of the pod.
+		if t.Pods || env.full && len(beat.Processes) == 0 {
+			if err := awaitPodsGone(ctx, env); err != nil {
+				return err
+			}
+		}
+		if len(beat.Processes) > 0 {
+			return wait.Pendingf("kube-proxy still runs as process %d; is the kubelet working?", beat.Processes[0].PID)
+		}
+		return nil
+	})
+	if t.Briefly && errors.Is(err, wait.ErrTimeout) {
+		return false, nil
+	}
+	return false, err
+}
+
+func awaitPodsGone(ctx context.Context, env *Env) error {
+	pods, err := env.pods(ctx, env.API.Reader, kube.System)
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		if !proxy.Runs(&pod.Spec) {
+			continue
+		}
+		ref := kube.Pods.In(pod.Namespace, pod.Name)
+		// No label stops a pod that a killed run left without a DaemonSet.
+		if metav1.GetControllerOf(pod) == nil && pod.DeletionTimestamp == nil {
+			if err := env.API.Delete(ctx, ref, metav1.DeleteOptions{}); err != nil {
+				return err
+			}
+		}
+		return wait.Pendingf("%s is still there; is the kubelet working?", ref)
+	}
+	return nil
+}
+
+// AwaitSync waits until the expected proxy, and no other, runs and has written its rules.
+type AwaitSync struct {
+	Static   bool
+	Mode     string // empty when it is not known
+	Hostname string // if set, the proxy must go by the Node's name, given this host name
+	// KeepFallback is set when the watchdog's fallback is the very proxy that we wait for.
+	KeepFallback bool
+}
+
+// Describe implements Task.
+func (AwaitSync) Describe() Description {
+	return Description{Action: "wait for the new proxy's first sync", ReadOnly: true}
+}
+
+// Apply implements Task.
+func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
+	doctor := diagnosis{env: env, static: t.Static, next: time.Now().Add(time.Second)}
+	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
+		due := time.Now().After(doctor.next)
+		beat, err := node.Pulse(ctx, env.Host, due)
+		if err == nil && beat.Fired && !t.KeepFallback {
+			err = node.Withdraw(ctx, env.Host)
+		}
+		if err != nil {
+			return err
+		}
+		var seen string
+		switch processes := beat.Processes; {
+		case len(processes) == 0:
+			seen = "no kube-proxy process runs"
+		case len(processes) > 1 || processes[0].Static() != t.Static:
+			seen = "another kube-proxy still runs"
+		case !beat.Synced:
+			seen = "kube-proxy runs but reports no sync"
+		default:
+			return t.verify(env, beat)
+		}
+		if due {
+			if trouble := doctor.examine(ctx, beat); trouble != "" {
+				return errors.New(seen + ": " + trouble)
+			}
+		}
+		return wait.Pendingf("%s", seen)
+	})
+	if err != nil && doctor.log != "" {
+		err = fmt.Errorf("%w\nits last log lines:\n%s", err, doctor.log)
+	}
+	return false, err
+}
+
+func (t AwaitSync) verify(env *Env, beat node.Beat) error {
+	if name := strings.ToLower(cmp.Or(beat.Processes[0].NodeName, t.Hostname)); t.Hostname != "" && name != env.Node {
+		return fmt.Errorf("kube-proxy takes itself for node %q, not %q, so it would not find local endpoints: set --hostname-override", name, env.Node)
+	}
+	if t.Mode != "" && beat.Mode != t.Mode {
+		return fmt.Errorf("kube-proxy runs in mode %q, not %q", beat.Mode, t.Mode)
+	}
+	return nil
+}
+
+var cannotReachAPI = regexp.MustCompile(`connection refused|no route to host|network is unreachable|no such host|i/o timeout|Unauthorized|forbidden|x509:`)
+
+// diagnosis notices a proxy that will never sync, long before the deadline.
+type diagnosis struct {
+	env     *Env
+	static  bool
+	next    time.Time
+	strikes int
+	apiDown bool
+	log     string
+}
+
+// examine returns the trouble once it has been seen three times running, since a status can be stale for a moment.
+func (d *diagnosis) examine(ctx context.Context, beat node.Beat) string {
+	// A slow API must not hold up the pulses, or the watchdog would fire.
+	ctx, cancel := context.WithTimeout(ctx, node.WatchdogQuiet/2)
+	defer cancel()
+	d.next, d.log = time.Now().Add(time.Second), beat.Log
+	trouble, err := d.trouble(ctx, beat)
+	d.apiDown = d.apiDown || err != nil
+	if d.strikes++; trouble == "" {
+		d.strikes = 0
+	}
+	if d.strikes < 3 {
+		return ""
+	}
+	return trouble
+}
+
+func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error) {
+	api := d.env.API.Within(0)
+	pods, err := d.env.pods(ctx, api, kube.System)
+	if err != nil {
+		return "", err
+	}
+	for _, pod := range pods {
+		if summary := facts.Summarise(pod); proxy.Runs(&pod.Spec) && summary.Mirror == d.static && !summary.Leaving && summary.Trouble != "" {
+			return summary.Trouble, nil
+		}
+	}
+	if len(beat.Processes) > 0 {
+		if !d.apiDown && cannotReachAPI.MatchString(beat.Log) {
+			return "it cannot use the API server", nil
+		}
+		return "", nil
+	}
+	events, err := d.env.warnings(ctx, api)
+	for _, event := range events {
+		harmless := slices.Contains([]string{"MissingClusterDNS", "DNSConfigForming", "Unhealthy"}, event.Reason)
+		if d.static && !harmless && !d.env.oldEvents[eventKey(event)] {
+			return fmt.Sprintf("the kubelet says %s: %s", event.Reason, event.Message), nil
+		}
+	}
+	return "", err
+}

@@ -1,0 +1,122 @@
+package tasks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/remote"
+)
+
+// Manifest writes or removes a manifest. One that is not ours is first backed up on the node.
+type Manifest struct {
+	Before, After node.File
+	Backup        bool
+	Force         bool // whatever is there now
+}
+
+// Describe implements Task.
+func (t Manifest) Describe() Description {
+	action := "write " + t.After.Path
+	if t.After.Data == nil {
+		action = "remove " + t.After.Path
+	}
+	if t.Backup {
+		action += ", keeping a copy"
+	}
+	mask := func(file node.File) string {
+		if file.Data == nil {
+			return ""
+		}
+		return proxy.MaskManifest(file.Data)
+	}
+	return Description{Action: action, Diff: func() (string, string) { return mask(t.Before), mask(t.After) }}
+}
+
+// Apply implements Task.
+func (t Manifest) Apply(ctx context.Context, env *Env) (bool, error) {
+	change := node.Change{Before: t.Before.Digest(), After: t.After, Backup: t.Backup}
+	if t.Force {
+		change.Before = node.Any
+	}
+	return node.Write(ctx, env.Host, change)
+}
+
+// Files writes what a static proxy reads. They are in a directory of their own, so nothing that runs is affected.
+type Files struct {
+	Spec  string
+	Files []node.File
+}
+
+// Describe implements Task.
+func (t Files) Describe() Description {
+	return Description{Action: "write the configuration to " + layout.SpecDir(t.Spec)}
+}
+
+// Apply implements Task.
+func (t Files) Apply(ctx context.Context, env *Env) (bool, error) {
+	changes := make([]node.Change, len(t.Files))
+	for i, file := range t.Files {
+		changes[i] = node.Change{Before: node.Any, After: file}
+	}
+	return node.Write(ctx, env.Host, changes...)
+}
+
+// MakeDir makes the kubelet's manifest directory. It is never removed: the kubelet would not watch a second one.
+type MakeDir struct{ Path string }
+
+// Describe implements Task.
+func (t MakeDir) Describe() Description { return Description{Action: "make " + t.Path} }
+
+// Apply implements Task.
+func (t MakeDir) Apply(ctx context.Context, env *Env) (bool, error) {
+	return node.MakeDir(ctx, env.Host, t.Path)
+}
+
+// Pull fetches an image ahead of time. Only the kubelet has the registry's credentials, so a failure is not final.
+type Pull struct{ Image string }
+
+// Describe implements Task.
+func (t Pull) Describe() Description { return Description{Action: "pull " + t.Image} }
+
+// Apply implements Task.
+func (t Pull) Apply(ctx context.Context, env *Env) (bool, error) {
+	changed, err := node.Pull(ctx, env.Host, t.Image)
+	if exit := new(remote.ExitError); errors.As(err, &exit) {
+		env.Notice(fmt.Sprintf("could not pull %s ahead of time, so the kubelet will try: %v", t.Image, err))
+		return false, nil
+	}
+	return changed, err
+}
+
+// Arm stages a fallback and starts the node's watchdog.
+type Arm struct{ Fallback node.File }
+
+// Describe implements Task.
+func (Arm) Describe() Description { return Description{Action: "arm the node's watchdog"} }
+
+// Apply implements Task.
+func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
+	return true, node.Arm(ctx, env.Host, t.Fallback)
+}
+
+// Tidy disarms the watchdog, and removes our files for every static proxy but those kept.
+type Tidy struct{ Keep []string }
+
+// Describe implements Task.
+func (t Tidy) Describe() Description {
+	if len(t.Keep) == 0 {
+		return Description{Action: "disarm; remove our files and credential"}
+	}
+	return Description{Action: "disarm; in " + path.Dir(layout.SpecDir("id")) + " keep only " + strings.Join(t.Keep, ", ")}
+}
+
+// Apply implements Task.
+func (t Tidy) Apply(ctx context.Context, env *Env) (bool, error) {
+	return node.Tidy(ctx, env.Host, t.Keep)
+}

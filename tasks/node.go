@@ -1,0 +1,161 @@
+package tasks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/wait"
+)
+
+// ErrNodeGone means that the Node was deleted, which counts as done.
+var ErrNodeGone = errors.New("the Node has been deleted")
+
+// ReadNode returns the Node that the plan was made for, or ErrNodeGone.
+func (e *Env) ReadNode(ctx context.Context) (*corev1.Node, error) {
+	n, err := kube.Get[corev1.Node](ctx, e.API.Reader, kube.Node(e.Node))
+	if err == nil && (n == nil || n.UID != e.NodeUID) {
+		return nil, ErrNodeGone
+	}
+	return n, err
+}
+
+// pods lists the node's pods, in one namespace or in all.
+func (e *Env) pods(ctx context.Context, api kube.Reader, namespace string) ([]*corev1.Pod, error) {
+	return kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace, Fields: "spec.nodeName=" + e.Node})
+}
+
+// Label sets the Node labels that decide which DaemonSet runs there.
+type Label struct{ Before, After layout.Labels }
+
+// Describe implements Task.
+func (t Label) Describe() Description {
+	var parts []string
+	for _, label := range [][3]string{{layout.SlotLabel, t.Before.Slot, t.After.Slot}, {layout.ReadyLabel, t.Before.Ready, t.After.Ready}} {
+		if key, before, after := label[0], label[1], label[2]; after == "" && before != "" {
+			parts = append(parts, "remove the label "+key)
+		} else if after != before {
+			parts = append(parts, "label the node "+key+"="+after)
+		}
+	}
+	return Description{Action: strings.Join(parts, ", "), Writes: []kube.Kind{kube.Nodes}}
+}
+
+// Apply implements Task.
+func (t Label) Apply(ctx context.Context, env *Env) (bool, error) {
+	n, err := env.ReadNode(ctx)
+	if err != nil || layout.LabelsOf(n.Labels) == t.After {
+		return false, err
+	}
+	labels := map[string]*string{layout.SlotLabel: nil, layout.ReadyLabel: nil}
+	for key, value := range map[string]string{layout.SlotLabel: t.After.Slot, layout.ReadyLabel: t.After.Ready} {
+		if value != "" {
+			labels[key] = &value
+		}
+	}
+	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(labels, "metadata", "labels"))
+}
+
+// Cordon keeps new pods off the node. Unless Always is set it does so only on a full node, where a pending pod would
+// take the room that the old proxy leaves, and the new one would evict a workload to get it back.
+type Cordon struct{ Always bool }
+
+// Describe implements Task.
+func (t Cordon) Describe() Description {
+	action := "cordon the node if it is full"
+	if t.Always {
+		action = "cordon the node"
+	}
+	return Description{Action: action, Writes: []kube.Kind{kube.Nodes}}
+}
+
+// Apply implements Task.
+func (t Cordon) Apply(ctx context.Context, env *Env) (bool, error) {
+	n, err := env.ReadNode(ctx)
+	if err != nil {
+		return false, err
+	}
+	pods, err := env.pods(ctx, env.API.Reader, "")
+	if err != nil {
+		return false, err
+	}
+	if env.full = facts.Full(n, pods); n.Spec.Unschedulable || !t.Always && !env.full {
+		return false, nil
+	}
+	// One write, conditional on the version read, so that we never claim someone else's cordon.
+	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(true, "spec", "unschedulable").
+		With("true", "metadata", "annotations", layout.CordonAnnotation).With(n.ResourceVersion, "metadata", "resourceVersion"))
+}
+
+// Uncordon lifts a cordon of ours, and nobody else's.
+type Uncordon struct{}
+
+// Describe implements Task.
+func (Uncordon) Describe() Description {
+	return Description{Action: "uncordon the node if we cordoned it", Writes: []kube.Kind{kube.Nodes}}
+}
+
+// Apply implements Task.
+func (Uncordon) Apply(ctx context.Context, env *Env) (bool, error) {
+	n, err := env.ReadNode(ctx)
+	if err != nil || n.Annotations[layout.CordonAnnotation] == "" {
+		return false, err
+	}
+	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(nil, "spec", "unschedulable").
+		With(nil, "metadata", "annotations", layout.CordonAnnotation))
+}
+
+// Drain evicts the node's workloads as far as their disruption budgets allow, and waits for them to go.
+type Drain struct{ Timeout time.Duration }
+
+// Describe implements Task.
+func (Drain) Describe() Description {
+	return Description{Action: "drain the node", Writes: []kube.Kind{kube.Pods}}
+}
+
+// Apply implements Task.
+func (t Drain) Apply(ctx context.Context, env *Env) (changed bool, err error) {
+	err = wait.Until(ctx, t.Timeout, time.Second, func(ctx context.Context) error {
+		pods, err := env.pods(ctx, env.API.Reader, "")
+		if err != nil {
+			return err
+		}
+		var workloads []*corev1.Pod
+		for _, pod := range pods {
+			switch owner := metav1.GetControllerOf(pod); {
+			case facts.Ended(pod), owner != nil && (owner.Kind == "DaemonSet" || owner.Kind == "Node"):
+			case owner == nil:
+				return fmt.Errorf("pod %s/%s has no controller, so evicting it would lose it: move it yourself", pod.Namespace, pod.Name)
+			default:
+				workloads = append(workloads, pod)
+			}
+		}
+		var last error
+		for _, pod := range workloads {
+			ref := kube.Pods.In(pod.Namespace, pod.Name)
+			if last = cmp.Or(last, wait.Pendingf("%s is still there", ref)); pod.DeletionTimestamp != nil {
+				continue
+			}
+			switch err := env.API.Evict(ctx, ref); {
+			case errors.Is(err, kube.ErrUnavailable): // a budget that says no answers 429
+				last = wait.Pendingf("%s cannot be evicted yet; see its disruption budget", ref)
+			case err != nil && !apierrors.IsNotFound(err):
+				return err
+			default:
+				changed = true
+			}
+		}
+		return last
+	})
+	return changed, err
+}

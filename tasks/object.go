@@ -1,0 +1,150 @@
+package tasks
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/installer"
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/wait"
+)
+
+// Object creates, replaces or deletes an API object.
+type Object struct {
+	Ref           kube.Ref
+	Before, After kube.Object
+}
+
+// Describe implements Task.
+func (t Object) Describe() Description {
+	verb := "update"
+	if t.Before == nil {
+		verb = "create"
+	} else if t.After == nil {
+		verb = "delete"
+	}
+	return Description{Action: verb + " " + t.Ref.String(), Writes: []kube.Kind{t.Ref.Kind}, Diff: func() (string, string) {
+		return masked(t.Ref, t.Before), masked(t.Ref, t.After)
+	}}
+}
+
+func masked(ref kube.Ref, object kube.Object) string {
+	switch {
+	case object == nil:
+		return ""
+	case ref.Kind == kube.Secrets || ref.Kind == kube.ConfigMaps:
+		// A kubeconfig in either may hold a token. The settings are shown with the proxy that uses them.
+		return fmt.Sprintf("(%d bytes, not shown)\n", len(object))
+	}
+	return proxy.MaskManifest(object)
+}
+
+// Apply implements Task.
+func (t Object) Apply(ctx context.Context, env *Env) (bool, error) {
+	live, err := env.API.Fetch(ctx, t.Ref)
+	if err != nil {
+		return false, err
+	}
+	if done, err := t.check(live); done || err != nil {
+		return false, err
+	}
+	if t.After == nil {
+		return true, env.API.Delete(ctx, t.Ref, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(live.Meta().UID)}})
+	}
+	_, err = put(ctx, env.API, t.Ref, live, t.After)
+	return true, err
+}
+
+// check tells after from before, allowing for the defaults that the server adds to what we write.
+func (t Object) check(live kube.Object) (done bool, err error) {
+	view, _ := layout.Resume(live.Declared())
+	coversBefore, coversAfter := view.Covers(t.Before), view.Covers(t.After)
+	switch {
+	case view.Equal(t.After):
+		return true, nil
+	case view.Equal(t.Before), coversBefore && coversAfter && len(t.Before) > len(t.After):
+		return false, nil
+	case coversAfter:
+		return true, nil
+	}
+	return false, fmt.Errorf("%s %w", t.Ref, node.ErrDrift)
+}
+
+// put fails with a conflict if the object has changed since live was read.
+func put(ctx context.Context, api kube.Client, ref kube.Ref, live, object kube.Object) (kube.Object, error) {
+	if live == nil {
+		return api.Create(ctx, ref, object)
+	}
+	return api.Update(ctx, ref, object.With(live.Meta().ResourceVersion, "metadata", "resourceVersion"))
+}
+
+// Switch sets an installer's own setting.
+type Switch struct {
+	Place         installer.Switch
+	Before, After string
+}
+
+// Describe implements Task.
+func (t Switch) Describe() Description {
+	d := Description{Action: "restore " + t.Place.Title, Diff: func() (string, string) { return t.Before, t.After }}
+	if t.After == t.Place.On {
+		d.Action = "set " + t.Place.Title
+	}
+	if !t.Place.Management {
+		d.Writes = []kube.Kind{t.Place.Ref.Kind}
+	}
+	return d
+}
+
+// Apply implements Task.
+func (t Switch) Apply(ctx context.Context, env *Env) (bool, error) {
+	if t.Place.Management {
+		return t.Place.Write(ctx, env.Management, t.After)
+	}
+	return t.Place.Write(ctx, env.API, t.After)
+}
+
+// AwaitPolicy waits until the API refuses a DaemonSet's pods, or admits them again. A policy has no status that
+// says so, and each API server learns of it by itself.
+type AwaitPolicy struct {
+	DaemonSet string
+	Refused   bool
+}
+
+// Describe implements Task.
+func (t AwaitPolicy) Describe() Description {
+	verb := map[bool]string{true: "refuses", false: "admits"}[t.Refused]
+	return Description{Action: "wait until the API " + verb + " pods of daemonset " + t.DaemonSet, ReadOnly: true, Writes: []kube.Kind{kube.Pods}}
+}
+
+// Apply implements Task.
+func (t AwaitPolicy) Apply(ctx context.Context, env *Env) (bool, error) {
+	pod := kube.Encode(corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "kpmigrate-trial", OwnerReferences: []metav1.OwnerReference{
+			{APIVersion: "apps/v1", Kind: "DaemonSet", Name: t.DaemonSet, UID: "00000000-0000-0000-0000-000000000000"},
+		}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "trial", Image: "trial"}}},
+	})
+	// The answers span the second that the other servers may take to catch up.
+	const needed, spacing = 4, 400 * time.Millisecond
+	agreed := 0
+	return false, wait.Until(ctx, env.Timeout, spacing, func(ctx context.Context) error {
+		err := env.API.TryCreate(ctx, kube.Pods.In(kube.System, ""), pod)
+		refused := err != nil && strings.Contains(err.Error(), layout.PolicyMessage)
+		if agreed++; refused != t.Refused {
+			agreed = 0
+		}
+		if agreed < needed {
+			return wait.Pendingf("a trial pod gave: %v", err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,109 @@
+package tasks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/probe"
+	"github.com/kpmigrate/kpmigrate/internal/wait"
+)
+
+// Clean removes what kube-proxy owns in the kernel, or with Scope.Keep, what its other modes left.
+type Clean struct{ Scope netfilter.Scope }
+
+// Describe implements Task.
+func (t Clean) Describe() Description {
+	if t.Scope.Keep == "" {
+		return Description{Action: "remove kube-proxy's rules, and only those"}
+	}
+	return Description{Action: "remove the rules that " + t.Scope.Keep + " mode does not use"}
+}
+
+// Apply implements Task.
+func (t Clean) Apply(ctx context.Context, env *Env) (bool, error) {
+	removed, err := netfilter.Clean(ctx, env.Host, t.Scope)
+	return removed.Total() > 0, err
+}
+
+// AwaitReplacement waits until the replacement is ready on the node.
+type AwaitReplacement struct{ Name string }
+
+// Describe implements Task.
+func (t AwaitReplacement) Describe() Description {
+	return Description{Action: "check that " + t.Name + " is ready on the node", ReadOnly: true}
+}
+
+// Apply implements Task.
+func (AwaitReplacement) Apply(ctx context.Context, env *Env) (bool, error) {
+	return false, wait.Until(ctx, env.Timeout, time.Second, func(ctx context.Context) error {
+		reason, err := env.Replacement.Recheck(ctx, env.API.Reader, env.Node)
+		if err == nil && reason != "" {
+			return wait.Pending(errors.New(reason))
+		}
+		return err
+	})
+}
+
+// Baseline notes which Services work, for Compare.
+type Baseline struct{ Targets []probe.Target }
+
+// Describe implements Task.
+func (Baseline) Describe() Description {
+	return Description{Action: "probe Services from the node, from a pod and from another node", ReadOnly: true}
+}
+
+// Apply implements Task.
+func (t Baseline) Apply(ctx context.Context, env *Env) (changed bool, err error) {
+	if env.baseline, err = probe.Run(ctx, env.Vantage, t.Targets); err == nil && env.baseline.Worked() == 0 {
+		err = errors.New("no Service answers on this node even now, so a probe could prove nothing: repair that, roll back, or pass --replacement=none")
+	}
+	return false, err
+}
+
+// Compare fails when a Service that worked at the Baseline has stopped.
+type Compare struct{ Targets []probe.Target }
+
+// Describe implements Task.
+func (Compare) Describe() Description { return Description{Action: "probe them again", ReadOnly: true} }
+
+// Apply implements Task.
+func (t Compare) Apply(ctx context.Context, env *Env) (bool, error) {
+	// A second look forgives an endpoint that was just leaving. More would prolong an outage.
+	var lost []string
+	for range 2 {
+		after, err := probe.Run(ctx, env.Vantage, t.Targets)
+		if lost = env.baseline.Lost(after); err != nil || len(lost) == 0 {
+			return false, err
+		}
+	}
+	return false, fmt.Errorf("the replacement does not serve this node; these stopped working: %s", strings.Join(lost, "; "))
+}
+
+// Hook runs the operator's command on the operator's machine.
+type Hook struct {
+	Command string
+	Timeout time.Duration
+}
+
+// Describe implements Task. The command stays out of plans and logs, as it may hold a secret.
+func (Hook) Describe() Description { return Description{Action: "run the --node-hook command"} }
+
+// Apply implements Task.
+func (t Hook) Apply(ctx context.Context, env *Env) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, "/bin/sh", "-c", t.Command)
+	command.Env = append(os.Environ(), "KPMIGRATE_NODE="+env.Node, "KPMIGRATE_HOST="+env.HostName)
+	command.WaitDelay = time.Second
+	if output, err := command.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		const shown = 2000
+		return true, fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(output[max(0, len(output)-shown):])))
+	}
+	return true, nil
+}

@@ -1,0 +1,61 @@
+// Package tasks holds the few kinds of step that every migration is made of. A task is plain data. Applying it looks
+// at the real node or cluster first, so it is safe to repeat after a crash or a lost reply.
+//
+// The package serves the kpmigrate command and is not meant for other programs: its types are made of internal ones.
+package tasks
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/probe"
+	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/replacement"
+)
+
+// Task is one thing to do or to wait for.
+type Task interface {
+	Describe() Description
+	// Apply does nothing when the work is already done, and fails when it finds what the plan did not expect.
+	Apply(ctx context.Context, env *Env) (changed bool, err error)
+}
+
+// Description is how a task appears in a plan.
+type Description struct {
+	Action   string      // the same on every host that does the same
+	ReadOnly bool        // a check or a wait
+	Writes   []kube.Kind // for the permission check
+	// Diff returns masked text, and is nil where there is nothing to compare.
+	Diff func() (before, after string)
+}
+
+// Step is a task with the reason for it.
+type Step struct {
+	Task
+	Why string
+}
+
+// Env is what tasks act on. The steps of one node share one Env.
+type Env struct {
+	API, Management kube.Client
+	Timeout         time.Duration // for each wait
+	Notice          func(text string)
+
+	Node        string
+	NodeUID     types.UID
+	HostName    string
+	Host        remote.Runner
+	Vantage     probe.Vantage
+	Replacement *replacement.Replacement
+
+	// What one step learns for a later one.
+	full      bool
+	oldEvents map[string]bool
+	baseline  probe.Result
+}
+
+// pollEvery bounds what our own looking adds to the time without a proxy.
+const pollEvery = 100 * time.Millisecond
