@@ -27,6 +27,8 @@ type host struct {
 	direct []*group // the groups that list it
 	vars   layer
 
+	leftUngrouped bool // it was listed there, but has a group
+
 	groups     []*group // every group above it but all, weakest first
 	playGroups []*group // the same, with those that kubespray adds when it runs
 }
@@ -194,7 +196,7 @@ func (g *graph) finish() error {
 		}
 	}
 	for _, h := range g.hostOrder {
-		h.groups = g.ranked(h.direct)
+		h.groups = slices.DeleteFunc(g.ranked(h.direct), func(in *group) bool { return in == g.ungrouped && h.leftUngrouped })
 	}
 	return nil
 }
@@ -210,13 +212,13 @@ func (g *graph) settleUngrouped() error {
 			g.join(g.ungrouped, h)
 		case len(groups) > 1 && slices.ContainsFunc(h.direct, isUngrouped):
 			h.direct = slices.DeleteFunc(h.direct, isUngrouped)
-			delete(g.members, membership{g.ungrouped, h})
+			h.leftUngrouped = true
 		}
 		if g.assignments += len(groups); g.assignments > maxAssignments {
 			return g.spend(h.source)
 		}
 	}
-	g.ungrouped.hosts = slices.DeleteFunc(g.ungrouped.hosts, func(h *host) bool { return !g.members[membership{g.ungrouped, h}] })
+	g.ungrouped.hosts = slices.DeleteFunc(g.ungrouped.hosts, func(h *host) bool { return h.leftUngrouped })
 	return nil
 }
 

@@ -84,6 +84,13 @@ func TestWantedValues(t *testing.T) {
 	assert.Zero(t, h.Login.Port)
 }
 
+func TestCommentsAfterINIValues(t *testing.T) {
+	h := mustHost(t, files{"hosts": "w1\n[all:vars]\nkube_proxy_state=static # why\nansible_user='ops' ; who\nansible_become=true # x\n" +
+		"ansible_password=a #b"}.mustLoad(t, Options{}), "w1")
+	assert.Equal(t, "static", h.State.Value)
+	assert.Equal(t, remote.Target{Name: "w1", Address: "w1", User: "ops", Password: "a #b", Become: remote.Become{Enabled: true}}, h.Login)
+}
+
 // INI reads None as null. For a state, that must not pass for "unset".
 func TestStateNoneWithACapital(t *testing.T) {
 	inv := files{"hosts": "a kube_proxy_state=None\nb\n[all:vars]\nkube_proxy_state=static", "host_vars/b": "kube_proxy_state: ~"}.mustLoad(t, Options{})

@@ -142,7 +142,7 @@ func (r *reader) impliedRemoval() Setting {
 		if defined, _ := r.layers.strongest(cni.variable); defined == nil || r.networkPlugin() != cni.plugin {
 			continue
 		}
-		switch v := r.get(cni.variable); strings.ToLower(r.asText(v)) {
+		switch v := r.get(cni.variable); strings.ToLower(r.asWord(v)) {
 		case "partial", "probe", "disabled": // older Cilium, with kube-proxy still needed
 		case "strict":
 			return v.setting(none)

@@ -36,7 +36,8 @@ func TestMistakesAreRefusedWithFileAndLine(t *testing.T) {
 		"h\nh\x1b[1:2]":                                 "hosts:2: a host name needs",
 		"h\ncaf\xe9":                                    "hosts:2: this is not UTF-8",
 		chain + "[g200]":                                "groups are nested more than 100 deep",
-		"all:\n  hosts:\n\tw1:":                         "hosts:3: invalid YAML",
+		"all:\n  hosts:\n\tw1:":                         "hosts:3: invalid YAML: indent with spaces, not tabs",
+		"all:\n  vars:\n    a:\u00a01\n    b: 2":        "hosts:3: invalid YAML: replace the no-break space",
 		"all:\n  hosts:\n    a:\n   b:":                 "hosts:2: invalid YAML: did not find expected key in the block that starts here",
 		"all:\n  hosts:\n  - a":                         "hosts:2: hosts of group \"all\" must be a mapping, not a list",
 		"all:\n  hosts:\n    a: 192.0.2.1":              `hosts:3: the variables of host "a" must be a mapping`,
@@ -64,8 +65,12 @@ func TestMistakesAreRefusedWithFileAndLine(t *testing.T) {
 }
 
 func TestBadSourcesAndOptions(t *testing.T) {
-	tree := files{"hosts": "h", "dir/a": "h", "dir/b.yml": "all: [", "vars/hosts": "h", "vars/group_vars/all": "a=1", "huge": ""}
+	tree := files{
+		"hosts": "h", "dir/a": "h", "dir/b.yml": "all: [", "vars/hosts": "h", "vars/group_vars/all": "a=1", "huge": "",
+		"fenced.yml": "```yaml\nall:\n```",
+	}
 	for want, o := range map[string]Options{
+		"remove the Markdown fence":     {Sources: []string{"fenced.yml"}},
 		"add a comma":                   {Sources: []string{"node1"}},
 		"a range works only in":         {Sources: []string{"n[1:2],"}},
 		"dir/b.yml:":                    {Sources: []string{"dir"}},

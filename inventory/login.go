@@ -76,7 +76,7 @@ func (r *reader) login() remote.Target {
 func (r *reader) connection() remote.Target {
 	target := remote.Target{Name: r.host.name, Address: r.host.name}
 	plugin := r.option(connectionOption, "")
-	switch pluginName(r.asText(plugin)) {
+	switch pluginName(r.asWord(plugin)) {
 	case "", "ssh", "smart", "paramiko", "paramiko_ssh", "libssh", "mitogen_ssh":
 	case "local":
 		target.Local = true
@@ -85,14 +85,14 @@ func (r *reader) connection() remote.Target {
 		r.fail(plugin, "%w: %s is neither ssh nor local", ErrUnsupportedLogin, r.show(plugin))
 	}
 	flags := r.inv.options
-	if target.Address = r.word(r.option(addressOption, "")); target.Address == "" {
-		target.Address = r.word(&variable{name: "the name", value: r.host.name, at: r.host.source})
+	if target.Address = r.asName(r.option(addressOption, "")); target.Address == "" {
+		target.Address = r.asName(&variable{name: "the name", value: r.host.name, at: r.host.source})
 	}
 	if inner, ok := strings.CutPrefix(target.Address, "["); ok {
 		target.Address = strings.TrimSuffix(inner, "]")
 	}
-	target.Port = r.number(r.option(portOption, ""), math.MaxUint16)
-	target.User = r.word(r.option(userOption, flags.User))
+	target.Port = r.asNumber(r.option(portOption, ""), math.MaxUint16)
+	target.User = r.asName(r.option(userOption, flags.User))
 	target.Password = r.password(passwordOption, flags.Password, passwordFileSetting)
 	if key := r.option(keyFileOption, flags.KeyFile); key != nil {
 		target.KeyFile = r.inv.config.expand(r.asText(key))
@@ -101,14 +101,14 @@ func (r *reader) connection() remote.Target {
 		}
 	}
 	for _, o := range sshArgsOptions {
-		target.SSHArgs = append(target.SSHArgs, r.words(r.option(o, ""))...)
+		target.SSHArgs = append(target.SSHArgs, r.asArguments(r.option(o, ""))...)
 	}
 	if check := r.option(hostKeyOption, ""); check != nil && check.value != "" {
 		target.SkipHostKeyCheck = !r.asBool(check)
 	}
 	const day = 24 * 60 * 60
 	if target.Timeout = flags.Timeout; target.Timeout == 0 || r.get(timeoutOption.variables) != nil {
-		target.Timeout = time.Duration(r.number(r.option(timeoutOption, ""), day)) * time.Second
+		target.Timeout = time.Duration(r.asNumber(r.option(timeoutOption, ""), day)) * time.Second
 	}
 	return target
 }
@@ -121,21 +121,21 @@ func (r *reader) become() remote.Become {
 	if !r.asBool(r.option(becomeOption, flag)) {
 		return remote.Become{}
 	}
-	if method := r.option(becomeMethodOption, ""); !slices.Contains([]string{"", "sudo"}, pluginName(r.asText(method))) {
+	if method := r.option(becomeMethodOption, ""); !slices.Contains([]string{"", "sudo"}, pluginName(r.asWord(method))) {
 		r.fail(method, "%w: only sudo is supported, not %s; use sudo or log in as root", ErrUnsupportedLogin, r.show(method))
 	}
 	return remote.Become{
 		Enabled:  true,
-		User:     r.word(r.option(becomeUserOption, "")),
+		User:     r.asName(r.option(becomeUserOption, "")),
 		Password: r.password(becomePasswordOption, r.inv.options.BecomePassword, becomeFileSetting),
 		Program:  r.asText(r.option(becomeProgramOption, "")),
-		Flags:    r.words(r.option(becomeFlagsOption, "")),
+		Flags:    r.asArguments(r.option(becomeFlagsOption, "")),
 	}
 }
 
 // pluginName drops the collection from a name such as ansible.builtin.ssh.
 func pluginName(name string) string {
-	return strings.ToLower(strings.TrimSpace(name[strings.LastIndex(name, ".")+1:]))
+	return strings.ToLower(name[strings.LastIndex(name, ".")+1:])
 }
 
 func (r *reader) password(o option, flag string, file sources) remote.Secret {
@@ -153,16 +153,16 @@ func (r *reader) password(o option, flag string, file sources) remote.Secret {
 	return remote.Secret(strings.TrimRight(password, "\r\n"))
 }
 
-// word reads an address or a user name, which ssh must not be able to take for an option.
-func (r *reader) word(v *variable) string {
-	text := strings.TrimSpace(r.asText(v))
-	if strings.HasPrefix(text, "-") || strings.ContainsFunc(text, unicode.IsControl) || strings.Contains(text, "{{") || strings.Contains(text, " #") {
+// asName reads an address or a user name, which ssh must not be able to take for an option.
+func (r *reader) asName(v *variable) string {
+	text := r.asWord(v)
+	if strings.HasPrefix(text, "-") || strings.ContainsFunc(text, unicode.IsControl) || strings.Contains(text, "{{") {
 		r.fail(v, "expected an address or a name, found %s", r.show(v))
 	}
 	return text
 }
 
-func (r *reader) words(v *variable) []string {
+func (r *reader) asArguments(v *variable) []string {
 	words, err := shellquote.Split(r.asText(v))
 	if err != nil {
 		r.fail(v, "%w", err)
@@ -173,8 +173,8 @@ func (r *reader) words(v *variable) []string {
 	return words
 }
 
-func (r *reader) number(v *variable, most int) int {
-	text := strings.TrimSpace(r.asText(v))
+func (r *reader) asNumber(v *variable, most int) int {
+	text := r.asWord(v)
 	n, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
 	if text != "" && (err != nil || n < 1 || n > most) {
 		r.fail(v, "expected a whole number from 1 to %d, found %s", most, r.show(v))

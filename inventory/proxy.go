@@ -22,7 +22,7 @@ var versionForm = regexp.MustCompile(`^[vV]?((?:0|[1-9]\d{0,8})(?:\.(?:0|[1-9]\d
 
 func (r *reader) version() Setting {
 	v := r.get("kube_proxy_version")
-	text := strings.TrimSpace(r.asText(v))
+	text := r.asWord(v)
 	if text == "" || strings.EqualFold(text, "auto") {
 		return v.setting(strings.ToLower(text))
 	}

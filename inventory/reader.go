@@ -3,6 +3,7 @@ package inventory
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -65,11 +66,24 @@ func (r *reader) asText(v *variable) string {
 	return text
 }
 
+var trailingComment = regexp.MustCompile(`\s[#;].*`)
+
+// asWord reads a keyword, a name or a number. Under [group:vars], Ansible leaves a comment in the value; in a word
+// it can be nothing else.
+func (r *reader) asWord(v *variable) string {
+	text := strings.TrimSpace(r.asText(v))
+	if v != nil && v.at.ini && trailingComment.MatchString(text) {
+		return data.Unquote(strings.TrimSpace(trailingComment.ReplaceAllString(text, "")))
+	}
+	return text
+}
+
 func (r *reader) asBool(v *variable) bool {
-	if v == nil || v.value == "" {
+	word := r.asWord(v)
+	if word == "" {
 		return false
 	}
-	value, ok := data.Bool(v.value)
+	value, ok := data.Bool(word)
 	if !ok {
 		r.fail(v, "expected true or false, found %s", r.show(v))
 	}
@@ -81,9 +95,6 @@ func (r *reader) show(v *variable) string {
 	text, ok := data.Scalar(v.value)
 	if _, isBool := v.value.(bool); !ok || isBool || r.evaluation.decrypted {
 		return data.Kind(v.value)
-	}
-	if strings.Contains(text, " #") || strings.Contains(text, " ;") {
-		return fmt.Sprintf("%.60q (in a [group:vars] section, a comment needs a line of its own)", text)
 	}
 	return fmt.Sprintf("%.60q", text)
 }
@@ -97,12 +108,12 @@ func (v *variable) setting(value string) Setting {
 
 func (r *reader) text(aliases ...string) Setting {
 	v := r.get(aliases...)
-	return v.setting(strings.TrimSpace(r.asText(v)))
+	return v.setting(r.asWord(v))
 }
 
 func (r *reader) choice(name string, choices ...string) Setting {
 	v := r.get(name)
-	value := strings.ToLower(strings.TrimSpace(r.asText(v)))
+	value := strings.ToLower(r.asWord(v))
 	if value != "" && !slices.Contains(choices, value) {
 		r.fail(v, "expected one of %s, found %s%s", strings.Join(choices, ", "), r.show(v), suggest(value, choices...))
 	}

@@ -175,7 +175,13 @@ func (inv *Inventory) readFile(ctx context.Context, path string) error {
 	case looksLikeYAML(text):
 		return inv.readYAML(text, at)
 	}
-	return inv.readINI(text, at)
+	err = inv.readINI(text, at)
+	if err != nil && slices.Contains([]string{".yml", ".yaml", ".json"}, filepath.Ext(path)) && !strings.Contains("\n"+text, "\n[") {
+		if _, yamlErr := data.Parse(text); yamlErr != nil {
+			return at.wrap(yamlErr) // with that name and no section, it was not meant as INI
+		}
+	}
+	return err
 }
 
 var yamlStart = regexp.MustCompile(`^(---|%YAML|\{|[-?]\s|[^\s=\[]+\s*:(\s|$)|("[^"]*"|'[^']*')\s*:)`)

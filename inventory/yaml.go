@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"strings"
+	"unicode"
 
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
@@ -76,7 +77,7 @@ func (inv *Inventory) readYAMLSection(g *group, section data.Entry, at place) er
 	case *data.Map:
 		return read(g, content, at)
 	case string:
-		if strings.Contains(content, " ") {
+		if strings.ContainsFunc(content, unicode.IsSpace) {
 			return at.errorf("%s of group %q needs a colon after each name", section.Key, g.name)
 		}
 		single := &data.Map{}

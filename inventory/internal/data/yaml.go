@@ -63,7 +63,22 @@ func yamlError(text string, err error) error {
 		line++
 		message += " in the block that starts here; check its indentation and quotes"
 	}
-	return Errorf(max(line, 1), "invalid YAML: %s", message)
+	line = max(line, 1)
+	// These are hard to see, and the library often notices them only a line later.
+	lines := strings.Split(text, "\n")
+	for i := max(line-2, 0); i < min(line+1, len(lines)); i++ {
+		for _, slip := range []struct{ form, advice string }{
+			{`^ *\t\s*[^#\s]`, "indent with spaces, not tabs"},
+			{`^\s*\x{a0}|:\x{a0}`, "replace the no-break space with a plain one"},
+			{"^```", "remove the Markdown fence"},
+			{`^\s*//`, "a comment starts with #, and JSON has none"},
+		} {
+			if regexp.MustCompile(slip.form).MatchString(lines[i]) {
+				return Errorf(i+1, "invalid YAML: %s", slip.advice)
+			}
+		}
+	}
+	return Errorf(line, "invalid YAML: %s", message)
 }
 
 func lineAt(text string, offset int) int { return 1 + strings.Count(text[:max(offset, 0)], "\n") }
