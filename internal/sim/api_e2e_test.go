@@ -73,6 +73,8 @@ func TestRealAPI(t *testing.T) {
 	s.until("the API server is up", exists(kube.Services.In("default", "kubernetes")))
 	start("kube-controller-manager", "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0",
 		"--controllers=daemonset,garbagecollector,csrsigning,serviceaccount", "--cluster-signing-cert-file=crt", "--cluster-signing-key-file=key")
+	// The DaemonSet controller notices a change of a node's labels only for pods that are bound to it.
+	start("kube-scheduler", "--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0")
 	s.until("the controllers are up", exists(kube.ServiceAccounts.In(kube.System, "default")))
 
 	for name, test := range apiContract() {

@@ -207,8 +207,8 @@ func daemonPods(s server) map[string]*corev1.Pod {
 	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {
 			require.NoError(s.t, s.Delete(s.t.Context(), kube.Pods.In(pod.Namespace, pod.Name), *metav1.NewDeleteOptions(0)))
-		} else {
-			byNode[pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]] = pod
+		} else if pod.Spec.NodeName != "" {
+			byNode[pod.Spec.NodeName] = pod
 		}
 	}
 	return byNode
@@ -228,7 +228,7 @@ func testDaemonSet(t *testing.T, s server) {
 		return daemonPods(s)
 	}
 	for _, name := range []string{"a", "b", "c"} {
-		s.create(kube.Node(name), "metadata: {labels: {pool: test}}")
+		s.create(kube.Node(name), `{metadata: {labels: {pool: test}}, status: {capacity: {pods: "9"}}}`)
 	}
 	s.create(ref, `
 spec:

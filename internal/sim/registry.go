@@ -44,7 +44,7 @@ func (w *World) create(kind kube.Kind, o object) (*entry, error) {
 		return nil, apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
 	}
 	o.SetUID("")
-	if status := part(o, "Status"); status.IsValid() {
+	if status := part(o, "Status"); status.IsValid() && kind != kube.Nodes {
 		status.SetZero()
 	}
 	if hasGeneration(kind) {

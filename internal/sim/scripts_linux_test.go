@@ -222,7 +222,7 @@ func TestWatchdogScripts(t *testing.T) {
 				assert.False(t, pulse(t, h))
 			}
 		},
-		"a proxy holds it": func(t *testing.T, h testHost) {
+		"a proxy holds it": func(_ *testing.T, h testHost) {
 			h.startProxy()
 			time.Sleep(overdue)
 		},
