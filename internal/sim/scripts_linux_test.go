@@ -212,7 +212,8 @@ func TestWatchdogScripts(t *testing.T) {
 		"silence fires it": func(t *testing.T, h testHost) {
 			assert.False(t, installed(t, h))
 			assert.Eventually(t, func() bool { return installed(t, h) }, 4*overdue, time.Second/2)
-			assert.True(t, pulse(t, h))
+			require.NoError(t, node.Arm(t.Context(), h, node.Private(manifests+"/later", []byte("y"))))
+			assert.True(t, pulse(t, h), "arming again keeps the record")
 			require.NoError(t, node.Withdraw(t.Context(), h))
 			assert.False(t, pulse(t, h))
 		},

@@ -121,7 +121,8 @@ type watchdog struct {
 	fallback                node.File
 	tick                    time.Duration
 	quiet, lifetime, silent int
-	beat, fired             bool
+	beat                    bool
+	fired                   string // the path that it installed
 }
 
 func (w watchdog) armed() bool { return w.tick != 0 }
@@ -133,6 +134,7 @@ func (m *Machine) arm(out *output, s Script) {
 	m.watchdog = watchdog{
 		fallback: node.File{Path: s.vars["path"], Mode: s.vars["mode"], Owner: s.vars["owner"], Data: decode(s.vars["content"])},
 		tick:     m.now + time.Second, quiet: s.number("quiet"), lifetime: s.number("lifetime"),
+		beat: m.watchdog.beat, fired: m.watchdog.fired,
 	}
 	out.line("changed")
 }
@@ -151,7 +153,7 @@ func (m *Machine) tickWatchdog() {
 	case w.beat || len(m.Processes()) > 0:
 		w.beat, w.silent = false, 0
 	case w.silent == w.quiet:
-		w.fired = true
+		w.fired = w.fallback.Path
 		if !m.DiskFull && m.isDir(path.Dir(w.fallback.Path)) {
 			m.Put(w.fallback)
 		}
@@ -159,9 +161,9 @@ func (m *Machine) tickWatchdog() {
 }
 
 func (m *Machine) withdraw(out *output) {
-	if m.watchdog.fired {
-		m.watchdog.fired = false
-		delete(m.files, m.watchdog.fallback.Path)
+	if m.watchdog.fired != "" {
+		delete(m.files, m.watchdog.fired)
+		m.watchdog.fired = ""
 		out.line("changed")
 	}
 }

@@ -107,7 +107,7 @@ func (m *Machine) read(out *output, s Script) {
 
 func (m *Machine) pulse(out *output, s Script) {
 	m.watchdog.beat = m.watchdog.armed()
-	if m.watchdog.fired {
+	if m.watchdog.fired != "" {
 		out.line("fired")
 	}
 	m.reportProxies(out)
