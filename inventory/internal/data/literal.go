@@ -115,8 +115,9 @@ var (
 func (p *literalParser) text() Value {
 	var joined strings.Builder
 	for match := pythonString.FindStringSubmatch(p.rest); match != nil; match = pythonString.FindStringSubmatch(p.rest) {
-		body, ok := strings.Join(match[2:], ""), true
+		body := strings.Join(match[2:], "")
 		if !strings.ContainsAny(match[1], "rR") {
+			var ok bool
 			if body, ok = Unescape(body); !ok {
 				return p.fail()
 			}

@@ -29,7 +29,7 @@ func plainScalar(text string) Value {
 	case "false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF":
 		return false
 	}
-	if !strings.Contains("+-.0123456789", text[:1]) || len(text) > maxNumberLength {
+	if !strings.ContainsAny(text[:1], "+-.0123456789") || len(text) > maxNumberLength {
 		return text
 	}
 	unsigned, negative := strings.CutPrefix(strings.TrimPrefix(strings.ReplaceAll(text, "_", ""), "+"), "-")

@@ -64,16 +64,16 @@ func yamlError(text string, err error) error {
 		message += " in the block that starts here; check its indentation and quotes"
 	}
 	line = max(line, 1)
-	// These are hard to see, and the library often notices them only a line later.
+	// These are hard to see, and the library often notices them only later.
 	lines := strings.Split(text, "\n")
-	for i := max(line-2, 0); i < min(line+1, len(lines)); i++ {
+	for _, i := range []int{0, line - 2, line - 1, line} {
 		for _, slip := range []struct{ form, advice string }{
 			{`^ *\t\s*[^#\s]`, "indent with spaces, not tabs"},
 			{`^\s*\x{a0}|:\x{a0}`, "replace the no-break space with a plain one"},
 			{"^```", "remove the Markdown fence"},
 			{`^\s*//`, "a comment starts with #, and JSON has none"},
 		} {
-			if regexp.MustCompile(slip.form).MatchString(lines[i]) {
+			if i >= 0 && i < len(lines) && regexp.MustCompile(slip.form).MatchString(lines[i]) {
 				return Errorf(i+1, "invalid YAML: %s", slip.advice)
 			}
 		}
