@@ -3,6 +3,9 @@ package ssh
 import (
 	"errors"
 	"fmt"
+	"net"
+	"os"
+	"sync"
 	"testing"
 	"time"
 
@@ -90,10 +93,32 @@ func TestJumpHostFaults(t *testing.T) {
 	o.run(host, "true")
 }
 
+func TestLoginsThroughAJumpHostAreBounded(t *testing.T) {
+	o := newOperator(t)
+	bastion, hanging := o.sshd(), listen(t).(*net.TCPListener)
+	target := bastion.target("free", "-J", fmt.Sprintf("127.0.0.1:%d", bastion.port))
+	target.Port = portOf(hanging)
+	d := o.dialer()
+	var group sync.WaitGroup
+	group.Go(func() { o.together(d, 2*bastionHandshakes, target) })
+	for range bastionHandshakes {
+		conn, err := hanging.Accept()
+		require.NoError(t, err)
+		defer conn.Close()
+	}
+	require.NoError(t, hanging.SetDeadline(time.Now().Add(300*time.Millisecond)))
+	_, err := hanging.Accept()
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.NoError(t, d.Close())
+	group.Wait()
+}
+
 func TestProxyCommand(t *testing.T) {
 	o := newOperator(t)
 	s := o.sshd()
 	checkRunner(t, o.dialer().Host(s.target("free", "-o", "ProxyCommand=busybox nc %h %p")), "free")
+	assert.Equal(t, "free", o.whoami(s.target("free", "-o", fmt.Sprintf(
+		"ProxyCommand=env ssh -F none -i %[1]s/id_ed25519 -o UserKnownHostsFile=%[1]s/known_hosts -W %%h:%%p -p %%p asked@%%h", o.dir))))
 	_, err := o.dialer().Host(s.target("free", "-o", "ProxyCommand=no-such-tunnel %h")).Run(t.Context(), "true")
 	require.ErrorContains(t, err, "no-such-tunnel: not found")
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -140,7 +141,7 @@ func (r *route) plainJump(command string) (destination string, args []string, ok
 	}
 	// The destination is the word without which only options remain.
 	for i := 1; i < len(words); i++ {
-		args = append(words[1:i:i], words[i+1:]...)
+		args = slices.Concat(words[1:i], words[i+1:])
 		if rest, err := sshconfig.ParseArgs(args); words[i] == parsed.Operands[0] && err == nil && len(rest.Operands) == 0 {
 			return words[i], args, true
 		}
