@@ -11,6 +11,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -66,6 +67,8 @@ type Plan struct {
 	Rollback            bool
 	// Complete is false when nodes that the run has touched are out of reach, so that it stays open.
 	Complete bool
+	// Amends is set when the record needs a change even if nothing else does.
+	Amends bool
 	// Removes is set when a running proxy goes for good.
 	Removes bool
 }
@@ -80,8 +83,8 @@ type NodePlan struct {
 	Swaps       bool     // its proxy stops or starts
 	Early, Late []tasks.Step
 	Phases      []Phase
-	// Specs are the old and the new proxy, for --diff.
-	Specs [2]string
+	// Specs are the old and the new proxy where they differ, for --diff.
+	Specs [2]*proxy.Spec
 }
 
 // Phase is a part of a node's work. When a step fails, the Undo of its phase runs, then that of each earlier one.
@@ -118,6 +121,9 @@ func Changes(steps []tasks.Step) (count int) {
 	}
 	return count
 }
+
+// Idle reports whether a run has nothing to change and nothing to store.
+func (p *Plan) Idle() bool { return !p.Amends && len(p.Steps()) == 0 }
 
 // Level says what a finding means for the run.
 type Level string

@@ -63,6 +63,7 @@ func Run(w *facts.World, options Options, runID string) *Plan {
 			_, touched := p.earlier.Start.Nodes[n.UID]
 			return touched && n.Seen == nil
 		})
+		p.Amends = p.Amends || p.Complete // it was killed just before its end
 	}
 	return p.Plan
 }

@@ -20,7 +20,7 @@ func (p *planner) checkHosts() {
 		switch {
 		case n.Windows:
 			p.Add(Note, n.Label(), "runs Windows, and is left alone")
-		case n.Host == nil && !p.world.Limited:
+		case n.Host == nil && !p.world.Limited && !p.world.Blind:
 			p.Add(Warning, n.Name, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
 		case n.Host == nil:
 		case n.Seen == nil && p.Rollback:
@@ -109,6 +109,8 @@ func (m *move) checkVersion() {
 		return
 	}
 	switch err := proxy.CheckSkew(version, m.Node.KubeletVersion(), m.p.apiServers()); {
+	case m.Swaps && version != running && m.p.world.APIServersErr != nil:
+		m.p.trap(trapSkew, "", "a change of version needs every API server's: %v", m.p.world.APIServersErr)
 	case err == nil:
 	case m.Swaps && (version != running || !m.safe.State.Healthy()):
 		m.p.trap(trapSkew, m.Node.Label(), "%v", err)
@@ -134,13 +136,14 @@ func (m *move) checkSettings() {
 			settings.Mode, strings.Join(servers, ", "))
 	}
 	before, known := p.goal.Specs[m.safe.Spec]
-	if m.Specs = [2]string{m.safe.Spec, m.to.Spec}; !known || m.safe.Spec == m.to.Spec {
+	if !known || m.safe.Spec == m.to.Spec {
 		return
 	}
-	if _, compared := p.differences[m.Specs]; !compared {
-		p.differences[m.Specs] = proxy.Diff(before, after)
+	pair := [2]string{m.safe.Spec, m.to.Spec}
+	if _, compared := p.differences[pair]; !compared {
+		p.differences[pair] = proxy.Diff(before, after)
 	}
-	if m.Differences = p.differences[m.Specs]; !m.changesMode() {
+	if m.Specs, m.Differences = [2]*proxy.Spec{&before, &after}, p.differences[pair]; !m.changesMode() {
 		return
 	}
 	if !p.options.ChangeMode && !p.Rollback {

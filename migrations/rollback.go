@@ -69,6 +69,7 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 		p.Add(Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
 	}
 
+	p.Amends = p.Complete
 	for _, ref := range layout.SortedRefs(journal.Objects) {
 		p.restoreObject(ref, journal)
 	}

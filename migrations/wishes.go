@@ -97,6 +97,7 @@ func (p *planner) decideWishes() {
 		}
 		if p.wishes[n] = w; w.explicit {
 			removes = removes || w.state == layout.None && (n.State != layout.None || p.recorded[n.Name] != layout.None)
+			p.Amends = p.Amends || states[n.Name] != "" && states[n.Name] != w.state
 			states[n.Name] = w.state
 		}
 		if n.Writer != nil {
@@ -111,6 +112,8 @@ func (p *planner) decideWishes() {
 	p.Wanted = p.Wanted.WithStates(states)
 	p.Wanted.WriterOff = p.Wanted.WriterOff || p.options.InstallerOff
 	p.Wanted.Owned = p.Wanted.Owned && !p.options.HandBack
+	was := p.world.Record.Wanted
+	p.Amends = p.Amends || was.Owned && !p.Wanted.Owned || was.Writer != "" && was.WriterOff != p.Wanted.WriterOff
 	p.WantedAtEnd = p.Wanted
 	p.Wanted.Removals = removals
 }
@@ -213,7 +216,7 @@ func patchesOf(n *facts.Node) []json.RawMessage {
 }
 
 func (p *planner) apiServers() map[string]string {
-	if p.world.APIServers != nil {
+	if len(p.world.APIServers) > 0 {
 		return p.world.APIServers
 	}
 	return map[string]string{"(the one that answered)": p.world.Version}

@@ -120,7 +120,7 @@ type Drain struct{ Timeout time.Duration }
 
 // Describe implements Task.
 func (Drain) Describe() Description {
-	return Description{Action: "drain the node", Writes: []kube.Kind{kube.Pods}}
+	return Description{Action: "drain the node", Writes: []kube.Kind{kube.Evictions}}
 }
 
 // Apply implements Task.

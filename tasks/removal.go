@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/netfilter"
@@ -15,7 +16,9 @@ import (
 )
 
 // Clean removes what kube-proxy owns in the kernel, or with Scope.Keep, what its other modes left.
-type Clean struct{ Scope netfilter.Scope }
+type Clean struct {
+	Scope netfilter.Scope `json:"-"` // it follows the Services, which must not outdate a saved plan
+}
 
 // Describe implements Task.
 func (t Clean) Describe() Description {
@@ -101,6 +104,7 @@ func (t Hook) Apply(ctx context.Context, env *Env) (bool, error) {
 	command := exec.CommandContext(ctx, "/bin/sh", "-c", t.Command)
 	command.Env = append(os.Environ(), "KPMIGRATE_NODE="+env.Node, "KPMIGRATE_HOST="+env.HostName)
 	command.WaitDelay = time.Second
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // a first Ctrl-C lets the node finish
 	if output, err := command.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		const shown = 2000
 		return true, fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(output[max(0, len(output)-shown):])))

@@ -65,20 +65,23 @@ func (w *World) readAddress(ctx context.Context, api kube.Reader) error {
 }
 
 func (w *World) readNodes(ctx context.Context, api kube.Reader) error {
-	return kube.Each(ctx, api, kube.Query{Kind: kube.Nodes}, func(n *corev1.Node) {
-		_, controlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
-		_, master := n.Labels["node-role.kubernetes.io/master"]
-		w.Nodes = append(w.Nodes, &Node{
-			Node: layout.Node{Name: n.Name, Labels: layout.LabelsOf(n.Labels)},
-			UID:  n.UID, ControlPlane: controlPlane || master,
-			Windows: cmp.Or(n.Labels[corev1.LabelOSStable], n.Status.NodeInfo.OperatingSystem) == "windows",
-			Object: &corev1.Node{
-				ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels, Annotations: n.Annotations},
-				Spec:       n.Spec,
-				Status:     corev1.NodeStatus{Addresses: n.Status.Addresses, NodeInfo: n.Status.NodeInfo, Allocatable: n.Status.Allocatable},
-			},
-		})
-	})
+	return kube.Each(ctx, api, kube.Query{Kind: kube.Nodes}, func(n *corev1.Node) { w.Nodes = append(w.Nodes, NewNode(n)) })
+}
+
+// NewNode keeps what we use of a Node object.
+func NewNode(n *corev1.Node) *Node {
+	_, controlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
+	_, master := n.Labels["node-role.kubernetes.io/master"]
+	return &Node{
+		Node: layout.Node{Name: n.Name, Labels: layout.LabelsOf(n.Labels)},
+		UID:  n.UID, ControlPlane: controlPlane || master,
+		Windows: cmp.Or(n.Labels[corev1.LabelOSStable], n.Status.NodeInfo.OperatingSystem) == "windows",
+		Object: &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels, Annotations: n.Annotations},
+			Spec:       n.Spec,
+			Status:     corev1.NodeStatus{Addresses: n.Status.Addresses, NodeInfo: n.Status.NodeInfo, Allocatable: n.Status.Allocatable},
+		},
+	}
 }
 
 // readObjects reads the proxy DaemonSets with their data, and all that we made. It returns every DaemonSet.

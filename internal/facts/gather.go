@@ -33,7 +33,7 @@ type Source struct {
 // Gather reads the API and the hosts side by side, then joins the two.
 func Gather(ctx context.Context, source Source) (*World, error) {
 	w := &World{
-		Now: time.Now(), Limited: source.Limited,
+		Now: time.Now(), Limited: source.Limited, Blind: len(source.Hosts) == 0,
 		Objects: map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},
 		Switches: map[layout.Switch]string{}, SwitchPlace: map[layout.Switch]installer.Switch{},
 		Daemons: map[kube.Ref]*Daemon{}, Borrowed: map[kube.Ref]string{}, Journals: map[string]*record.Journal{},

@@ -32,6 +32,7 @@ type World struct {
 
 	Nodes   []*Node // those with a host first, in the inventory's order
 	Strays  []Stray
+	Blind   bool // there is no inventory
 	Limited bool // some of the inventory's hosts were left out
 
 	Objects     map[kube.Ref]kube.Object
@@ -50,7 +51,9 @@ type World struct {
 	Journals   map[string]*record.Journal // by run
 	Services   *probe.Services
 	APIServers map[string]string // the version of each
-	Referenced map[proxy.Reference]map[string][]byte
+	// APIServersErr names those that could not be asked.
+	APIServersErr error
+	Referenced    map[proxy.Reference]map[string][]byte
 }
 
 // Daemon is a kube-proxy DaemonSet, with what its declaration does not say.

@@ -19,6 +19,7 @@ const (
 	Nodes               Kind = "v1/nodes"
 	Pods                Kind = "v1/pods"
 	Events              Kind = "v1/events"
+	Evictions           Kind = "v1/evictions" // only as a permission
 	Services            Kind = "v1/services"
 	Secrets             Kind = "v1/secrets"
 	ConfigMaps          Kind = "v1/configmaps"

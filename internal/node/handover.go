@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"crypto/rand"
 	"strconv"
 	"strings"
 	"time"
@@ -54,6 +55,7 @@ func Reach(ctx context.Context, host remote.Runner, server string) error {
 func Arm(ctx context.Context, host remote.Runner, fallback File) error {
 	_, err := host.Run(ctx, script("arm", variables{
 		"path": fallback.Path, "mode": fallback.Mode, "owner": fallback.Owner, "content": encode(string(fallback.Data)),
+		"id":       rand.Text(),
 		"quiet":    strconv.Itoa(int(WatchdogQuiet.Seconds())),
 		"lifetime": strconv.Itoa(int(WatchdogLifetime.Seconds())),
 	}, "arm"))

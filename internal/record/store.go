@@ -29,6 +29,8 @@ const (
 	maxJournal = 512 << 20
 )
 
+const wayOut = "Nothing was changed. As a last resort, `kubectl -n kube-system delete configmap " + name + "` lets runs go on without history or rollback"
+
 func ref() kube.Ref { return kube.ConfigMaps.In(kube.System, name) }
 
 // Load reads the record. A cluster that has none gives an empty one.
@@ -39,7 +41,7 @@ func Load(ctx context.Context, api kube.Reader) (Record, error) {
 	}
 	var r Record
 	if err := Decode([]byte(stored.Data[recordKey]), formatVersion, &r); err != nil {
-		return r, fmt.Errorf("the record in %s %w", ref(), err)
+		return r, fmt.Errorf("the record in %s %w. %s", ref(), err, wayOut)
 	}
 	return r, nil
 }
@@ -63,7 +65,7 @@ func damaged(cause error) error {
 	if cause == nil {
 		return nil
 	}
-	return fmt.Errorf("is damaged (%w): restore it from a backup, or delete it to go on without it", cause)
+	return fmt.Errorf("is damaged (%w)", cause)
 }
 
 // Save stores the record. The caller holds the lock.
@@ -90,7 +92,7 @@ func LoadJournal(ctx context.Context, api kube.Reader, run Run) (*Journal, error
 			return nil, err
 		}
 		if secret == nil {
-			return nil, fmt.Errorf("the start state of run %s is lost with secret %s: restore that from a backup, or delete %s to go on without history", run.ID, chunk, ref())
+			return nil, fmt.Errorf("the start state of run %s is lost with secret %s. %s", run.ID, chunk, wayOut)
 		}
 		packed = append(packed, secret.Data[chunkKey]...)
 	}
@@ -100,7 +102,7 @@ func LoadJournal(ctx context.Context, api kube.Reader, run Run) (*Journal, error
 		err = Decode(text, formatVersion, journal)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the start state of run %s, listed in %s, %w", run.ID, ref(), err)
+		return nil, fmt.Errorf("the start state of run %s %w. %s", run.ID, err, wayOut)
 	}
 	return journal, nil
 }

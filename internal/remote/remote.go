@@ -75,3 +75,9 @@ type Become struct {
 	Program  string   // empty means sudo
 	Flags    []string // ansible_become_flags
 }
+
+// RunnerFunc is a function as a Runner.
+type RunnerFunc func(ctx context.Context, script string) ([]byte, error)
+
+// Run implements Runner.
+func (f RunnerFunc) Run(ctx context.Context, script string) ([]byte, error) { return f(ctx, script) }

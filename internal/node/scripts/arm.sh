@@ -3,7 +3,6 @@
 dir=$run/watchdog
 # An earlier watchdog ends when it sees another id. If it has fired, that stays on record for withdraw.
 mkdir -p "$dir" && decode "$content" >"$dir/fallback" || exit
-id=$$
 echo "$id" >"$dir/id"
 mine() { read -r current <"$dir/id" && [ "$current" = "$id" ]; }
 (
@@ -13,9 +12,10 @@ mine() { read -r current <"$dir/id" && [ "$current" = "$id" ]; }
     if [ -e "$dir/beat" ] || [ -n "$(proxy_pids)" ]; then
       rm -f "$dir/beat"
       silent=0
-    elif [ $((silent += 1)) -eq "$quiet" ] && mine; then
+    elif [ $((silent += 1)) -ge "$quiet" ] && mine; then
       printf %s "$path" >"$dir/fired"
-      (install_file "$path" "$mode" "$owner" <"$dir/fallback")
+      # Writing it again would restart a fallback that is merely slow to start.
+      [ "$(digest "$path")" = "$(digest "$dir/fallback")" ] || (install_file "$path" "$mode" "$owner" <"$dir/fallback")
     fi
   done
   ! mine || rm -rf "$dir"

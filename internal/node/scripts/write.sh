@@ -1,18 +1,28 @@
 # Brings files to their wanted content. Each line of $files is PATH MODE OWNER BEFORE AFTER BACKUP CONTENT, where
 # BEFORE and AFTER are digests, "absent" or (BEFORE only) "any". A file at neither is reported and left alone.
 # shellcheck shell=sh disable=SC2154
+drop_backup() {
+  rm -rf "$home/backup/v1/$1"
+  rmdir "$home/backup/v1" "$home/backup" "$home" 2>/dev/null
+}
+
 while read -r path mode owner before after backup content; do
+  [ -n "$path" ] || continue
   path=$(decode "$path")
   now=absent
   [ ! -e "$path" ] || now=$(digest "$path")
-  [ "$now" != "$after" ] || continue
+  if [ "$now" = "$after" ]; then
+    [ "$now" = absent ] || [ "$(stat -Lc '%a %u:%g' "$path")" = "$mode $owner" ] ||
+      { chown "$owner" "$path" && chmod "$mode" "$path" && echo changed; } || exit
+    continue
+  fi
   if [ "$before" != any ] && [ "$now" != "$before" ]; then
     echo "drift $(printf %s "$path" | encode)"
     exit
   fi
   if [ "$backup" = true ] && [ "$now" != absent ]; then
-    saved=$home/backup/v1/$now
-    mkdir -p "$saved" && install_file "$saved/${path##*/}" 600 0:0 <"$path" || exit
+    { mkdir -p "$home/backup/v1/$now" && (install_file "$home/backup/v1/$now/${path##*/}" 600 0:0 <"$path"); } ||
+      { drop_backup "$now"; exit 1; }
   fi
   if [ "$after" = absent ]; then
     rm -f "$path" || exit
@@ -22,10 +32,7 @@ while read -r path mode owner before after backup content; do
     (umask 022 && mkdir -p "${path%/*}") || exit
     decode "$content" | install_file "$path" "$mode" "$owner" || exit
     # The original is back in place, so its copy has done its job.
-    if [ -d "$home/backup/v1/$after" ]; then
-      rm -rf "$home/backup/v1/$after"
-      rmdir "$home/backup/v1" "$home/backup" "$home" 2>/dev/null
-    fi
+    [ ! -d "$home/backup/v1/$after" ] || drop_backup "$after"
   fi
   echo changed
 done <<FILES

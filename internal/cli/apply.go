@@ -1,0 +1,242 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/kpmigrate/kpmigrate/internal/executor"
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/migrations"
+)
+
+const byHand = `Until the API is back, proxies that run keep their rules. On a node without one:
+  ls /var/lib/kpmigrate/backup/v1/*/    # an installer's manifest, if we removed one
+  ls /var/lib/kpmigrate/proxy/*/        # manifest.yaml is our static pod
+Copying either into the kubelet's manifest directory starts a proxy. Then repeat this command.`
+
+// migrate is run, plan and rollback.
+func (a *app) migrate(ctx context.Context, r *request) error {
+	if err := r.validate(); err != nil {
+		return err
+	}
+	s, err := a.open(ctx, true)
+	if err != nil {
+		return err
+	}
+	document, err := s.attempt(ctx, r)
+	if document != nil && document.Run != "" && err != nil && r.onFailure == "rollback" && ctx.Err() == nil {
+		s.errs.Say("Rolling back, as --on-failure asks.")
+		s.yes = true
+		var undoErr error
+		document.Rollback, undoErr = s.attempt(ctx, &request{rollback: true, serial: r.serial, Options: migrations.Options{Replacement: r.Replacement, Allow: r.Allow}})
+		if undoErr != nil && !errors.Is(undoErr, errReported) {
+			s.errs.Error(undoErr)
+		}
+	}
+	if document == nil {
+		if r.rollback && errors.Is(err, kube.ErrUnavailable) {
+			err = fmt.Errorf("%w\n%s", err, byHand)
+		}
+		return err
+	}
+	if a.json() {
+		if printErr := report.JSON(a.out, document); printErr != nil {
+			return printErr
+		}
+	}
+	return err
+}
+
+// text is where the readable output goes: with JSON on stdout, it is progress.
+func (a *app) text() report.Printer {
+	if a.json() {
+		return a.errs
+	}
+	return a.out
+}
+
+// attempt observes, plans, prints and applies. With a document, any error has been explained.
+func (s *session) attempt(ctx context.Context, r *request) (*report.Run, error) {
+	if r.waitForControlPlane > 0 {
+		if err := s.awaitControlPlane(ctx, r.waitForControlPlane); err != nil {
+			return nil, err
+		}
+	}
+	lease, err := s.readLease(ctx, r.dryRun)
+	if err != nil {
+		return nil, err
+	}
+	w, plan, err := s.plan(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if plan == nil {
+		s.text().Say("Nothing to roll back.")
+		return new(report.NewRun(&migrations.Plan{}, executor.Result{})), nil
+	}
+	if r.dryRun && lease.Holder() != "" {
+		plan.Add(migrations.Warning, "", "%s, so this plan may soon be out of date", lease)
+	}
+	var details report.Details
+	if r.diff {
+		details = s.details(ctx)
+	}
+	s.text().Plan(plan, details)
+	switch {
+	case plan.Refused() && r.dryRun:
+		return new(report.NewPlan(plan)), errReported
+	case plan.Refused():
+		return new(report.NewRun(plan, executor.NewResult(plan))), errReported
+	case r.dryRun:
+		return s.endDryRun(r, plan)
+	}
+	result := executor.NewResult(plan)
+	if !plan.Idle() {
+		if len(plan.Steps()) > 0 {
+			unattended := map[bool]string{true: "removing a running proxy"}[plan.Removes]
+			if err := s.confirm(ctx, "Go ahead?", unattended); err != nil {
+				return nil, err
+			}
+		}
+		result = s.execute(ctx, r, lease, w, plan)
+	}
+	return s.conclude(ctx, plan, result)
+}
+
+func (s *session) readLease(ctx context.Context, dryRun bool) (record.Lease, error) {
+	if dryRun {
+		return record.ReadLease(ctx, s.api.Reader)
+	}
+	return record.AwaitFree(ctx, s.api.Reader, func(lease record.Lease) { s.errs.Say("%s. Waiting to see whether that run is alive.", lease) })
+}
+
+func (s *session) plan(ctx context.Context, r *request) (w *facts.World, plan *migrations.Plan, err error) {
+	if w, err = s.gather(ctx); err != nil {
+		return nil, nil, err
+	}
+	if r.rollback {
+		plan, err = s.planRollback(ctx, w, r)
+	} else {
+		plan, err = s.planRun(ctx, w, r.Options)
+	}
+	if plan == nil {
+		return nil, nil, err
+	}
+	if r.saved != nil {
+		r.saved.compare(plan)
+	}
+	return w, plan, s.checkPermissions(ctx, plan)
+}
+
+func (s *session) endDryRun(r *request, plan *migrations.Plan) (*report.Run, error) {
+	if r.out != "" {
+		if err := s.savePlan(r, plan); err != nil {
+			return nil, err
+		}
+		s.text().Command("Saved. To do exactly this:", s.command("run", r.out))
+	}
+	document := report.NewPlan(plan)
+	if r.detailedExit && document.Changed > 0 {
+		return &document, errPending
+	}
+	return &document, nil
+}
+
+func (s *session) execute(ctx context.Context, r *request, lease record.Lease, w *facts.World, plan *migrations.Plan) executor.Result {
+	defer context.AfterFunc(ctx, func() { s.errs.Say("Finishing the nodes in flight. Press Ctrl-C again to exit at once.") })()
+	config := executor.Config{
+		API: s.api, Visit: s.connections.Visit, Lease: lease, Who: s.who(),
+		Serial: r.serial, Forks: s.forks, Timeout: s.waitTimeout,
+		Report: func(event executor.Event) {
+			s.log.Info(string(event.Kind), "host", event.Host, "step", event.Text, "took", event.Took, "error", event.Err)
+			s.errs.Progress(event)
+		},
+	}
+	if s.management != nil {
+		config.Management = *s.management
+	}
+	return executor.Execute(ctx, config, w, plan)
+}
+
+// conclude prints the recap and, after a failure, where things stand and the ways on and back.
+func (s *session) conclude(ctx context.Context, plan *migrations.Plan, result executor.Result) (*report.Run, error) {
+	document := report.NewRun(plan, result)
+	s.text().Recap(result)
+	unreachable := slices.ContainsFunc(plan.Nodes, func(n *migrations.NodePlan) bool { return n.Node.Err != nil })
+	if result.Err == nil && plan.Rollback && !plan.Complete && (unreachable || !s.limited) {
+		result.Err = errors.New("the rollback is not finished, because some hosts could not be restored")
+	}
+	if result.Err == nil {
+		return &document, nil
+	}
+	document.Error = result.Err.Error()
+	fmt.Fprintln(s.Stderr)
+	s.errs.Error(result.Err)
+	if !result.Started && !plan.Rollback {
+		return &document, errReported
+	}
+	// Look again instead of inferring, but do not make the operator wait for a dead API twice.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	if errors.Is(result.Err, kube.ErrUnavailable) {
+		s.errs.Say("\n%s", byHand)
+	} else if w, err := s.gather(ctx); err == nil {
+		s.errs.Say("\nThe nodes now:")
+		status := report.NewStatus(w, nil)
+		s.errs.Status(status)
+		states := map[string]layout.State{}
+		for _, n := range status.Nodes {
+			states[n.Node] = n.State
+		}
+		for i := range document.Hosts {
+			document.Hosts[i].State = states[document.Hosts[i].Node]
+		}
+	}
+	s.errs.Say("To go on, remove the cause and repeat the same command.")
+	if !plan.Rollback {
+		s.errs.Command("To go back:", s.command("rollback"))
+	}
+	return &document, errReported
+}
+
+// command spells out another command against the same cluster. Variables from -e are left out: they may be secret.
+func (a *app) command(name string, args ...string) string {
+	words := []string{name}
+	for _, source := range a.inventory.Sources {
+		words = append(words, "-i", source)
+	}
+	for _, file := range a.inventory.VaultPasswordFiles {
+		words = append(words, "--vault-password-file", file)
+	}
+	for _, flag := range [][2]string{
+		{"--playbook-dir", a.inventory.PlaybookDir}, {"-u", a.inventory.User}, {"--private-key", a.inventory.KeyFile},
+		{"--kubeconfig", a.kubeconfig.path}, {"--context", a.kubeconfig.context}, {"--management-kubeconfig", a.kubeconfig.management},
+	} {
+		if flag[1] != "" {
+			words = append(words, flag[:]...)
+		}
+	}
+	for _, flag := range []struct {
+		name string
+		set  bool
+	}{{"-b", a.inventory.Become}, {"-k", a.ask.password}, {"-K", a.ask.becomePassword}, {"--ask-vault-pass", a.ask.vaultPassword}, {"--api-via-ssh", a.viaSSH}} {
+		if flag.set {
+			words = append(words, flag.name)
+		}
+	}
+	text := []string{a.name, shellquote.Join(append(words, args...)...)}
+	if len(a.inventory.ExtraVars) > 0 {
+		text = append(text, " # and your -e options")
+	}
+	return strings.Join(text, " ")
+}

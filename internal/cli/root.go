@@ -1,0 +1,191 @@
+// Package cli is the command line: flags, wiring and exit codes.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+
+	"github.com/kpmigrate/kpmigrate/internal/connect"
+	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+// The exit codes.
+const (
+	exitOK      = 0
+	exitError   = 1
+	exitPending = 2
+)
+
+var (
+	// errReported is a failure that the command has already explained.
+	errReported = errors.New("failed")
+	errPending  = errors.New("changes are pending")
+)
+
+// System is everything outside the program.
+type System struct {
+	Args           []string // with the program's name
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Getenv         func(string) string
+
+	// Tests replace SSH and the kubeconfig with these.
+	OpenHost func(remote.Target) connect.Host
+	API      *rest.Config
+}
+
+// app is one invocation.
+type app struct {
+	System
+	name      string
+	out, errs report.Printer
+	log       *slog.Logger
+	closers   []func()
+
+	inventory   inventory.Options
+	limit       string
+	forks       int
+	timeout     int
+	waitTimeout time.Duration
+	ask         struct{ password, becomePassword, vaultPassword bool }
+	kubeconfig  struct{ path, context, management string }
+	viaSSH      bool
+	output      string
+	verbosity   int
+	logFile     string
+	yes         bool
+}
+
+// Main runs a command and returns its exit code. When ctx is cancelled, a run stops at the next safe point.
+func Main(ctx context.Context, system System) int {
+	a := &app{System: system, name: "kpmigrate"}
+	if strings.HasPrefix(filepath.Base(system.Args[0]), "kubectl-") {
+		a.name = "kubectl kpmigrate"
+	}
+	a.out, a.errs = a.printer(system.Stdout), a.printer(system.Stderr)
+	root := a.rootCommand()
+	root.SetArgs(system.Args[1:])
+	root.SetIn(system.Stdin)
+	root.SetOut(system.Stdout)
+	root.SetErr(system.Stderr)
+	err := root.ExecuteContext(ctx)
+	for _, closeOne := range a.closers {
+		closeOne()
+	}
+	switch {
+	case err == nil:
+		return exitOK
+	case errors.Is(err, errPending):
+		return exitPending
+	case !errors.Is(err, errReported):
+		if a.errs.Error(err); a.json() {
+			_ = report.JSON(a.out, map[string]string{"error": err.Error()}) // there is nowhere left to complain
+		}
+	}
+	return exitError
+}
+
+func (a *app) json() bool { return a.output == "json" }
+
+func (a *app) printer(out io.Writer) report.Printer {
+	return report.Printer{Out: out, Colour: isTerminal(out) && a.Getenv("NO_COLOR") == "" && a.Getenv("TERM") != "dumb"}
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "kpmigrate",
+		Short: "Move kube-proxy between DaemonSet, static pod and none, node by node",
+		Example: `  kpmigrate status -i hosts.yaml
+  kpmigrate plan -i hosts.yaml --to static
+  kpmigrate run -i hosts.yaml --to static
+  kpmigrate rollback -i hosts.yaml`,
+		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return a.setUp() },
+	}
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, command.CommandPath())
+	})
+	flags := root.PersistentFlags()
+	flags.StringArrayVarP(&a.inventory.Sources, "inventory", "i", nil, "an Ansible inventory: a file, a directory, a script or `a,b,`; may be repeated")
+	flags.StringArrayVarP(&a.inventory.ExtraVars, "extra-vars", "e", nil, "variables that beat the inventory's: `k=v`, JSON or @file; may be repeated")
+	flags.StringVar(&a.inventory.PlaybookDir, "playbook-dir", "", "one more `directory` with group_vars and host_vars (default: the current one)")
+	flags.StringVarP(&a.limit, "limit", "l", "", "only the hosts that match this Ansible `pattern`")
+	flags.StringVarP(&a.inventory.User, "user", "u", "", "log in as this user, unless the inventory names one")
+	flags.StringVar(&a.inventory.KeyFile, "private-key", "", "log in with this key `file`")
+	flags.BoolVarP(&a.inventory.Become, "become", "b", false, "become root with sudo")
+	flags.BoolVarP(&a.ask.password, "ask-pass", "k", false, "ask for the SSH password")
+	flags.BoolVarP(&a.ask.becomePassword, "ask-become-pass", "K", false, "ask for the sudo password")
+	flags.BoolVar(&a.ask.vaultPassword, "ask-vault-pass", false, "ask for the vault password")
+	flags.StringArrayVar(&a.inventory.VaultPasswordFiles, "vault-password-file", nil, "read the vault password from this `file`; may be repeated")
+	flags.IntVarP(&a.forks, "forks", "f", 0, fmt.Sprintf("hosts to talk to at once (default %d, or ansible.cfg's)", defaultForks))
+	flags.IntVarP(&a.timeout, "timeout", "T", 0, "`seconds` to wait for an SSH login (default 10)")
+	flags.DurationVar(&a.waitTimeout, "wait-timeout", 2*time.Minute, "how long to wait for a kubelet, a proxy or an API server that is down")
+	flags.StringVar(&a.kubeconfig.path, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl; with none, a control-plane host's, through SSH)")
+	flags.StringVar(&a.kubeconfig.context, "context", "", "the kubeconfig's context")
+	flags.BoolVar(&a.viaSSH, "api-via-ssh", false, "use a control-plane host's admin kubeconfig even if there is one here")
+	flags.StringVar(&a.kubeconfig.management, "management-kubeconfig", "", "the kubeconfig `file` of Cluster API's management cluster")
+	flags.StringVarP(&a.output, "output", "o", "text", "text or json")
+	flags.CountVarP(&a.verbosity, "verbose", "v", "say more: -v for each step's start, -vv for SSH, -vvv for API requests")
+	flags.StringVar(&a.logFile, "log-file", "", "append a log with all of that to this `file`")
+
+	root.AddCommand(a.runCommand(), a.planCommand(), a.rollbackCommand(), a.statusCommand(), a.historyCommand(),
+		a.unlockCommand(), a.inventoryCommand(), a.rbacCommand(), a.versionCommand())
+	return root
+}
+
+func (a *app) setUp() error {
+	switch {
+	case a.output != "text" && !a.json():
+		return fmt.Errorf("-o %s: the formats are text and json", a.output)
+	case a.forks < 0 || a.timeout < 0 || a.waitTimeout <= 0:
+		return errors.New("--forks, --timeout and --wait-timeout must be above zero")
+	}
+	// The API client logs at Debug and SSH just above it, so each -v adds one source.
+	levels := []slog.Level{slog.LevelError + 1, slog.LevelInfo, sshLevel, slog.LevelDebug}
+	handlers := []slog.Handler{slog.NewTextHandler(a.Stderr, &slog.HandlerOptions{Level: levels[min(a.verbosity, len(levels)-1)]})}
+	if a.logFile != "" {
+		file, err := os.OpenFile(a.logFile, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+		if err != nil {
+			return fmt.Errorf("--log-file: %w", err)
+		}
+		a.closers = append(a.closers, func() { file.Close() })
+		handlers = append(handlers, slog.NewTextHandler(file, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	}
+	a.log = slog.New(slog.NewMultiHandler(handlers...))
+	return nil
+}
+
+const sshLevel = slog.LevelDebug + 1
+
+// raised logs everything at one level.
+type raised struct {
+	slog.Handler
+	level slog.Level
+}
+
+func (r raised) Enabled(ctx context.Context, _ slog.Level) bool {
+	return r.Handler.Enabled(ctx, r.level)
+}
+
+func (r raised) Handle(ctx context.Context, record slog.Record) error {
+	record.Level = r.level
+	return r.Handler.Handle(ctx, record)
+}
+
+func (r raised) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return raised{r.Handler.WithAttrs(attrs), r.level}
+}

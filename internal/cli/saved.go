@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+const (
+	savedPlanVersion = 1
+	maxSavedPlan     = 64 << 20
+	// sharedSteps is the key of the steps that belong to no host.
+	sharedSteps = "(cluster)"
+)
+
+// savedPlan is the request and a digest of each step. It holds no object and no file, and so no secret: `run FILE`
+// plans again, and goes ahead only if it arrives at the very same steps.
+type savedPlan struct {
+	Version   int                 `json:"version"`
+	Inventory []string            `json:"inventory"`
+	Limit     string              `json:"limit,omitempty"`
+	Serial    string              `json:"serial,omitempty"`
+	Options   migrations.Options  `json:"options"`
+	Steps     map[string][]string `json:"steps"` // by host: "DIGEST ACTION"
+}
+
+func fingerprint(plan *migrations.Plan) map[string][]string {
+	lines := func(identity string, steps []tasks.Step) (out []string) {
+		for _, step := range steps {
+			description, digest := step.Describe(), sha256.New()
+			if digest.Write([]byte(identity)); !description.ReadOnly {
+				_ = json.NewEncoder(digest).Encode(step.Task) // tasks are plain data
+			}
+			out = append(out, fmt.Sprintf("%.8x %s", digest.Sum(nil), description.Action))
+		}
+		return out
+	}
+	steps := map[string][]string{sharedSteps: lines("", slices.Concat(plan.Prepare, plan.Finish))}
+	for _, n := range plan.Nodes {
+		steps[n.Node.Label()] = lines(string(n.Node.UID), n.Steps())
+	}
+	maps.DeleteFunc(steps, func(_ string, lines []string) bool { return len(lines) == 0 })
+	return steps
+}
+
+func (a *app) savePlan(r *request, plan *migrations.Plan) error {
+	saved := savedPlan{Version: savedPlanVersion, Limit: a.limit, Serial: r.serialText, Options: r.Options, Steps: fingerprint(plan)}
+	for _, source := range a.inventory.Sources {
+		if _, err := os.Stat(source); err == nil {
+			source, _ = filepath.Abs(source)
+		}
+		saved.Inventory = append(saved.Inventory, source)
+	}
+	text, err := json.MarshalIndent(saved, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(r.out, append(text, '\n'), 0o600)
+}
+
+func (a *app) loadPlan(path string, r *request, flags *pflag.FlagSet) error {
+	for _, name := range []string{"to", "limit", "change-mode", "restore-proxy", "hand-back", "installer-off", "cordon", "drain", "drain-timeout", "replacement", "allow", "force"} {
+		if flags.Changed(name) {
+			return fmt.Errorf("--%s is part of the saved plan %s: leave it out, or plan again", name, path)
+		}
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("%w; the argument of run is a file from `plan --out`, and an inventory goes after -i", err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxSavedPlan), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return err
+	}
+	r.saved = &savedPlan{}
+	if err := record.Decode(text, savedPlanVersion, r.saved); err != nil {
+		return fmt.Errorf("the saved plan %s %w; `plan --out` makes a new one, and an inventory goes after -i", path, err)
+	}
+	r.saved.Options.NodeHook = r.NodeHook
+	r.Options, r.serialText, a.limit = r.saved.Options, cmp.Or(r.serialText, r.saved.Serial), r.saved.Limit
+	if len(a.inventory.Sources) == 0 {
+		a.inventory.Sources = r.saved.Inventory
+	}
+	return nil
+}
+
+// compare refuses a plan that differs from the saved one, and says where.
+func (s *savedPlan) compare(plan *migrations.Plan) {
+	now := fingerprint(plan)
+	hosts := slices.Concat(slices.Collect(maps.Keys(now)), slices.Collect(maps.Keys(s.Steps)))
+	action := func(line string) string {
+		_, action, _ := strings.Cut(line, " ")
+		return action
+	}
+	for _, host := range slices.Compact(slices.Sorted(slices.Values(hosts))) {
+		saved, current := s.Steps[host], now[host]
+		for len(saved) > 0 && len(current) > 0 && saved[0] == current[0] {
+			saved, current = saved[1:], current[1:]
+		}
+		var change string
+		switch {
+		case len(saved)+len(current) == 0:
+			continue
+		case len(current) == 0:
+			change = fmt.Sprintf("the step %q is no longer needed", action(saved[0]))
+		case len(saved) == 0:
+			change = fmt.Sprintf("it now also needs to %s", action(current[0]))
+		case action(saved[0]) == action(current[0]):
+			change = fmt.Sprintf("the step %q would now find or write something else", action(saved[0]))
+		default:
+			change = fmt.Sprintf("where the plan has %q, it now needs %q", action(saved[0]), action(current[0]))
+		}
+		plan.Add(migrations.Refusal, host, "has changed since the plan was saved: %s. Plan again", change)
+	}
+}

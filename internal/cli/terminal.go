@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/term"
+)
+
+func isTerminal[Stream any](stream Stream) bool {
+	file, isFile := any(stream).(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+// interruptible lets Ctrl-C end a wait for input.
+func interruptible(ctx context.Context, read func() (string, error)) (string, error) {
+	type answer struct {
+		text string
+		err  error
+	}
+	answers := make(chan answer, 1)
+	go func() {
+		text, err := read()
+		answers <- answer{text, err}
+	}()
+	select {
+	case <-ctx.Done():
+		return "", errors.New("interrupted; nothing was changed")
+	case a := <-answers:
+		return a.text, a.err
+	}
+}
+
+// readLine takes no byte past the line's end, which belongs to the next question.
+func (a *app) readLine() (string, error) {
+	var line []byte
+	for b := make([]byte, 1); ; line = append(line, b[0]) {
+		_, err := io.ReadFull(a.Stdin, b)
+		if err != nil && len(line) == 0 {
+			return "", fmt.Errorf("no answer on standard input: %w", err)
+		}
+		if err != nil || b[0] == '\n' {
+			return strings.TrimSuffix(string(line), "\r"), nil
+		}
+	}
+}
+
+// askSecret reads without echo from a terminal, and otherwise a line, as Ansible does.
+func (a *app) askSecret(ctx context.Context, question string) (string, error) {
+	fmt.Fprint(a.Stderr, question)
+	defer fmt.Fprintln(a.Stderr)
+	if !isTerminal(a.Stdin) {
+		return interruptible(ctx, a.readLine)
+	}
+	fd := int(a.Stdin.(*os.File).Fd())
+	if state, err := term.GetState(fd); err == nil {
+		defer term.Restore(fd, state) //nolint:errcheck // echo returns even after Ctrl-C, if it can
+	}
+	return interruptible(ctx, func() (string, error) {
+		secret, err := term.ReadPassword(fd)
+		return string(secret), err
+	})
+}
+
+// confirm asks on a terminal. Without one it goes ahead, unless unattended says why that needs --yes.
+func (a *app) confirm(ctx context.Context, question, unattended string) error {
+	switch {
+	case a.yes:
+		return nil
+	case !isTerminal(a.Stdin) && unattended != "":
+		return fmt.Errorf("%s needs --yes when there is no terminal to ask on; nothing was changed", unattended)
+	case !isTerminal(a.Stdin):
+		return nil
+	}
+	fmt.Fprintf(a.Stderr, "%s [y/N] ", question)
+	answer, err := interruptible(ctx, a.readLine)
+	if answer = strings.ToLower(strings.TrimSpace(answer)); err == nil && answer != "y" && answer != "yes" {
+		return errors.New("cancelled; nothing was changed")
+	}
+	return err
+}

@@ -1,0 +1,130 @@
+package report
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/executor"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// JSON prints one document.
+func JSON[T any](p Printer, document T) error {
+	encoder := json.NewEncoder(p.Out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(document)
+}
+
+// Run is the document of plan, run and rollback. In a plan, Changed counts the steps that would change something.
+type Run struct {
+	Run      string               `json:"run"`
+	DryRun   bool                 `json:"dryRun"`
+	Changed  int                  `json:"changed"`
+	Failed   int                  `json:"failed"`
+	Hosts    []Host               `json:"hosts"`
+	Prepare  []Step               `json:"prepare,omitempty"`
+	Finish   []Step               `json:"finish,omitempty"`
+	Findings []migrations.Finding `json:"findings"`
+	Error    string               `json:"error,omitempty"`
+	Rollback *Run                 `json:"rollback,omitempty"` // with --on-failure=rollback
+}
+
+// Host is one host in a Run.
+type Host struct {
+	Host    string       `json:"host"`
+	Node    string       `json:"node"`
+	From    layout.State `json:"from"`
+	To      layout.State `json:"to"`
+	Changed int          `json:"changed"`
+	Failed  int          `json:"failed"`
+	State   layout.State `json:"state,omitempty"` // after a failed run
+	Steps   []Step       `json:"steps,omitempty"` // in a plan
+}
+
+// Step is one step of a plan.
+type Step struct {
+	Action string `json:"action"`
+	Why    string `json:"why"`
+}
+
+func describe(steps []tasks.Step) []Step {
+	described := make([]Step, len(steps))
+	for i, step := range steps {
+		described[i] = Step{step.Describe().Action, step.Why}
+	}
+	return described
+}
+
+// NewRun describes what a run did. One that stored nothing has no ID.
+func NewRun(plan *migrations.Plan, result executor.Result) Run {
+	run := Run{Changed: result.Cluster.Changed, Failed: result.Cluster.Failed, Hosts: []Host{}, Findings: append([]migrations.Finding{}, plan.Findings...)}
+	if result.Started {
+		run.Run = plan.RunID
+	}
+	refused := map[string]bool{}
+	for _, finding := range plan.Findings {
+		for _, host := range finding.Hosts {
+			refused[host] = refused[host] || finding.Level == migrations.Refusal
+		}
+	}
+	for _, h := range result.Hosts {
+		n := h.Plan.Node
+		host := Host{Host: n.Label(), Node: n.Name, From: n.State, To: h.Plan.To, Changed: h.Changed, Failed: h.Failed}
+		if refused[host.Host] || n.Err != nil && !n.Windows {
+			host.Failed = max(1, host.Failed)
+		}
+		run.Hosts, run.Changed, run.Failed = append(run.Hosts, host), run.Changed+host.Changed, run.Failed+host.Failed
+	}
+	if plan.Refused() {
+		run.Failed = max(1, run.Failed)
+	}
+	return run
+}
+
+// NewPlan describes what a run would do.
+func NewPlan(plan *migrations.Plan) Run {
+	run := NewRun(plan, executor.NewResult(plan))
+	run.DryRun, run.Changed = true, migrations.Changes(plan.Steps())
+	run.Prepare, run.Finish = describe(plan.Prepare), describe(plan.Finish)
+	if plan.Rollback {
+		run.Run = plan.RunID
+	}
+	for i, n := range plan.Nodes {
+		steps := n.Steps()
+		run.Hosts[i].Changed, run.Hosts[i].Steps = migrations.Changes(steps), describe(steps)
+	}
+	return run
+}
+
+// History is the document of `history -o json`. Nodes is set when one run was asked for.
+type History struct {
+	Runs  []record.Run `json:"runs"`
+	Nodes []StartState `json:"nodes,omitempty"`
+}
+
+// StartState is a node as a run found it.
+type StartState struct {
+	Node    string       `json:"node"`
+	From    layout.State `json:"from"`
+	Mode    string       `json:"mode"`
+	Version string       `json:"version"`
+}
+
+// NewStartStates lists the nodes in a journal, by name.
+func NewStartStates(journal *record.Journal) (nodes []StartState) {
+	for _, n := range journal.Start.Nodes {
+		state := StartState{Node: n.Name, From: n.State}
+		if spec, known := journal.Start.Specs[n.Spec]; known {
+			settings := spec.Settings()
+			state.Mode, state.Version = settings.Mode, settings.Version
+		}
+		nodes = append(nodes, state)
+	}
+	slices.SortFunc(nodes, func(a, b StartState) int { return strings.Compare(a.Node, b.Node) })
+	return nodes
+}
