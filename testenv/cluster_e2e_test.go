@@ -34,6 +34,7 @@ func TestCluster(t *testing.T) {
 		run  func(*testing.T, *Cluster)
 	}{
 		{"probe", testProbe}, {"hosts", testHosts}, {"kubelet", testKubelet}, {"join", testJoin}, {"api", testAPIRestart},
+		{"kops", testKops}, {"mode", testMode}, {"replacement", testReplacement},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, c) })
 	}
@@ -143,4 +144,60 @@ func testAPIRestart(t *testing.T, c *Cluster) {
 	after, err := c.Run(t.Context(), "cp1", "pgrep -x kube-apiserver")
 	require.NoError(t, err)
 	assert.NotEqual(t, before, after)
+}
+
+func testKops(t *testing.T, c *Cluster) {
+	ctx := t.Context()
+	require.NoError(t, c.BecomeKops(ctx))
+	assert.NoError(t, c.do(ctx, "cp1", "pgrep -x go-runner; test -s /var/log/kube-proxy.log"))
+	for _, on := range []bool{false, true} {
+		require.NoError(t, c.SetKopsWriter(on))
+		require.NoError(t, c.do(ctx, "w1", `rm -f "$1"`, KopsManifest))
+		require.NoError(t, c.Reboot(ctx, "w1"))
+		assert.Equal(t, on, c.do(ctx, "w1", `test -e "$1"`, KopsManifest) == nil)
+	}
+	require.NoError(t, c.AwaitProxies(ctx))
+	require.NoError(t, c.BecomeKubeadm(ctx))
+	assert.Error(t, c.do(ctx, "cp1", "pgrep -x go-runner"))
+}
+
+func testMode(t *testing.T, c *Cluster) {
+	ctx := t.Context()
+	require.NoError(t, c.SetMode(ctx, NFTables))
+	assert.NoError(t, c.do(ctx, "w1", "nft list table ip kube-proxy"))
+	require.NoError(t, c.SetMode(ctx, IPTables))
+	for _, backend := range []Backend{Legacy, NFT} {
+		require.NoError(t, c.SetBackend(ctx, "w2", backend))
+		require.NoError(t, c.AwaitProxies(ctx, "w2"))
+		assert.NoError(t, c.do(ctx, "w2", `"iptables-$1-save" | grep -q KUBE-SVC`, string(backend)))
+	}
+}
+
+func testReplacement(t *testing.T, c *Cluster) {
+	ctx := t.Context()
+	_, err := c.Kubectl(ctx, "", "rollout", "status", "deployment/web")
+	require.NoError(t, err)
+	replacement, err := c.StartReplacement(ctx)
+	require.NoError(t, err)
+	defer replacement.Stop()
+	probe, err := c.StartProbe(ctx)
+	require.NoError(t, err)
+	defer probe.Stop()
+	_, err = c.Kubectl(ctx, "", "-n", "kube-system", "delete", "daemonset/kube-proxy")
+	require.NoError(t, err)
+	for _, node := range c.Nodes() {
+		require.NoError(t, c.awaitNoProxy(ctx, node))
+		require.NoError(t, c.do(ctx, node, "iptables -t nat -F"))
+	}
+	time.Sleep(lingerFor + 2*churnEvery)
+	assertClean(t, probe.Report(), c.Nodes()...)
+
+	require.NoError(t, replacement.Break(ctx, "w1"))
+	assert.Error(t, requestWeb(ctx, "w1"))
+	assert.NoError(t, requestWeb(ctx, "w2"))
+	require.NoError(t, replacement.Repair(ctx, "w1"))
+	assert.NoError(t, requestWeb(ctx, "w1"))
+	require.NoError(t, replacement.Stop())
+	assert.Error(t, requestWeb(ctx, "w2"))
+	require.NoError(t, c.BecomeKubeadm(ctx))
 }

@@ -276,10 +276,7 @@ func (c *Cluster) Remove(ctx context.Context, node string) error {
 	if isControlPlane(node) {
 		return fmt.Errorf("%s is a control-plane node: only workers can be removed", node)
 	}
-	if err := c.PowerOff(ctx, node); err != nil {
-		return err
-	}
-	if err := errors.Join(os.RemoveAll(c.path("nodes", node)), c.writeInventory()); err != nil {
+	if err := c.discard(ctx, node); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -295,6 +292,14 @@ func (c *Cluster) Remove(ctx context.Context, node string) error {
 		err = errors.Join(err, ignoreNotFound(c.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))))
 	}
 	return err
+}
+
+// discard undoes addHost.
+func (c *Cluster) discard(ctx context.Context, node string) error {
+	if err := c.PowerOff(ctx, node); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(c.path("nodes", node)), c.writeInventory())
 }
 
 func ignoreNotFound(err error) error {
