@@ -68,7 +68,8 @@ func TestCrashLeavesNothing(t *testing.T) {
 	require.NoError(t, err)
 	defer held.Close()
 	for _, path := range traces {
-		assert.False(t, exists(path), path)
+		// An ended process stays in /proc until the machine's init has reaped it.
+		assert.Eventually(t, func() bool { return !exists(path) }, 10*time.Second, 50*time.Millisecond, path)
 	}
 }
 
