@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 )
 
 // BenchmarkClean times Clean and kube-proxy --cleanup in turn, on rules that a real kube-proxy wrote. The time is
-// linear if µs/service stays level.
+// linear if cpu-µs/service stays level.
 func BenchmarkClean(b *testing.B) {
 	for _, p := range []proxy{nftBackend(), legacyBackend(), nftablesProxy()} {
 		for _, p.services = range []int{2500, 10000} {
@@ -27,29 +28,46 @@ func BenchmarkClean(b *testing.B) {
 				if p.mode == "iptables" {
 					dirty = copies(b, p)
 				}
-				var ours, theirs time.Duration
+				var ours, theirs stopwatch
 				for b.Loop() {
 					h, before := dirty(b)
-					start := time.Now()
-					_, err := netfilter.Clean(b.Context(), h, netfilter.Scope{})
-					ours += time.Since(start)
-					require.NoError(b, err)
+					ours.time(b, func() {
+						_, err := netfilter.Clean(b.Context(), h, netfilter.Scope{})
+						require.NoError(b, err)
+					})
 					require.Equal(b, before, h.state())
 
 					h, _ = dirty(b)
-					cleanup := h.proxyCleanup(p)
-					start = time.Now()
-					_ = cleanup.Run()
-					theirs += time.Since(start)
+					theirs.time(b, func() { _ = h.proxyCleanup(p).Run() })
 					require.Less(b, len(h.state()), len(before)+10, "kube-proxy --cleanup did not do its job")
 				}
-				b.ReportMetric(float64(ours.Nanoseconds())/float64(b.N), "ns/op")
-				b.ReportMetric(float64(ours.Microseconds())/float64(b.N*p.services), "µs/service")
-				b.ReportMetric(theirs.Seconds()/float64(b.N), "s/kube-proxy-cleanup")
-				b.ReportMetric(ours.Seconds()/theirs.Seconds(), "ratio")
+				runs := float64(b.N)
+				b.ReportMetric(float64(ours.wall)/runs, "ns/op")
+				b.ReportMetric(ours.wall.Seconds()/theirs.wall.Seconds(), "wall-ratio")
+				b.ReportMetric(ours.cpu.Seconds()/runs, "cpu-s")
+				b.ReportMetric(theirs.cpu.Seconds()/runs, "kube-proxy-cpu-s")
+				b.ReportMetric(float64(ours.cpu.Microseconds())/runs/float64(p.services), "cpu-µs/service")
 			})
 		}
 	}
+}
+
+// stopwatch adds up elapsed time, and the CPU time of this process and its children, which a busy machine skews less.
+type stopwatch struct{ wall, cpu time.Duration }
+
+func (s *stopwatch) time(t testing.TB, f func()) {
+	used := func() (total time.Duration) {
+		for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
+			var usage syscall.Rusage
+			require.NoError(t, syscall.Getrusage(who, &usage))
+			total += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+		}
+		return total
+	}
+	start, before := time.Now(), used()
+	f()
+	s.wall += time.Since(start)
+	s.cpu += used() - before
 }
 
 // TestRivals prints the table of docs/cleanup.md.

@@ -68,6 +68,7 @@ func (h *host) beforeChange(f func()) remote.Runner {
 
 // sendUDP makes conntrack entries for three Services, and one for a foreign rule.
 func (h *host) sendUDP() {
+	h.sh("echo 3600 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout") // this namespace's own; a slow guest outlasts 30 s
 	for _, address := range []string{"10.96.0.10:53", "[fd00:96::a]:53", "10.0.0.2:30053", "192.0.2.53:53"} {
 		conn, err := h.dial("udp", address)
 		require.NoError(h.t, err)
@@ -140,6 +141,16 @@ func TestDescribeListsExactlyWhatGoes(t *testing.T) {
 	require.NoError(t, err)
 	asState := strings.NewReplacer("nfacct counter", "nfacct").Replace(regexp.MustCompile(`-N (\S+)`).ReplaceAllString(text, ":$1 -"))
 	assert.ElementsMatch(t, without(h.state(), before), strings.Split(strings.TrimSpace(asState), "\n"))
+}
+
+func TestDescribeShowsNftablesRules(t *testing.T) {
+	t.Parallel()
+	h, _ := dirtyHost(t, nftablesProxy())
+	text, err := netfilter.Describe(t.Context(), h.readOnly(), netfilter.Scope{})
+	require.NoError(t, err)
+	assert.Contains(t, text, "nftables table ip6 kube-proxy\n")
+	assert.Contains(t, text, "10.96.0.10 . udp . 53")
+	assert.NotContains(t, text, "kube-proxy-admin")
 }
 
 func TestRefusesWhileTheProxyRuns(t *testing.T) {
@@ -246,11 +257,12 @@ func TestChangeOfModeOrBackEnd(t *testing.T) {
 
 // copies returns a function that makes hosts like dirtyHost's, without the cost of a proxy for each.
 func copies(t testing.TB, p proxy) func(testing.TB) (*host, []string) {
-	original, _ := dirtyHost(t, p)
+	// The rules are the same in both back ends, and many of them sync far sooner in this one.
+	original, _ := dirtyHost(t, proxy{mode: p.mode, backend: "legacy", services: p.services})
 	var script string
-	for _, command := range []string{"iptables-" + p.backend, "ip6tables-" + p.backend} {
-		rules := regexp.MustCompile(` -m nfacct --nfacct-name +\w+`).ReplaceAllString(original.sh(command+"-save"), "")
-		script += command + "-restore <<'END'\n" + rules + "END\n"
+	for _, command := range []string{"iptables-", "ip6tables-"} {
+		rules := regexp.MustCompile(` -m nfacct --nfacct-name +\w+`).ReplaceAllString(original.sh(command+"legacy-save"), "")
+		script += command + p.backend + "-restore <<'END'\n" + rules + "END\n"
 	}
 	return func(t testing.TB) (*host, []string) {
 		h := newHost(t)

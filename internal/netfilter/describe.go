@@ -25,6 +25,9 @@ func Describe(ctx context.Context, runner remote.Runner, scope Scope) (string, e
 	}
 	list("IPVS virtual server", each(p.servers, server.String)...)
 	list("nftables table", each(p.nftables, func(family string) string { return family + " " + nftablesTable })...)
+	if len(p.nftables) > 0 {
+		list("nftables", n.survey.listing...)
+	}
 	for _, change := range p.tables {
 		byChain := map[string][]rule{}
 		for _, r := range n.survey.tables[change.id].rules {

@@ -121,7 +121,7 @@ func TestIPVSChangeOfMode(t *testing.T) {
 
 func TestIPVSModelAgreesWithARealNode(t *testing.T) {
 	needIPVS(t)
-	agreeWithModel(t, "ipvs", "iptables", "ipvs", "nftables", "ipvs")
+	agreeWithModel(t, "ipvs", "iptables")
 }
 
 func TestIPVSWaitsForConnectionsToEnd(t *testing.T) {

@@ -39,7 +39,7 @@ func (p proxy) String() string {
 }
 
 func (p proxy) binary(t testing.TB) string {
-	binary := filepath.Join(cmp.Or(os.Getenv("LAB_CACHE"), "/var/cache/kplab"), cmp.Or(p.version, newProxy), "bin", "kube-proxy")
+	binary := filepath.Join(cmp.Or(os.Getenv("TESTENV_CACHE"), "/var/cache/kplab"), cmp.Or(p.version, newProxy), "bin", "kube-proxy")
 	if _, err := os.Stat(binary); err != nil {
 		cannotRun(t, "needs "+binary)
 	}

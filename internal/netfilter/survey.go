@@ -27,6 +27,7 @@ type Survey struct {
 
 	tables       map[tableID]*table
 	nftables     []string // families
+	listing      []string // their contents, for Describe
 	sets         []string
 	counters     []string
 	link         bool
@@ -135,6 +136,8 @@ func (s *Survey) read(in *fields, index chainIndex) {
 	case "nftable":
 		s.nftables = append(s.nftables, in.oneOf("ip", "ip6"))
 		in.oneOf(nftablesTable)
+	case "listing":
+		s.listing = append(s.listing, strings.ReplaceAll(in.rest, "\t", "  "))
 	case "set":
 		s.sets = append(s.sets, in.oneOf(ownedSets()...))
 	case "counter":

@@ -122,6 +122,7 @@ $1 == "=" {
 $1 == "!" || failing { failing = 1; sub(/^! /, ""); if (NF) problems[section] = problems[section] " " $0; next }
 NF == 0 { next }
 section == "facts" { say($0); next }
+section == "listing" { say("listing " $0); next }
 
 xtables && /^:/ { name = substr($1, 2); kind = class(name); if (kind != "") classes[name] = kind; next }
 xtables && /^\*/ { table = substr($1, 2); next }

@@ -66,6 +66,12 @@ list_objects() {
 	done
 }
 
+# Only for show: either table may be absent.
+list_nftables_rules() {
+	echo '= listing'
+	for family in ip ip6; do tool nft list table $family kube-proxy; done
+}
+
 list_iptables() {
 	if loaded nf_tables; then
 		if locate_xtables nft; then
@@ -121,6 +127,7 @@ gather() {
 	list_modules
 	list_tools
 	list_objects
+	if [ "$detail" = 2 ] && loaded nf_tables && locate nft; then list_nftables_rules; fi
 	list_iptables iptables ip
 	list_iptables ip6tables ip6
 	if [ -n "$legacy" ] && [ "$root" = "/proc/$proxy/root" ]; then ask_proxy_backend; fi
