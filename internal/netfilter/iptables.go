@@ -26,17 +26,12 @@ func (c tableChange) counts() (chains, rules int) {
 	return chains, rules + len(c.rules)
 }
 
-// manyChains is where iptables-nft-restore's bookkeeping of named chains, which is quadratic, starts to show.
-const manyChains = 1000
-
 // transaction is the input for iptables-restore --noflush. If anyone has begun to use one of the chains since they
 // were read, deleting it fails, and the whole transaction with it.
 func (c tableChange) transaction() []string {
 	lines := []string{"*" + c.id.name}
-	if c.id.backend == "nft" && len(c.deleted) > manyChains {
-		lines = append(lines, "-S") // a listing makes it load the whole table, and skip that bookkeeping
-	}
-	for _, ch := range slices.Concat(c.deleted, c.emptied) {
+	// iptables-nft-restore keeps a sorted list of the chains named, which is quickest to build from the end.
+	for _, ch := range slices.Backward(slices.Concat(c.deleted, c.emptied)) {
 		lines = append(lines, ":"+ch.name+" - [0:0]")
 	}
 	for _, r := range c.rules {
