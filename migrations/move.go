@@ -120,7 +120,7 @@ func (m *move) maintain() {
 		spare = spare || !slices.Contains(keep, id)
 	}
 	if spare {
-		steps = append(steps, step(tasks.Tidy{Keep: keep}, "an interrupted run left them")...)
+		steps = append(steps, step(tidy(m.to), "an interrupted run left them")...)
 	}
 	m.Phases = []Phase{{Steps: steps, Settled: true}}
 }
@@ -161,6 +161,5 @@ func writeManifest(manifest layout.Manifest, force bool) []tasks.Step {
 }
 
 func removeManifest(manifest layout.Manifest, force bool, why string) []tasks.Step {
-	foreign := manifest.Spec == "" && manifest.Role != layout.Shadow
-	return step(tasks.Manifest{Before: manifest.File, After: node.File{Path: manifest.Path}, Backup: foreign, Force: force}, why)
+	return step(tasks.Manifest{Before: manifest.File, After: node.File{Path: manifest.Path}, Backup: manifest.Foreign(), Force: force}, why)
 }

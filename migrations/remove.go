@@ -56,7 +56,7 @@ func (m *move) remove() {
 		settled = m.labels
 	}
 	m.Phases = []Phase{
-		{Steps: slices.Concat(replacement, drain, baseline), Undo: m.settle(m.safe)},
+		{Steps: slices.Concat(replacement, drain, baseline), Undo: m.abandon()},
 		{Steps: slices.Concat(stop, hook, clean, compare), Undo: putBack},
 		{
 			Steps:   slices.Concat(label(settled, m.to.Labels, "it says what the node runs"), m.idleManifests(m.to, true), m.settle(m.to)),

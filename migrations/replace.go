@@ -21,7 +21,7 @@ func (m *move) replace() {
 	m.Phases = []Phase{
 		{
 			Steps: slices.Concat(m.stageFiles(), m.pull(), m.ready(), m.arm()),
-			Undo:  m.settle(m.safe),
+			Undo:  m.abandon(),
 		},
 		{
 			Steps: m.stop(),
@@ -129,7 +129,15 @@ func (m *move) stop() []tasks.Step {
 	if m.from.Daemon {
 		why = "the DaemonSet then takes its pod off this node only"
 	}
-	steps := slices.Concat(label(m.labels, m.stopped(), why), removeManifests(m.from, false))
+	var steps []tasks.Step
+	// A hidden manifest would start when what hides it goes, and the shadow would hide the fallback.
+	for _, manifest := range m.from.WithRole(layout.Dormant) {
+		steps = append(steps, removeManifest(manifest, false, "it could start later")...)
+	}
+	for _, manifest := range m.from.WithRole(layout.Shadow) {
+		steps = append(steps, removeManifest(manifest, false, "it would hide a static proxy")...)
+	}
+	steps = slices.Concat(steps, label(m.labels, m.stopped(), why), stopStatic(m.from, false))
 	if m.from.State == layout.None {
 		return steps
 	}
@@ -137,13 +145,9 @@ func (m *move) stop() []tasks.Step {
 	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || orphan}, "its rules keep serving meanwhile")...)
 }
 
-// removeManifests takes the hidden ones first, or they would start when what hides them goes.
-func removeManifests(n layout.Node, force bool) (steps []tasks.Step) {
-	for _, role := range []layout.Role{layout.Dormant, layout.Shadow, layout.Running} {
-		why := map[layout.Role]string{layout.Dormant: "it could start later", layout.Shadow: "it would hide a static proxy", layout.Running: "the kubelet then stops the proxy"}[role]
-		for _, manifest := range n.WithRole(role) {
-			steps = append(steps, removeManifest(manifest, force, why)...)
-		}
+func stopStatic(n layout.Node, force bool) (steps []tasks.Step) {
+	for _, manifest := range n.WithRole(layout.Running) {
+		steps = append(steps, removeManifest(manifest, force, "the kubelet then stops the proxy")...)
 	}
 	return steps
 }
@@ -202,7 +206,7 @@ func (m *move) idleManifests(n layout.Node, force bool) (steps []tasks.Step) {
 func (m *move) stopNew() []tasks.Step {
 	return slices.Concat(
 		step(tasks.Label{Before: m.to.Labels, After: layout.Labels{Slot: layout.SlotOff}}, "it marks the handover"),
-		removeManifests(layout.Node{Manifests: m.to.WithRole(layout.Running)}, true),
+		stopStatic(m.to, true),
 		step(tasks.AwaitGone{Pods: true, Briefly: true}, "the old proxy needs its place"))
 }
 
@@ -215,12 +219,23 @@ func (m *move) putBack() []tasks.Step {
 }
 
 func (m *move) settle(n layout.Node) []tasks.Step {
-	// Until the old proxy has stopped, a fallback that a killed run left may be what serves the node.
-	keep := n.OwnSpecs()
-	if n.SameProxy(m.safe) && !n.SameProxy(m.to) {
-		keep = slices.Compact(slices.Sorted(slices.Values(append(keep, m.from.OwnSpecs()...))))
+	return slices.Concat(step(tidy(n), "the handover is over"), step(tasks.Uncordon{}, "the handover is over"))
+}
+
+// abandon ends a handover that failed. If it failed early, what ran before it still runs, and keeps its files.
+func (m *move) abandon() []tasks.Step {
+	return m.settle(layout.Node{Manifests: slices.Concat(m.safe.Manifests, slices.DeleteFunc(slices.Clone(m.from.Manifests),
+		func(manifest layout.Manifest) bool { return manifest.Spec == "" }))})
+}
+
+func tidy(n layout.Node) tasks.Tidy {
+	task := tasks.Tidy{Keep: n.OwnSpecs()}
+	for _, manifest := range n.Manifests {
+		if manifest.Foreign() {
+			task.Restored = append(task.Restored, manifest.Digest())
+		}
 	}
-	return slices.Concat(step(tasks.Tidy{Keep: keep}, "the handover is over"), step(tasks.Uncordon{}, "the handover is over"))
+	return task
 }
 
 func (m *move) changesMode() bool {

@@ -62,9 +62,10 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 		}
 	}
 	// Written ahead, so that a later run does not undo what a killed rollback has done.
-	removals := p.Wanted.Removals
+	removals := slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Wanted.Removals, journal.Wanted.Removals))))
 	p.Wanted = p.Wanted.WithStates(states)
-	if p.Wanted.Removals, p.WantedAtEnd = removals, journal.Wanted; !p.Complete {
+	p.Wanted.Removals, p.Wanted.Origin = removals, cmp.Or(p.Wanted.Origin, journal.Wanted.Origin)
+	if p.WantedAtEnd = journal.Wanted; !p.Complete {
 		p.WantedAtEnd = p.Wanted
 		p.Add(Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
 	}

@@ -42,6 +42,11 @@ func (s *sharedPlanner) prepare(moves []*move) {
 	}
 	hadDefault := s.hasDefault()
 	if returning := active(s.goal.Objects); len(returning) > 0 && s.goal.Objects[layout.Default()] == nil {
+		for _, daemon := range returning {
+			if s.objects[layout.Default()] != nil {
+				s.put(daemon.Ref, nil, "as it is, it would adopt our pods only to delete them")
+			}
+		}
 		s.release(layout.Default(), "the installer's DaemonSet takes over")
 		for _, daemon := range returning {
 			if (swaps || !s.Complete || s.anyLabelled()) && !daemon.OptIn() {

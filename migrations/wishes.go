@@ -56,7 +56,8 @@ func (p *planner) wishFor(n *facts.Node) wish {
 	case hasManifest:
 		found.state = layout.Static
 	}
-	if start := p.startOf(n); !n.State.Healthy() && start.State.Healthy() {
+	// In mid-handover, what runs is at best the watchdog's fallback.
+	if start := p.startOf(n); (!n.State.Healthy() || n.Labels.Slot == layout.SlotOff) && start.State.Healthy() {
 		found.state = start.State
 	}
 	return found

@@ -106,7 +106,10 @@ func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
 }
 
 // Tidy disarms the watchdog, and removes our files for every static proxy but those kept.
-type Tidy struct{ Keep []string }
+type Tidy struct {
+	Keep     []string
+	Restored []string // digests of the manifests in place, which need no backup
+}
 
 // Describe implements Task.
 func (t Tidy) Describe() Description {
@@ -118,5 +121,5 @@ func (t Tidy) Describe() Description {
 
 // Apply implements Task.
 func (t Tidy) Apply(ctx context.Context, env *Env) (bool, error) {
-	return node.Tidy(ctx, env.Host, t.Keep)
+	return node.Tidy(ctx, env.Host, t.Keep, t.Restored...)
 }

@@ -73,7 +73,10 @@ func (w *World) readStaticSpecs() {
 			}
 		}
 		for _, manifest := range n.Manifests {
-			if pod, err := proxy.ParseManifest(manifest.Data); err == nil && manifest.Spec == "" && manifest.Role != layout.Shadow {
+			if !manifest.Foreign() {
+				continue
+			}
+			if pod, err := proxy.ParseManifest(manifest.Data); err == nil {
 				n.Writer = cmp.Or(n.Writer, installer.Writer(pod.Labels, path.Dir(manifest.Path)))
 			}
 		}

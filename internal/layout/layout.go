@@ -129,6 +129,9 @@ func (n Node) SameProxy(other Node) bool {
 		slices.EqualFunc(n.WithRole(Running), other.WithRole(Running), Manifest.Same)
 }
 
+// Foreign reports whether someone else wrote it, so that it is worth a backup.
+func (m Manifest) Foreign() bool { return m.Spec == "" && m.Role != Shadow }
+
 // Same compares path and content.
 func (m Manifest) Same(other Manifest) bool {
 	return m.Path == other.Path && slices.Equal(m.Data, other.Data)

@@ -97,8 +97,8 @@ func MakeDir(ctx context.Context, host remote.Runner, dir string) (changed bool,
 }
 
 // Tidy disarms the watchdog and removes our files for every proxy but those kept. With none kept, the credential
-// goes too.
-func Tidy(ctx context.Context, host remote.Runner, keep []string) (changed bool, err error) {
-	r, err := call(ctx, host, script("tidy", variables{"keep": strings.Join(keep, " ")}, "tidy"))
+// goes too. So do the backups with the restored digests, whose originals are in place again.
+func Tidy(ctx context.Context, host remote.Runner, keep []string, restored ...string) (changed bool, err error) {
+	r, err := call(ctx, host, script("tidy", variables{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}, "tidy"))
 	return r.has("changed"), err
 }

@@ -26,6 +26,7 @@ type migration struct {
 func ran(commands ...string) func(*lab) {
 	return func(l *lab) {
 		l.InstallCilium()
+		l.settled()
 		for _, command := range commands {
 			l.must(command)
 		}
@@ -84,13 +85,12 @@ func TestEveryMigrationIsSafeRepeatableAndReversible(t *testing.T) {
 			l.idle(m.command + " --dry-run --diff")
 			require.Equal(l.t, 2, l.try(m.command+" --dry-run --detailed-exitcode").code)
 			l.ResetStats()
-			log := l.must(m.command).log()
-			l.t.Log(log)
+			l.must(m.command)
 			l.expect(m.want)
 			l.idle(m.command)
 			l.idle("plan --detailed-exitcode " + limitOf(m.command))
 
-			log = l.must("rollback --yes").log()
+			log := l.must("rollback --yes").log()
 			l.same(start, log)
 			l.idle("rollback")
 			for _, host := range l.Hosts() {
@@ -138,7 +138,7 @@ func (l *lab) ends(command, want, story string) {
 	l.t.Helper()
 	o := l.try(command)
 	require.Zero(l.t, o.code, "%s\nthen %s:\n%s", story, command, o.log())
-	l.same(want, story, "then "+command, o.log())
+	l.same(want, story, "then "+command, o.stdout)
 }
 
 func TestKilledAtEveryWrite(t *testing.T) {

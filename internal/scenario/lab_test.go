@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +23,11 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/sim"
 )
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // thousands of short runs on a small heap
+	os.Exit(m.Run())
+}
 
 // lab is a world and an operator's machine.
 type lab struct {
@@ -144,7 +150,7 @@ func (l *lab) settled() string {
 func (l *lab) same(want string, context ...string) {
 	l.t.Helper()
 	if diff := sim.Diff(want, l.settled()); diff != "" {
-		l.t.Fatalf("the world differs:\n%s\n%s", diff, strings.Join(context, "\n"))
+		l.t.Fatalf("%s\nthe world differs:\n%s", strings.Join(context, "\n"), diff)
 	}
 }
 

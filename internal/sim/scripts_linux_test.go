@@ -107,7 +107,7 @@ func TestFileScriptsAgreeOnRandomOperations(t *testing.T) {
 		operation := func(h testHost) string { return fmt.Sprint(node.Write(t.Context(), h, changes...)) }
 		switch random.IntN(8) {
 		case 0:
-			operation = func(h testHost) string { return fmt.Sprint(node.Tidy(t.Context(), h, keep)) }
+			operation = func(h testHost) string { return fmt.Sprint(node.Tidy(t.Context(), h, keep, changes[0].After.Digest())) }
 		case 1:
 			operation = func(h testHost) string { return fmt.Sprint(node.MakeDir(t.Context(), h, "/var/lib/new/dir")) }
 		case 2:

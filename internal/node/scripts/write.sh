@@ -1,11 +1,6 @@
 # Brings files to their wanted content. Each line of $files is PATH MODE OWNER BEFORE AFTER BACKUP CONTENT, where
 # BEFORE and AFTER are digests, "absent" or (BEFORE only) "any". A file at neither is reported and left alone.
 # shellcheck shell=sh disable=SC2154
-drop_backup() {
-  rm -rf "$home/backup/v1/$1"
-  rmdir "$home/backup/v1" "$home/backup" "$home" 2>/dev/null
-}
-
 while read -r path mode owner before after backup content; do
   [ -n "$path" ] || continue
   path=$(decode "$path")
@@ -22,7 +17,7 @@ while read -r path mode owner before after backup content; do
   fi
   if [ "$backup" = true ] && [ "$now" != absent ]; then
     { mkdir -p "$home/backup/v1/$now" && (install_file "$home/backup/v1/$now/${path##*/}" 600 0:0 <"$path"); } ||
-      { drop_backup "$now"; exit 1; }
+      { rmdir "$home/backup/v1/$now" "$home/backup/v1" "$home/backup" "$home" 2>/dev/null; exit 1; }
   fi
   if [ "$after" = absent ]; then
     rm -f "$path" || exit
@@ -31,8 +26,6 @@ while read -r path mode owner before after backup content; do
     case $path in "$home"/*) mkdir -p "$home" || exit ;; esac
     (umask 022 && mkdir -p "${path%/*}") || exit
     decode "$content" | install_file "$path" "$mode" "$owner" || exit
-    # The original is back in place, so its copy has done its job.
-    [ ! -d "$home/backup/v1/$after" ] || drop_backup "$after"
   fi
   echo changed
 done <<FILES

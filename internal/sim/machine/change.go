@@ -37,6 +37,10 @@ func (m *Machine) write(out *output, s Script) error {
 		name, old := c.After.Path, m.File(c.After.Path)
 		now, after := old.Digest(), c.After.Digest()
 		if now == after {
+			if old.Data != nil && (old.Mode != c.After.Mode || old.Owner != c.After.Owner) {
+				m.Put(c.After)
+				out.line("changed")
+			}
 			continue
 		}
 		if c.Before != node.Any && c.Before != now {
@@ -55,9 +59,6 @@ func (m *Machine) write(out *output, s Script) error {
 			m.mkdir(node.Home, "700")
 		}
 		m.Put(c.After)
-		if m.RemoveAll(backupDir + "/" + after) {
-			m.rmdir(backupDir, path.Dir(backupDir), node.Home)
-		}
 		out.line("changed")
 	}
 	return nil
@@ -109,12 +110,15 @@ func (m *Machine) tidy(out *output, s Script) {
 	if len(keep) == 0 {
 		doomed = append(doomed, credentialDir)
 	}
+	for digest := range strings.FieldsSeq(s.vars["restored"]) {
+		doomed = append(doomed, backupDir+"/"+digest)
+	}
 	for _, name := range doomed {
 		if m.RemoveAll(name) {
 			out.line("changed")
 		}
 	}
-	m.rmdir(proxyDir, node.Home)
+	m.rmdir(proxyDir, backupDir, path.Dir(backupDir), node.Home)
 }
 
 type watchdog struct {
