@@ -1,0 +1,122 @@
+//go:build bench && linux
+
+package bench
+
+import (
+	"fmt"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/testenv/fleet"
+)
+
+type contestant struct {
+	name      string
+	run       func()
+	wall, cpu []time.Duration
+}
+
+// spent is the CPU time of this process and its ended children, which include each sshd and all that it ran.
+func spent(b *testing.B) (total time.Duration) {
+	for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
+		var usage syscall.Rusage
+		require.NoError(b, syscall.Getrusage(who, &usage))
+		total += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	return total
+}
+
+func (c *contestant) race(b *testing.B, f *fleet.Fleet) {
+	before, start := spent(b), time.Now()
+	c.run()
+	c.wall = append(c.wall, time.Since(start))
+	require.NoError(b, f.AwaitLogouts(b.Context()))
+	c.cpu = append(c.cpu, spent(b)-before)
+}
+
+// bare is the least that a client can do: log in, run one command, and check the end of its output.
+func bare(b *testing.B, f *fleet.Fleet, command, input, ending string) {
+	var group errgroup.Group
+	group.SetLimit(*forks)
+	for _, login := range f.Logins() {
+		group.Go(func() error {
+			client, err := ssh.Dial("tcp", login.Address, &ssh.ClientConfig{
+				User: fleet.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(login.Key)}, HostKeyCallback: ssh.FixedHostKey(login.HostKey),
+			})
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			session, err := client.NewSession()
+			if err != nil {
+				return err
+			}
+			session.Stdin = strings.NewReader(input)
+			out, err := session.Output(command)
+			if err == nil && !strings.HasSuffix(string(out), ending) {
+				err = fmt.Errorf("%s said: %s", login.Name, out)
+			}
+			return err
+		})
+	}
+	require.NoError(b, group.Wait())
+}
+
+// BenchmarkNoChange races a run with nothing to do against its rivals, on real OpenSSH.
+func BenchmarkNoChange(b *testing.B) {
+	binary, width := build(b), strconv.Itoa(*forks)
+	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, OpenSSH: true})
+	status := onFleet(b, binary, f, "status", "-o", "json")
+	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"state": "daemonset"`), status.stdout)
+	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"leftovers": 0`), status.stdout)
+
+	script := "export LC_ALL=C\n" + node.FactScript()
+	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
+	facts := &contestant{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }}
+	tool := &contestant{name: "kpmigrate run", run: func() {
+		require.Contains(b, onFleet(b, binary, f, "run", "--to", "daemonset", "-f", width).stdout, "Nothing to change")
+	}}
+	rival := func(name, strategy string) *contestant {
+		return &contestant{name: name, run: func() {
+			playbook(b, exec.CommandContext, strategy, "check.yaml", "-f", width, "-i", f.Inventory(), "-e", "kubectl="+f.Kubectl(), "-e", "kubeconfig="+f.Kubeconfig())
+		}}
+	}
+	ansible, withMitogen := rival("Ansible", plain), rival("Ansible with Mitogen", mitogen)
+	var quick []*contestant
+	for range *rounds {
+		quick = append(quick, floor, facts, tool)
+	}
+	order := quick
+	for range *ansibleRounds {
+		order = append(append(append(append(order, ansible), quick...), withMitogen), quick...)
+	}
+	for _, c := range order {
+		c.race(b, f)
+	}
+
+	fmt.Printf("\nNo change on %d OpenSSH hosts at %d forks (medians; load average %s)\n", *opensshHosts, *forks, load())
+	for _, c := range []*contestant{floor, facts, tool, ansible, withMitogen} {
+		if len(c.wall) > 0 {
+			fmt.Printf("  %-26s %7.2f s, and %7.2f s of CPU on both ends (%d runs)\n", c.name, median(c.wall).Seconds(), median(c.cpu).Seconds(), len(c.wall))
+		}
+	}
+	compare := func(judge func(string, float64, float64), a, b *contestant, limit float64) {
+		judge(a.name+" / "+b.name, ratio(median(a.wall), median(b.wall)), limit)
+		fmt.Printf("  %-58s %8.2f\n", "  the same in CPU time", ratio(median(a.cpu), median(b.cpu)))
+	}
+	if *ansibleRounds > 0 {
+		compare(atLeast, ansible, tool, 20)
+		compare(atLeast, withMitogen, tool, 15)
+	}
+	compare(atMost, tool, facts, 1.15)
+	compare(atMost, tool, floor, 2)
+}

@@ -1,0 +1,120 @@
+//go:build linux
+
+package fleet
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	_ "embed"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sys/unix"
+
+	"github.com/kpmigrate/kpmigrate/internal/wait"
+)
+
+//go:embed assets/host.sh
+var hostScript string
+
+const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS
+
+// pinThread gives the goroutine a thread that nothing else uses, and that ends with it.
+func pinThread() { runtime.LockOSThread() }
+
+// serveOpenSSH boots a host in namespaces of its own. Its socket stays on this machine's loopback, and each connection
+// is handed to a new sshd inside, which is the fork and exec that a listening sshd would make.
+func (h *host) serveOpenSSH(listener *net.TCPListener) (err error) {
+	keyFile := h.fleet.path(h.name + ".key")
+	if h.key, err = newSSHKey(keyFile); err != nil {
+		return err
+	}
+	boot := exec.CommandContext(h.fleet.life, "/bin/bash", "-c", hostScript)
+	boot.Dir = "/"
+	boot.Env = []string{
+		"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "name=" + h.name, "user=" + User, "version=" + version, "host_key=" + keyFile,
+		"machine_id=" + h.machine.MachineID(), "boot_id=" + h.machine.BootID(), "ca=" + string(h.fleet.ca.pem),
+		"operator=" + string(ssh.MarshalAuthorizedKey(h.fleet.operator.PublicKey())),
+	}
+	var complaints strings.Builder
+	boot.Stderr = &complaints
+	// With Unshareflags, Go also makes every mount private.
+	boot.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS, Cloneflags: namespaces &^ unix.CLONE_NEWNS}
+	// Process 1 ends when its input does, as it does when this process dies, and takes the whole host with it.
+	_, inErr := boot.StdinPipe()
+	stdout, outErr := boot.StdoutPipe()
+	if err := cmp.Or(inErr, outErr, boot.Start()); err != nil {
+		return err
+	}
+	if _, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
+		return fmt.Errorf("booting %s: %w: %s", h.name, cmp.Or(boot.Wait(), err), &complaints)
+	}
+	h.fleet.running.Go(func() { _ = boot.Wait() }) // it is killed
+	entered := make(chan error)
+	h.fleet.running.Go(func() {
+		err := enter(boot.Process.Pid)
+		for entered <- err; err == nil; {
+			err = h.handOver(listener)
+		}
+	})
+	return <-entered
+}
+
+// enter moves this goroutine, for good, into a process's namespaces.
+func enter(pid int) error {
+	pinThread()
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(process)
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	return os.NewSyscallError("setns", unix.Setns(process, namespaces))
+}
+
+func (h *host) handOver(listener *net.TCPListener) error {
+	conn, err := listener.AcceptTCP()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	// Go turns Nagle's algorithm off, and sshd expects the kernel's default.
+	if err := conn.SetNoDelay(false); err != nil {
+		return err
+	}
+	socket, err := conn.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	sshd := exec.Command("/usr/sbin/sshd", "-i", "-f", "/etc/ssh/sshd_config")
+	sshd.Stdin, sshd.Stdout, sshd.Env = socket, socket, []string{}
+	if err := sshd.Start(); !h.fleet.failed(err) {
+		h.fleet.sessions.Add(1)
+		h.fleet.running.Go(func() {
+			_ = sshd.Wait() // the client sees how it went
+			h.fleet.sessions.Add(-1)
+		})
+	}
+	return nil
+}
+
+// AwaitLogouts waits until no sshd runs.
+func (f *Fleet) AwaitLogouts(ctx context.Context) error {
+	return wait.Until(ctx, 2*time.Minute, tick, func(context.Context) error {
+		if open := f.sessions.Load(); open > 0 {
+			return wait.Pendingf("%d SSH connections are open", open)
+		}
+		return nil
+	})
+}

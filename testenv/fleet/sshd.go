@@ -1,0 +1,172 @@
+//go:build linux
+
+package fleet
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/kpmigrate/kpmigrate/internal/remote"
+)
+
+// Conditions are the state of the network and of the simulated hosts.
+type Conditions struct {
+	Latency time.Duration // of one round trip to a host
+	// FailureRate is the share of scripts whose connection drops: half of them before they run, half after.
+	FailureRate float64
+	Silent      []string // hosts that take a connection and never speak
+	Stuck       []string // hosts that let a user in and never finish a script
+}
+
+// Set changes the conditions for new connections.
+func (f *Fleet) Set(conditions Conditions) { f.conditions.Store(&conditions) }
+
+func (h *host) serveSimulation(listener *net.TCPListener) (err error) {
+	if h.key, err = newSSHKey(""); err != nil {
+		return err
+	}
+	config := &ssh.ServerConfig{PublicKeyCallback: func(client ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+		if client.User() != User || !bytes.Equal(key.Marshal(), h.fleet.operator.PublicKey().Marshal()) {
+			return nil, errors.New("not the operator")
+		}
+		return &ssh.Permissions{}, nil
+	}}
+	config.AddHostKey(h.key)
+	h.fleet.running.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			h.fleet.running.Go(func() { h.serve(conn, config) })
+		}
+	})
+	return nil
+}
+
+// connection is one client's visit.
+type connection struct {
+	*host
+	*Conditions
+	wire     net.Conn
+	loggedIn int // the wire's round trips at that moment
+}
+
+func (h *host) serve(conn net.Conn, config *ssh.ServerConfig) {
+	c := &connection{host: h, Conditions: h.fleet.conditions.Load(), wire: conn}
+	defer context.AfterFunc(h.fleet.life, func() { _ = conn.Close() })()
+	if c.Latency > 0 {
+		c.wire = delay(conn, c.Latency/2)
+	}
+	defer c.wire.Close()
+	if slices.Contains(c.Silent, h.name) {
+		_, _ = io.Copy(io.Discard, c.wire)
+		return
+	}
+	_, channels, requests, err := ssh.NewServerConn(c.wire, config)
+	if err != nil {
+		return
+	}
+	c.loggedIn = roundTrips(c.wire)
+	h.work.Lock()
+	h.logins++
+	h.work.Unlock()
+	go ssh.DiscardRequests(requests)
+	for offer := range channels {
+		if offer.ChannelType() != "session" {
+			_ = offer.Reject(ssh.Prohibited, "a simulated host has only sessions")
+		} else if channel, requests, err := offer.Accept(); err == nil {
+			go c.session(channel, requests)
+		}
+	}
+}
+
+// A simulated host has no shell. It knows the two things that the tool's SSH client says to one: the command that
+// starts it, and the frame around each script.
+var (
+	greeting = regexp.MustCompile(`sudo .*printf %s-ready (\w+);`)
+	framed   = regexp.MustCompile(`^\) </dev/null; printf (\w+)%d`)
+)
+
+func (c *connection) session(channel ssh.Channel, requests <-chan *ssh.Request) {
+	defer channel.Close()
+	request := <-requests
+	go ssh.DiscardRequests(requests)
+	if request == nil || request.Reply(request.Type == "exec", nil) != nil {
+		return
+	}
+	token := greeting.FindSubmatch(request.Payload)
+	if token == nil {
+		fmt.Fprintln(channel.Stderr(), "a simulated host runs only kpmigrate's shell, through sudo")
+		return
+	}
+	fmt.Fprintf(channel, "%s-ready", token[1])
+	for input := bufio.NewReader(channel); ; {
+		script, marker, err := readFrame(input)
+		if err != nil {
+			return
+		}
+		if !slices.Contains(c.Stuck, c.name) {
+			c.answer(channel, script, marker)
+		}
+	}
+}
+
+func (c *connection) answer(channel ssh.Channel, script, marker string) {
+	luck := rand.Float64()
+	var output []byte
+	var err error
+	if luck >= c.FailureRate/2 {
+		output, err = c.run(script)
+	}
+	if luck < c.FailureRate {
+		_ = c.wire.Close()
+		return
+	}
+	exit := &remote.ExitError{}
+	if err != nil && !errors.As(err, &exit) {
+		exit = &remote.ExitError{Status: 1, Stderr: err.Error()}
+	}
+	c.work.Lock()
+	c.roundTrips = max(c.roundTrips, roundTrips(c.wire)-c.loggedIn)
+	c.work.Unlock()
+	fmt.Fprintf(channel, "%s%s%d%[2]s", output, marker, exit.Status)
+	fmt.Fprint(channel.Stderr(), exit.Stderr, marker)
+}
+
+// readFrame returns the quoted word after the next eval, and the marker that is to end its output.
+func readFrame(input *bufio.Reader) (script, marker string, err error) {
+	if _, err := input.ReadString('\''); err != nil {
+		return "", "", err
+	}
+	var text strings.Builder
+	for {
+		part, err := input.ReadString('\'')
+		if err != nil {
+			return "", "", err
+		}
+		text.WriteString(part)
+		if next, _ := input.Peek(3); string(next) != `\''` {
+			break
+		}
+		_, _ = input.Discard(3) // they were just seen
+	}
+	rest, err := input.ReadString('\n')
+	match := framed.FindStringSubmatch(rest)
+	if match == nil {
+		return "", "", errors.Join(err, fmt.Errorf("unknown end of a frame: %q", rest))
+	}
+	return strings.TrimPrefix(strings.TrimSuffix(text.String(), "'"), " "), match[1], nil
+}
