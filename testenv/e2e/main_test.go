@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	_ "github.com/kpmigrate/kpmigrate/internal/cli" // so that go test's cache knows when the binary has changed
+	"github.com/kpmigrate/kpmigrate/testenv"
+)
+
+// suite is what outlives a test. The tests run one at a time.
+var suite struct {
+	dir     string
+	binary  string
+	cluster *testenv.Cluster
+}
+
+func TestMain(m *testing.M) {
+	var err error
+	if suite.dir, err = os.MkdirTemp("", "kpmigrate-e2e"); err == nil {
+		m.Run()
+		err = errors.Join(closeShared(), os.RemoveAll(suite.dir))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func closeShared() error {
+	c := suite.cluster
+	if suite.cluster = nil; c == nil {
+		return nil
+	}
+	return c.Close()
+}
+
+// lab is a cluster in the hands of one test. Its methods end the test when they fail.
+type lab struct {
+	*testenv.Cluster
+	t *testing.T
+	// ctx outlasts the test, for its clean-ups.
+	ctx context.Context
+}
+
+func prepare(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the real cluster")
+	}
+	testenv.Require(t)
+	if suite.binary != "" {
+		return
+	}
+	binary := os.Getenv("KPMIGRATE_BINARY")
+	if binary == "" {
+		binary = filepath.Join(suite.dir, "kpmigrate")
+		out, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../../cmd/kpmigrate").CombinedOutput()
+		require.NoError(t, err, "%s", out)
+	}
+	suite.binary = binary
+}
+
+// sharedLab returns the default cluster, and restores it when the test ends.
+func sharedLab(t *testing.T) *lab {
+	t.Helper()
+	prepare(t)
+	if suite.cluster == nil {
+		c, err := testenv.Attach()
+		if errors.Is(err, testenv.ErrNotRunning) {
+			c, err = testenv.Start(context.Background(), testenv.Options{Log: os.Stderr})
+		}
+		require.NoError(t, err)
+		suite.cluster = c
+	}
+	l := &lab{suite.cluster, t, context.WithoutCancel(t.Context())}
+	start := l.objects()
+	t.Cleanup(func() {
+		restored := false
+		defer func() {
+			if !restored { // the next test gets a new cluster
+				assert.NoError(t, closeShared())
+			}
+		}()
+		l.restore(start)
+		restored = true
+	})
+	return l
+}
+
+// step runs a part of a test, and ends the test if that fails, since the next part builds on it.
+func (l *lab) step(name string, part func(l *lab)) {
+	l.t.Helper()
+	if !l.t.Run(name, func(t *testing.T) { part(&lab{l.Cluster, t, l.ctx}) }) {
+		l.t.FailNow()
+	}
+}
+
+func (l *lab) must(err error) {
+	l.t.Helper()
+	require.NoError(l.t, err)
+}
