@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,9 @@ func (a *app) migrate(ctx context.Context, r *request) error {
 		document.Rollback, undoErr = s.attempt(ctx, &request{rollback: true, serial: r.serial, Options: migrations.Options{Replacement: r.Replacement, Allow: r.Allow}})
 		if undoErr != nil && !errors.Is(undoErr, errReported) {
 			s.errs.Error(undoErr)
+		}
+		if undoErr != nil {
+			s.errs.Command("The rollback did not finish. To try it again:", s.command("rollback"))
 		}
 	}
 	if document == nil {
@@ -91,6 +95,7 @@ func (s *session) attempt(ctx context.Context, r *request) (*report.Run, error) 
 	if r.diff {
 		details = s.details(ctx)
 	}
+	s.introduce(w)
 	s.text().Plan(plan, details)
 	switch {
 	case plan.Refused() && r.dryRun:
@@ -110,7 +115,7 @@ func (s *session) attempt(ctx context.Context, r *request) (*report.Run, error) 
 		}
 		result = s.execute(ctx, r, lease, w, plan)
 	}
-	return s.conclude(ctx, plan, result)
+	return s.conclude(ctx, r, plan, result)
 }
 
 func (s *session) readLease(ctx context.Context, dryRun bool) (record.Lease, error) {
@@ -154,12 +159,14 @@ func (s *session) endDryRun(r *request, plan *migrations.Plan) (*report.Run, err
 
 func (s *session) execute(ctx context.Context, r *request, lease record.Lease, w *facts.World, plan *migrations.Plan) executor.Result {
 	defer context.AfterFunc(ctx, func() { s.errs.Say("Finishing the nodes in flight. Press Ctrl-C again to exit at once.") })()
+	progress := report.StartProgress(s.screen, s.errs.Colour, report.Work{Steps: len(plan.Steps())})
+	defer progress.Close()
 	config := executor.Config{
 		API: s.api, Visit: s.connections.Visit, Lease: lease, Who: s.who(),
 		Serial: r.serial, Forks: s.forks, Timeout: s.waitTimeout,
 		Report: func(event executor.Event) {
-			s.log.Info(string(event.Kind), "host", event.Host, "step", event.Text, "took", event.Took, "error", event.Err)
-			s.errs.Progress(event)
+			s.logEvent(event)
+			progress.Event(event)
 		},
 	}
 	if s.management != nil {
@@ -168,8 +175,22 @@ func (s *session) execute(ctx context.Context, r *request, lease record.Lease, w
 	return executor.Execute(ctx, config, w, plan)
 }
 
+func (a *app) logEvent(event executor.Event) {
+	log := a.log.With("host", cmp.Or(event.Host, "(cluster)"))
+	if event.Text != "" {
+		log = log.With("step", event.Text)
+	}
+	if event.Took > 0 {
+		log = log.With("took", event.Took.Round(time.Millisecond))
+	}
+	if event.Err != nil {
+		log = log.With("error", event.Err)
+	}
+	log.Info(string(event.Kind))
+}
+
 // conclude prints the recap and, after a failure, where things stand and the ways on and back.
-func (s *session) conclude(ctx context.Context, plan *migrations.Plan, result executor.Result) (*report.Run, error) {
+func (s *session) conclude(ctx context.Context, r *request, plan *migrations.Plan, result executor.Result) (*report.Run, error) {
 	document := report.NewRun(plan, result)
 	s.text().Recap(result)
 	unreachable := slices.ContainsFunc(plan.Nodes, func(n *migrations.NodePlan) bool { return n.Node.Err != nil })
@@ -179,12 +200,13 @@ func (s *session) conclude(ctx context.Context, plan *migrations.Plan, result ex
 	if result.Err == nil {
 		return &document, nil
 	}
-	document.Error = result.Err.Error()
-	fmt.Fprintln(s.Stderr)
+	document.Error = report.ErrorText(result.Err)
+	fmt.Fprintln(s.errs)
 	s.errs.Error(result.Err)
 	if !result.Started && !plan.Rollback {
 		return &document, errReported
 	}
+	defer s.nextSteps(r, plan, ctx.Err() != nil)
 	// Look again instead of inferring, but do not make the operator wait for a dead API twice.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
@@ -193,7 +215,7 @@ func (s *session) conclude(ctx context.Context, plan *migrations.Plan, result ex
 	} else if w, err := s.gather(ctx); err == nil {
 		s.errs.Say("\nThe nodes now:")
 		status := report.NewStatus(w, nil)
-		s.errs.Status(status)
+		s.errs.Fleet(status.Nodes)
 		states := map[string]layout.State{}
 		for _, n := range status.Nodes {
 			states[n.Node] = n.State
@@ -202,11 +224,22 @@ func (s *session) conclude(ctx context.Context, plan *migrations.Plan, result ex
 			document.Hosts[i].State = states[document.Hosts[i].Node]
 		}
 	}
-	s.errs.Say("To go on, remove the cause and repeat the same command.")
+	return &document, errReported
+}
+
+func (s *session) nextSteps(r *request, plan *migrations.Plan, interrupted bool) {
+	first := map[bool]string{false: "remove the cause and "}[interrupted]
+	switch {
+	case r.onFailure == "rollback" && !interrupted:
+		return
+	case r.saved != nil:
+		s.errs.Say("To go on, %splan again: the saved plan is partly done.", first)
+	default:
+		s.errs.Say("To go on, %srepeat the same command.", first)
+	}
 	if !plan.Rollback {
 		s.errs.Command("To go back:", s.command("rollback"))
 	}
-	return &document, errReported
 }
 
 // command spells out another command against the same cluster. Variables from -e are left out: they may be secret.

@@ -35,12 +35,12 @@ func (a *app) runCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run [PLAN_FILE]",
 		Short: "Bring every node to its wanted state",
-		Long: "Observe the cluster, print the plan, apply it node by node and verify each new proxy.\n" +
-			"After a failure or a crash, the same command goes on where it stopped.",
-		Example: `  kpmigrate run -i hosts.yaml                        # what the inventory says
-  kpmigrate run -i hosts.yaml --to static --limit w1  # one node first
-  kpmigrate run -i hosts.yaml --to none --yes         # a replacement has taken over
-  kpmigrate run plan.json                             # exactly what plan --out saved`,
+		Long: "Observe the cluster, print the plan, apply it node by node and verify each new\n" +
+			"proxy. After a failure or a crash, the same command goes on where it stopped.",
+		Example: `  kpmigrate run -i hosts.yaml              # what the inventory says
+  kpmigrate run -i hosts.yaml --to static --limit w1
+  kpmigrate run -i hosts.yaml --to none    # a replacement has taken over
+  kpmigrate run plan.json                  # exactly what plan --out saved`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 1 {
@@ -54,7 +54,7 @@ func (a *app) runCommand() *cobra.Command {
 	r.goalFlags(command.Flags())
 	r.planFlags(command.Flags())
 	a.applyFlags(command.Flags(), r)
-	command.Flags().StringVar(&r.onFailure, "on-failure", "stop", "stop, or rollback the whole run; the failing node gets its old proxy back either way")
+	command.Flags().StringVar(&r.onFailure, "on-failure", "stop", "the `action` after a failure: stop, or rollback the whole run; the failing node gets its old proxy back either way")
 	return command
 }
 
@@ -64,9 +64,9 @@ func (a *app) planCommand() *cobra.Command {
 		Use:   "plan",
 		Short: "Print what run would do, and change nothing",
 		Example: `  kpmigrate plan -i hosts.yaml --to static --diff
-  kpmigrate plan -i hosts.yaml --detailed-exitcode   # exits 2 when something has drifted
+  kpmigrate plan -i hosts.yaml --detailed-exitcode   # exits 2 on drift
   kpmigrate plan -i hosts.yaml --to none --out plan.json`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) error { return a.migrate(command.Context(), r) },
 	}
 	r.goalFlags(command.Flags())
@@ -107,11 +107,11 @@ func (r *request) goalFlags(flags *pflag.FlagSet) {
 func (r *request) planFlags(flags *pflag.FlagSet) {
 	flags.BoolVarP(&r.diff, "diff", "D", false, "show each change to an object, a manifest, the settings and the rules")
 	flags.BoolVar(&r.detailedExit, "detailed-exitcode", false, "with a dry run, exit 2 when changes are pending")
-	flags.StringVar(&r.serialText, "serial", "", "nodes to change at once, such as `1,5,20%` (default: one canary, then up to 10%)")
+	flags.StringVar(&r.serialText, "serial", "", "how many `nodes` to change at once, such as 1,5,20% (default: one canary, then up to 10%)")
 	flags.BoolVar(&r.Cordon, "cordon", false, "keep each node unschedulable until its new proxy has synced")
 	flags.BoolVar(&r.Drain, "drain", false, "drain each node before its proxy is removed")
 	flags.DurationVar(&r.DrainTimeout, "drain-timeout", 10*time.Minute, "how long a drain may take")
-	flags.StringVar(&r.Replacement, "replacement", "", "for a removal: other (one that we do not recognise) or none (Services will stop)")
+	flags.StringVar(&r.Replacement, "replacement", "", "the `kind` of replacement for a removal: other (one that we do not recognise) or none (Services will stop)")
 	flags.StringVar(&r.NodeHook, "node-hook", "", "a shell `command` to run here after a proxy to be removed has stopped, with $KPMIGRATE_NODE set")
 	flags.StringSliceVar(&r.Allow, "allow", nil, "accept a known `trap`: "+strings.Join(migrations.Traps(), ", "))
 	flags.BoolVar(&r.Force, "force", false, "overwrite what someone else has changed")

@@ -8,11 +8,14 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 
 	"github.com/kpmigrate/kpmigrate/internal/connect"
@@ -50,6 +53,7 @@ type System struct {
 type app struct {
 	System
 	name      string
+	screen    *report.Screen
 	out, errs report.Printer
 	log       *slog.Logger
 	closers   []func()
@@ -68,18 +72,34 @@ type app struct {
 	yes         bool
 }
 
+// Process is Main for a whole process, which also has signals to answer.
+func Process(system System) int {
+	// A closed terminal or pipe must not end the process in the middle of a handover.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer restore()
+	// The first signal asks for a safe stop. The second finds the default handler, and ends the process at once.
+	context.AfterFunc(ctx, restore)
+	return Main(ctx, system)
+}
+
+// Commands describes the command line, for the man pages and the reference.
+func Commands() *cobra.Command { return (&app{name: "kpmigrate"}).rootCommand() }
+
 // Main runs a command and returns its exit code. When ctx is cancelled, a run stops at the next safe point.
 func Main(ctx context.Context, system System) int {
 	a := &app{System: system, name: "kpmigrate"}
 	if strings.HasPrefix(filepath.Base(system.Args[0]), "kubectl-") {
 		a.name = "kubectl kpmigrate"
 	}
-	a.out, a.errs = a.printer(system.Stdout), a.printer(system.Stderr)
+	a.screen = report.NewScreen(system.Stderr, a.terminalSize())
+	a.out = report.Printer{Out: system.Stdout, Colour: a.colours(system.Stdout)}
+	a.errs = report.Printer{Out: a.screen, Colour: a.colours(system.Stderr)}
 	root := a.rootCommand()
 	root.SetArgs(system.Args[1:])
 	root.SetIn(system.Stdin)
 	root.SetOut(system.Stdout)
-	root.SetErr(system.Stderr)
+	root.SetErr(a.errs)
 	err := root.ExecuteContext(ctx)
 	for _, closeOne := range a.closers {
 		closeOne()
@@ -90,23 +110,37 @@ func Main(ctx context.Context, system System) int {
 	case errors.Is(err, errPending):
 		return exitPending
 	case !errors.Is(err, errReported):
-		if a.errs.Error(err); a.json() {
-			_ = report.JSON(a.out, map[string]string{"error": err.Error()}) // there is nowhere left to complain
+		if a.errs.Error(err); asksForJSON(system.Args[1:]) {
+			_ = report.JSON(a.out, report.Failure{Error: report.ErrorText(err)}) // there is nowhere left to complain
 		}
 	}
 	return exitError
 }
 
-func (a *app) json() bool { return a.output == "json" }
-
-func (a *app) printer(out io.Writer) report.Printer {
-	return report.Printer{Out: out, Colour: isTerminal(out) && a.Getenv("NO_COLOR") == "" && a.Getenv("TERM") != "dumb"}
+// asksForJSON works on a command line that cobra gave up on before it reached -o.
+func asksForJSON(args []string) bool {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.SetOutput(io.Discard)
+	output := flags.StringP("output", "o", "", "")
+	_ = flags.Parse(args) // what it understood is enough
+	return *output == "json"
 }
+
+func (a *app) json() bool { return a.output == "json" }
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "kpmigrate",
 		Short: "Move kube-proxy between DaemonSet, static pod and none, node by node",
+		Long: fmt.Sprintf(`Move kube-proxy between DaemonSet, static pod and none, node by node.
+
+Exit codes:
+
+  %d  done, or nothing to do
+  %d  an error or a refusal
+  %d  changes are pending (only with --detailed-exitcode)`, exitOK, exitError, exitPending),
+		Version: buildVersion().Version,
 		Example: `  kpmigrate status -i hosts.yaml
   kpmigrate plan -i hosts.yaml --to static
   kpmigrate run -i hosts.yaml --to static
@@ -116,12 +150,13 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceUsage:      true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return a.setUp() },
 	}
+	root.SetVersionTemplate(buildVersion().String() + "\n")
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, command.CommandPath())
 	})
 	flags := root.PersistentFlags()
-	flags.StringArrayVarP(&a.inventory.Sources, "inventory", "i", nil, "an Ansible inventory: a file, a directory, a script or `a,b,`; may be repeated")
-	flags.StringArrayVarP(&a.inventory.ExtraVars, "extra-vars", "e", nil, "variables that beat the inventory's: `k=v`, JSON or @file; may be repeated")
+	flags.StringArrayVarP(&a.inventory.Sources, "inventory", "i", nil, "an Ansible inventory; the `source` is a file, a directory, a script or a list of hosts; may be repeated")
+	flags.StringArrayVarP(&a.inventory.ExtraVars, "extra-vars", "e", nil, "`variables` that beat the inventory's: k=v, JSON or @file; may be repeated")
 	flags.StringVar(&a.inventory.PlaybookDir, "playbook-dir", "", "one more `directory` with group_vars and host_vars (default: the current one)")
 	flags.StringVarP(&a.limit, "limit", "l", "", "only the hosts that match this Ansible `pattern`")
 	flags.StringVarP(&a.inventory.User, "user", "u", "", "log in as this user, unless the inventory names one")
@@ -138,12 +173,14 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.StringVar(&a.kubeconfig.context, "context", "", "the kubeconfig's context")
 	flags.BoolVar(&a.viaSSH, "api-via-ssh", false, "use a control-plane host's admin kubeconfig even if there is one here")
 	flags.StringVar(&a.kubeconfig.management, "management-kubeconfig", "", "the kubeconfig `file` of Cluster API's management cluster")
-	flags.StringVarP(&a.output, "output", "o", "text", "text or json")
+	flags.StringVarP(&a.output, "output", "o", "text", "the `format`: text or json")
 	flags.CountVarP(&a.verbosity, "verbose", "v", "say more: -v for each step's start, -vv for SSH, -vvv for API requests")
-	flags.StringVar(&a.logFile, "log-file", "", "append a log with all of that to this `file`")
+	flags.StringVar(&a.logFile, "log-file", "", "append all that -vvv would say to this `file`")
 
 	root.AddCommand(a.runCommand(), a.planCommand(), a.rollbackCommand(), a.statusCommand(), a.historyCommand(),
 		a.unlockCommand(), a.inventoryCommand(), a.rbacCommand(), a.versionCommand())
+	a.addCompletions(root)
+	adaptHelp(root, a.name)
 	return root
 }
 
@@ -156,14 +193,14 @@ func (a *app) setUp() error {
 	}
 	// The API client logs at Debug and SSH just above it, so each -v adds one source.
 	levels := []slog.Level{slog.LevelError + 1, slog.LevelInfo, sshLevel, slog.LevelDebug}
-	handlers := []slog.Handler{slog.NewTextHandler(a.Stderr, &slog.HandlerOptions{Level: levels[min(a.verbosity, len(levels)-1)]})}
+	handlers := []slog.Handler{slog.NewTextHandler(a.errs, &slog.HandlerOptions{Level: levels[min(a.verbosity, len(levels)-1)]})}
 	if a.logFile != "" {
 		file, err := os.OpenFile(a.logFile, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 		if err != nil {
 			return fmt.Errorf("--log-file: %w", err)
 		}
 		a.closers = append(a.closers, func() { file.Close() })
-		handlers = append(handlers, slog.NewTextHandler(file, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		handlers = append(handlers, slog.NewTextHandler(report.Printer{Out: file}, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	}
 	a.log = slog.New(slog.NewMultiHandler(handlers...))
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -35,6 +36,7 @@ type savedPlan struct {
 	Inventory []string            `json:"inventory"`
 	Limit     string              `json:"limit,omitempty"`
 	Serial    string              `json:"serial,omitempty"`
+	NodeHook  bool                `json:"nodeHook,omitempty"`
 	Options   migrations.Options  `json:"options"`
 	Steps     map[string][]string `json:"steps"` // by host: "DIGEST ACTION"
 }
@@ -59,7 +61,7 @@ func fingerprint(plan *migrations.Plan) map[string][]string {
 }
 
 func (a *app) savePlan(r *request, plan *migrations.Plan) error {
-	saved := savedPlan{Version: savedPlanVersion, Limit: a.limit, Serial: r.serialText, Options: r.Options, Steps: fingerprint(plan)}
+	saved := savedPlan{Version: savedPlanVersion, Limit: a.limit, Serial: r.serialText, NodeHook: r.NodeHook != "", Options: r.Options, Steps: fingerprint(plan)}
 	for _, source := range a.inventory.Sources {
 		if _, err := os.Stat(source); err == nil {
 			source, _ = filepath.Abs(source)
@@ -70,7 +72,38 @@ func (a *app) savePlan(r *request, plan *migrations.Plan) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(r.out, append(text, '\n'), 0o600)
+	// A slip such as --out hosts.yaml must not cost the operator a file.
+	if old, err := os.Stat(r.out); err == nil && old.Mode().IsRegular() && old.Size() > 0 {
+		if _, err := readPlan(r.out); err != nil {
+			return fmt.Errorf("--out %s: that file exists and is no saved plan; remove it, or choose another name", r.out)
+		}
+	}
+	if err := os.WriteFile(r.out, append(text, '\n'), 0o600); err != nil {
+		return fmt.Errorf("--out: %w", err)
+	}
+	return nil
+}
+
+func readPlan(path string) (*savedPlan, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxSavedPlan+1), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, err
+	}
+	saved := &savedPlan{}
+	if len(text) > maxSavedPlan {
+		err = fmt.Errorf("is larger than %d MiB", maxSavedPlan>>20)
+	} else if err = record.Decode(text, savedPlanVersion, saved); err == nil && saved.Steps == nil {
+		err = errors.New("is damaged (it has no steps)")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the saved plan %s %w", path, err)
+	}
+	return saved, nil
 }
 
 func (a *app) loadPlan(path string, r *request, flags *pflag.FlagSet) error {
@@ -79,18 +112,12 @@ func (a *app) loadPlan(path string, r *request, flags *pflag.FlagSet) error {
 			return fmt.Errorf("--%s is part of the saved plan %s: leave it out, or plan again", name, path)
 		}
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return fmt.Errorf("%w; the argument of run is a file from `plan --out`, and an inventory goes after -i", err)
+	var err error
+	if r.saved, err = readPlan(path); err != nil {
+		return fmt.Errorf("%w\n`plan --out FILE` saves a plan, and an inventory goes after -i", err)
 	}
-	defer file.Close()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxSavedPlan), unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return err
-	}
-	r.saved = &savedPlan{}
-	if err := record.Decode(text, savedPlanVersion, r.saved); err != nil {
-		return fmt.Errorf("the saved plan %s %w; `plan --out` makes a new one, and an inventory goes after -i", path, err)
+	if r.saved.NodeHook != (r.NodeHook != "") {
+		return fmt.Errorf("%s holds no --node-hook command, which may be secret: pass the same one as to plan, or none if that had none", path)
 	}
 	r.saved.Options.NodeHook = r.NodeHook
 	r.Options, r.serialText, a.limit = r.saved.Options, cmp.Or(r.serialText, r.saved.Serial), r.saved.Limit
@@ -117,6 +144,8 @@ func (s *savedPlan) compare(plan *migrations.Plan) {
 		switch {
 		case len(saved)+len(current) == 0:
 			continue
+		case len(now[host]) == 0:
+			change = "none of its steps is needed now"
 		case len(current) == 0:
 			change = fmt.Sprintf("the step %q is no longer needed", action(saved[0]))
 		case len(saved) == 0:

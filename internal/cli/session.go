@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"os/user"
 	"slices"
@@ -15,9 +16,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kpmigrate/kpmigrate/internal/connect"
+	"github.com/kpmigrate/kpmigrate/internal/executor"
 	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/ssh"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
@@ -164,11 +167,29 @@ func (s *session) askPasswords(ctx context.Context, settings inventory.Settings)
 }
 
 func (s *session) gather(ctx context.Context) (*facts.World, error) {
-	source := facts.Source{API: s.api.Reader, Hosts: s.hosts, Limited: s.limited, Forks: s.forks, Visit: s.connections.Visit}
+	progress := report.StartProgress(s.screen, s.errs.Colour, report.Work{Hosts: len(s.hosts), Steps: len(s.hosts) + 1, Quiet: true})
+	defer progress.Close()
+	progress.Event(executor.Event{Kind: executor.Started, Text: "read the API, and wait for the hosts"})
+	source := facts.Source{API: s.api.Reader, Hosts: s.hosts, Limited: s.limited, Forks: s.forks}
+	source.Visit = func(host inventory.Host, use func(remote.Runner)) {
+		progress.Event(executor.Event{Kind: executor.Started, Host: host.Name, Text: "read the host"})
+		s.connections.Visit(host, use)
+		progress.Event(executor.Event{Kind: executor.OK, Host: host.Name})
+		progress.Event(executor.Event{Kind: executor.HostDone, Host: host.Name})
+	}
 	if s.management != nil {
 		source.Management = &s.management.Reader
 	}
 	return facts.Gather(ctx, source)
+}
+
+// introduce lets the operator see that it is the cluster they meant.
+func (s *session) introduce(w *facts.World) {
+	address := cmp.Or(w.Address, s.config.Host)
+	if parsed, err := url.Parse(address); err == nil {
+		address = parsed.Redacted()
+	}
+	s.text().Cluster(address, w.Version)
 }
 
 // who names the operator in the lock and the record.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,22 @@ import (
 func isTerminal[Stream any](stream Stream) bool {
 	file, isFile := any(stream).(*os.File)
 	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+func (a *app) colours(out io.Writer) bool {
+	return isTerminal(out) && a.Getenv("NO_COLOR") == "" && a.Getenv("TERM") != "dumb"
+}
+
+// terminalSize is nil where progress must be plain lines. It asks anew each time, since windows are resized.
+func (a *app) terminalSize() func() (columns, rows int) {
+	if !isTerminal(a.Stderr) || a.Getenv("TERM") == "dumb" {
+		return nil
+	}
+	fd := int(a.Stderr.(*os.File).Fd())
+	return func() (int, int) {
+		columns, rows, _ := term.GetSize(fd) // a terminal that does not know says 0
+		return cmp.Or(columns, 80), cmp.Or(rows, 24)
+	}
 }
 
 // interruptible lets Ctrl-C end a wait for input.
@@ -51,8 +68,8 @@ func (a *app) readLine() (string, error) {
 
 // askSecret reads without echo from a terminal, and otherwise a line, as Ansible does.
 func (a *app) askSecret(ctx context.Context, question string) (string, error) {
-	fmt.Fprint(a.Stderr, question)
-	defer fmt.Fprintln(a.Stderr)
+	fmt.Fprint(a.errs, question)
+	defer fmt.Fprintln(a.errs)
 	if !isTerminal(a.Stdin) {
 		return interruptible(ctx, a.readLine)
 	}
@@ -78,8 +95,11 @@ func (a *app) confirm(ctx context.Context, question, unattended string) error {
 	}
 	fmt.Fprintf(a.Stderr, "%s [y/N] ", question)
 	answer, err := interruptible(ctx, a.readLine)
-	if answer = strings.ToLower(strings.TrimSpace(answer)); err == nil && answer != "y" && answer != "yes" {
+	if err != nil {
+		fmt.Fprintln(a.Stderr) // Ctrl-C and Ctrl-D leave the cursor after the question
+	}
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
 		return errors.New("cancelled; nothing was changed")
 	}
-	return err
+	return nil
 }

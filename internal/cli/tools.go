@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -25,10 +26,10 @@ func (a *app) inventoryCommand() *cobra.Command {
 	var list, fromCluster bool
 	command := &cobra.Command{
 		Use:   "inventory",
-		Short: "Print the inventory as Ansible reads it, or write one from the cluster's Nodes",
+		Short: "Print the inventory as Ansible reads it, or make one from Nodes",
 		Example: `  kpmigrate inventory -i hosts.yaml --list
   kpmigrate inventory --from-cluster > hosts.yaml`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if list == fromCluster {
 				return errors.New("pass either --list or --from-cluster")
@@ -38,9 +39,13 @@ func (a *app) inventoryCommand() *cobra.Command {
 				document = a.inventoryFromCluster
 			}
 			text, err := document(command.Context())
-			if err == nil {
-				_, err = a.Stdout.Write(text)
+			if err != nil {
+				return err
 			}
+			if list || a.json() {
+				return a.out.RawJSON(strings.TrimSpace(string(text)) + "\n")
+			}
+			_, err = a.out.Write(text)
 			return err
 		},
 	}
@@ -86,11 +91,11 @@ func (a *app) rbacCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "rbac",
 		Short: "Print the least permissions that the tool needs",
-		Long:  "Print a ClusterRole and a Role in kube-system, both named kpmigrate. Bind the two to the user that runs the tool.",
+		Long:  "Print a ClusterRole and a Role in kube-system, both named kpmigrate.\nBind the two to the user that runs the tool.",
 		Example: `  kpmigrate rbac | kubectl apply -f -
   kubectl create clusterrolebinding kpmigrate --clusterrole kpmigrate --user ops
   kubectl -n kube-system create rolebinding kpmigrate --role kpmigrate --user ops`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			rules := access.Reads()
 			if !readOnly {
@@ -126,24 +131,25 @@ func (a *app) rbacCommand() *cobra.Command {
 	return command
 }
 
+// buildVersion is what the Go tool stamped: the module's version, or that of the checkout.
+func buildVersion() report.Version {
+	version := report.Version{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, known := debug.ReadBuildInfo(); known {
+		version.Version = cmp.Or(info.Main.Version, version.Version)
+	}
+	return version
+}
+
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		RunE: func(*cobra.Command, []string) error {
-			version := struct {
-				Version  string `json:"version"`
-				Go       string `json:"go"`
-				Platform string `json:"platform"`
-			}{"(devel)", runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			if info, known := debug.ReadBuildInfo(); known {
-				version.Version = cmp.Or(info.Main.Version, version.Version)
-			}
 			if a.json() {
-				return report.JSON(a.out, version)
+				return report.JSON(a.out, buildVersion())
 			}
-			_, err := fmt.Fprintf(a.Stdout, "kpmigrate %s (%s, %s)\n", version.Version, version.Go, version.Platform)
+			_, err := fmt.Fprintln(a.out, buildVersion())
 			return err
 		},
 	}

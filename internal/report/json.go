@@ -1,7 +1,9 @@
 package report
 
 import (
+	"bufio"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -14,10 +16,49 @@ import (
 
 // JSON prints one document.
 func JSON[T any](p Printer, document T) error {
-	encoder := json.NewEncoder(p.Out)
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(document)
+	if err := encoder.Encode(document); err != nil {
+		return err
+	}
+	return p.RawJSON(text.String())
+}
+
+// RawJSON prints an encoded document. JSON allows some characters that drive a terminal; escaped, they mean the same.
+func (p Printer) RawJSON(text string) error {
+	out := bufio.NewWriter(p.Out)
+	for _, r := range text {
+		if unsafe(r) {
+			fmt.Fprintf(out, `\u%04x`, r)
+		} else {
+			_, _ = out.WriteRune(r) // Flush reports it
+		}
+	}
+	return out.Flush()
+}
+
+// Failure is the document of any command that fails before it has one of its own.
+type Failure struct {
+	Error string `json:"error"`
+}
+
+// Unlock is the document of unlock.
+type Unlock struct {
+	Holder string `json:"holder"`
+	Broken bool   `json:"broken"`
+}
+
+// Version is the document of version.
+type Version struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func (v Version) String() string {
+	return fmt.Sprintf("kpmigrate %s (%s, %s)", v.Version, v.Go, v.Platform)
 }
 
 // Run is the document of plan, run and rollback. In a plan, Changed counts the steps that would change something.

@@ -1,9 +1,12 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
 
@@ -14,34 +17,22 @@ import (
 // Details is what --diff adds for a node.
 type Details func(*migrations.NodePlan) (settingsBefore, settingsAfter, rules string)
 
-// Plan prints the steps, with the hosts that have the same ones together. details is nil without --diff.
+// Plan prints the steps, with the hosts that have the same ones together, and ends with what the operator must weigh.
+// details is nil without --diff.
 func (p Printer) Plan(plan *migrations.Plan, details Details) {
-	diff := details != nil
-	p.stage("Before the nodes", plan.Prepare, diff)
 	changing := slices.DeleteFunc(slices.Clone(plan.Nodes), func(n *migrations.NodePlan) bool { return len(n.Steps()) == 0 })
-	for _, group := range groups(changing, planKey) {
-		first := group[0]
-		hosts := make([]string, len(group))
-		for i, n := range group {
-			hosts[i] = n.Node.Label()
-		}
-		p.wrapped(bold, "", "  ", names(hosts)+": "+heading(first))
-		if len(first.Differences) > 0 {
-			p.wrapped(plain, "  changes: ", "    ", strings.Join(first.Differences, "; "))
-		}
-		if len(first.Leftovers) > 0 {
-			p.wrapped(plain, "  to clean on "+hosts[0]+": ", "    ", strings.Join(first.Leftovers, ", "))
-		}
-		p.steps(first.Steps(), diff)
-		if diff {
-			before, after, rules := details(first)
-			p.diff(before, after)
-			p.diff(rules, "")
-		}
-		p.line(plain, "")
+	diff := details != nil
+	// The steps of a refused plan are incomplete, and would only bury the reason.
+	if !plan.Refused() || diff {
+		p.stage(map[bool]string{true: "On the cluster", false: "Before the nodes"}[len(changing) == 0], plan.Prepare, diff)
+		p.nodeGroups(groups(changing, planKey), details)
+		p.stage(map[bool]string{true: "On the cluster", false: "After the nodes"}[len(changing)+len(plan.Prepare) == 0], plan.Finish, diff)
 	}
-	p.stage("After the nodes", plan.Finish, diff)
-	p.Findings(plan.Findings)
+	advice := make([]Advice, len(plan.Findings))
+	for i, finding := range plan.Findings {
+		advice[i].Finding = finding
+	}
+	p.findings(advice)
 
 	switch changes := migrations.Changes(plan.Steps()); {
 	case plan.Refused():
@@ -49,19 +40,68 @@ func (p Printer) Plan(plan *migrations.Plan, details Details) {
 	case changes == 0:
 		p.line(green, "Nothing to change on %s.", count(len(plan.Nodes), "host"))
 	default:
-		p.line(bold, "Plan: %s, on %d of %s.", count(changes, "change"), len(changing), count(len(plan.Nodes), "host"))
+		p.line(bold, "Plan: up to %s (*), on %d of %s.", count(changes, "change"), len(changing), count(len(plan.Nodes), "host"))
+		for _, group := range groups(changing, move) {
+			p.wrapped(bold, "  ", "    ", move(group[0])+": "+names(labels(group)))
+		}
 	}
 }
 
+func labels(nodes []*migrations.NodePlan) []string {
+	hosts := make([]string, len(nodes))
+	for i, n := range nodes {
+		hosts[i] = n.Node.Label()
+	}
+	return hosts
+}
+
+// nodeGroups keeps a fleet of many kinds of node to a screen or two, unless --diff asks for everything.
+func (p Printer) nodeGroups(grouped [][]*migrations.NodePlan, details Details) {
+	const withSteps, withHeading = 3, 10
+	slices.SortStableFunc(grouped, func(a, b []*migrations.NodePlan) int { return len(b) - len(a) })
+	brief := details == nil && len(grouped) > withSteps+1
+	for i, group := range grouped {
+		if brief && i == withHeading {
+			break
+		}
+		first := group[0]
+		p.wrapped(bold, "", "  ", names(labels(group))+": "+heading(first))
+		if len(first.Differences) > 0 {
+			p.wrapped(plain, "  changes: ", "    ", strings.Join(first.Differences, "; "))
+		}
+		if brief && i >= withSteps {
+			continue
+		}
+		if len(first.Leftovers) > 0 {
+			p.wrapped(plain, "  to clean on "+first.Node.Label()+": ", "    ", strings.Join(first.Leftovers, ", "))
+		}
+		if p.steps(first.Steps(), details != nil); details != nil {
+			before, after, rules := details(first)
+			p.diff(before, after)
+			p.diff(rules, "")
+		}
+		p.line(plain, "")
+	}
+	if brief {
+		p.line(yellow, "The steps of %d smaller groups are left out; --diff and -o json show them all.\n", len(grouped)-withSteps)
+	}
+}
+
+func move(n *migrations.NodePlan) string {
+	switch {
+	case !n.Swaps:
+		return "stays " + string(n.To)
+	case n.Node.State == n.To:
+		return fmt.Sprintf("%s, restarted", n.To)
+	}
+	return fmt.Sprintf("%s -> %s", n.Node.State, n.To)
+}
+
 func heading(n *migrations.NodePlan) string {
-	text := fmt.Sprintf("%s -> %s", n.Node.State, n.To)
-	if !n.Swaps {
-		text = "stays " + string(n.To)
+	if n.Source == "" {
+		return move(n)
 	}
-	if n.Source != "" {
-		text += " (" + n.Source + ")"
-	}
-	return text
+	return move(n) + " (" + n.Source + ")"
 }
 
 func planKey(n *migrations.NodePlan) string {
@@ -81,18 +121,34 @@ func (p Printer) stage(title string, steps []tasks.Step, diff bool) {
 	}
 }
 
+// steps puts the reasons in a column of their own, so that the eye can run down the actions alone.
 func (p Printer) steps(steps []tasks.Step, diff bool) {
-	for _, step := range steps {
+	const reasonColumn = 43
+	for i, step := range steps {
 		description := step.Describe()
 		mark, s := "  * ", yellow
 		if description.ReadOnly {
 			mark, s = "  . ", plain
 		}
-		if action, why := mark+description.Action, "  # "+step.Why; len(action+why) <= width {
-			fmt.Fprintln(p.Out, p.paint(s, action)+p.paint(dim, why))
-		} else {
+		var reason []string
+		if step.Why != "" && (i == 0 || steps[i-1].Why != step.Why) {
+			reason = fold("# ", "# ", step.Why, width-reasonColumn)
+		}
+		action := fold(mark, "    ", description.Action, reasonColumn-1)
+		tooLong := func(line string) bool { return utf8.RuneCountInString(line) >= reasonColumn }
+		if slices.ContainsFunc(action, tooLong) { // it holds a path
 			p.wrapped(s, mark, "    ", description.Action)
-			p.wrapped(dim, "      # ", "      # ", step.Why)
+			action = nil
+		}
+		for row := range max(len(action), len(reason)) {
+			var left, right string
+			if row < len(action) {
+				left = action[row]
+			}
+			if row < len(reason) {
+				right = strings.Repeat(" ", reasonColumn-utf8.RuneCountInString(left)) + p.paint(dim, reason[row])
+			}
+			fmt.Fprintln(p.Out, p.paint(s, left)+right)
 		}
 		if diff && description.Diff != nil {
 			p.diff(description.Diff())
@@ -107,21 +163,29 @@ func (p Printer) diff(before, after string) {
 	}
 }
 
-// Findings prints notes, then warnings, then refusals, so that the worst is nearest the prompt.
-func (p Printer) Findings(findings []migrations.Finding) {
-	const shown = 20
+// findings prints notes, then warnings, then refusals, so that the worst is nearest the prompt.
+func (p Printer) findings(findings []Advice) {
+	const shown = 12
 	for _, level := range []migrations.Level{migrations.Note, migrations.Warning, migrations.Refusal} {
 		s := map[migrations.Level]style{migrations.Warning: yellow, migrations.Refusal: red}[level]
-		ofLevel := slices.DeleteFunc(slices.Clone(findings), func(f migrations.Finding) bool { return f.Level != level })
+		ofLevel := slices.DeleteFunc(slices.Clone(findings), func(f Advice) bool { return f.Level != level })
+		// What concerns the cluster or many hosts must not be crowded out by single hosts.
+		if len(ofLevel) > shown {
+			reach := func(f Advice) int { return cmp.Or(len(f.Hosts), math.MaxInt) }
+			slices.SortStableFunc(ofLevel, func(a, b Advice) int { return cmp.Compare(reach(b), reach(a)) })
+		}
 		for _, finding := range ofLevel[:min(shown, len(ofLevel))] {
 			text := finding.Text
 			if len(finding.Hosts) > 0 {
 				text = names(finding.Hosts) + ": " + text
 			}
 			p.wrapped(s, string(level)+": ", "  ", text)
+			for _, command := range finding.Commands {
+				p.line(bold, "  $ %s", command)
+			}
 		}
 		if len(ofLevel) > shown {
-			p.line(s, "%s: %d more like these; -o json lists them all", level, len(ofLevel)-shown)
+			p.line(s, "%s: %d more; -o json lists them all", level, len(ofLevel)-shown)
 		}
 	}
 	if len(findings) > 0 {

@@ -1,33 +1,12 @@
 package report
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/executor"
 )
-
-// clusterName stands in the host column for steps on shared objects.
-const clusterName = "(cluster)"
-
-// Progress prints a line for each step that ends.
-func (p Printer) Progress(event executor.Event) {
-	s, shown := map[executor.EventKind]style{executor.OK: dim, executor.Changed: yellow, executor.Failed: red, executor.Notice: plain}[event.Kind]
-	if !shown {
-		return
-	}
-	text := event.Text
-	if event.Undoing {
-		text = "undo: " + text
-	}
-	if event.Took >= time.Second {
-		text += fmt.Sprintf(" (%.1fs)", event.Took.Seconds())
-	}
-	p.line(s, "%s %-7s %s: %s", time.Now().Format(time.TimeOnly), event.Kind, cmp.Or(event.Host, clusterName), text)
-}
 
 // Recap prints a line for each host, or in a large fleet for each kind of outcome.
 func (p Printer) Recap(result executor.Result) {
@@ -63,7 +42,11 @@ func (p Printer) Recap(result executor.Result) {
 		} else if r.Changed > 0 {
 			s = yellow
 		}
-		p.line(s, "%s", strings.TrimSpace(fmt.Sprintf("%-*s : ok=%-3d changed=%-3d failed=%d  %s", longest, r.name, r.OK, r.Changed, r.Failed, r.outcome)))
+		text := fmt.Sprintf("%-*s : ok=%-3d changed=%-3d failed=%d", longest, r.name, r.OK, r.Changed, r.Failed)
+		if r.outcome != "" {
+			text += map[bool]string{true: "  ", false: "\n    "}[len(text)+2+len(r.outcome) <= width] + r.outcome
+		}
+		p.line(s, "%s", text)
 	}
 	for _, host := range result.Hosts {
 		changed, failed = changed+host.Changed, failed+host.Failed
@@ -75,7 +58,7 @@ func outcome(h *executor.HostResult) string {
 	from := h.Plan.Node.State
 	switch {
 	case h.Done && h.Plan.Swaps:
-		return fmt.Sprintf("%s -> %s", from, h.Plan.To)
+		return move(h.Plan)
 	case h.Done:
 		return string(from)
 	case h.PutBack:
@@ -86,14 +69,25 @@ func outcome(h *executor.HostResult) string {
 	return string(from) + ", not reached"
 }
 
-// Error prints each of the errors that err joins.
-func (p Printer) Error(err error) {
-	errs := []error{err}
+func split(err error) []error {
 	if joined, isJoined := err.(interface{ WrappedErrors() []error }); isJoined {
-		errs = joined.WrappedErrors()
+		return joined.WrappedErrors()
 	}
-	for _, err := range errs {
+	return []error{err}
+}
+
+// ErrorText has each of the errors that err joins on a line of its own.
+func ErrorText(err error) string { return errors.Join(split(err)...).Error() }
+
+// Error prints the first few of the errors that err joins.
+func (p Printer) Error(err error) {
+	const shown = 10
+	errs := split(err)
+	for _, err := range errs[:min(shown, len(errs))] {
 		p.wrapped(red, "error: ", "  ", err.Error())
+	}
+	if len(errs) > shown {
+		p.line(red, "error: %d more; -o json and --log-file have them all", len(errs)-shown)
 	}
 }
 

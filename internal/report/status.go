@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -15,8 +17,14 @@ import (
 
 // Status is the document of `status -o json`.
 type Status struct {
-	Nodes    []NodeStatus         `json:"nodes"`
-	Findings []migrations.Finding `json:"findings"`
+	Nodes    []NodeStatus `json:"nodes"`
+	Findings []Advice     `json:"findings"`
+}
+
+// Advice is a finding with the commands that deal with it.
+type Advice struct {
+	migrations.Finding
+	Commands []string `json:"commands,omitempty"`
 }
 
 // NodeStatus is one node in a Status.
@@ -33,8 +41,8 @@ type NodeStatus struct {
 }
 
 // NewStatus describes every node in scope. Mode and version are the process's own where its host was read.
-func NewStatus(w *facts.World, findings []migrations.Finding) Status {
-	status := Status{Nodes: []NodeStatus{}, Findings: append([]migrations.Finding{}, findings...)}
+func NewStatus(w *facts.World, findings []Advice) Status {
+	status := Status{Nodes: []NodeStatus{}, Findings: append([]Advice{}, findings...)}
 	for _, n := range w.Nodes {
 		if w.Limited && n.Host == nil {
 			continue
@@ -64,45 +72,85 @@ func NewStatus(w *facts.World, findings []migrations.Finding) Status {
 	return status
 }
 
-// Status prints the nodes grouped by state, mode and version, the odd ones first.
+func (n NodeStatus) label() string { return cmp.Or(n.Host, n.Node) }
+
+func (n NodeStatus) leftovers() int { return ptr.Deref(n.Leftovers, 0) }
+
+// odd is false for what is left alone by design.
+func (n NodeStatus) odd() bool {
+	settled := n.State.Healthy() || n.State == layout.None || n.State == layout.External || n.OS == "windows"
+	return !settled || n.leftovers() > 0
+}
+
+// Status prints the nodes, and what to do about them.
 func (p Printer) Status(status Status) {
-	odd := func(n NodeStatus) bool {
-		return !n.State.Healthy() && n.State != layout.None || n.Leftovers != nil && *n.Leftovers > 0
+	p.Fleet(status.Nodes)
+	p.findings(status.Findings)
+	toDo := func(f Advice) bool { return f.Level != migrations.Note }
+	if !slices.ContainsFunc(status.Findings, toDo) && !slices.ContainsFunc(status.Nodes, NodeStatus.odd) {
+		p.line(green, "Nothing to do on %s.", count(len(status.Nodes), "node"))
 	}
-	grouped := groups(status.Nodes, func(n NodeStatus) string { return fmt.Sprint(n.State, n.Mode, n.Version, n.OS, n.Reason, odd(n)) })
+}
+
+// Fleet prints the nodes grouped by state, mode and version: those in trouble first, then the rarest.
+func (p Printer) Fleet(nodes []NodeStatus) {
+	const barWidth = 10
+	grouped := groups(nodes, func(n NodeStatus) string { return fmt.Sprintln(n.State, n.Mode, n.Version, n.OS, n.odd()) })
 	slices.SortStableFunc(grouped, func(a, b []NodeStatus) int {
 		rank := map[bool]int{true: 0, false: 1}
-		return cmp.Or(rank[odd(a[0])]-rank[odd(b[0])], len(a)-len(b))
+		return cmp.Or(rank[a[0].odd()]-rank[b[0].odd()], len(a)-len(b))
 	})
-	const row = "%-10s %-9s %-10s %5v  "
-	p.line(bold, row+"HOSTS", "STATE", "MODE", "VERSION", "NODES")
+	versionWidth := len("VERSION")
 	for _, group := range grouped {
-		first, leftovers := group[0], 0
-		var hosts []string
-		var expires time.Time
-		for _, n := range group {
-			hosts = append(hosts, cmp.Or(n.Host, n.Node))
-			if n.Leftovers != nil {
-				leftovers += *n.Leftovers
-			}
-			if expires.IsZero() || !n.CredentialExpires.IsZero() && n.CredentialExpires.Before(expires) {
-				expires = n.CredentialExpires
-			}
+		versionWidth = max(versionWidth, min(len(group[0].Version), 20))
+	}
+	const row = "%-9s  %-8s  %-*s  %5v %-*s  "
+	p.line(bold, row+"HOSTS", "STATE", "MODE", versionWidth, "VERSION", "NODES", barWidth, "")
+	for _, group := range grouped {
+		first, hosts := group[0], make([]string, len(group))
+		for i, n := range group {
+			hosts[i] = n.label()
 		}
-		start := fmt.Sprintf(row, first.State, cmp.Or(first.Mode, "-"), cmp.Or(first.Version, "-"), len(group))
-		p.wrapped(map[bool]style{true: red, false: green}[odd(first)], start, strings.Repeat(" ", len(start)), names(hosts))
-		if first.Reason != "" {
-			p.wrapped(plain, "  ", "  ", first.Reason)
-		}
-		if leftovers > 0 {
-			p.line(plain, "  %s of a proxy or mode that has gone", count(leftovers, "leftover"))
-		}
-		if !expires.IsZero() {
-			p.line(plain, "  the first credential expires on %s", expires.Format(time.DateOnly))
-		}
+		bar := strings.Repeat("#", max(1, (barWidth*len(group)+len(nodes)/2)/len(nodes)))
+		start := fmt.Sprintf(row, first.State, oneLine(cmp.Or(first.Mode, "-")), versionWidth, oneLine(cmp.Or(first.Version, "-")), len(group), barWidth, bar)
+		p.wrapped(map[bool]style{true: red, false: green}[first.odd()], start, strings.Repeat(" ", len(start)), namesWithin(hosts, width-len(start)))
+		p.remarks(group)
 	}
 	p.line(plain, "")
-	p.Findings(status.Findings)
+}
+
+func (p Printer) remarks(group []NodeStatus) {
+	const shown = 3
+	if group[0].OS == "windows" {
+		p.line(plain, "  Windows, which is left alone")
+		return
+	}
+	explained := slices.DeleteFunc(slices.Clone(group), func(n NodeStatus) bool { return n.Reason == "" })
+	reasons := groups(explained, func(n NodeStatus) string { return n.Reason })
+	for _, same := range reasons[:min(shown, len(reasons))] {
+		who := same[0].label()
+		if len(same) > 1 {
+			who += fmt.Sprintf(" and %d more", len(same)-1)
+		}
+		p.wrapped(plain, "  ", "    ", who+": "+same[0].Reason)
+	}
+	if len(reasons) > shown {
+		p.line(plain, "  and %s; -o json lists them all", count(len(reasons)-shown, "more reason"))
+	}
+	var leftovers int
+	var expires time.Time
+	for _, n := range group {
+		leftovers += n.leftovers()
+		if expires.IsZero() || !n.CredentialExpires.IsZero() && n.CredentialExpires.Before(expires) {
+			expires = n.CredentialExpires
+		}
+	}
+	if leftovers > 0 {
+		p.line(plain, "  %s of a proxy or mode that has gone", count(leftovers, "leftover"))
+	}
+	if !expires.IsZero() {
+		p.line(plain, "  the first credential expires on %s", expires.Format(time.DateOnly))
+	}
 }
 
 // History lists runs, the newest last.
@@ -129,6 +177,6 @@ func (p Printer) StartStates(nodes []StartState) {
 		for _, n := range group {
 			hosts = append(hosts, n.Node)
 		}
-		p.wrapped(plain, "  ", "    ", fmt.Sprintf("%s: was %s %s %s", names(hosts), group[0].From, group[0].Mode, group[0].Version))
+		p.wrapped(plain, "  ", "    ", fmt.Sprintf("%s: started as %s %s %s", names(hosts), group[0].From, group[0].Mode, group[0].Version))
 	}
 }

@@ -29,14 +29,48 @@ const (
 	yellow style = "33"
 )
 
-// Safe replaces control and direction-changing characters, other than new lines and tabs.
+func unsafe(r rune) bool {
+	return r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r))
+}
+
+// Safe replaces control and direction-changing characters, other than new lines and tabs, and bytes that are not UTF-8.
 func Safe(text string) string {
 	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+		if unsafe(r) {
 			return utf8.RuneError
 		}
 		return r
-	}, text)
+	}, strings.ReplaceAll(text, "\r\n", "\n"))
+}
+
+// Write prints text as it is, but safely.
+func (p Printer) Write(text []byte) (int, error) {
+	_, err := io.WriteString(p.Out, Safe(string(text)))
+	return len(text), err
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+func clip(text string, columns int) string {
+	if runes := []rune(text); len(runes) > columns {
+		return string(runes[:max(0, columns-1)]) + "~"
+	}
+	return text
+}
+
+// words splits at spaces, but not inside `a command`, which must stay on one line to be pasted.
+func words(text string) []string {
+	quoted, paired := false, strings.Count(text, "`")%2 == 0
+	return strings.FieldsFunc(text, func(r rune) bool {
+		quoted = quoted != (paired && r == '`')
+		return !quoted && unicode.IsSpace(r)
+	})
+}
+
+// Cluster says which cluster a command has found.
+func (p Printer) Cluster(address, version string) {
+	p.wrapped(dim, "", "  ", fmt.Sprintf("Cluster %s, Kubernetes %s", address, version))
+	p.line(plain, "")
 }
 
 func (p Printer) paint(s style, text string) string {
@@ -55,33 +89,50 @@ func (p Printer) Say(format string, args ...any) {
 	p.wrapped(plain, "", "", fmt.Sprintf(format, args...))
 }
 
-// wrapped folds the first line of text. Later lines, such as a log or a diff, stay as they are.
-func (p Printer) wrapped(s style, first, indent, text string) {
-	head, rest, _ := strings.Cut(text, "\n")
+// fold breaks text between words. The first line starts with first, and the others with indent.
+func fold(first, indent, text string, columns int) (lines []string) {
 	line, empty := first, true
-	for word := range strings.FieldsSeq(head) {
-		if !empty && utf8.RuneCountInString(line+" "+word) > width {
-			p.line(s, "%s", line)
-			line, empty = indent, true
+	for _, word := range words(text) {
+		if !empty && utf8.RuneCountInString(line+" "+word) > columns {
+			lines, line, empty = append(lines, line), indent, true
 		}
 		if !empty {
 			line += " "
 		}
 		line, empty = line+word, false
 	}
-	p.line(s, "%s", line)
+	return append(lines, line)
+}
+
+// wrapped folds the first line of text. Later lines, such as a log or a diff, stay as they are.
+func (p Printer) wrapped(s style, first, indent, text string) {
+	head, rest, _ := strings.Cut(text, "\n")
+	for _, line := range fold(first, indent, head, width) {
+		p.line(s, "%s", line)
+	}
 	for verbatim := range strings.Lines(rest) {
-		p.line(plain, "%s%s", indent, strings.TrimSuffix(verbatim, "\n"))
+		p.line(plain, "%s", strings.TrimRight(indent+verbatim, " \r\n"))
 	}
 }
 
 // names lists a few hosts and counts the rest.
-func names(hosts []string) string {
-	const shown = 5
-	if len(hosts) > shown+1 {
+func names(hosts []string) string { return namesWithin(hosts, width/2) }
+
+// namesWithin names at least one host, and as many more as fit.
+func namesWithin(hosts []string, columns int) string {
+	if len(hosts) < columns {
+		if all := strings.Join(hosts, ", "); len(hosts) <= 2 || len(all) <= columns {
+			return all
+		}
+	}
+	list := func(shown int) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(hosts[:shown], ", "), len(hosts)-shown)
 	}
-	return strings.Join(hosts, ", ")
+	shown := 1
+	for shown+1 < len(hosts) && len(list(shown+1)) <= columns {
+		shown++
+	}
+	return list(shown)
 }
 
 func count(n int, noun string) string {

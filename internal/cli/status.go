@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show what runs on each node, and what needs doing",
+		Long:  "Show what runs on each node, what is left over, and what could bring a proxy\nback. It changes nothing, and exits 0 whatever it finds.",
+		Example: `  kpmigrate status -i hosts.yaml
+  kpmigrate status                 # from the API alone`,
+		Args: noArguments,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx := command.Context()
+			s, err := a.open(ctx, false)
+			if err != nil {
+				return err
+			}
+			w, err := s.gather(ctx)
+			if err != nil {
+				return err
+			}
+			plan, err := s.planRun(ctx, w, migrations.Options{})
+			if err != nil {
+				return err
+			}
+			status := report.NewStatus(w, s.advise(w, plan))
+			if a.json() {
+				return report.JSON(a.out, status)
+			}
+			s.introduce(w)
+			a.out.Status(status)
+			return nil
+		},
+	}
+}
+
+// advisor gathers findings. Hosts with the same one share it.
+type advisor []report.Advice
+
+func (a *advisor) add(level migrations.Level, host, text string, commands ...string) {
+	i := slices.IndexFunc(*a, func(advice report.Advice) bool { return advice.Text == text })
+	if i < 0 {
+		i, *a = len(*a), append(*a, report.Advice{Finding: migrations.Finding{Level: level, Text: text}, Commands: commands})
+	}
+	if host != "" {
+		(*a)[i].Hosts = append((*a)[i].Hosts, host)
+	}
+}
+
+// advise says what a plan found, and what a run would do about the rest.
+func (s *session) advise(w *facts.World, plan *migrations.Plan) []report.Advice {
+	var advice advisor
+	var scope []string
+	if len(s.hosts) == 0 {
+		scope = []string{"-i", "INVENTORY"}
+		advice.add(migrations.Note, "", "without -i no host was read, so a static pod without a mirror, a proxy that does not sync, credentials and leftover rules are not seen")
+	} else if s.limited {
+		scope = []string{"--limit", s.limit}
+	}
+	run := s.command("run", scope...)
+	if open := w.Record.Unfinished(); open != nil {
+		back := s.command("rollback", scope...)
+		if open.Outcome == record.RollingBack {
+			advice.add(migrations.Warning, "", fmt.Sprintf("the rollback of run %s is not finished", open.ID), back)
+		} else {
+			advice.add(migrations.Warning, "", fmt.Sprintf("run %s by %s is not finished (%s). Go on, or go back:", open.ID, open.By, open.Outcome), run, back)
+		}
+	}
+	for _, n := range plan.Nodes {
+		switch changes := changing(n.Steps()); {
+		case n.Swaps && n.Node.State == n.To:
+			advice.add(migrations.Warning, n.Node.Label(), "needs a restart: "+strings.Join(n.Differences, "; "), run)
+		case n.Swaps:
+			advice.add(migrations.Warning, n.Node.Label(), fmt.Sprintf("is %s and should be %s (%s)", n.Node.State, n.To, n.Source), run)
+		case len(changes) > 0:
+			advice.add(migrations.Warning, n.Node.Label(), fmt.Sprintf("a run would %s: %s", changes[0].Describe().Action, changes[0].Why), run)
+		}
+	}
+	if shared := changing(slices.Concat(plan.Prepare, plan.Finish)); len(shared) > 0 {
+		text := "a run would change what the nodes share:"
+		for _, step := range shared {
+			text += "\n- " + step.Describe().Action
+		}
+		advice.add(migrations.Warning, "", text, run)
+	}
+	advice = append(advice, s.adviseOnLeftovers(w, plan)...)
+	for _, finding := range plan.Findings {
+		advice = append(advice, report.Advice{Finding: finding})
+	}
+	return advice
+}
+
+func changing(steps []tasks.Step) []tasks.Step {
+	return slices.DeleteFunc(steps, func(step tasks.Step) bool { return step.Describe().ReadOnly })
+}
+
+// adviseOnLeftovers covers rules that a plain run leaves alone. Its commands name their hosts, since on any other
+// --to=none would take a proxy away.
+func (s *session) adviseOnLeftovers(w *facts.World, plan *migrations.Plan) (advice []report.Advice) {
+	for _, fix := range []struct {
+		none       bool
+		text, flag string
+	}{
+		{true, "runs no proxy, but has the rules of one", "--to=none"},
+		{false, "has rules of a mode that it no longer uses", "--change-mode"},
+	} {
+		var hosts []string
+		for _, n := range plan.Nodes {
+			if leftovers, known := w.Leftovers(n.Node); known && leftovers.Total() > 0 && len(n.Steps()) == 0 && fix.none == (n.Node.State == layout.None) {
+				hosts = append(hosts, n.Node.Label())
+			}
+		}
+		if len(hosts) > 0 {
+			advice = append(advice, report.Advice{
+				Finding:  migrations.Finding{Level: migrations.Warning, Hosts: hosts, Text: fix.text},
+				Commands: []string{s.command("run", fix.flag, "--limit", strings.Join(hosts[:min(len(hosts), 20)], ","))},
+			})
+		}
+	}
+	return advice
+}
