@@ -58,8 +58,11 @@ type outcome struct {
 	stdout, stderr string
 }
 
-// execute runs a command that must succeed, with none of this user's settings.
-func execute(b *testing.B, cmd *exec.Cmd) outcome {
+// execute runs a command that must succeed.
+func execute(b *testing.B, cmd *exec.Cmd) outcome { return expect(b, 0, cmd) }
+
+// expect runs a command with none of this user's settings, and checks its exit status.
+func expect(b *testing.B, status int, cmd *exec.Cmd) outcome {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+b.TempDir(), "LC_ALL=C.UTF-8")
@@ -71,7 +74,7 @@ func execute(b *testing.B, cmd *exec.Cmd) outcome {
 	wall := time.Since(start)
 	close(ended)
 	o := outcome{wall, cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), <-peak, stdout.String(), stderr.String()}
-	require.NoError(b, err, "%s\n%s\n%s", cmd, o.stdout[max(0, len(o.stdout)-3000):], o.stderr[max(0, len(o.stderr)-3000):])
+	require.Equal(b, status, cmd.ProcessState.ExitCode(), "%s: %v\n%s\n%s", cmd, err, o.stdout[max(0, len(o.stdout)-3000):], o.stderr[max(0, len(o.stderr)-3000):])
 	return o
 }
 
@@ -92,8 +95,8 @@ func watchMemory(pid int, ended <-chan struct{}) (megabytes float64) {
 	}
 }
 
-func onFleet(b *testing.B, tool string, f *fleet.Fleet, args ...string) outcome {
-	return execute(b, exec.CommandContext(b.Context(), tool, append(args, "-i", f.Inventory(), "--kubeconfig", f.Kubeconfig())...))
+func onFleet(b *testing.B, tool string, f *fleet.Fleet, args ...string) *exec.Cmd {
+	return exec.CommandContext(b.Context(), tool, append(args, "-i", f.Inventory(), "--kubeconfig", f.Kubeconfig())...)
 }
 
 func median(times []time.Duration) time.Duration {

@@ -25,8 +25,10 @@ type contestant struct {
 	wall, cpu []time.Duration
 }
 
-// spent is the CPU time of this process and its ended children, which include each sshd and all that it ran.
-func spent(b *testing.B) (total time.Duration) {
+// spent is the CPU time of this process, of the clients that it ran, and of the hosts.
+func spent(b *testing.B, f *fleet.Fleet) time.Duration {
+	total, err := f.AwaitLogouts(b.Context())
+	require.NoError(b, err)
 	for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
 		var usage syscall.Rusage
 		require.NoError(b, syscall.Getrusage(who, &usage))
@@ -36,11 +38,10 @@ func spent(b *testing.B) (total time.Duration) {
 }
 
 func (c *contestant) race(b *testing.B, f *fleet.Fleet) {
-	before, start := spent(b), time.Now()
+	before, start := spent(b, f), time.Now()
 	c.run()
 	c.wall = append(c.wall, time.Since(start))
-	require.NoError(b, f.AwaitLogouts(b.Context()))
-	c.cpu = append(c.cpu, spent(b)-before)
+	c.cpu = append(c.cpu, spent(b, f)-before)
 }
 
 // bare is the least that a client can do: log in, run one command, and check the end of its output.
@@ -75,7 +76,7 @@ func bare(b *testing.B, f *fleet.Fleet, command, input, ending string) {
 func BenchmarkNoChange(b *testing.B) {
 	binary, width := build(b), strconv.Itoa(*forks)
 	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, OpenSSH: true})
-	status := onFleet(b, binary, f, "status", "-o", "json")
+	status := execute(b, onFleet(b, binary, f, "status", "-o", "json"))
 	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"state": "daemonset"`), status.stdout)
 	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"leftovers": 0`), status.stdout)
 
@@ -83,7 +84,7 @@ func BenchmarkNoChange(b *testing.B) {
 	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
 	facts := &contestant{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }}
 	tool := &contestant{name: "kpmigrate run", run: func() {
-		require.Contains(b, onFleet(b, binary, f, "run", "--to", "daemonset", "-f", width).stdout, "Nothing to change")
+		require.Contains(b, execute(b, onFleet(b, binary, f, "run", "--to", "daemonset", "-f", width)).stdout, "Nothing to change")
 	}}
 	rival := func(name, strategy string) *contestant {
 		return &contestant{name: name, run: func() {

@@ -38,7 +38,7 @@ func migrateFleet(b *testing.B, binary string, hosts int) (costs []cost) {
 		{"run again", "run --to static", 1, 2},
 		{"rollback", "rollback", 0, 3},
 	} {
-		c := cost{name: step.name, outcome: onFleet(b, binary, f, strings.Fields(step.command)...)}
+		c := cost{name: step.name, outcome: execute(b, onFleet(b, binary, f, strings.Fields(step.command)...))}
 		require.NoError(b, f.Settle(b.Context()))
 		census := f.Census()
 		require.Equal(b, []int{step.static * hosts, step.starts * hosts, 0}, []int{census.Static, census.Starts, census.Overlaps},
@@ -85,12 +85,12 @@ func BenchmarkBadNetwork(b *testing.B) {
 	const loginTimeout, readTimeout = 10 * time.Second, time.Minute // the tool's defaults
 	binary := build(b)
 	f := startFleet(b, fleet.Options{Hosts: hosts})
-	run := func(conditions fleet.Conditions) outcome {
+	run := func(status int, conditions fleet.Conditions) outcome {
 		conditions.Latency = latency
 		f.Set(conditions)
-		return onFleet(b, binary, f, "run")
+		return expect(b, status, onFleet(b, binary, f, "run"))
 	}
-	healthy := run(fleet.Conditions{})
+	healthy := run(0, fleet.Conditions{})
 	census := f.Census()
 	fmt.Printf("\nNo change on %d simulated hosts %s away: %.1f s (load average %s)\n", hosts, latency, healthy.wall.Seconds(), load())
 	atMost("logins per host", ratio(census.Logins, hosts), 1)
@@ -109,7 +109,7 @@ func BenchmarkBadNetwork(b *testing.B) {
 		{"never speak", fleet.Conditions{Silent: names}, loginTimeout},
 		{"never finish the script", fleet.Conditions{Stuck: names}, readTimeout},
 	} {
-		o := run(fault.conditions)
+		o := run(1, fault.conditions)
 		fmt.Printf("  when %d hosts %s: %.1f s\n", hanging, fault.name, o.wall.Seconds())
 		atMost(fmt.Sprintf("  time added / the timeout of %s", fault.timeout), ratio(o.wall-healthy.wall, fault.timeout), 1)
 		named := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.Contains(o.stdout+o.stderr, name) })

@@ -57,7 +57,6 @@ type Fleet struct {
 	byName     map[string]*host
 	born       time.Time
 	conditions atomic.Pointer[Conditions]
-	sessions   atomic.Int32 // of OpenSSH
 
 	pods, daemonSets, configMaps cache.Store
 	templates                    atomic.Pointer[[]template]

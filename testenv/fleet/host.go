@@ -30,6 +30,7 @@ type host struct {
 	address *net.TCPAddr
 	key     ssh.Signer
 	wake    chan struct{}
+	init    int // process 1 of an OpenSSH host
 
 	// known is apart from work, so that the watches never wait for a host's own request.
 	known sync.Mutex

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -58,9 +59,10 @@ func (h *host) serveOpenSSH(listener *net.TCPListener) (err error) {
 		return fmt.Errorf("booting %s: %w: %s", h.name, cmp.Or(boot.Wait(), err), &complaints)
 	}
 	h.fleet.running.Go(func() { _ = boot.Wait() }) // it is killed
+	h.init = boot.Process.Pid
 	entered := make(chan error)
 	h.fleet.running.Go(func() {
-		err := enter(boot.Process.Pid)
+		err := enter(h.init)
 		for entered <- err; err == nil; {
 			err = h.handOver(listener)
 		}
@@ -100,21 +102,33 @@ func (h *host) handOver(listener *net.TCPListener) error {
 	sshd := exec.Command("/usr/sbin/sshd", "-i", "-f", "/etc/ssh/sshd_config")
 	sshd.Stdin, sshd.Stdout, sshd.Env = socket, socket, []string{}
 	if err := sshd.Start(); !h.fleet.failed(err) {
-		h.fleet.sessions.Add(1)
-		h.fleet.running.Go(func() {
-			_ = sshd.Wait() // the client sees how it went
-			h.fleet.sessions.Add(-1)
-		})
+		h.fleet.running.Go(func() { _ = sshd.Wait() }) // the client sees how it went
 	}
 	return nil
 }
 
-// AwaitLogouts waits until no sshd runs.
-func (f *Fleet) AwaitLogouts(ctx context.Context) error {
-	return wait.Until(ctx, 2*time.Minute, tick, func(context.Context) error {
-		if open := f.sessions.Load(); open > 0 {
-			return wait.Pendingf("%d SSH connections are open", open)
+// AwaitLogouts waits until the OpenSSH hosts run nothing that a login started. It returns the CPU time, since Start,
+// of the processes that outlived their sshd. That of the others counts as this process's children's.
+func (f *Fleet) AwaitLogouts(ctx context.Context) (orphans time.Duration, err error) {
+	const residents, childTimes, clockTick = 5, 15, 10 * time.Millisecond // process 1, and two for each stand-in
+	err = wait.Until(ctx, 2*time.Minute, tick, func(context.Context) error {
+		orphans = 0
+		for _, h := range f.hosts {
+			processes, _ := filepath.Glob(fmt.Sprintf("/proc/%d/root/proc/[0-9]*", h.init)) // the pattern is valid
+			if len(processes) > residents {
+				return wait.Pendingf("%s runs %d processes", h.name, len(processes))
+			}
+			stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", h.init))
+			if err != nil {
+				return err
+			}
+			var user, system time.Duration
+			if _, err := fmt.Sscan(strings.Join(strings.Fields(string(stat))[childTimes:], " "), &user, &system); err != nil {
+				return err
+			}
+			orphans += (user + system) * clockTick
 		}
 		return nil
 	})
+	return orphans, err
 }

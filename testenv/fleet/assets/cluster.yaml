@@ -12,7 +12,10 @@ items:
   metadata: {name: kubeadm-config, namespace: kube-system}
   data:
     ClusterConfiguration: |
-      {apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: $VERSION, proxy: {}}
+      apiVersion: kubeadm.k8s.io/v1beta4
+      kind: ClusterConfiguration
+      kubernetesVersion: $VERSION
+      proxy: {}
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRoleBinding
   metadata: {name: "kubeadm:node-proxier"}
