@@ -3,7 +3,10 @@
 # shellcheck disable=SC3013
 [ -r /proc/1/ns/net ] && [ -w /var/lib ] || fail 'not root on this host: set ansible_become: true, or pass --become'
 
-report_file() { printf '%s %s %s %s\n' "$1" "$(printf %s "$2" | encode)" "$(stat -Lc '%a %u:%g' "$2")" "$(encode <"$2")"; }
+# Starting processes is nearly all that this script costs, so the shell itself joins base64's lines.
+# shellcheck disable=SC2048,SC2086
+report() { printf '%s ' "$1"; shift; printf %s $*; echo; }
+report_file() { report "$1 $(printf %s "$2" | encode) $(stat -Lc '%a %u:%g' "$2")" "$(base64 <"$2")"; }
 
 for pair in machine-id=/etc/machine-id boot-id=/proc/sys/kernel/random/boot_id hostname=/proc/sys/kernel/hostname; do
   value=''
@@ -11,16 +14,20 @@ for pair in machine-id=/etc/machine-id boot-id=/proc/sys/kernel/random/boot_id h
   echo "${pair%=*} $value"
 done
 
-args='' kubelet='' root=''
+args='' kubelet='' root='' proxies='' hyperkube=''
 while read -r pid name; do
-  [ -n "$pid" ] || continue
+  case $name in
+    '') continue ;;
+    kube-proxy) proxies="$proxies $pid"; continue ;;
+    hyperkube) hyperkube=yes ;;
+  esac
   words=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
   case $name in
     k3s*) echo k3s ;;
     *) case $words in *kubelet*) args=$words kubelet=$pid root=/proc/$pid/root ;; esac ;;
   esac
 done <<FOUND
-$(processes 'kubelet|hyperkube|k3s.*')
+$(processes 'kubelet|kube-proxy|hyperkube|k3s.*')
 FOUND
 [ -z "$kubelet" ] || echo "kubelet $kubelet"
 flag hostname-override
@@ -38,17 +45,19 @@ manifests=${value%/}
 case $manifests in '' | /*) ;; *) manifests=${config%/*}/$manifests ;; esac
 flag client-ca-file
 [ -n "$value" ] || setting clientCAFile "$@"
-[ ! -f "$root$value" ] || echo "ca $(encode <"$root$value")"
+[ ! -f "$root$value" ] || report ca "$(base64 <"$root$value")"
 
 if [ -n "$manifests" ]; then
-  echo "manifest-dir $(printf %s "$manifests" | encode)"
+  report manifest-dir "$(printf %s "$manifests" | base64)"
   if [ -d "$manifests" ]; then
     echo manifest-dir-exists
     set -- "$manifests"/*
   else
     set -- "$manifests"
   fi
-  grep -lsE 'kube-proxy|hyperkube' "$@" | while IFS= read -r file; do report_file manifest "$file"; done
+  if [ $# -gt 1 ] || [ -e "$1" ]; then
+    grep -lsE 'kube-proxy|hyperkube' "$@" | while IFS= read -r file; do report_file manifest "$file"; done
+  fi
 fi
 for file in /etc/kubernetes/addons/kube-proxy/*.yaml /etc/kubernetes/addons/kube-proxy*.yaml; do
   [ ! -f "$file" ] || report_file addon "$file"
@@ -58,12 +67,13 @@ if [ -d "$home" ]; then
   for dir in "$home"/proxy/*/; do
     [ -d "$dir" ] || continue
     dir=${dir%/}
-    echo "spec ${dir##*/} $([ ! -f "$dir/spec.json" ] || encode <"$dir/spec.json")"
+    report "spec ${dir##*/}" "$([ ! -f "$dir/spec.json" ] || base64 <"$dir/spec.json")"
   done
   find "$home/proxy" -type f -exec sha256sum {} + 2>/dev/null | sed 's/^/file /'
   # The key in the same file stays on the host.
   [ ! -d "$home/credential" ] ||
-    echo "credential $(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$home/credential/client.pem" 2>/dev/null | encode)"
+    report credential "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$home/credential/client.pem" 2>/dev/null | base64)"
 fi
 [ ! -d "$run/watchdog" ] || echo armed
-report_proxies
+[ -z "$hyperkube" ] || proxies=$(proxy_pids)
+report_proxies "$proxies"

@@ -1,21 +1,26 @@
 # Reports each kube-proxy process, and what the metrics port that its configuration names says.
 # shellcheck shell=sh disable=SC2154
+wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubernetes_build_info)'
+
+# fetch ADDRESS prints the wanted lines of both pages. bash comes first because it starts in a quarter of curl's time.
 fetch() {
-  if has curl; then
-    curl -gs --noproxy '*' -m 3 -w '\n' "http://$1/proxyMode" "http://$1/metrics"
-  elif has wget; then
-    for page in proxyMode metrics; do http_proxy='' wget -q -T 3 -O - "http://$1/$page"; echo; done
+  if has bash && has timeout; then
+    # shellcheck disable=SC2016
+    timeout 3 bash --norc -c 'host=${1%:*}; at=/dev/tcp/${host//[][]/}/${1##*:}
+      exec 3<>"$at" && printf "GET /proxyMode HTTP/1.0\r\n\r\n" >&3 || exit
+      while read -r line <&3 || [ "$line" ]; do last=$line; done; echo "$last"
+      exec <>"$at" && printf "GET /metrics HTTP/1.0\r\n\r\n" >&0 && exec grep -E "$2"' - "$1" "$wanted"
+  elif has curl; then
+    curl -gs --noproxy '*' -m 3 -w '\n' "http://$1/proxyMode" "http://$1/metrics" | grep -E "$wanted"
   else
-    for page in proxyMode metrics; do
-      # shellcheck disable=SC2016
-      timeout 3 bash -c 'h=${1%:*}; exec 3<>"/dev/tcp/${h//[][]/}/${1##*:}"; printf "GET /%s HTTP/1.0\r\n\r\n" "$2" >&3; cat <&3; echo' - "$1" "$page"
-    done
+    for page in proxyMode metrics; do http_proxy='' wget -q -T 3 -O - "http://$1/$page"; echo; done | grep -E "$wanted"
   fi
 }
 
+# report_proxies [PIDS] looks for the processes itself unless it is told.
 report_proxies() {
   address=''
-  for pid in $(proxy_pids); do
+  for pid in ${1-$(proxy_pids)}; do
     args=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
     [ -n "$args" ] || continue
     pod=-
@@ -35,7 +40,7 @@ report_proxies() {
     echo "proxy $pid $pod ${name:--}"
   done 2>/dev/null
   [ -n "$address" ] || return 0
-  has curl || has wget || has bash || { echo no-http-client; return 0; }
+  has curl || has wget || { has bash && has timeout; } || { echo no-http-client; return 0; }
   case $address in *.*:* | \[*\]:* | :[0-9]* | localhost:*) port=${address##*:} address=${address%:*} ;; *) port=10249 ;; esac
   case $address in
     default | '' | 0.0.0.0 | :: | '[::]') set -- 127.0.0.1 '[::1]' ;;
@@ -44,8 +49,17 @@ report_proxies() {
     *) set -- "$address" ;;
   esac
   for address; do
-    lines=$(fetch "$address:$port" 2>/dev/null |
-      sed -nE 's/^(iptables|ipvs|nftables)$/mode &/p; s/^(kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubernetes_build_info)/metric &/p')
-    [ -z "$lines" ] || { printf '%s\n' "$lines"; break; }
+    answered=''
+    while read -r line; do
+      case $line in
+        iptables | ipvs | nftables) echo "mode $line" ;;
+        kubeproxy_* | kubernetes_*) printf 'metric %s\n' "$line" ;;
+        *) continue ;;
+      esac
+      answered=yes
+    done <<LINES
+$(fetch "$address:$port" 2>/dev/null)
+LINES
+    [ -z "$answered" ] || break
   done
 }
