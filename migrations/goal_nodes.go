@@ -162,9 +162,6 @@ func (p *planner) decideDaemon(n *facts.Node, w wish, place *placement, goal *la
 
 // specOf is remembered per DaemonSet, and is empty for one that is not understood.
 func (p *planner) specOf(daemon layout.Daemon) string {
-	if live := p.world.Daemons[daemon.Ref]; live != nil {
-		return live.SpecID
-	}
 	id, known := p.overridden[daemon.Ref.String()]
 	if known {
 		return id
@@ -216,7 +213,8 @@ func (p *planner) keepIdleManifests(n *facts.Node, goal *layout.Node) {
 	manifests := slices.Concat(goal.Manifests, n.WithRole(layout.Addon))
 	writer := installer.WriterNamed(p.Wanted.Writer)
 	stillWrites := writer != nil && !p.Wanted.WriterOff
-	if n.SameProxy(*goal) && n.State == goal.State && (stillWrites || len(n.WithRole(layout.Shadow)) == 0) {
+	// Beside a proxy that stays, a file that starts nothing is left alone: removing one can stop a pod of its name.
+	if n.SameProxy(*goal) && n.State == goal.State && goal.State != layout.None && len(n.WithRole(layout.Shadow)) == 0 {
 		manifests = append(manifests, n.WithRole(layout.Dormant)...)
 	}
 	if dir := n.Seen.Kubelet.ManifestDir; stillWrites && goal.State != layout.Static && dir != "" {

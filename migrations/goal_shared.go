@@ -256,6 +256,8 @@ func (p *planner) decideDefault(installers []layout.Daemon) (inUse bool) {
 		like = &existing.Spec.Template.Spec
 	} else if len(serving) == 1 {
 		like = &serving[0].Spec.Template.Spec
+	} else if p.released != nil {
+		like = &p.released.Spec.Template.Spec
 	} else if len(installers) == 1 {
 		like = &installers[0].Spec.Template.Spec
 	}

@@ -1,6 +1,7 @@
 package migrations
 
 import (
+	"path"
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/facts"
@@ -23,7 +24,7 @@ type move struct {
 
 func (p *planner) newMove(n *facts.Node) *move {
 	m := &move{p: p, from: n.Node, to: p.goal.Nodes[n.UID]}
-	if m.safe = m.from; !m.from.State.Healthy() && p.startOf(n).State.Healthy() {
+	if m.safe = m.from; (m.from.State == layout.Broken || m.from.State == layout.Both) && p.startOf(n).State.Healthy() {
 		m.safe = p.startOf(n)
 	}
 	m.NodePlan = &NodePlan{Node: n, To: m.to.State, Source: p.wishes[n].source}
@@ -35,8 +36,19 @@ func (p *planner) newMove(n *facts.Node) *move {
 		return !pod.Leaving && slices.ContainsFunc(pod.Mounts, func(ref kube.Ref) bool { return p.world.Objects[ref] != nil && p.goal.Objects[ref] == nil })
 	})
 	repairs := m.from.State != m.to.State && (m.to.State.Healthy() || m.to.State == layout.None)
-	m.Swaps = !m.from.SameProxy(m.to) || repairs || losesData
+	m.Swaps = !m.from.SameProxy(m.to) || repairs || losesData || m.outdated()
 	return m
+}
+
+// outdated recognises a pod that would keep its old settings through an adoption. Once that has happened in a run
+// that was then killed, only the image tells.
+func (m *move) outdated() bool {
+	if !m.from.Daemon || !m.to.Daemon || m.from.Spec == "" || m.to.Spec == "" {
+		return false
+	}
+	return m.from.Spec != m.to.Spec || m.p.touched(m.Node) && slices.ContainsFunc(m.Node.Pods, func(pod facts.Pod) bool {
+		return !pod.Leaving && path.Base(pod.Image) != path.Base(m.p.settings(m.to.Spec).Image) // a webhook may change the registry
+	})
 }
 
 func (m *move) plan(shared *sharedPlanner) {
@@ -102,7 +114,7 @@ func (m *move) maintain() {
 	}
 	for _, manifest := range idle(m.from) {
 		if !slices.ContainsFunc(m.to.Manifests, func(kept layout.Manifest) bool { return kept.Path == manifest.Path }) {
-			steps = append(steps, removeManifest(manifest, false, "the installer no longer writes its own")...)
+			steps = append(steps, removeManifest(manifest, false, map[bool]string{true: "it could start a proxy later", false: "the installer no longer writes its own"}[manifest.Foreign()])...)
 		}
 	}
 	for _, manifest := range slices.Backward(idle(m.to)) {

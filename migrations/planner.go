@@ -20,9 +20,11 @@ type planner struct {
 	options Options
 	goal    layout.Layout
 
-	recorded map[string]layout.State // the record's wanted state of each node
-	earlier  *record.Journal         // of the unfinished run that this one continues
-	wishes   map[*facts.Node]wish
+	recorded     map[string]layout.State // the record's wanted state of each node
+	earlier      *record.Journal         // of the unfinished run that this one continues
+	released     *layout.Daemon          // the DaemonSet that it deleted, if its pods still await adoption
+	releasedSpec string
+	wishes       map[*facts.Node]wish
 
 	// Thousands of nodes share a few proxies, so what follows from one is worked out once.
 	rendered    map[string]rendering
@@ -45,8 +47,31 @@ func newPlanner(w *facts.World, options Options, runID string) *planner {
 	}
 	if run := w.Record.Unfinished(); run != nil {
 		p.RunID, p.earlier = run.ID, w.Journals[run.ID]
+		p.recallReleased()
 	}
 	return p
+}
+
+// recallReleased gives pods that a killed run left without a DaemonSet the spec of the one that they came from.
+func (p *planner) recallReleased() {
+	start := p.earlier.Start.Objects
+	for _, n := range p.world.Nodes {
+		if !n.Orphaned() {
+			continue
+		}
+		if p.released == nil {
+			candidates := slices.DeleteFunc(layout.Daemons(start), func(d layout.Daemon) bool { return d.Parked() || d.Ours() && d.Ref != layout.Default() })
+			if p.released = chooseInstaller(candidates, n); p.released == nil {
+				return
+			}
+			if spec, err := p.released.Proxy(start); err == nil {
+				p.releasedSpec, p.goal.Specs[spec.ID()] = spec.ID(), spec
+			}
+		}
+		goal := p.goal.Nodes[n.UID]
+		goal.Spec = p.releasedSpec
+		p.goal.Nodes[n.UID] = goal
+	}
 }
 
 // Run plans the way to what the options, the inventory and the record ask for. runID is used unless an unfinished
@@ -59,10 +84,7 @@ func Run(w *facts.World, options Options, runID string) *Plan {
 	p.decideShared(placement)
 	p.converge()
 	if p.earlier != nil {
-		p.Complete = !slices.ContainsFunc(w.Nodes, func(n *facts.Node) bool {
-			_, touched := p.earlier.Start.Nodes[n.UID]
-			return touched && n.Seen == nil
-		})
+		p.Complete = !slices.ContainsFunc(w.Nodes, func(n *facts.Node) bool { return p.touched(n) && n.Seen == nil })
 		p.Amends = p.Amends || p.Complete // it was killed just before its end
 	}
 	return p.Plan

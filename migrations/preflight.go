@@ -24,9 +24,9 @@ func (p *planner) checkHosts() {
 			p.Add(Warning, n.Name, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
 		case n.Host == nil:
 		case n.Seen == nil && p.Rollback:
-			p.Add(Warning, n.Label(), "cannot be read: %v", n.Err)
+			p.Add(Warning, n.Label(), "cannot be read: %s", n.Reason)
 		case n.Seen == nil:
-			p.Add(Refusal, n.Label(), "cannot be read: %v. Repair that, or leave it out with --limit", n.Err)
+			p.Add(Refusal, n.Label(), "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
 		case n.State == layout.External:
 			p.Add(Note, n.Label(), "is left alone: %s", n.Reason)
 		}

@@ -81,6 +81,11 @@ func (m *move) stageFiles() (steps []tasks.Step) {
 			credential = slices.Concat(
 				step(tasks.Credential{CA: m.p.world.CA, NonRoot: r.nonRoot}, why+"a service account"),
 				step(tasks.Reach{Server: r.server}, "a fault found now costs no traffic"))
+			if !isNew {
+				for i := range credential {
+					credential[i].Task = tasks.ForFallback{Task: credential[i].Task}
+				}
+			}
 		}
 	}
 	return append(steps, credential...)
@@ -141,8 +146,7 @@ func (m *move) stop() []tasks.Step {
 	if m.from.State == layout.None {
 		return steps
 	}
-	orphan := m.from.Daemon && len(m.Node.ServedBy) == 0
-	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || orphan}, "its rules keep serving meanwhile")...)
+	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || m.Node.Orphaned()}, "its rules keep serving meanwhile")...)
 }
 
 func stopStatic(n layout.Node, force bool) (steps []tasks.Step) {

@@ -74,6 +74,7 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 	for _, ref := range layout.SortedRefs(journal.Objects) {
 		p.restoreObject(ref, journal)
 	}
+	p.followDaemons()
 	for name := range w.Switches {
 		if value, known := journal.Start.Switches[name]; known {
 			p.goal.Switches[name] = value
@@ -84,6 +85,25 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 	}
 	p.converge()
 	return p.Plan
+}
+
+// followDaemons gives each node the spec that its DaemonSet will have, which an upgrade may have changed since.
+func (p *planner) followDaemons() {
+	installers, daemons := active(p.goal.Objects), map[string]*layout.Daemon{}
+	for _, daemon := range layout.Daemons(p.goal.Objects) {
+		daemons[daemon.Name] = &daemon
+	}
+	for _, n := range p.world.Nodes {
+		goal := p.goal.Nodes[n.UID]
+		daemon := daemons[cmp.Or(goal.Labels.Slot, layout.DefaultName)]
+		if daemon == nil && goal.OnDefault() {
+			daemon = chooseInstaller(installers, n)
+		}
+		if goal.State == layout.DaemonSet && daemon != nil {
+			goal.Spec = p.specOf(*daemon)
+			p.goal.Nodes[n.UID] = goal
+		}
+	}
 }
 
 func (p *planner) restoreNode(n *facts.Node, start layout.Node, journal *record.Journal) {

@@ -66,8 +66,14 @@ func (s *sharedPlanner) prepare(moves []*move) {
 			}
 		}
 		joinsDefault := slices.ContainsFunc(moves, func(m *move) bool { return m.Swaps && m.to.OnDefault() })
-		if joinsDefault && len(active(s.objects)) == 0 {
-			s.setDefault()
+		// A run lets the installer's DaemonSet start the pod, so that the canary comes before any deletion.
+		if joinsDefault && s.goal.Objects[layout.Default()] != nil && (s.Rollback || len(active(s.objects)) == 0) {
+			s.takeOver()
+		}
+	}
+	for _, n := range s.world.Nodes {
+		if swaps && n.Host == nil && n.Labels.Slot != "" && slices.ContainsFunc(n.ServedBy, func(ref kube.Ref) bool { return !s.world.Daemons[ref].Ours() }) {
+			s.Add(Warning, n.Name, "is outside this run, but the gate will stop the installer's proxy that has come back there; a full run cleans up after it")
 		}
 	}
 	s.opensDefault = !hadDefault && s.hasDefault()
@@ -87,8 +93,8 @@ func (s *sharedPlanner) hasDefault() bool {
 	return s.objects[layout.Default()] != nil || slices.ContainsFunc(active(s.objects), func(d layout.Daemon) bool { return !d.OptIn() })
 }
 
-func (s *sharedPlanner) finish(moves []*move) {
-	s.stage = &s.Finish
+// takeOver retires the installers' DaemonSets as far as the goal does, and puts our default in their place.
+func (s *sharedPlanner) takeOver() {
 	s.setProtection()
 	adopts := false
 	for _, goal := range s.goal.Nodes {
@@ -101,10 +107,17 @@ func (s *sharedPlanner) finish(moves []*move) {
 			s.placeInstaller(daemon.Ref)
 		}
 	}
-	s.setDefault()
+	if goal := s.goal.Objects[layout.Default()]; goal != nil {
+		s.place(layout.Default(), goal, "it serves unlabelled nodes, such as those that join")
+	}
 	for _, daemon := range layout.Installers(s.goal.Objects) {
 		s.placeInstaller(daemon.Ref)
 	}
+}
+
+func (s *sharedPlanner) finish(moves []*move) {
+	s.stage = &s.Finish
+	s.takeOver()
 	mounted := map[kube.Ref]bool{}
 	swapped := map[string]bool{}
 	for _, m := range moves {
@@ -134,12 +147,6 @@ func (s *sharedPlanner) placeInstaller(ref kube.Ref) {
 		s.place(ref, goal, "the gate is no longer needed")
 	default:
 		s.place(ref, goal, "it must stay off the nodes that run something else")
-	}
-}
-
-func (s *sharedPlanner) setDefault() {
-	if goal := s.goal.Objects[layout.Default()]; goal != nil {
-		s.place(layout.Default(), goal, "it serves unlabelled nodes, such as those that join")
 	}
 }
 
@@ -180,7 +187,7 @@ func (s *sharedPlanner) place(ref kube.Ref, after kube.Object, why string) {
 	switch {
 	case before.Equal(after) && !paused:
 	case before == nil || paused || layout.Ungate(before).Equal(layout.Ungate(after)):
-		s.checkSteady(ref)
+		s.noteRolling(ref)
 		s.add(ref, after, why, func(change tasks.Object) tasks.Task { return tasks.DaemonSet{Object: change} })
 	default:
 		s.put(ref, after, why)
@@ -189,15 +196,14 @@ func (s *sharedPlanner) place(ref kube.Ref, after kube.Object, why string) {
 
 func (s *sharedPlanner) release(ref kube.Ref, why string) {
 	if s.objects[ref] != nil {
-		s.checkSteady(ref)
+		s.noteRolling(ref)
 		s.add(ref, nil, why, func(change tasks.Object) tasks.Task { return tasks.Release{Object: change} })
 	}
 }
 
-// checkSteady guards the trick that spares the pods, which would pass off old ones as new.
-func (s *sharedPlanner) checkSteady(ref kube.Ref) {
-	if live := s.world.Daemons[ref]; live != nil && live.Rolling && !slices.Contains(layout.Refused(s.world.Objects), ref.Name) {
-		s.Add(Refusal, "", "%s is in the middle of a rolling update: wait for `kubectl -n %s rollout status ds/%s`", ref, ref.Namespace, ref.Name)
+func (s *sharedPlanner) noteRolling(ref kube.Ref) {
+	if live := s.world.Daemons[ref]; live != nil && live.Rolling {
+		s.Add(Warning, "", "%s is in the middle of a rolling update, which the run will wait for", ref)
 	}
 }
 

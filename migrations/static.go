@@ -29,6 +29,12 @@ func (p *planner) render(id string) rendering {
 	if !known {
 		return rendering{err: fmt.Errorf("%s is missing or damaged", path.Join(layout.SpecDir(id), layout.SpecFile))}
 	}
+	// Equal specs can name their ConfigMaps differently. As our own DaemonSet would have it, a spec is the same bytes.
+	if objects, err := layout.NewDaemon(id, spec, nil); err == nil {
+		if canonical, err := layout.Daemons(objects)[0].Proxy(objects); err == nil && canonical.ID() == id {
+			spec = canonical
+		}
+	}
 	static, err := spec.Static(proxy.StaticOptions{APIServer: p.world.Address})
 	r := rendering{manifest: static.Manifest, server: spec.Settings().APIServer, nonRoot: static.NonRoot, err: err}
 	if r.server == "" {

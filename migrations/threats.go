@@ -42,6 +42,8 @@ func (p *planner) noteThreats() {
 		return
 	}
 	switch {
+	case facts.Minor(p.world.Version) >= 31:
+		p.Add(Note, "", "kubeadm-config is not in the v1beta4 form that kubeadm writes, so proxy.disabled is not set: the admission policy protects the cluster")
 	case p.world.HasPolicies:
 		p.Add(Note, "", "kubeadm before 1.31 cannot store proxy.disabled: the admission policy protects the cluster meanwhile. Run again after upgrading to 1.31")
 	case p.goal.Objects[kube.ConfigMaps.In(kube.System, installerName)] != nil:

@@ -65,12 +65,15 @@ func (p *planner) wishFor(n *facts.Node) wish {
 
 // startOf is the node as the unfinished run found it, or as it is.
 func (p *planner) startOf(n *facts.Node) layout.Node {
-	if p.earlier != nil {
-		if start, touched := p.earlier.Start.Nodes[n.UID]; touched {
-			return start
-		}
+	if p.touched(n) {
+		return p.earlier.Start.Nodes[n.UID]
 	}
 	return n.Node
+}
+
+// touched reports whether the unfinished run had steps for the node.
+func (p *planner) touched(n *facts.Node) bool {
+	return p.earlier != nil && p.earlier.Start.Nodes[n.UID].Name != ""
 }
 
 func (p *planner) decideWishes() {
@@ -156,7 +159,7 @@ func (p *planner) meantToHaveNone(n *facts.Node) bool {
 func (p *planner) chooseSpec(n *facts.Node, w *wish) {
 	host := n.Host
 	_, beforeRemoval := p.removal(n)
-	w.spec, w.specErr = n.Spec, n.SpecErr
+	w.spec, w.specErr = p.goal.Nodes[n.UID].Spec, n.SpecErr
 	if w.spec == "" && w.specErr == nil {
 		w.spec = cmp.Or(p.startOf(n).Spec, beforeRemoval.Spec, p.usualSpec())
 	}

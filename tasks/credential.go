@@ -83,10 +83,8 @@ func issue(ctx context.Context, env *Env) (client []byte, err error) {
 		return nil, err
 	}
 	ref := kube.SigningRequests.In("", fmt.Sprintf("kpmigrate-%.8x", sha256.Sum256([]byte(env.Node))))
-	// A killed run may have left one, for a key that is lost.
-	if err := env.API.Delete(ctx, ref, metav1.DeleteOptions{}); err != nil {
-		return nil, err
-	}
+	// If a killed run has left one, whose key is lost, this removes that, and the step is tried again.
+	defer func() { err = errors.Join(err, env.API.Delete(ctx, ref, metav1.DeleteOptions{})) }()
 	created, err := env.API.Create(ctx, ref, kube.Encode(certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{Name: ref.Name},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
@@ -97,7 +95,6 @@ func issue(ctx context.Context, env *Env) (client []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, env.API.Delete(ctx, ref, metav1.DeleteOptions{})) }()
 	approval := []certificatesv1.CertificateSigningRequestCondition{{
 		Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "kpmigrate", Message: "static kube-proxy on " + env.Node,
 	}}

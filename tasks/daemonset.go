@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
 	"github.com/kpmigrate/kpmigrate/internal/proxy"
@@ -118,11 +119,16 @@ func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*cor
 	return errors.Join(err, group.Wait())
 }
 
-// awaitSettled returns the object, or nil, once it is not in the middle of being deleted.
+// awaitSettled returns the DaemonSet, or nil, once it is neither being deleted nor rolling out. Stamping the pods of
+// an unfinished rollout would pass off old ones as new.
 func awaitSettled(ctx context.Context, env *Env, ref kube.Ref) (live kube.Object, err error) {
 	err = wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) (err error) {
-		if live, err = env.API.Fetch(ctx, ref); live.Meta().DeletionTimestamp != nil {
+		live, err = env.API.Fetch(ctx, ref)
+		switch ds := kube.As[appsv1.DaemonSet](live); {
+		case ds.DeletionTimestamp != nil:
 			return wait.Pendingf("%s is still being deleted", ref)
+		case facts.Rolling(ds):
+			return wait.Pendingf("%s is in the middle of a rolling update: see `kubectl -n %s rollout status ds/%s`", ref, ref.Namespace, ref.Name)
 		}
 		return err
 	})

@@ -194,12 +194,13 @@ var cannotReachAPI = regexp.MustCompile(`connection refused|no route to host|net
 
 // diagnosis notices a proxy that will never sync, long before the deadline.
 type diagnosis struct {
-	env     *Env
-	static  bool
-	next    time.Time
-	strikes int
-	apiDown bool
-	log     string
+	env            *Env
+	static         bool
+	next           time.Time
+	looks, strikes int
+	stopped        string
+	apiDown        bool
+	log            string
 }
 
 // examine returns the trouble once it has been seen three times running, since a status can be stale for a moment.
@@ -207,7 +208,7 @@ func (d *diagnosis) examine(ctx context.Context, beat node.Beat) string {
 	// A slow API must not hold up the pulses, or the watchdog would fire.
 	ctx, cancel := context.WithTimeout(ctx, node.WatchdogQuiet/2)
 	defer cancel()
-	d.next, d.log = time.Now().Add(time.Second), beat.Log
+	d.next, d.log, d.looks = time.Now().Add(time.Second), beat.Log, d.looks+1
 	trouble, err := d.trouble(ctx, beat)
 	d.apiDown = d.apiDown || err != nil
 	if d.strikes++; trouble == "" {
@@ -226,7 +227,15 @@ func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error)
 		return "", err
 	}
 	for _, pod := range pods {
-		if summary := facts.Summarise(pod); proxy.Runs(&pod.Spec) && summary.Mirror == d.static && !summary.Leaving && summary.Trouble != "" {
+		summary := facts.Summarise(pod)
+		if !proxy.Runs(&pod.Spec) || summary.Mirror != d.static || summary.Leaving {
+			continue
+		}
+		// A manifest that is put back keeps its mirror, which shows the stopped container for some seconds more.
+		if d.static && d.looks == 1 {
+			d.stopped = summary.Exited
+		}
+		if stale := summary.Exited != "" && summary.Exited == d.stopped && d.looks < 8; summary.Trouble != "" && !stale {
 			return summary.Trouble, nil
 		}
 	}

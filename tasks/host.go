@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
 	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/wait"
 )
 
 // Manifest writes or removes a manifest. One that is not ours is first backed up on the node.
@@ -102,7 +105,30 @@ func (Arm) Describe() Description { return Description{Action: "arm the node's w
 
 // Apply implements Task.
 func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
+	if env.noFallback {
+		return false, nil
+	}
 	return true, node.Arm(ctx, env.Host, t.Fallback)
+}
+
+// ForFallback is a task that only the fallback needs. If it fails, as where nothing signs certificates, the handover
+// goes on without a watchdog.
+type ForFallback struct{ Task }
+
+// Apply implements Task.
+func (t ForFallback) Apply(ctx context.Context, env *Env) (bool, error) {
+	if env.noFallback {
+		return false, nil
+	}
+	impatient := *env
+	impatient.Timeout = min(env.Timeout, 15*time.Second)
+	changed, err := t.Task.Apply(ctx, &impatient)
+	if errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
+		env.noFallback = true
+		env.Notice("there is no fallback if this run is killed in mid-handover: " + err.Error())
+		return changed, nil
+	}
+	return changed, err
 }
 
 // Tidy disarms the watchdog, and removes our files for every static proxy but those kept.

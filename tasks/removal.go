@@ -29,9 +29,16 @@ func (t Clean) Describe() Description {
 }
 
 // Apply implements Task.
-func (t Clean) Apply(ctx context.Context, env *Env) (bool, error) {
-	removed, err := netfilter.Clean(ctx, env.Host, t.Scope)
-	return removed.Total() > 0, err
+func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
+	const dying = 5 * time.Second
+	err = wait.Until(ctx, dying, pollEvery, func(ctx context.Context) error {
+		removed, err := netfilter.Clean(ctx, env.Host, t.Scope)
+		if changed = removed.Total() > 0; errors.Is(err, netfilter.ErrProxyRuns) {
+			return wait.Pending(err)
+		}
+		return err
+	})
+	return changed, err
 }
 
 // AwaitReplacement waits until the replacement is ready on the node.

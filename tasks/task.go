@@ -52,9 +52,10 @@ type Env struct {
 	Replacement *replacement.Replacement
 
 	// What one step learns for a later one.
-	full      bool
-	oldEvents map[string]bool
-	baseline  probe.Result
+	full       bool
+	noFallback bool
+	oldEvents  map[string]bool
+	baseline   probe.Result
 }
 
 // pollEvery bounds what our own looking adds to the time without a proxy.

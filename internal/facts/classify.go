@@ -36,7 +36,7 @@ func (w *World) classify() {
 		n.Daemon = len(n.ServedBy) > 0 || orphan
 		switch {
 		case n.Err != nil && !n.Windows:
-			n.State, n.Reason = layout.Unknown, n.Err.Error()
+			n.State, n.Reason = layout.Unknown, strings.TrimPrefix(n.Err.Error(), n.Host.Name+": ")
 		case n.Seen == nil:
 			n.State, n.Reason = stateFromAPI(n)
 		default:

@@ -108,8 +108,7 @@ func (w *World) readObjects(ctx context.Context, api kube.Reader) ([]*appsv1.Dae
 		w.Daemons[ref] = &Daemon{
 			Daemon:  layout.Daemon{Ref: ref, Object: declared, DaemonSet: kube.As[appsv1.DaemonSet](declared)},
 			Created: ds.CreationTimestamp.Time, Paused: paused, Reconciler: installer.Reconciler(ds.ObjectMeta),
-			Rolling: ds.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType &&
-				ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled,
+			Rolling: Rolling(ds),
 		}
 	})
 	if err != nil {
@@ -150,6 +149,11 @@ func (w *World) readObjects(ctx context.Context, api kube.Reader) ([]*appsv1.Dae
 		}
 	}
 	return all, nil
+}
+
+// Rolling reports whether the controller has pods of an earlier template to replace.
+func Rolling(ds *appsv1.DaemonSet) bool {
+	return ds.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType && ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled
 }
 
 func (w *World) readPods(ctx context.Context, api kube.Reader) error {
@@ -197,6 +201,7 @@ func Summarise(pod *corev1.Pod) Pod {
 			summary.Trouble = fmt.Sprintf("container %s: %s: %s", status.Name, waiting.Reason, waiting.Message)
 		} else if ended != nil && ended.ExitCode != 0 {
 			summary.Trouble = fmt.Sprintf("container %s exited with status %d", status.Name, ended.ExitCode)
+			summary.Exited = status.ContainerID
 		}
 	}
 	return summary

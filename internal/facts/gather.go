@@ -112,7 +112,7 @@ func (w *World) explainBroken(ctx context.Context, api kube.Reader) error {
 		}
 	})
 	for _, n := range w.Nodes {
-		if n.State != layout.Broken {
+		if n.State != layout.Broken || len(n.Pods) > 0 {
 			continue
 		}
 		for _, manifest := range n.WithRole(layout.Running) {

@@ -56,7 +56,6 @@ func rendered(seen *node.Facts, m layout.Manifest) bool {
 
 // readStaticSpecs gives each node with a static pod its Spec.
 func (w *World) readStaticSpecs() {
-	server := w.staticAPIServer()
 	for _, n := range w.Nodes {
 		if n.Seen == nil {
 			continue
@@ -71,6 +70,12 @@ func (w *World) readStaticSpecs() {
 					w.Specs[id] = spec
 				}
 			}
+		}
+	}
+	server := w.staticAPIServer()
+	for _, n := range w.Nodes {
+		if n.Seen == nil {
+			continue
 		}
 		for _, manifest := range n.Manifests {
 			if !manifest.Foreign() {
@@ -112,7 +117,12 @@ func (w *World) staticAPIServer() string {
 			}
 		}
 	}
-	return cmp.Or(Commonest(votes), w.Address)
+	// Once the workers have moved, the proxies that they moved to know it.
+	moved := map[string]int{}
+	for _, spec := range w.Specs {
+		moved[spec.Settings().APIServer]++
+	}
+	return cmp.Or(Commonest(votes), Commonest(moved), w.Address)
 }
 
 // Commonest returns the key with the most votes, not counting the empty one. A tie goes to the first in order.

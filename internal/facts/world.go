@@ -105,6 +105,7 @@ type Pod struct {
 	Image   string
 	Mounts  []kube.Ref
 	Trouble string
+	Exited  string // the container that Trouble is about, if it has exited
 }
 
 // Label is the name under which the operator knows the node.
@@ -119,6 +120,9 @@ func (n *Node) Label() string {
 func (n *Node) Managed() bool {
 	return n.Seen != nil && !n.Windows && n.State != layout.External && n.State != layout.Unknown
 }
+
+// Orphaned reports whether the node's pod is between two DaemonSets.
+func (n *Node) Orphaned() bool { return n.Daemon && len(n.ServedBy) == 0 }
 
 // Cordoned reports whether we have left the node cordoned.
 func (n *Node) Cordoned() bool { return n.Object.Annotations[layout.CordonAnnotation] != "" }

@@ -113,10 +113,13 @@ func (n *node) wantsImage() bool {
 	})
 }
 
+// ErrProxyRuns refuses a removal while the process is there, which it can be for a moment after it was killed.
+var ErrProxyRuns = errors.New("kube-proxy still runs")
+
 // refusal says why nothing may be changed as things stand.
 func (n *node) refusal() error {
 	if n.scope.Keep == "" && n.survey.proxy != "" {
-		return fmt.Errorf("kube-proxy still runs (process %s) and would write its rules again: stop it first", n.survey.proxy)
+		return fmt.Errorf("%w (process %s) and would write its rules again: stop it first", ErrProxyRuns, n.survey.proxy)
 	}
 	if missing := n.survey.missing(n.plan, n.survey.usable); len(missing) > 0 {
 		if problem := n.survey.failures["image"]; problem != "" {

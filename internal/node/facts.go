@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"k8s.io/client-go/util/cert"
 
@@ -59,9 +60,11 @@ type Process struct {
 func (p Process) Static() bool { return p.PodUID != "" && !strings.ContainsAny(p.PodUID, "-_") }
 
 // FactScript is the one script that planning runs on a host.
-func FactScript() string {
+func FactScript() string { return factScript() }
+
+var factScript = sync.OnceValue(func() string {
 	return script("facts", nil, "proxies", "facts") + netfilter.SurveyScript() + "\necho end\n"
-}
+})
 
 // Observe reads a host in one round trip.
 func Observe(ctx context.Context, host remote.Runner) (*Facts, error) {
@@ -135,7 +138,10 @@ func parseProxies(r reply) Proxies {
 		// A line that does not scan still counts as a process.
 		_, _ = fmt.Sscan(line, &process.PID, &process.PodUID, &process.NodeName)
 		process.PodUID, process.NodeName = strings.Trim(process.PodUID, "-"), strings.Trim(process.NodeName, "-")
-		p.Processes = append(p.Processes, process)
+		// Between fork and exec, a child of kube-proxy's has its name.
+		if process.PodUID == "" || !slices.ContainsFunc(p.Processes, func(other Process) bool { return other.PodUID == process.PodUID }) {
+			p.Processes = append(p.Processes, process)
+		}
 	}
 	for _, line := range r["metric"] {
 		if match := gitVersion.FindStringSubmatch(line); match != nil {

@@ -65,8 +65,16 @@ func (l Lease) String() string {
 // clocks. It fails as soon as the holder shows a sign of life, and writes nothing.
 func AwaitFree(ctx context.Context, api kube.Reader, waiting func(Lease)) (Lease, error) {
 	first, err := ReadLease(ctx, api)
-	if err != nil || first.Holder() == "" || time.Since(first.renewed()) > longDead {
+	if err != nil || first.object == nil || time.Since(first.renewed()) > longDead {
 		return first, err
+	}
+	if first.Holder() == "" {
+		// The lock was broken, not released: its holder may go on trusting it for a moment.
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(trustFor, trustFor-time.Since(first.renewed()))):
+		}
+		return first, ctx.Err()
 	}
 	waiting(first)
 	latest := first
@@ -85,14 +93,18 @@ func AwaitFree(ctx context.Context, api kube.Reader, waiting func(Lease)) (Lease
 	return latest, err
 }
 
-// Break frees the lock if the same run still holds it. That run stops at its next write.
-func (l Lease) Break(ctx context.Context, api kube.Client) error {
+// Break frees the lock if the same run still holds it. That run notices within seconds, and the next one waits for that.
+func (l Lease) Break(ctx context.Context, api kube.Client) error { return l.free(ctx, api, false) }
+
+func (l Lease) free(ctx context.Context, api kube.Client, byHolder bool) error {
 	return wait.Retry(ctx, leaseDuration, func(ctx context.Context) error {
 		current, err := ReadLease(ctx, api.Reader)
 		if err != nil || current.Holder() != l.Holder() {
 			return err
 		}
-		current.object.Spec.HolderIdentity = nil
+		if current.object.Spec.HolderIdentity = nil; byHolder {
+			current.object.Spec.RenewTime = nil
+		}
 		if _, err = api.Update(ctx, leaseRef(), kube.Encode(current.object)); apierrors.IsConflict(err) {
 			return wait.Pending(err)
 		}
@@ -204,5 +216,5 @@ func (l *Lock) Release(ctx context.Context) error {
 	<-l.stopped
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), trustFor)
 	defer cancel()
-	return l.held.Break(ctx, l.api)
+	return l.held.free(ctx, l.api, true)
 }

@@ -9,8 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/sim"
+	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
 )
 
 // migration is one command on one kind of cluster.
@@ -92,6 +94,11 @@ func TestEveryMigrationIsSafeRepeatableAndReversible(t *testing.T) {
 
 			log := l.must("rollback --yes").log()
 			l.same(start, log)
+			for _, host := range l.Hosts() {
+				l.On(host, func(host *machine.Machine) {
+					require.True(l.t, m.before != nil || host.Dirs()[node.Home] == "", "nothing of ours may be left")
+				})
+			}
 			l.idle("rollback")
 			for _, host := range l.Hosts() {
 				require.LessOrEqual(l.t, l.Stats(host).MostAtOnce, 1, host)

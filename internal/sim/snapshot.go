@@ -20,9 +20,11 @@ func isRecord(ref kube.Ref) bool {
 		(ref.Name == "kpmigrate" || strings.HasPrefix(ref.Name, "kpmigrate-run-"))
 }
 
+func isBackup(path string) bool { return strings.HasPrefix(path, node.Home+"/backup") }
+
 // Snapshot is the whole state as text that is equal for worlds in the same state, however they got there. It leaves
-// out UIDs, resource versions, statuses, pod name suffixes, pod labels, revisions, events, the record, signing requests,
-// issued certificates and /run.
+// out UIDs, resource versions, statuses, generated pod names, pod labels, revisions, events, the record with its
+// backups on hosts, signing requests, issued certificates and /run.
 func (w *World) Snapshot() string {
 	defer w.change()()
 	var text strings.Builder
@@ -68,7 +70,7 @@ func describe(o object) string {
 			state = "Terminating"
 		}
 		return fmt.Sprintf("Pod %s/%s on %q owners %v %s %s\n",
-			pod.Namespace, cmp.Or(pod.GenerateName, pod.Name), pod.Spec.NodeName, owners, pod.Spec.Containers[0].Image, state)
+			pod.Namespace, map[bool]string{true: pod.Name, false: "(generated)"}[pod.GenerateName == ""], pod.Spec.NodeName, owners, pod.Spec.Containers[0].Image, state)
 	}
 	declared := kube.Encode(o).Declared().Without("metadata", "ownerReferences")
 	return fmt.Sprintf("%s %s owners %v\n", kindName(o), key(o), owners) + indent(string(must(yaml.JSONToYAML(declared))))
@@ -77,9 +79,11 @@ func describe(o object) string {
 func (h *host) describe(text *strings.Builder) {
 	name, dirs := h.Machine.Name, h.Dirs()
 	for _, dir := range slices.Sorted(maps.Keys(dirs)) {
-		fmt.Fprintf(text, "%s: directory %s %s\n", name, dir, dirs[dir])
+		if dir != node.Home && !isBackup(dir) {
+			fmt.Fprintf(text, "%s: directory %s %s\n", name, dir, dirs[dir])
+		}
 	}
-	for _, f := range h.Files("/") {
+	for _, f := range slices.DeleteFunc(h.Files("/"), func(f node.File) bool { return isBackup(f.Path) }) {
 		fmt.Fprintf(text, "%s: file %s %s %s\n", name, f.Path, f.Mode, f.Owner)
 		if f.Path != node.Home+"/credential/client.pem" {
 			fmt.Fprintf(text, "%s    (%d bytes)\n", indent(string(f.Data)), len(f.Data))
@@ -87,7 +91,7 @@ func (h *host) describe(text *strings.Builder) {
 	}
 	var processes []string
 	for _, p := range h.Processes() {
-		processes = append(processes, fmt.Sprintf("%s: proxy %s %s %s %s synced=%t\n", name, p.Form, p.Owner, p.Version, p.Mode, p.Synced && !p.Stale))
+		processes = append(processes, fmt.Sprintf("%s: proxy %s %s %s synced=%t\n", name, p.Form, p.Version, p.Mode, p.Synced && !p.Stale))
 	}
 	slices.Sort(processes)
 	fmt.Fprintf(text, "%s%s: rules %v\n", strings.Join(processes, ""), name, h.Modes())

@@ -1,0 +1,80 @@
+package scenario
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/sim"
+	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
+)
+
+func TestVersionWaitsForTheControlPlane(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.settings = []string{"kube_proxy_version: v1.34.3"}
+		l.refused("run", "cp1", "v1.33.4")
+		time.AfterFunc(time.Minute, func() { l.Upgrade("v1.34.3") })
+		l.settings = []string{"kube_proxy_version: v1.34.1"}
+		assert.Contains(l.t, l.must("run --wait-for-control-plane=5m").String(), "Waiting for the control plane")
+		assert.Equal(l.t, "v1.34.1", l.Processes("w2")[0].Version)
+	})
+}
+
+func TestDeclaredSettingsOutlastTheInstaller(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.settings = []string{"kube_proxy_version: v1.33.4", "w1 kube_proxy_config: {iptables: {syncPeriod: 7s}}"}
+		l.must("run")
+		l.KubesprayUpgrade("v1.34.3")
+		l.expect(allDaemons)
+		assert.Equal(l.t, []int{0, 1, 0}, []int{l.Stats("cp1").Starts, l.Stats("w1").Starts, l.Stats("w2").Starts}, "only the node whose settings change restarts")
+
+		l.settings = []string{"kube_proxy_version: auto"}
+		l.must("run")
+		l.Join(sim.Host{Name: "w3"})
+		l.expect(allDaemons + " w3=daemonset")
+		assert.Equal(l.t, "v1.34.3", l.Processes("w3")[0].Version)
+
+		l.refused("run --hand-back", "still declares")
+		l.settings = nil
+		l.must("run --hand-back")
+		for _, host := range l.Hosts() {
+			process := l.Processes(host)[0]
+			assert.Equal(l.t, "kube-proxy v1.34.3", process.Owner+" "+process.Version)
+		}
+		assert.Nil(l.t, l.Object(layout.Default()))
+		l.idle("run")
+	})
+}
+
+func TestCrashingCanaryIsPutBack(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.BreakProxies("w1", machine.Crash, func(p machine.Process) bool { return p.Version == "v1.33.1" })
+		l.settings = []string{"kube_proxy_version: v1.33.1"}
+		l.fails("run", "its last log lines")
+		l.expect(allDaemons)
+		assert.Equal(l.t, "v1.33.4", l.Processes("w1")[0].Version)
+		assert.Zero(l.t, l.Stats("w2").Starts)
+	})
+}
+
+func TestModeChangesOnlyWhenAsked(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		for _, mode := range []string{"ipvs", "iptables", "nftables"} {
+			l.settings = []string{"kube_proxy_mode: " + mode}
+			assert.Contains(l.t, l.must("run").String(), "--change-mode would apply")
+			l.must("run --change-mode")
+			require.Equal(l.t, []string{mode}, l.modes("w1"))
+			l.idle("run --change-mode")
+		}
+	})
+}
+
+func TestMisspeltSettingIsRefused(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.settings = []string{"kube_proxy_config: {iptables: {syncPeriode: 7s}}"}
+		l.refused("run", "syncPeriod")
+	})
+}
