@@ -1,0 +1,50 @@
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kpmigrate
+export PATH := $(TOOLS)/go/bin:$(PATH):$(TOOLS)/lint/bin:/usr/sbin:/sbin
+# Through a shell, since make looks for a bare command on the PATH that it started with.
+GO := env go
+
+CLUSTER := ./testenv/e2e
+FUZZTIME ?= 15s
+TAGS := e2e,chaos,bench
+
+.PHONY: build demo test lint e2e chaos fuzz bench dist
+
+build: ## bin/kpmigrate
+	@sh scripts/setup.sh go
+	$(GO) build -o bin/ ./cmd/kpmigrate
+
+demo: build ## a tour on a local cluster
+	$(GO) run ./cmd/demo
+
+# The cluster's tests measure time, so they get the machine to themselves.
+test: ## what CI runs
+	@sh scripts/setup.sh test
+	$(GO) test -timeout 20m $$(go list ./... | grep -v '/testenv/e2e$$')
+	$(GO) test -timeout 45m -count 1 -v $(CLUSTER)
+
+lint: ## golangci-lint, go vet and shellcheck
+	@sh scripts/setup.sh lint
+	$(GO) vet -tags $(TAGS) ./...
+	$(TOOLS)/lint/bin/golangci-lint run --timeout 20m ./...
+	shellcheck -S warning $$(git ls-files '*.sh') .ci/run
+
+e2e: ## upgrades, old versions, the guest kernel, packages and the full comparisons with Ansible
+	@sh scripts/setup.sh test
+	$(GO) test -timeout 3h -count 1 -p 1 -v -tags e2e ./...
+
+chaos: ## kills and faults on the real cluster, and many more random stories in memory
+	@sh scripts/setup.sh test
+	$(GO) test -timeout 1h ./internal/scenario -run WhatAlwaysHolds -seeds 1000
+	$(GO) test -timeout 2h -count 1 -v -tags chaos $(CLUSTER)
+
+fuzz: ## every fuzz target, for FUZZTIME each
+	@sh scripts/setup.sh go
+	sh scripts/fuzz.sh $(FUZZTIME)
+
+bench: ## the figures in docs/
+	@sh scripts/setup.sh bench
+	$(GO) test -timeout 3h -p 1 -tags bench -run '^$$' -bench . -benchtime 1x ./...
+
+dist: ## release binaries and a .deb in dist/
+	@sh scripts/setup.sh go
+	packaging/dist.sh
