@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"regexp"
@@ -23,8 +24,10 @@ func (c *Cluster) BecomeKops(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The kubelet would take the same manifest again for a restart of the earlier pod, and back off.
+	install := rand.Text()
 	manifest := func(master string) string {
-		return render("kops.yaml.tmpl", map[string]string{"Version": opts.Version, "Mode": string(opts.Mode), "Master": master})
+		return render("kops.yaml.tmpl", map[string]string{"Version": opts.Version, "Mode": string(opts.Mode), "Master": master, "Install": install})
 	}
 	for name, content := range map[string]string{
 		"kubeconfig": kubeconfig, "control-plane.yaml": manifest("127.0.0.1:6443"), "worker.yaml": manifest(apiEndpoint),

@@ -163,6 +163,10 @@ func (p *Probe) startNode(ctx, life context.Context, node string) error {
 			return err
 		}
 	}
+	// A connection that failed, just now or under an earlier probe, leaves an entry that fails the next one from its port.
+	if err := p.cluster.do(ctx, node, `conntrack -D -p tcp --state SYN_SENT 2>&1 | grep -q 'have been deleted'`); err != nil {
+		return err
+	}
 	p.record(node, nil, func(*NodeReport) {})
 	for _, target := range targets {
 		p.running.Go(func() { p.send(life, node, burstEvery, burstSize, target.tally, target.request) })

@@ -12,10 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/informers"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	discoverylisters "k8s.io/client-go/listers/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // ReplacementTable is the nftables table, of family ip, in which the stand-in replacement keeps its rules.
@@ -27,10 +24,8 @@ const dropReplacement = "table ip " + ReplacementTable + "\ndelete table ip " + 
 // Replacement stands in for the likes of Cilium. From this process it keeps an nftables table on each node that
 // translates every IPv4 ClusterIP and NodePort, ahead of kube-proxy's rules and without needing them.
 type Replacement struct {
-	cluster  *Cluster
-	services corelisters.ServiceLister
-	slices   discoverylisters.EndpointSliceLister
-	stop     func() error
+	cluster *Cluster
+	stop    func() error
 
 	mu      sync.Mutex
 	broken  map[string]bool
@@ -45,33 +40,24 @@ type writtenRules struct {
 
 // StartReplacement starts the stand-in on every node, including those that join or reboot later. ctx bounds only the start.
 func (c *Cluster) StartReplacement(ctx context.Context) (*Replacement, error) {
-	factory := informers.NewSharedInformerFactory(c.Client, 0)
-	r := &Replacement{
-		cluster: c, services: factory.Core().V1().Services().Lister(), slices: factory.Discovery().V1().EndpointSlices().Lister(),
-		broken: map[string]bool{}, written: map[string]writtenRules{},
-	}
+	r := &Replacement{cluster: c, broken: map[string]bool{}, written: map[string]writtenRules{}}
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	r.stop = sync.OnceValue(func() error {
 		cancel()
 		running.Wait()
-		factory.Shutdown()
 		var errs []error
 		for _, node := range c.Nodes() {
 			errs = append(errs, r.write(context.WithoutCancel(ctx), node, dropReplacement))
 		}
 		return errors.Join(errs...)
 	})
-	factory.Start(life.Done())
-	ctx, expire := context.WithTimeout(ctx, patience)
-	defer expire()
-	factory.WaitForCacheSync(ctx.Done())
-	if err := cmp.Or(ctx.Err(), r.sync(ctx)); err != nil {
+	if err := r.sync(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting the replacement: %w", err), r.Stop())
 	}
 	running.Go(func() {
 		for sleep(life, 250*time.Millisecond) {
-			_ = r.sync(life) // a node that is off or booting is tried again at the next turn
+			_ = r.sync(life) // a node that is booting, or an API that is down, is tried again at the next turn
 		}
 	})
 	return r, nil
@@ -103,18 +89,20 @@ func (r *Replacement) setBroken(ctx context.Context, node string, broken bool) e
 func (r *Replacement) sync(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	services, servicesErr := r.services.List(labels.Everything())
-	endpoints, slicesErr := r.slices.List(labels.Everything())
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	services, servicesErr := r.cluster.Client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+	endpoints, slicesErr := r.cluster.Client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{})
 	if err := errors.Join(servicesErr, slicesErr); err != nil {
 		return err
 	}
 	var errs []error
 	for _, node := range r.cluster.Nodes() {
-		served := services
+		served := services.Items
 		if r.broken[node] {
 			served = nil
 		}
-		errs = append(errs, r.write(ctx, node, replacementRules(r.cluster.Address(node), served, endpoints)))
+		errs = append(errs, r.write(ctx, node, replacementRules(r.cluster.Address(node), served, endpoints.Items)))
 	}
 	return errors.Join(errs...)
 }
@@ -135,7 +123,7 @@ func (r *Replacement) write(ctx context.Context, node, rules string) error {
 }
 
 // replacementRules masquerades all that it translates, and finds that again by a conntrack mark.
-func replacementRules(nodeAddress string, services []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) string {
+func replacementRules(nodeAddress string, services []corev1.Service, endpoints []discoveryv1.EndpointSlice) string {
 	const mark = "0x100000"
 	var fronts []string
 	for _, service := range services {
@@ -168,7 +156,7 @@ func replacementRules(nodeAddress string, services []*corev1.Service, endpoints 
 `, ReplacementTable, strings.Join(fronts, ""), mark)
 }
 
-func readyTargets(service *corev1.Service, portName string, endpoints []*discoveryv1.EndpointSlice) []string {
+func readyTargets(service corev1.Service, portName string, endpoints []discoveryv1.EndpointSlice) []string {
 	var targets []string
 	for _, slice := range endpoints {
 		if slice.Namespace != service.Namespace || slice.Labels[discoveryv1.LabelServiceName] != service.Name || slice.AddressType != discoveryv1.AddressTypeIPv4 {

@@ -10,7 +10,7 @@ import (
 
 // cutOffW2 makes w2's next proxy start, and then find nothing at the address through which it reaches the API.
 func (l *lab) cutOffW2() string {
-	return l.hostVars(fmt.Sprintf(`w2: {kube_proxy_patches: [{spec: {containers: [
+	return l.hostVars(fmt.Sprintf(`w1: {}, w2: {kube_proxy_patches: [{spec: {containers: [
 		{name: kube-proxy, env: [{name: HTTPS_PROXY, value: "http://%s:1"}]}]}}]}`, l.Address("cp1")))
 }
 

@@ -58,7 +58,8 @@ spec:
 			"-o", `jsonpath={.items[?(@.reason=="UnexpectedAdmissionError")].metadata.resourceVersion}`)
 	}
 	earlier := warnings()
-	l.sh(node, `cp -p /run/manifest /etc/kubernetes/manifest; mv /etc/kubernetes/manifest "$1"`, testenv.KopsManifest)
+	// An unchanged manifest could be taken for the pod that is still ending, and skip admission.
+	l.sh(node, `sed s/--v=2/--v=1/ /run/manifest >/etc/kubernetes/manifest; mv /etc/kubernetes/manifest "$1"`, testenv.KopsManifest)
 	l.eventually(func() error {
 		if warnings() == earlier {
 			return fmt.Errorf("the kubelet of %s has refused nothing", node)
@@ -69,9 +70,9 @@ spec:
 }
 
 func TestRefusedStaticPod(t *testing.T) {
-	l := kopsLab(t)
 	for _, form := range []string{static, daemonSet} {
-		l.step("repaired as "+form, func(l *lab) {
+		t.Run("repaired as "+form, func(t *testing.T) {
+			l := kopsLab(t)
 			l.refuseProxy("w2")
 			status := l.status()["w2"]
 			assert.Equal(l.t, "broken", status.State)

@@ -139,6 +139,9 @@ func (l *lab) configz(node string) map[string]json.RawMessage {
 	l.must(json.Unmarshal([]byte(l.sh(node, "curl -fsSm10 http://127.0.0.1:10249/configz")), &document))
 	settings := document["kubeproxy.config.k8s.io"]
 	require.NotEmpty(l.t, settings)
+	if string(settings["HostnameOverride"]) == `""` { // the host's name, which is the node's
+		settings["HostnameOverride"] = json.RawMessage(strconv.Quote(node))
+	}
 	settings["ClientConnection"] = regexp.MustCompile(`"Kubeconfig":"[^"]*",`).ReplaceAll(settings["ClientConnection"], nil)
 	return settings
 }

@@ -194,7 +194,8 @@ type Census struct {
 	Static, DaemonSet int // proxies that run now
 	Starts            int // of proxies, the first included
 	Overlaps          int // hosts that ever ran two at once
-	Logins, Scripts   int
+	Fallbacks         int // proxies that a watchdog started while the tool was held up, and that the tool took back
+	Logins            int
 	// RoundTrips is the most that one connection needed between its login and its last answer. Only connections with
 	// Latency are counted.
 	RoundTrips int

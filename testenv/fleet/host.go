@@ -38,10 +38,10 @@ type host struct {
 	pods  map[string]*corev1.Pod // by name
 	gone  map[types.UID]bool
 
-	work                        sync.Mutex
-	machine                     *machine.Machine
-	behind                      bool // a request failed, and is to be made again
-	logins, scripts, roundTrips int
+	work                          sync.Mutex
+	machine                       *machine.Machine
+	behind                        bool // a request failed, and is to be made again
+	logins, fallbacks, roundTrips int
 }
 
 func (f *Fleet) newHost(name string) *host {
@@ -122,9 +122,12 @@ func (h *host) run(script string) ([]byte, error) {
 	h.work.Lock()
 	defer h.work.Unlock()
 	defer signal(h.wake)
-	h.scripts++
 	h.sync()
-	return h.machine.Run(h.fleet.life, kubelet{h}, machine.Parse(script))
+	parsed := machine.Parse(script)
+	if parsed.Operation == "withdraw" {
+		h.fallbacks++
+	}
+	return h.machine.Run(h.fleet.life, kubelet{h}, parsed)
 }
 
 func ready(pod *corev1.Pod) bool {
@@ -155,6 +158,6 @@ func (h *host) count(c *Census) {
 	}
 	c.Starts += h.machine.Stats.Starts
 	c.Logins += h.logins
-	c.Scripts += h.scripts
+	c.Fallbacks += h.fallbacks
 	c.RoundTrips = max(c.RoundTrips, h.roundTrips)
 }

@@ -1,0 +1,118 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/testenv"
+)
+
+func TestRemovalInEachMode(t *testing.T) {
+	for name, opts := range map[string]testenv.Options{
+		"iptables-nft": {}, "iptables-legacy": {Backend: testenv.Legacy}, "nftables": {Mode: testenv.NFTables},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := ownLab(t, opts)
+			start, foreignRulesStay := l.contents(), l.plant("w1")
+			require.NotEmpty(t, l.proxyRules("w1"))
+			l.connectable(func() {
+				l.startReplacement()
+				l.addingRules("w1", func() { l.succeeds("run", removal()...) })
+			})
+			l.isClean(l.Nodes()...)
+			foreignRulesStay()
+			l.isSettled("run", removal()...)
+			l.connectable(func() { l.rollsBackTo(start) })
+			assert.NotEmpty(t, l.proxyRules("w1"))
+		})
+	}
+}
+
+// addingRules keeps adding rules to a chain that kube-proxy also uses while act runs, and checks that none is lost.
+func (l *lab) addingRules(node string, act func()) {
+	l.t.Helper()
+	var added strings.Builder
+	adder := l.NodeCommand(l.ctx, node, "sh", "-c", `while [ ! -e /run/enough ]; do
+		! iptables -w -t nat -A OUTPUT -d 192.0.2.3 -m comment --comment racer || echo; sleep 0.02; done`)
+	adder.Stdout = &added
+	l.must(adder.Start())
+	func() {
+		defer func() {
+			l.sh(node, "touch /run/enough")
+			l.must(adder.Wait())
+		}()
+		act()
+	}()
+	assert.Equal(l.t, strconv.Itoa(added.Len())+"\n", l.sh(node, "iptables-save -t nat | grep -c racer"))
+}
+
+// changeMode checks that the nodes run in the new mode, with nothing of another left.
+func (l *lab) changeMode(mode testenv.Mode, nodes ...string) {
+	l.t.Helper()
+	args := []string{"-e", "kube_proxy_mode=" + string(mode), "--change-mode", "--wait-timeout", "5m", "--limit", strings.Join(nodes, ",")}
+	l.measure(func() { l.succeeds("run", args...) }, nodes...)
+	for _, node := range nodes {
+		assert.Equal(l.t, string(mode), l.sh(node, "curl -fsSm10 http://127.0.0.1:10249/proxyMode"))
+		rules := l.proxyRules(node)
+		has := func(text string) bool {
+			return slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, text) })
+		}
+		assert.Equal(l.t, mode == testenv.NFTables, has("table ip"), "nftables tables on %s", node)
+		assert.Equal(l.t, mode != testenv.NFTables, has("KUBE-"), "iptables chains on %s", node)
+		assert.Equal(l.t, mode == testenv.IPTables, has("KUBE-SVC-"), "the iptables mode's chains on %s", node)
+	}
+	l.succeeds("run", args...).says("changed: 0")
+}
+
+func TestModeChange(t *testing.T) {
+	l := sharedLab(t)
+	l.storesNothing(func() { l.succeeds("run", "-e", "kube_proxy_mode=nftables").says("--change-mode") })
+	l.changeMode(testenv.NFTables, l.Nodes()...)
+	l.changeMode(testenv.IPTables, l.Nodes()...)
+}
+
+// The guest has what the machine's kernel may lack: cgroup v2 and IPVS.
+func TestGuest(t *testing.T) {
+	l := ownLab(t, testenv.Options{Workers: 1})
+	guest, err := l.JoinGuest(l.ctx)
+	l.must(err)
+	l.awaitForms(forms{guest: daemonSet})
+	only := []string{"--limit", guest, "--wait-timeout", "5m"}
+	ipvs := func() string {
+		return l.sh(guest, "ipvsadm -Sn; ipset list -n; ip -o link show type dummy | grep -o kube-ipvs0 || :")
+	}
+
+	l.step("a cgroup v2 node moves to a static pod and back", func(l *lab) {
+		l.sh(guest, "test -e /sys/fs/cgroup/cgroup.controllers")
+		for _, form := range []string{static, daemonSet} {
+			l.measure(func() { l.succeeds("run", append(only, "--to", form)...) }, guest)
+			l.runs(forms{guest: form})
+			l.must(l.AwaitServices(l.ctx, guest))
+		}
+	})
+	l.step("iptables, IPVS, nftables", func(l *lab) {
+		l.changeMode(testenv.IPVS, guest)
+		require.Contains(l.t, ipvs(), testenv.WebClusterIP)
+		l.changeMode(testenv.NFTables, guest)
+		assert.Empty(l.t, ipvs())
+	})
+	l.step("removal from IPVS", func(l *lab) {
+		l.succeeds("run", append(only, "-e", `{"kube_proxy_mode": "ipvs", "kube_proxy_config": {"ipvs": {"excludeCIDRs": ["192.0.2.0/24"]}}}`, "--change-mode")...)
+		l.sh(guest, "ipvsadm -A -t 192.0.2.1:80 -s rr; ipvsadm -a -t 192.0.2.1:80 -r 192.0.2.2:80 -m; ipset create KUBE-PLANTED hash:ip")
+		foreignRulesStay := l.plant(guest)
+		l.startReplacement()
+		l.succeeds("run", removal(only...)...)
+		l.isClean(guest)
+		foreignRulesStay()
+		assert.Equal(l.t, fmt.Sprintln("-A -t 192.0.2.1:80 -s rr\n-a -t 192.0.2.1:80 -r 192.0.2.2:80 -m -w 1\nKUBE-PLANTED"), ipvs())
+		l.must(l.AwaitServices(l.ctx, guest))
+	})
+}

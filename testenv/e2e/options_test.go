@@ -1,0 +1,100 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestCredentialIsRenewedInGoodTime(t *testing.T) {
+	l := sharedLab(t)
+	const path = "/var/lib/kpmigrate/credential/client.pem"
+	l.succeeds("run", "--to", static, "--limit", "w1")
+	keyPair := func(text string) tls.Certificate {
+		pair, err := tls.X509KeyPair([]byte(text), []byte(text))
+		l.must(err)
+		return pair
+	}
+	client := l.sh("w1", `cat "$1"`, path)
+	ca, aged := keyPair(l.sh("cp1", "cat /etc/kubernetes/pki/ca.crt /etc/kubernetes/pki/ca.key")), keyPair(client).Leaf
+	aged.NotBefore, aged.NotAfter = time.Now().AddDate(0, -11, 0), time.Now().AddDate(0, 1, 0)
+	der, err := x509.CreateCertificate(rand.Reader, aged, ca.Leaf, aged.PublicKey, ca.PrivateKey)
+	l.must(err)
+	_, key := pem.Decode([]byte(client))
+	l.must(l.WriteFile(l.ctx, "w1", path, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))+string(key)))
+	assert.WithinDuration(t, aged.NotAfter, l.status()["w1"].CredentialExpires, time.Second)
+
+	before := l.proxies()
+	l.succeeds("run", "--limit", "w1")
+	assert.WithinDuration(t, time.Now().AddDate(1, 0, 0), l.status()["w1"].CredentialExpires, 48*time.Hour)
+	assert.Equal(t, before, l.proxies(), "a renewal restarts nothing")
+}
+
+func TestSavedPlanGoesStale(t *testing.T) {
+	l := sharedLab(t)
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	l.succeeds("plan", "--to", static, "--out", plan)
+	l.succeeds("run", "--to", static, "--limit", "w2")
+	l.storesNothing(func() { l.fails("run", plan).says("w2") })
+}
+
+func TestRollbackOverAnEdit(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	l.succeeds("run", "--to", static, "--limit", "w1")
+	l.kubectl("-n", system, "label", "daemonset/kube-proxy", "edited=by-hand")
+	l.storesNothing(func() { l.fails("rollback").says("by-hand", "--force") })
+	l.rollsBackTo(start, "--force")
+}
+
+func TestHalfFinishedRemoval(t *testing.T) {
+	l := sharedLab(t)
+	l.startReplacement()
+	l.kubectl("-n", system, "delete", "daemonset/kube-proxy", "--cascade=foreground")
+	for node, status := range l.status() {
+		assert.Equal(t, none, status.State, node)
+		assert.Positive(t, *status.Leftovers, node)
+	}
+	l.connectable(func() { l.succeeds("run", removal()...) })
+	l.isClean(l.Nodes()...)
+	assert.NotContains(t, l.kubectl("-n", system, "get", "configmaps", "-o", "name"), "configmap/kube-proxy\n")
+}
+
+func TestDrainAndHook(t *testing.T) {
+	l := sharedLab(t)
+	l.startReplacement()
+	calls := filepath.Join(t.TempDir(), "calls")
+	args := removal("--limit", "w1", "--drain", "--node-hook", `echo "$KPMIGRATE_NODE" >>`+calls)
+	// A pod on w1, wherever earlier tests have left those of web.
+	l.kubectl("create", "deployment", "guarded", "--image", "example.test/busybox:1", "--replicas", "0")
+	t.Cleanup(func() { l.kubectl("delete", "deployment/guarded") })
+	l.kubectl("patch", "deployment/guarded", "-p", `{"spec": {"replicas": 1, "template": {"spec": {
+		"terminationGracePeriodSeconds": 1, "nodeSelector": {"kubernetes.io/hostname": "w1"}}}}}`)
+	l.kubectl("rollout", "status", "deployment/guarded", "--timeout", patience.String())
+	l.step("a disruption budget holds the drain", func(l *lab) {
+		l.create(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: guarded}, spec: {minAvailable: 1, selector: {matchLabels: {app: guarded}}}}`)
+		l.fails("run", append(args, "--drain-timeout", "15s")...).says("disruption budget")
+		l.runs(forms{"w1": daemonSet})
+		assert.NoFileExists(l.t, calls)
+	})
+	drained := l.pods("default", "w1")
+	l.succeeds("run", args...)
+	l.isClean("w1")
+	for _, pod := range drained {
+		assert.NotContains(t, l.kubectl("get", "pods", "-o", "name"), pod.Name)
+	}
+	called, err := os.ReadFile(calls)
+	l.must(err)
+	assert.Equal(t, []string{"w1"}, strings.Fields(string(called)))
+	assert.Empty(t, l.kubectl("get", "node", "w1", "-o", "jsonpath={.spec.unschedulable}"))
+}
