@@ -201,5 +201,5 @@ func (a *app) who() string {
 		}
 	}
 	host, _ := os.Hostname() // it is only a label
-	return fmt.Sprintf("%s@%s", cmp.Or(name, "unknown"), host)
+	return fmt.Sprintf("%s@%s", cmp.Or(name, "unknown"), cmp.Or(a.Getenv("HOSTNAME"), host))
 }

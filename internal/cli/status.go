@@ -77,7 +77,7 @@ func (s *session) advise(w *facts.World, plan *migrations.Plan) []report.Advice 
 		if open.Outcome == record.RollingBack {
 			advice.add(migrations.Warning, "", fmt.Sprintf("the rollback of run %s is not finished", open.ID), back)
 		} else {
-			advice.add(migrations.Warning, "", fmt.Sprintf("run %s by %s is not finished (%s). Go on, or go back:", open.ID, open.By, open.Outcome), run, back)
+			advice.add(migrations.Warning, "", fmt.Sprintf("run %s by %s is not finished (%s): go on, or go back", open.ID, open.By, open.Outcome), run, back)
 		}
 	}
 	for _, n := range plan.Nodes {
@@ -90,18 +90,29 @@ func (s *session) advise(w *facts.World, plan *migrations.Plan) []report.Advice 
 			advice.add(migrations.Warning, n.Node.Label(), fmt.Sprintf("a run would %s: %s", changes[0].Describe().Action, changes[0].Why), run)
 		}
 	}
-	if shared := changing(slices.Concat(plan.Prepare, plan.Finish)); len(shared) > 0 {
-		text := "a run would change what the nodes share:"
-		for _, step := range shared {
-			text += "\n- " + step.Describe().Action
-		}
-		advice.add(migrations.Warning, "", text, run)
+	// With nodes still to move, the shared objects are part of that.
+	if shared := changing(slices.Concat(plan.Prepare, plan.Finish)); len(shared) > 0 && !slices.ContainsFunc(plan.Nodes, func(n *migrations.NodePlan) bool { return n.Swaps }) {
+		advice.add(migrations.Warning, "", sharedAdvice(w, plan, shared[0]), run)
 	}
 	advice = append(advice, s.adviseOnLeftovers(w, plan)...)
 	for _, finding := range plan.Findings {
 		advice = append(advice, report.Advice{Finding: finding})
 	}
 	return advice
+}
+
+func sharedAdvice(w *facts.World, plan *migrations.Plan, first tasks.Step) string {
+	retired := w.Record.Wanted.Origin != ""
+	for _, daemon := range layout.Installers(w.Objects) {
+		switch {
+		case daemon.Parked() || w.Record.Unfinished() != nil:
+		case retired:
+			return fmt.Sprintf("the installer has put %s back", daemon.Ref)
+		case plan.Wanted.Origin != "":
+			return "an upgrade could start the installer's proxy on every node, until a run without --limit has retired its DaemonSet"
+		}
+	}
+	return fmt.Sprintf("a run would %s: %s", first.Describe().Action, first.Why)
 }
 
 func changing(steps []tasks.Step) []tasks.Step {

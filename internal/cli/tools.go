@@ -93,8 +93,8 @@ func (a *app) rbacCommand() *cobra.Command {
 		Short: "Print the least permissions that the tool needs",
 		Long:  "Print a ClusterRole and a Role in kube-system, both named kpmigrate.\nBind the two to the user that runs the tool.",
 		Example: `  kpmigrate rbac | kubectl apply -f -
-  kubectl create clusterrolebinding kpmigrate --clusterrole kpmigrate --user ops
-  kubectl -n kube-system create rolebinding kpmigrate --role kpmigrate --user ops`,
+  kubectl create clusterrolebinding ops --clusterrole kpmigrate --user ops
+  kubectl -n kube-system create rolebinding ops --role kpmigrate --user ops`,
 		Args: noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			rules := access.Reads()

@@ -1,9 +1,7 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -136,7 +134,7 @@ func (p Printer) steps(steps []tasks.Step, diff bool) {
 		}
 		action := fold(mark, "    ", description.Action, reasonColumn-1)
 		tooLong := func(line string) bool { return utf8.RuneCountInString(line) >= reasonColumn }
-		if slices.ContainsFunc(action, tooLong) { // it holds a path
+		if reason == nil || len(action) > 2 || slices.ContainsFunc(action, tooLong) {
 			p.wrapped(s, mark, "    ", description.Action)
 			action = nil
 		}
@@ -160,35 +158,5 @@ func (p Printer) diff(before, after string) {
 	lines := slices.Collect(strings.Lines(udiff.Unified("", "", before, after)))
 	for _, line := range lines[min(2, len(lines)):] { // the first two name files
 		p.line(map[byte]style{'+': green, '-': red, '@': dim}[line[0]], "      %s", strings.TrimSuffix(line, "\n"))
-	}
-}
-
-// findings prints notes, then warnings, then refusals, so that the worst is nearest the prompt.
-func (p Printer) findings(findings []Advice) {
-	const shown = 12
-	for _, level := range []migrations.Level{migrations.Note, migrations.Warning, migrations.Refusal} {
-		s := map[migrations.Level]style{migrations.Warning: yellow, migrations.Refusal: red}[level]
-		ofLevel := slices.DeleteFunc(slices.Clone(findings), func(f Advice) bool { return f.Level != level })
-		// What concerns the cluster or many hosts must not be crowded out by single hosts.
-		if len(ofLevel) > shown {
-			reach := func(f Advice) int { return cmp.Or(len(f.Hosts), math.MaxInt) }
-			slices.SortStableFunc(ofLevel, func(a, b Advice) int { return cmp.Compare(reach(b), reach(a)) })
-		}
-		for _, finding := range ofLevel[:min(shown, len(ofLevel))] {
-			text := finding.Text
-			if len(finding.Hosts) > 0 {
-				text = names(finding.Hosts) + ": " + text
-			}
-			p.wrapped(s, string(level)+": ", "  ", text)
-			for _, command := range finding.Commands {
-				p.line(bold, "  $ %s", command)
-			}
-		}
-		if len(ofLevel) > shown {
-			p.line(s, "%s: %d more; -o json lists them all", level, len(ofLevel)-shown)
-		}
-	}
-	if len(findings) > 0 {
-		p.line(plain, "")
 	}
 }

@@ -64,6 +64,10 @@ func NewStatus(w *facts.World, findings []Advice) Status {
 				row.CredentialExpires = seen.Certificate.NotAfter.UTC()
 			}
 		}
+		staying := slices.ContainsFunc(n.Pods, func(pod facts.Pod) bool { return !pod.Leaving })
+		if n.State == layout.DaemonSet && len(n.Pods) > 0 && !staying {
+			row.Reason = "its pod is being deleted, so the proxy restarts as soon as the kubelet acts"
+		}
 		if leftovers, known := w.Leftovers(n); known && (leftovers.Total() > 0 || len(leftovers.Blind) == 0) {
 			row.Leftovers = new(leftovers.Total())
 		}

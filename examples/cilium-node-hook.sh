@@ -1,0 +1,6 @@
+#!/bin/sh
+# A --node-hook that switches Cilium's kube-proxy replacement on for one node. It needs a CiliumNodeConfig that sets
+# kube-proxy-replacement: "true" on the nodes with this label. kpmigrate itself waits for the new agent.
+set -eu
+kubectl label node "$KPMIGRATE_NODE" --overwrite io.cilium.migration/kube-proxy-replacement=true
+kubectl --namespace kube-system delete pod --selector k8s-app=cilium --field-selector "spec.nodeName=$KPMIGRATE_NODE"

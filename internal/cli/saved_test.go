@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/migrations"
+)
+
+// testdata/plan-v1.json is never regenerated: it stands for the files that users have.
+func TestFirstFormatIsReadHoweverItWasSaved(t *testing.T) {
+	fixture, err := os.ReadFile("testdata/plan-v1.json")
+	require.NoError(t, err)
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(string(fixture))
+	require.NoError(t, err)
+	for name, text := range map[string]string{
+		"as written":   string(fixture),
+		"BOM and CRLF": "\ufeff" + strings.ReplaceAll(string(fixture), "\n", "\r\n"),
+		"UTF-16":       utf16,
+	} {
+		path := filepath.Join(t.TempDir(), "plan.json")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		saved, err := readPlan(path)
+		require.NoError(t, err, name)
+		require.Equal(t, migrations.Options{To: layout.Static, Cordon: true, DrainTimeout: 10 * time.Minute}, saved.Options, name)
+		require.Equal(t, []string{"/etc/cluster/hosts.yaml"}, saved.Inventory, name)
+		require.Equal(t, []string{"w1", "1,20%"}, []string{saved.Limit, saved.Serial}, name)
+		require.Len(t, saved.Steps, 2, name)
+		require.Regexp(t, `^[0-9a-f]{16} write the configuration`, saved.Steps["w1"][0], name)
+	}
+}

@@ -1,0 +1,67 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/migrations"
+)
+
+// findings prints notes, then warnings, then refusals, so that the worst is nearest the prompt.
+func (p Printer) findings(findings []Advice) {
+	const shown = 12
+	for _, level := range []migrations.Level{migrations.Note, migrations.Warning, migrations.Refusal} {
+		s := map[migrations.Level]style{migrations.Warning: yellow, migrations.Refusal: red}[level]
+		ofLevel := byCause(slices.DeleteFunc(slices.Clone(findings), func(f Advice) bool { return f.Level != level }))
+		// What concerns the cluster or many hosts must not be crowded out by single hosts.
+		if len(ofLevel) > shown {
+			reach := func(f Advice) int { return cmp.Or(len(f.Hosts), math.MaxInt) }
+			slices.SortStableFunc(ofLevel, func(a, b Advice) int { return cmp.Compare(reach(b), reach(a)) })
+		}
+		for _, finding := range ofLevel[:min(shown, len(ofLevel))] {
+			text := finding.Text
+			if len(finding.Hosts) > 0 {
+				text = names(finding.Hosts) + ": " + text
+			}
+			p.wrapped(s, string(level)+": ", "  ", text)
+			for _, command := range finding.Commands {
+				p.line(bold, "  $ %s", command)
+			}
+		}
+		if len(ofLevel) > shown {
+			p.line(s, "%s: %d more; -o json lists them all", level, len(ofLevel)-shown)
+		}
+	}
+	if len(findings) > 0 {
+		p.line(plain, "")
+	}
+}
+
+var ipAddress = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|\[[0-9a-f:]+\]`)
+
+// byCause merges findings that differ only in their host's name and address, as those of unreachable hosts do.
+func byCause(findings []Advice) (merged []Advice) {
+	cause := func(f Advice) string {
+		if len(f.Hosts) != 1 {
+			return fmt.Sprint(f.Hosts, f.Text)
+		}
+		return ipAddress.ReplaceAllString(strings.ReplaceAll(f.Text, f.Hosts[0], ""), "")
+	}
+	for _, same := range groups(findings, cause) {
+		if len(same) < 3 || len(same[0].Hosts) != 1 {
+			merged = append(merged, same...)
+			continue
+		}
+		example := same[0]
+		example.Text, example.Hosts = "(as seen on "+example.Hosts[0]+") "+example.Text, nil
+		for _, f := range same {
+			example.Hosts = append(example.Hosts, f.Hosts...)
+		}
+		merged = append(merged, example)
+	}
+	return merged
+}
