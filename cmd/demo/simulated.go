@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/cli"
+	"github.com/kpmigrate/kpmigrate/internal/connect"
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/sim"
+	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
+)
+
+// simulated is the in-memory world as a stage.
+type simulated struct {
+	world          *sim.World
+	inventory      string
+	stdout, stderr io.Writer
+}
+
+func newSimulated(dir string, stdout, stderr io.Writer) (*simulated, error) {
+	s := &simulated{sim.New(sim.Options{Workers: 2, Lagging: true}), filepath.Join(dir, "hosts.yaml"), stdout, stderr}
+	return s, os.WriteFile(s.inventory, []byte(s.world.Inventory()), 0o600)
+}
+
+type simulatedHost struct{ remote.Runner }
+
+func (simulatedHost) Close() error { return nil }
+
+func (simulatedHost) DialContext(context.Context, string, string) (net.Conn, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (s *simulated) kpmigrate(ctx context.Context, args []string) (int, error) {
+	client := s.world.Client(nil)
+	return cli.Main(ctx, cli.System{
+		Args:  append([]string{"kpmigrate", "-i", s.inventory}, args...),
+		Stdin: strings.NewReader(""), Stdout: s.stdout, Stderr: s.stderr, Getenv: os.Getenv,
+		OpenHost: func(target remote.Target) connect.Host { return simulatedHost{client.Host(target.Name)} },
+		API:      client.Config(),
+	}), nil
+}
+
+func (s *simulated) running(context.Context) (string, error) {
+	var hosts []string
+	for _, host := range s.world.Hosts() {
+		var forms []string
+		for _, process := range s.world.Processes(host) {
+			forms = append(forms, string(process.Form))
+		}
+		hosts = append(hosts, host+"="+strings.Join(forms, "+"))
+	}
+	return strings.Join(hosts, " "), nil
+}
+
+func (s *simulated) fingerprint(context.Context) (string, error) {
+	return fmt.Sprint(len(s.world.Writes()), " writes"), nil
+}
+
+func (s *simulated) stallKubelet(_ context.Context, stalled bool) error {
+	s.world.SetKubelet(failingNode, map[bool]machine.Kubelet{true: machine.Frozen, false: machine.Running}[stalled])
+	return nil
+}
+
+func (s *simulated) startReplacement(context.Context) (string, error) {
+	s.world.InstallCilium()
+	time.Sleep(time.Second) // for its pods to be ready
+	return "", nil
+}
+
+func (s *simulated) reinstallAddon(context.Context) error {
+	if s.world.KubesprayUpgrade(""); s.world.Object(kube.DaemonSets.In(kube.System, "kube-proxy")) == nil {
+		return errors.New("the add-on did not come back")
+	}
+	time.Sleep(time.Second) // a simulated pod that is admitted has its process after 300 ms
+	return nil
+}
+
+func (s *simulated) checkTraffic(context.Context) (string, error) {
+	return "not checked: a simulated cluster carries no traffic", nil
+}

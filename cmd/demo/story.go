@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+)
+
+// failingNode is the second to have its turn, so that the failed run has something to roll back.
+const failingNode = "w2"
+
+// stage is a cluster of cp1, w1 and w2 that starts with kubeadm's DaemonSet.
+type stage interface {
+	// kpmigrate runs a command on the stage's inventory, and shows its output.
+	kpmigrate(ctx context.Context, args []string) (exitCode int, err error)
+	// running is the form of each proxy process, as seen without kpmigrate: "cp1=static w1=daemonset w2=".
+	running(ctx context.Context) (string, error)
+	// fingerprint changes when a proxy restarts or something is stored.
+	fingerprint(ctx context.Context) (string, error)
+	// stallKubelet makes the failing node's kubelet answer nothing, or lets it go on.
+	stallKubelet(ctx context.Context, stalled bool) error
+	// startReplacement returns the flags that a removal then needs.
+	startReplacement(ctx context.Context) (flags string, err error)
+	// reinstallAddon returns once the DaemonSet is back and has tried to start its pods.
+	reinstallAddon(ctx context.Context) error
+	// checkTraffic describes Service traffic since its last call, and fails if a request did.
+	checkTraffic(ctx context.Context) (string, error)
+}
+
+// story stops at its first error, so that it can be told without a check after each line.
+type story struct {
+	ctx   context.Context
+	stage stage
+	out   io.Writer
+	err   error
+}
+
+func tell(ctx context.Context, stage stage, out io.Writer) error {
+	const daemonSets, staticPods, nothing = "cp1=daemonset w1=daemonset w2=daemonset", "cp1=static w1=static w2=static", "cp1= w1= w2="
+	s := &story{ctx: ctx, stage: stage, out: out}
+
+	s.chapter("1. A plan changes nothing")
+	s.expect(daemonSets)
+	s.changesNothing("plan --to static")
+
+	s.chapter("2. A run moves each node from the DaemonSet to a static pod")
+	s.kpmigrate(0, "run --to static --yes")
+	s.expect(staticPods)
+
+	s.chapter("3. A second run has nothing to do")
+	s.changesNothing("run --to static --yes")
+
+	s.chapter("4. On the way back, " + failingNode + "'s kubelet hangs: the run stops, and every node has a proxy")
+	s.do(func() error { return stage.stallKubelet(ctx, true) })
+	s.kpmigrate(1, "run --to daemonset --yes --wait-timeout 15s")
+	s.do(func() error { return stage.stallKubelet(ctx, false) })
+	s.expect("cp1=static w1=daemonset w2=static")
+
+	s.chapter("5. A rollback returns to where that run started")
+	s.kpmigrate(0, "rollback --yes")
+	s.expect(staticPods)
+	s.traffic()
+
+	s.chapter("6. A replacement takes over, and kube-proxy is removed")
+	var flags string
+	s.do(func() (err error) { flags, err = stage.startReplacement(ctx); return err })
+	s.kpmigrate(0, "run --to none --yes"+flags)
+	s.expect(nothing)
+	s.traffic()
+
+	s.chapter("7. kubeadm puts its add-on back, and no proxy starts")
+	s.do(func() error { return stage.reinstallAddon(ctx) })
+	s.expect(nothing)
+	s.kpmigrate(2, "plan --detailed-exitcode"+flags)
+	s.kpmigrate(0, "run --yes"+flags)
+	s.changesNothing("plan --detailed-exitcode" + flags)
+	s.expect(nothing)
+	s.kpmigrate(0, "history")
+
+	s.chapter("Every outcome was as expected")
+	return s.err
+}
+
+func (s *story) do(action func() error) {
+	if s.err == nil {
+		s.err = s.ctx.Err()
+	}
+	if s.err == nil {
+		s.err = action()
+	}
+}
+
+func (s *story) say(format string, args ...any) {
+	if s.err == nil {
+		fmt.Fprintf(s.out, format+"\n", args...)
+	}
+}
+
+func (s *story) chapter(title string) { s.say("\n%s\n%s", title, strings.Repeat("=", len(title))) }
+
+func (s *story) kpmigrate(want int, command string) {
+	s.say("\n$ kpmigrate %s -i hosts.yaml", command)
+	s.do(func() error {
+		code, err := s.stage.kpmigrate(s.ctx, strings.Fields(command))
+		if err == nil && code != want {
+			err = fmt.Errorf("kpmigrate %s exited %d, not %d", command, code, want)
+		}
+		return err
+	})
+}
+
+func (s *story) expect(want string) {
+	s.do(func() error {
+		running, err := s.stage.running(s.ctx)
+		if err == nil && running != want {
+			err = fmt.Errorf("the nodes run %q, not %q", running, want)
+		}
+		return err
+	})
+	s.say("\nchecked: the nodes' processes are %s", strings.TrimSpace(strings.ReplaceAll(want+" ", "= ", "=none ")))
+}
+
+func (s *story) changesNothing(command string) {
+	var before string
+	s.do(func() (err error) { before, err = s.stage.fingerprint(s.ctx); return err })
+	s.kpmigrate(0, command)
+	s.do(func() error {
+		after, err := s.stage.fingerprint(s.ctx)
+		if err == nil && after != before {
+			err = fmt.Errorf("kpmigrate %s changed something; before:\n%s\nafter:\n%s", command, before, after)
+		}
+		return err
+	})
+	s.say("\nchecked: no proxy restarted, and nothing was stored")
+}
+
+func (s *story) traffic() {
+	s.do(func() error {
+		summary, err := s.stage.checkTraffic(s.ctx)
+		if err == nil {
+			s.say("%s", summary)
+		}
+		return err
+	})
+}
