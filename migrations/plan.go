@@ -59,9 +59,10 @@ type Plan struct {
 	Nodes           []*NodePlan // every node in scope, with or without steps
 	Findings        []Finding
 
-	RunID   string          // the run that this starts, continues or undoes
-	Absorbs []string        // later runs that a rollback undoes on the way
-	Journal *record.Journal // to store before the first step
+	RunID     string // the run that this starts, continues or undoes
+	RunNumber int
+	Absorbs   []string        // later runs that a rollback undoes on the way
+	Journal   *record.Journal // to store before the first step
 	// Wanted is stored with the journal, and WantedAtEnd after the last step.
 	Wanted, WantedAtEnd record.Wanted
 	Rollback            bool

@@ -45,8 +45,12 @@ func newPlanner(w *facts.World, options Options, runID string) *planner {
 	for _, journal := range w.Journals {
 		maps.Copy(p.goal.Specs, journal.Start.Specs)
 	}
+	for _, run := range w.Record.Runs {
+		p.RunNumber = max(p.RunNumber, run.Number)
+	}
+	p.RunNumber++
 	if run := w.Record.Unfinished(); run != nil {
-		p.RunID, p.earlier = run.ID, w.Journals[run.ID]
+		p.RunID, p.RunNumber, p.earlier = run.ID, run.Number, w.Journals[run.ID]
 		p.recallReleased()
 	}
 	return p

@@ -2,11 +2,13 @@ package migrations
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -76,7 +78,13 @@ func (m *move) stageFiles() (steps []tasks.Step) {
 			m.p.Add(Refusal, m.Node.Label(), "cannot make a static pod: %v", r.err)
 		}
 		why := map[bool]string{true: "a static pod cannot use ", false: "the fallback is a static pod, and cannot use "}[isNew]
-		steps = append(steps, step(tasks.Files{Spec: manifest.Spec, Files: r.files}, why+"a ConfigMap")...)
+		files := r.files
+		if isNew && manifest.Spec == m.to.Spec && !slices.Equal(manifest.Data, r.manifest) {
+			// It comes from the record, where another release may have rendered it, and must still pass for unedited.
+			files = append(slices.DeleteFunc(slices.Clone(files), func(f node.File) bool { return path.Base(f.Path) == layout.ManifestCopy }),
+				node.Private(path.Join(layout.SpecDir(manifest.Spec), layout.ManifestCopy), manifest.Data))
+		}
+		steps = append(steps, step(tasks.Files{Spec: manifest.Spec, Files: files}, why+"a ConfigMap")...)
 		if credential == nil {
 			credential = slices.Concat(
 				step(tasks.Credential{CA: m.p.world.CA, NonRoot: r.nonRoot}, why+"a service account"),
@@ -102,9 +110,17 @@ func (m *move) pull() []tasks.Step {
 func (m *move) ready() []tasks.Step {
 	kubelet := tasks.AwaitKubelet{}
 	if len(m.to.WithRole(layout.Running)) > 0 {
-		kubelet.ManifestDir = m.Node.Seen.Kubelet.ManifestDir
+		// Waiting costs nothing only while a proxy serves, or is not needed.
+		kubelet.ManifestDir, kubelet.Reused = m.Node.Seen.Kubelet.ManifestDir, m.reuses(m.to) && m.from.State != layout.Broken
 	}
 	return slices.Concat(step(kubelet, "it must act at once"), m.cordon())
+}
+
+// reuses reports whether the node's kubelet may remember the layout's static pod.
+func (m *move) reuses(n layout.Node) bool {
+	return slices.ContainsFunc(n.WithRole(layout.Running), func(manifest layout.Manifest) bool {
+		return m.p.touched(m.Node) || manifest.Foreign() || !slices.Equal(manifest.Data, m.p.render(manifest.Spec).manifest)
+	})
 }
 
 func (m *move) cordon() []tasks.Step {
@@ -146,7 +162,7 @@ func (m *move) stop() []tasks.Step {
 	if m.from.State == layout.None {
 		return steps
 	}
-	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || m.Node.Orphaned()}, "its rules keep serving meanwhile")...)
+	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || m.Node.Orphaned(), Forget: m.from.State == layout.Broken && m.reuses(m.to)}, "its rules keep serving meanwhile")...)
 }
 
 func stopStatic(n layout.Node, force bool) (steps []tasks.Step) {
@@ -168,7 +184,7 @@ func (m *move) start(n layout.Node, labels layout.Labels, force bool) (steps []t
 	var sync []tasks.Step
 	if n.State.Healthy() {
 		sync = step(tasks.AwaitSync{
-			Static: !n.Daemon, Mode: m.p.settings(n.Spec).Mode, Hostname: m.hostname(),
+			Static: !n.Daemon, Reused: m.reuses(n), Mode: m.p.settings(n.Spec).Mode, Hostname: m.hostname(),
 			KeepFallback: len(m.fallback) > 0 && slices.ContainsFunc(running, m.fallback[0].Same),
 		}, "ready is not synced; if it fails, the old proxy is put back")
 	}

@@ -3,6 +3,9 @@ package migrations
 import (
 	"fmt"
 	"path"
+	"strconv"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
@@ -29,13 +32,10 @@ func (p *planner) render(id string) rendering {
 	if !known {
 		return rendering{err: fmt.Errorf("%s is missing or damaged", path.Join(layout.SpecDir(id), layout.SpecFile))}
 	}
-	// Equal specs can name their ConfigMaps differently. As our own DaemonSet would have it, a spec is the same bytes.
-	if objects, err := layout.NewDaemon(id, spec, nil); err == nil {
-		if canonical, err := layout.Daemons(objects)[0].Proxy(objects); err == nil && canonical.ID() == id {
-			spec = canonical
-		}
-	}
 	static, err := spec.Static(proxy.StaticOptions{APIServer: p.world.Address})
+	if err == nil {
+		static.Manifest, err = numbered(static.Manifest, p.RunNumber)
+	}
 	r := rendering{manifest: static.Manifest, server: spec.Settings().APIServer, nonRoot: static.NonRoot, err: err}
 	if r.server == "" {
 		r.server = p.world.Address
@@ -51,6 +51,16 @@ func (p *planner) render(id string) rendering {
 	}
 	p.rendered[id] = r
 	return r
+}
+
+// numbered gives the pod of each run a UID of its own, which is a hash of the manifest. With an earlier one's, the
+// kubelet would take the start for a restart and apply its crash back-off.
+func numbered(manifest []byte, run int) ([]byte, error) {
+	object, err := yaml.YAMLToJSON(manifest)
+	if err != nil {
+		return nil, err
+	}
+	return yaml.JSONToYAML(kube.Object(object).With(strconv.Itoa(run), "metadata", "annotations", "kpmigrate.io/run"))
 }
 
 func (p *planner) renders(id string) bool { return p.render(id).err == nil }

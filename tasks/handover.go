@@ -21,7 +21,10 @@ import (
 )
 
 // AwaitKubelet makes sure that the kubelet will act on the handover at once.
-type AwaitKubelet struct{ ManifestDir string }
+type AwaitKubelet struct {
+	ManifestDir string
+	Reused      bool // the manifest to come has run here before
+}
 
 // Describe implements Task.
 func (AwaitKubelet) Describe() Description {
@@ -30,24 +33,24 @@ func (AwaitKubelet) Describe() Description {
 
 // Apply implements Task.
 func (t AwaitKubelet) Apply(ctx context.Context, env *Env) (bool, error) {
-	// The kubelet tries to watch a missing directory every 20 s; one that is restarting is back sooner.
-	const watchRetry, restart = 25 * time.Second, 5 * time.Second
+	// How long each takes to pass by itself: a restart, the next try at a watch, the next garbage collection.
+	const restart, watch, collection = 5 * time.Second, 25 * time.Second, 70 * time.Second
 	start := time.Now()
-	err := wait.Until(ctx, watchRetry, 5*pollEvery, func(ctx context.Context) error {
-		trouble, watching, err := node.CheckKubelet(ctx, env.Host, t.ManifestDir)
-		switch {
+	err := wait.Until(ctx, 2*collection, 5*pollEvery, func(ctx context.Context) error {
+		kubelet, err := node.CheckKubelet(ctx, env.Host, t.ManifestDir)
+		switch waited := time.Since(start); {
 		case err != nil:
 			return err
-		case trouble != "" && time.Since(start) > restart:
-			return errors.New(trouble)
-		case trouble != "" || !watching:
-			return wait.Pendingf("%s", cmp.Or(trouble, "the kubelet does not watch "+t.ManifestDir))
+		case kubelet.Trouble != "" && waited > restart:
+			return errors.New(kubelet.Trouble)
+		case kubelet.Trouble != "", kubelet.Unwatched && waited < watch, kubelet.BackOff && t.Reused && waited < collection:
+			return wait.Pendingf("the kubelet is not ready: %+v", kubelet)
+		case kubelet.Unwatched:
+			env.Notice("the kubelet does not seem to watch " + t.ManifestDir + ", so the handover may wait for its next rescan")
 		}
 		return nil
 	})
-	if errors.Is(err, wait.ErrTimeout) {
-		env.Notice("the kubelet does not seem to watch " + t.ManifestDir + ", so the handover may wait for its next rescan")
-	} else if err != nil {
+	if err != nil {
 		return false, err
 	}
 	events, err := env.warnings(ctx, env.API.Reader)
@@ -71,6 +74,8 @@ type AwaitGone struct {
 	Pods bool
 	// Briefly gives up quietly: putting the old proxy back must not hang on a kubelet that is stuck.
 	Briefly bool
+	// Forget waits on until the kubelet has forgotten the pod, or it would not try the same manifest again.
+	Forget bool
 }
 
 // Describe implements Task.
@@ -84,6 +89,8 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 	if t.Briefly {
 		timeout = min(timeout, 10*time.Second)
 	}
+	const housekeeping = 5 * time.Second
+	start := time.Now()
 	err := wait.Until(ctx, timeout, pollEvery, func(ctx context.Context) error {
 		beat, err := node.Pulse(ctx, env.Host, false)
 		if err == nil && beat.Fired {
@@ -100,6 +107,9 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 		}
 		if len(beat.Processes) > 0 {
 			return wait.Pendingf("kube-proxy still runs as process %d; is the kubelet working?", beat.Processes[0].PID)
+		}
+		if t.Forget && time.Since(start) < min(housekeeping, timeout) {
+			return wait.Pendingf("the kubelet may not have forgotten the pod")
 		}
 		return nil
 	})
@@ -133,6 +143,7 @@ func awaitPodsGone(ctx context.Context, env *Env) error {
 // AwaitSync waits until the expected proxy, and no other, runs and has written its rules.
 type AwaitSync struct {
 	Static   bool
+	Reused   bool   // the manifest has run here before
 	Mode     string // empty when it is not known
 	Hostname string // if set, the proxy must go by the Node's name, given this host name
 	// KeepFallback is set when the watchdog's fallback is the very proxy that we wait for.
@@ -146,7 +157,7 @@ func (AwaitSync) Describe() Description {
 
 // Apply implements Task.
 func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
-	doctor := diagnosis{env: env, static: t.Static, next: time.Now().Add(time.Second)}
+	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, next: time.Now().Add(time.Second)}
 	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
 		due := time.Now().After(doctor.next)
 		beat, err := node.Pulse(ctx, env.Host, due)
@@ -195,6 +206,7 @@ var cannotReachAPI = regexp.MustCompile(`connection refused|no route to host|net
 // diagnosis notices a proxy that will never sync, long before the deadline.
 type diagnosis struct {
 	env            *Env
+	reused         bool
 	static         bool
 	next           time.Time
 	looks, strikes int
@@ -231,11 +243,11 @@ func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error)
 		if !proxy.Runs(&pod.Spec) || summary.Mirror != d.static || summary.Leaving {
 			continue
 		}
-		// A manifest that is put back keeps its mirror, which shows the stopped container for some seconds more.
-		if d.static && d.looks == 1 {
+		// A manifest that is put back keeps its mirror, which shows the container that we stopped until the next starts.
+		if d.reused && d.looks == 1 {
 			d.stopped = summary.Exited
 		}
-		if stale := summary.Exited != "" && summary.Exited == d.stopped && d.looks < 8; summary.Trouble != "" && !stale {
+		if stale := summary.Exited != "" && summary.Exited == d.stopped; summary.Trouble != "" && !stale {
 			return summary.Trouble, nil
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/kube"
@@ -108,7 +109,26 @@ func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
 	if env.noFallback {
 		return false, nil
 	}
+	env.armed = true
 	return true, node.Arm(ctx, env.Host, t.Fallback)
+}
+
+// keepPulsing holds the watchdog off while we wait for a slow API, where its fallback would run beside the pod to come.
+func (e *Env) keepPulsing(ctx context.Context) (stop func()) {
+	const patience = 30 * time.Second
+	done := make(chan struct{})
+	var pulsing sync.WaitGroup
+	pulsing.Go(func() {
+		for deadline := time.Now().Add(patience); e.armed && time.Now().Before(deadline); {
+			select {
+			case <-done:
+				return
+			case <-time.After(time.Second):
+				_, _ = node.Pulse(ctx, e.Host, false) // without it the watchdog fires, which is safe
+			}
+		}
+	})
+	return func() { close(done); pulsing.Wait() }
 }
 
 // ForFallback is a task that only the fallback needs. If it fails, as where nothing signs certificates, the handover

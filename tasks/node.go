@@ -53,6 +53,7 @@ func (t Label) Describe() Description {
 
 // Apply implements Task.
 func (t Label) Apply(ctx context.Context, env *Env) (bool, error) {
+	defer env.keepPulsing(ctx)()
 	n, err := env.ReadNode(ctx)
 	if err != nil || layout.LabelsOf(n.Labels) == t.After {
 		return false, err

@@ -92,7 +92,7 @@ func (t Compare) Apply(ctx context.Context, env *Env) (bool, error) {
 			return false, err
 		}
 	}
-	return false, fmt.Errorf("the replacement does not serve this node; these stopped working: %s", strings.Join(lost, "; "))
+	return false, fmt.Errorf("the replacement does not serve this node; these stopped working:\n%s", strings.Join(lost, "\n"))
 }
 
 // Hook runs the operator's command on the operator's machine.

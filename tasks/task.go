@@ -53,6 +53,7 @@ type Env struct {
 
 	// What one step learns for a later one.
 	full       bool
+	armed      bool
 	noFallback bool
 	oldEvents  map[string]bool
 	baseline   probe.Result

@@ -63,7 +63,7 @@ func (r *run) recorded(ctx context.Context, work func(context.Context) bool) err
 func (r *run) begin() record.Record {
 	stored := r.world.Record
 	stored.Runs, stored.Wanted = slices.Clone(stored.Runs), r.plan.Wanted
-	own := record.Run{ID: r.plan.RunID, By: r.Who, Started: time.Now().UTC().Truncate(time.Second), Summary: summary(r.plan)}
+	own := record.Run{ID: r.plan.RunID, Number: r.plan.RunNumber, By: r.Who, Started: time.Now().UTC().Truncate(time.Second), Summary: summary(r.plan)}
 	if r.plan.Rollback {
 		own.ID, own.Undoes = NewRunID(), r.plan.RunID
 		stored.Find(r.plan.RunID).Outcome = record.RollingBack

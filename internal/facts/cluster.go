@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/ptr"
 
 	"github.com/kpmigrate/kpmigrate/internal/installer"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
@@ -161,6 +162,7 @@ func (w *World) readPods(ctx context.Context, api kube.Reader) error {
 	for _, n := range w.Nodes {
 		nodes[n.Name] = n
 	}
+	triedMirror := false
 	namespaces := map[string]bool{kube.System: true}
 	for ref := range w.Daemons {
 		namespaces[ref.Namespace] = true
@@ -168,7 +170,11 @@ func (w *World) readPods(ctx context.Context, api kube.Reader) error {
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		err := kube.Each(ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace}, func(pod *corev1.Pod) {
 			if n := nodes[pod.Spec.NodeName]; n != nil && (proxy.Runs(&pod.Spec) || proxy.RunsOnWindows(&pod.Spec)) {
-				n.Pods = append(n.Pods, Summarise(pod))
+				summary := Summarise(pod)
+				if n.Pods = append(n.Pods, summary); summary.Mirror && !n.ControlPlane && !triedMirror {
+					triedMirror = true
+					w.mirroredServer = proxy.StaticAPIServer(kube.Encode(pod).With("v1", "apiVersion").With("Pod", "kind"), nil)
+				}
 			}
 		})
 		if err != nil {
@@ -199,6 +205,7 @@ func Summarise(pod *corev1.Pod) Pod {
 		waiting, ended := status.State.Waiting, status.State.Terminated
 		if waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing" {
 			summary.Trouble = fmt.Sprintf("container %s: %s: %s", status.Name, waiting.Reason, waiting.Message)
+			summary.Exited = ptr.Deref(status.LastTerminationState.Terminated, corev1.ContainerStateTerminated{}).ContainerID
 		} else if ended != nil && ended.ExitCode != 0 {
 			summary.Trouble = fmt.Sprintf("container %s exited with status %d", status.Name, ended.ExitCode)
 			summary.Exited = status.ContainerID

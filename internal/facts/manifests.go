@@ -56,18 +56,19 @@ func rendered(seen *node.Facts, m layout.Manifest) bool {
 
 // readStaticSpecs gives each node with a static pod its Spec.
 func (w *World) readStaticSpecs() {
+	read := map[string]bool{}
 	for _, n := range w.Nodes {
 		if n.Seen == nil {
 			continue
 		}
-		// A fallback or an edited manifest may need these even when no running pod was rendered from them.
+		// These replace a DaemonSet's equal spec, whose defaults would not render to the same bytes.
 		for id, text := range n.Seen.Specs {
 			var spec proxy.Spec
-			if _, known := w.Specs[id]; !known && len(text) > 0 {
+			if !read[id] && len(text) > 0 {
 				if err := spec.UnmarshalJSON(text); err != nil {
 					n.SpecErr = fmt.Errorf("%s: %w", path.Join(layout.SpecDir(id), layout.SpecFile), err)
 				} else {
-					w.Specs[id] = spec
+					w.Specs[id], read[id] = spec, true
 				}
 			}
 		}
@@ -122,7 +123,7 @@ func (w *World) staticAPIServer() string {
 	for _, spec := range w.Specs {
 		moved[spec.Settings().APIServer]++
 	}
-	return cmp.Or(Commonest(votes), Commonest(moved), w.Address)
+	return cmp.Or(Commonest(votes), Commonest(moved), w.mirroredServer, w.Address)
 }
 
 // Commonest returns the key with the most votes, not counting the empty one. A tie goes to the first in order.

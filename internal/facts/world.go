@@ -47,6 +47,8 @@ type World struct {
 
 	Replacement *replacement.Replacement
 
+	mirroredServer string // the API address in a worker's mirror pod, for when no worker's host is read
+
 	// The rest is read only when a plan needs it.
 	Journals   map[string]*record.Journal // by run
 	Services   *probe.Services

@@ -39,10 +39,17 @@ func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) 
 	return Beat{Proxies: parseProxies(r), Fired: r.has("fired"), Log: strings.TrimSpace(string(log))}, err
 }
 
-// CheckKubelet says why the kubelet cannot act now, if so, and whether it watches the manifest directory.
-func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (trouble string, watching bool, err error) {
+// Readiness is whether the kubelet would act on a handover at once.
+type Readiness struct {
+	Trouble   string // why it cannot act at all
+	Unwatched bool   // it would see a new manifest only at its next rescan
+	BackOff   bool   // it would delay a static proxy that has run before
+}
+
+// CheckKubelet looks at static pods only when it is given their directory.
+func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (Readiness, error) {
 	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}, "kubelet"))
-	return r.last("trouble"), !r.has("unwatched"), err
+	return Readiness{Trouble: r.last("trouble"), Unwatched: r.has("unwatched"), BackOff: r.has("back-off")}, err
 }
 
 // Reach tries the node's credential against an API server. A host without curl passes.

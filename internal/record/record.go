@@ -94,6 +94,7 @@ func (o Outcome) Unfinished() bool { return o != Succeeded && o != RolledBack }
 // Run is the header of a run or a rollback.
 type Run struct {
 	ID      string    `json:"id"`
+	Number  int       `json:"number"`           // counts up, so that it outlasts pruning
 	Undoes  string    `json:"undoes,omitempty"` // set on a rollback
 	By      string    `json:"by"`
 	Started time.Time `json:"started"`

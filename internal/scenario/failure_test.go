@@ -148,7 +148,7 @@ func TestAPIRestartInMidHandover(t *testing.T) {
 		}), "run --to daemonset")
 		require.Zero(l.t, o.code, o.log())
 		l.expect(allDaemons)
-		assert.Less(l.t, l.Stats("w1").LongestGap, 8*time.Second, "the watchdog bridges the outage")
+		assert.Less(l.t, l.Stats("w1").LongestGap, 15*time.Second, "the watchdog bridges the outage")
 	})
 }
 

@@ -126,7 +126,8 @@ func (s *story) migrate() {
 	}
 	if dry.code != 0 {
 		s.tell("  refused")
-		require.Contains(s.t, dry.String(), "--restore-proxy", "nothing else is wrong with this cluster")
+		// On kops, the control plane's address for the API is loopback, and no worker may be there to give another.
+		require.Regexp(s.t, "--restore-proxy|holds only on this node", dry.String(), "nothing else is wrong with this cluster")
 		return
 	}
 	var plan report.Run

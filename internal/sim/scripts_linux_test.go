@@ -167,7 +167,8 @@ func TestFenceScript(t *testing.T) {
 func TestKubeletScript(t *testing.T) {
 	onBothHosts(t, func(t *testing.T, h testHost) {
 		check := func(dir string) string {
-			trouble, watching, err := node.CheckKubelet(t.Context(), h, dir)
+			kubelet, err := node.CheckKubelet(t.Context(), h, dir)
+			trouble, watching := kubelet.Trouble, !kubelet.Unwatched
 			require.NoError(t, err)
 			return fmt.Sprint(trouble, watching)
 		}

@@ -85,7 +85,8 @@ func (h *host) describe(text *strings.Builder) {
 	}
 	for _, f := range slices.DeleteFunc(h.Files("/"), func(f node.File) bool { return isBackup(f.Path) }) {
 		fmt.Fprintf(text, "%s: file %s %s %s\n", name, f.Path, f.Mode, f.Owner)
-		if f.Path != node.Home+"/credential/client.pem" {
+		// A spec's meaning is in the name of its directory.
+		if f.Path != node.Home+"/credential/client.pem" && !strings.HasSuffix(f.Path, "/spec.json") {
 			fmt.Fprintf(text, "%s    (%d bytes)\n", indent(string(f.Data)), len(f.Data))
 		}
 	}

@@ -4,5 +4,13 @@ pid=$(processes 'kubelet|hyperkube' | while read -r pid _; do ! grep -qa kubelet
 [ -n "$pid" ] || { echo 'trouble the kubelet is not running'; exit; }
 ! grep -qE '^State:[[:space:]]*[Tt]' "/proc/$pid/status" || { echo "trouble the kubelet (process $pid) is frozen"; exit; }
 [ -d "$dir" ] || exit 0
+# Until it is collected, a dead static proxy that had been restarted would hand its back-off to the same manifest.
+for log in /var/log/pods/kube-system_kube-proxy-*/*/[1-9]*.log; do
+  [ -e "$log" ] || continue
+  uid=${log%/*/*}; uid=${uid##*_}
+  case $uid in *-*) continue ;; esac
+  for proxy in $(proxy_pids); do ! grep -qs "$uid" "/proc/$proxy/cgroup" || continue 2; done
+  echo back-off
+done
 # A directory made after the kubelet started is watched only after its next retry, up to 20 s later.
 grep -qs "^inotify .* ino:$(printf %x "$(stat -Lc %i "$dir")") " "/proc/$pid"/fdinfo/* || echo unwatched
