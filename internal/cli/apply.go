@@ -118,8 +118,10 @@ func (s *session) attempt(ctx context.Context, r *request) (*report.Run, error) 
 	return s.conclude(ctx, r, plan, result)
 }
 
-func (s *session) readLease(ctx context.Context, dryRun bool) (record.Lease, error) {
-	if dryRun {
+// readLease waits for the lock to be free, unless asItIs.
+func (s *session) readLease(ctx context.Context, asItIs bool) (record.Lease, error) {
+	defer s.waiting("read the lock from the API")()
+	if asItIs {
 		return record.ReadLease(ctx, s.api.Reader)
 	}
 	return record.AwaitFree(ctx, s.api.Reader, func(lease record.Lease) { s.errs.Say("%s. Waiting to see whether that run is alive.", lease) })

@@ -50,7 +50,8 @@ func (a *app) addCompletions(root *cobra.Command) {
 // completeList completes the last item of a list. It asks nothing and reports nothing: the shell owns the terminal.
 func (a *app) completeList(separators string, candidates func(context.Context) []string) cobra.CompletionFunc {
 	return func(command *cobra.Command, _ []string, typed string) (words []string, _ cobra.ShellCompDirective) {
-		a.Stdin, a.errs.Out = strings.NewReader(""), io.Discard
+		a.screen = report.NewScreen(io.Discard, nil)
+		a.Stdin, a.errs.Out = strings.NewReader(""), a.screen
 		ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
 		defer cancel()
 		head := typed[:strings.LastIndexAny(typed, separators)+1]

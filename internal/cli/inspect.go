@@ -22,8 +22,9 @@ func (a *app) historyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			done := a.waiting("read the record from the API")
 			stored, err := record.Load(ctx, s.api.Reader)
-			if err != nil {
+			if done(); err != nil {
 				return err
 			}
 			history := report.History{Runs: append([]record.Run{}, stored.Runs...)}
@@ -62,7 +63,7 @@ func (a *app) unlockCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			lease, err := record.ReadLease(ctx, s.api.Reader)
+			lease, err := s.readLease(ctx, true)
 			if err != nil {
 				return err
 			}

@@ -76,6 +76,7 @@ func (s *session) awaitControlPlane(ctx context.Context, timeout time.Duration) 
 			wanted = append(wanted, version)
 		}
 	}
+	defer s.waiting("wait for the control plane")()
 	var said string
 	return wait.Until(ctx, timeout, 2*time.Second, func(ctx context.Context) error {
 		servers, err := s.apiServers(ctx)

@@ -78,9 +78,11 @@ func Process(system System) int {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer restore()
-	// The first signal asks for a safe stop. The second finds the default handler, and ends the process at once.
-	context.AfterFunc(ctx, restore)
-	return Main(ctx, system)
+	// The first signal asks for a safe stop. The second finds the default handler, and ends the process at once: that
+	// handler is back before Main learns of the first, and so before it invites a second.
+	stopping, stop := context.WithCancel(context.Background())
+	context.AfterFunc(ctx, func() { restore(); stop() })
+	return Main(stopping, system)
 }
 
 // Commands describes the command line, for the man pages and the reference.
@@ -110,6 +112,9 @@ func Main(ctx context.Context, system System) int {
 	case errors.Is(err, errPending):
 		return exitPending
 	case !errors.Is(err, errReported):
+		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+			err = errors.New("interrupted; nothing was changed")
+		}
 		if a.errs.Error(err); asksForJSON(system.Args[1:]) {
 			_ = report.JSON(a.out, report.Failure{Error: report.ErrorText(err)}) // there is nowhere left to complain
 		}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -39,6 +40,16 @@ type savedPlan struct {
 	NodeHook  bool                `json:"nodeHook,omitempty"`
 	Options   migrations.Options  `json:"options"`
 	Steps     map[string][]string `json:"steps"` // by host: "DIGEST ACTION"
+	// Checksum tells a file that was edited from a cluster that has changed.
+	Checksum string `json:"checksum"`
+}
+
+// checksum covers a document's content, not its spelling, and so also fields that we do not know.
+func checksum(text []byte) string {
+	var content map[string]any
+	_ = json.Unmarshal(text, &content) // the callers have encoded or decoded it
+	delete(content, "checksum")
+	return fmt.Sprintf("%.8x", sha256.Sum256(kube.Encode(content)))
 }
 
 func fingerprint(plan *migrations.Plan) map[string][]string {
@@ -68,6 +79,7 @@ func (a *app) savePlan(r *request, plan *migrations.Plan) error {
 		}
 		saved.Inventory = append(saved.Inventory, source)
 	}
+	saved.Checksum = checksum(kube.Encode(saved))
 	text, err := json.MarshalIndent(saved, "", "  ")
 	if err != nil {
 		return err
@@ -97,8 +109,8 @@ func readPlan(path string) (*savedPlan, error) {
 	saved := &savedPlan{}
 	if len(text) > maxSavedPlan {
 		err = fmt.Errorf("is larger than %d MiB", maxSavedPlan>>20)
-	} else if err = record.Decode(text, savedPlanVersion, saved); err == nil && saved.Steps == nil {
-		err = errors.New("is damaged (it has no steps)")
+	} else if err = record.Decode(text, savedPlanVersion, saved); err == nil && saved.Checksum != checksum(text) {
+		err = errors.New("is damaged (it was edited after it was saved)")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the saved plan %s %w", path, err)

@@ -80,6 +80,7 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*session, error) {
 		return nil, errors.New("there is no kubeconfig and no inventory: pass --kubeconfig FILE or -i hosts.yaml")
 	}
 	if s.config == nil {
+		defer a.waiting("find the API through a control-plane host")()
 		if s.config, err = s.connections.ThroughSSH(ctx, all, a.forks); err != nil {
 			return nil, err
 		}

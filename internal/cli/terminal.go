@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"golang.org/x/term"
+
+	"github.com/kpmigrate/kpmigrate/internal/executor"
+	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
 func isTerminal[Stream any](stream Stream) bool {
@@ -31,6 +34,13 @@ func (a *app) terminalSize() func() (columns, rows int) {
 		columns, rows, _ := term.GetSize(fd) // a terminal that does not know says 0
 		return cmp.Or(columns, 80), cmp.Or(rows, 24)
 	}
+}
+
+// waiting shows what the program waits for, until done is called.
+func (a *app) waiting(text string) (done func()) {
+	progress := report.StartProgress(a.screen, a.errs.Colour, report.Work{Quiet: true})
+	progress.Event(executor.Event{Kind: executor.Started, Text: text})
+	return progress.Close
 }
 
 // interruptible lets Ctrl-C end a wait for input.

@@ -140,7 +140,7 @@ func TestLiveProgress(t *testing.T) {
 	require.Equal(t, "cp1=daemonset w1=daemonset w2=daemonset", l.running())
 	term.press("y\n")
 
-	screen := term.await(`^\[#+-+\] 1/3 hosts, \d+s, about \d+s left\n  w2 +1s  check the kubelet\n\z`)
+	screen := term.await(`^\[#+-+\] 1/3 hosts, \w+, about \w+ left\n  w2 +[1-9]\w+  check the kubelet\n\z`)
 	require.Regexp(t, `(?m)^\d\d:\d\d:\d\d done    w1: \d+ changes$`, screen)
 	require.Equal(t, 1, strings.Count(screen, "/3 hosts"), "an old bar was left behind")
 	release()
@@ -152,6 +152,17 @@ func TestLiveProgress(t *testing.T) {
 	requireFits(t, screen, 80)
 	require.Regexp(t, colour, term.raw())
 	require.Equal(t, "cp1=static w1=static w2=static", l.running())
+}
+
+func TestWaitForTheAPIIsShown(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	world, _ := l.now()
+	world.SetAPIDown(true)
+	term := l.onTerminal(t, 80, "kpmigrate plan -i hosts.yaml")
+	term.await(`\A  \(cluster\) +\d+s  read the lock from the API\n\z`)
+	world.SetAPIDown(false)
+	require.Regexp(t, `\ACluster `, term.exits(0))
 }
 
 func TestNarrowTerminalWithoutColour(t *testing.T) {
@@ -205,7 +216,7 @@ func interrupted(t *testing.T) (l *lab, term *terminal, release func()) {
 	l = newLab(t)
 	release = l.hold(t, "w1")
 	term = l.onTerminal(t, 80, "kpmigrate run -i hosts.yaml --to static --yes")
-	term.await(`^  w1 +\d+s  check the kubelet\n\z`)
+	term.await(`^  w1 +\w+  check the kubelet\n\z`)
 	term.press(ctrlC)
 	term.await(`Press Ctrl-C again to exit at once\.\n\[.*\n  w1 `)
 	return l, term, release

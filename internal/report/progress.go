@@ -21,7 +21,7 @@ const (
 	shownInFlight = 8
 )
 
-// Work is what a Progress counts.
+// Work is what a Progress counts. Without steps there is no bar.
 type Work struct {
 	Hosts, Steps int
 	// Quiet work leaves no line behind when it ends.
@@ -171,7 +171,10 @@ func (p *Progress) footer() []string {
 	if left, known := p.timeLeft(); known {
 		bar += fmt.Sprintf(", about %s left", left)
 	}
-	lines := []string{p.printer.paint(bold, clip(bar, columns-1))}
+	var lines []string
+	if p.work.Steps > 0 {
+		lines = append(lines, p.printer.paint(bold, clip(bar, columns-1)))
+	}
 
 	flights := p.flights()
 	shown := flights[:max(0, min(len(flights), shownInFlight, rows-3))]
