@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/kpmigrate/kpmigrate/internal/remote"
@@ -149,7 +150,15 @@ func (s *shell) alive() bool {
 
 // send does not wait. If the write fails, the output ends too.
 func (s *shell) send(text string) {
-	go io.WriteString(s.stdin, text) //nolint:errcheck // see above
+	// The SSH library keeps two buffers of the largest write for as long as the connection lives.
+	const piece = 8 << 10
+	go func() {
+		for part := range slices.Chunk([]byte(text), piece) {
+			if _, err := s.stdin.Write(part); err != nil {
+				return
+			}
+		}
+	}()
 }
 
 // frame wraps a script so that stdout carries OUTPUT marker STATUS marker, and stderr (on a terminal, stdout again)
