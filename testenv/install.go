@@ -26,7 +26,7 @@ func nodePackages() map[string]string {
 		"ethtool": "/usr/sbin/ethtool", "iproute2": "/bin/ip", "ipset": "/usr/sbin/ipset",
 		"iptables": "/usr/sbin/xtables-nft-multi", "ipvsadm": "/usr/sbin/ipvsadm", "jq": "/usr/bin/jq", "kmod": "/bin/kmod",
 		"netbase": "/etc/protocols", "nftables": "/usr/sbin/nft", "openssh-client": "/usr/bin/ssh",
-		"openssh-server": "/usr/sbin/sshd", "procps": "/usr/bin/pgrep", "socat": "/usr/bin/socat", "sudo": "/usr/bin/sudo",
+		"openssh-server": "/usr/sbin/sshd", "passwd": "/usr/sbin/useradd", "procps": "/usr/bin/pgrep", "socat": "/usr/bin/socat", "sudo": "/usr/bin/sudo",
 	}
 }
 

@@ -76,7 +76,7 @@ func bare(b *testing.B, f *fleet.Fleet, command, input, ending string) {
 func BenchmarkNoChange(b *testing.B) {
 	binary, width := build(b), strconv.Itoa(*forks)
 	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, OpenSSH: true})
-	status := execute(b, onFleet(b, binary, f, "status", "-o", "json"))
+	status := execute(b, onFleet(b, binary, f, "status", "-o", "json", "-T", "120"))
 	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"state": "daemonset"`), status.stdout)
 	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"leftovers": 0`), status.stdout)
 
@@ -84,7 +84,7 @@ func BenchmarkNoChange(b *testing.B) {
 	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
 	facts := &contestant{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }}
 	tool := &contestant{name: "kpmigrate run", run: func() {
-		require.Contains(b, execute(b, onFleet(b, binary, f, "run", "--to", "daemonset", "-f", width)).stdout, "Nothing to change")
+		require.Contains(b, execute(b, onFleet(b, binary, f, "run", "--to", "daemonset", "-f", width, "-T", "120")).stdout, "Nothing to change")
 	}}
 	rival := func(name, strategy string) *contestant {
 		return &contestant{name: name, run: func() {

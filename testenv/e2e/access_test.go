@@ -74,12 +74,10 @@ func TestSecretsStaySecret(t *testing.T) {
 	secrets := map[string]string{"the password": rand.Text(), "the pod's variable": rand.Text(), "the pod's Secret": rand.Text()}
 	l.addOperator(secrets["the password"])
 	l.kubectl("-n", system, "create", "secret", "generic", "planted", "--from-literal=token="+secrets["the pod's Secret"])
-	l.kubectl("-n", system, "patch", "daemonset/kube-proxy", "-p", fmt.Sprintf(`{"spec": {"template": {"spec": {
+	l.patchDaemonSet(fmt.Sprintf(`{
 		"volumes": [{"name": "planted", "secret": {"secretName": "planted"}}],
 		"containers": [{"name": "kube-proxy", "volumeMounts": [{"name": "planted", "mountPath": "/planted"}],
-			"env": [{"name": "HTTP_PROXY", "value": "http://user:%s@%s:1"}]}]}}}}`, secrets["the pod's variable"], l.Address("cp1")))
-	l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
-	l.awaitForms(l.all(daemonSet))
+			"env": [{"name": "HTTP_PROXY", "value": "http://user:%s@%s:1"}]}]}`, secrets["the pod's variable"], l.Address("cp1")))
 	admin, err := clientcmd.LoadFromFile(l.Kubeconfig())
 	l.must(err)
 	adminKey := admin.AuthInfos[admin.Contexts[admin.CurrentContext].AuthInfo].ClientKeyData

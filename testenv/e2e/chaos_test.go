@@ -167,7 +167,9 @@ func TestInterrupt(t *testing.T) {
 func TestRollbackOnFailure(t *testing.T) {
 	l := sharedLab(t)
 	start := l.contents()
-	l.harmless(func() { l.fails("run", "--to", static, "--on-failure=rollback", l.cutOffW2()) })
+	l.harmless(func() {
+		l.fails("run", "--to", static, "--on-failure=rollback", l.cutOffW2()).says("cannot use the API server", "static -> daemonset")
+	})
 	l.runs(l.all(daemonSet))
 	l.assertSame(start, l.contents())
 }

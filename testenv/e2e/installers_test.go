@@ -53,12 +53,7 @@ func TestKopsNodesComeAndGo(t *testing.T) {
 
 func TestPatchedDaemonSet(t *testing.T) {
 	l := sharedLab(t)
-	patch := func(spec string) {
-		l.kubectl("-n", system, "patch", "daemonset/kube-proxy", "-p", `{"spec": {"template": {"spec": `+spec+`}}}`)
-		l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
-		l.awaitForms(l.all(daemonSet))
-	}
-	patch(`{"volumes": [{"name": "scratch", "emptyDir": {}}], "containers": [
+	l.patchDaemonSet(`{"volumes": [{"name": "scratch", "emptyDir": {}}], "containers": [
 		{"name": "kube-proxy", "resources": {"requests": {"cpu": "50m"}}, "env": [{"name": "GOMAXPROCS", "value": "2"}]},
 		{"name": "sidecar", "image": "example.test/busybox:1", "command": ["sh", "-c", "trap exit TERM; sleep inf & wait"],
 			"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]}]}`)
@@ -83,8 +78,8 @@ func TestPatchedDaemonSet(t *testing.T) {
 	})
 	l.assertSame(start, l.contents())
 
-	patch(`{"imagePullSecrets": [{"name": "registry"}]}`)
-	l.storesNothing(func() { l.fails("run", "--to", static).says("imagePullSecrets") })
+	l.patchDaemonSet(`{"imagePullSecrets": [{"name": "registry"}]}`)
+	l.storesNothing(func() { l.fails("run", "--to", static).says(`image pull secret "registry"`) })
 }
 
 // lookAlikeCalico is enough of Calico's objects to be taken for its eBPF data plane. The stand-in carries the traffic.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"slices"
@@ -199,9 +200,18 @@ func (l *lab) restore(start map[objectKey]*unstructured.Unstructured) {
 			l.must(err)
 		}
 	}
+	// With the record gone, the next test would make the very same static pod, and the kubelet would back off from it.
+	l.patchDaemonSet(fmt.Sprintf(`{"containers": [{"name": "kube-proxy", "env": [{"name": "RESTORED", "value": %q}]}]}`, rand.Text()))
+	l.must(l.AwaitServices(l.ctx))
+}
+
+// patchDaemonSet patches the pod of kubeadm's DaemonSet, and restarts it on all nodes at once.
+func (l *lab) patchDaemonSet(podSpec string) {
+	l.t.Helper()
+	l.kubectl("-n", system, "patch", "daemonset/kube-proxy", "-p", `{"spec": {"template": {"spec": `+podSpec+`}}}`)
+	l.kubectl("-n", system, "delete", "pods", "-l", "k8s-app=kube-proxy", "--wait=false")
 	l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
 	l.awaitForms(l.all(daemonSet))
-	l.must(l.AwaitServices(l.ctx))
 }
 
 func (l *lab) proxies() map[string][]testenv.Process {
