@@ -17,11 +17,14 @@ type Host struct {
 	Name     string
 	Login    remote.Target // kubespray's bastion is Login.Jump
 	NodeName string        // kube_node_name, else kube_override_hostname, else empty
+	// NodeSelector is kube_node_selector: a Node label as KEY=VALUE, or AllOtherNodes. When it is set, the entry is no
+	// machine to log in to, and stands for the Nodes that it selects.
+	NodeSelector string
 
 	// ControlPlaneHint says that the host is in a group that installers use for control planes. It only tells where
 	// to look first for an admin kubeconfig: a host's role comes from its Node.
 	ControlPlaneHint bool
-	// Auxiliary says that the host is only in groups that are known not to hold Nodes, such as etcd or bastion.
+	// Auxiliary says that the host is no Node itself: it has a NodeSelector, or is only in groups such as etcd or bastion.
 	Auxiliary bool
 
 	State          Setting // kube_proxy_state: daemonset, static or none
@@ -36,6 +39,9 @@ type Host struct {
 	Kubespray           bool // the variables show that kubespray manages the cluster
 	KubespraySkipsProxy bool // kubespray's skip of addon/kube-proxy is in effect
 }
+
+// AllOtherNodes is the NodeSelector of the Nodes that no other entry stands for.
+const AllOtherNodes = "*"
 
 // Setting is a value with its origin. It is zero when unset.
 type Setting struct{ Value, Variable, File string }
@@ -56,6 +62,7 @@ func (inv *Inventory) Host(name string) (Host, error) {
 	result := Host{
 		Name:             name,
 		NodeName:         r.text("kube_override_hostname", "kube_node_name").Value,
+		NodeSelector:     r.nodeSelector(),
 		ControlPlaneHint: h.hasRole(controlPlane),
 		Auxiliary:        inv.isAuxiliary(h),
 		State:            r.state(),
@@ -69,6 +76,10 @@ func (inv *Inventory) Host(name string) (Host, error) {
 	result.KubespraySkipsProxy = r.kubespraySkipsProxy(result.ImpliedRemoval)
 	if r.err != nil {
 		return Host{}, r.err
+	}
+	if result.NodeSelector != "" {
+		result.Auxiliary, result.ControlPlaneHint = true, false
+		return result, nil
 	}
 	result.Login = r.login()
 	if errors.Is(r.err, ErrUnsupportedLogin) {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -32,6 +34,16 @@ func (r *reader) version() Setting {
 		return Setting{}
 	}
 	return v.setting("v" + match[1])
+}
+
+func (r *reader) nodeSelector() string {
+	v := r.get("kube_node_selector")
+	text := r.asWord(v)
+	key, value, found := strings.Cut(text, "=")
+	if text != "" && text != AllOtherNodes && (!found || len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0) {
+		r.fail(v, `expected one Node label such as pool=gpu, or "*" for all other Nodes, found %s`, r.show(v))
+	}
+	return text
 }
 
 // structured also reads a mapping or a list that was written as text, as in an INI file or with -e name=value.

@@ -63,7 +63,7 @@ func suggest(word string, candidates ...string) string {
 // meantVariable returns the variable of ours that a name is a near miss of.
 func meantVariable(name string) string {
 	meant := closest(name, 2, "kube_proxy_state", "kube_proxy_mode", "kube_proxy_version", "kube_proxy_config",
-		"kube_proxy_patches", "kube_proxy_remove", "kube_node_name")
+		"kube_proxy_patches", "kube_proxy_remove", "kube_node_name", "kube_node_selector")
 	if meant == "" {
 		meant = closest(name, 1, "ansible_host", "ansible_port", "ansible_user", "ansible_become", "ansible_password",
 			"ansible_become_password", "ansible_ssh_private_key_file", "ansible_ssh_common_args")

@@ -138,6 +138,9 @@ func (p *planner) decideDaemon(n *facts.Node, w wish, place *placement, goal *la
 	onPool := p.world.Daemons[kube.DaemonSets.In(kube.System, n.Labels.Slot)] != nil
 	settled := n.Daemon && (n.Labels.Slot == "" || onPool) && !w.altered
 	own := chooseInstaller(place.installers, n)
+	if p.claimed(n) && !place.handedBack {
+		settled, own = settled && onPool, nil
+	}
 	var ownSpec string
 	if own != nil {
 		ownSpec = p.specOf(*own)

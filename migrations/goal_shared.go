@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/facts"
@@ -116,6 +117,9 @@ func (p *planner) decideShared(place *placement) {
 	default:
 		p.holdBack(place.installers, labelled)
 		p.noteUnprotected()
+	}
+	if p.accounted() {
+		p.decideJoiners(place)
 	}
 	if lasting && !place.handedBack {
 		p.noteThreats()
@@ -230,11 +234,12 @@ func (p *planner) installerNeedsObjects() bool {
 // whether any node is on it now.
 func (p *planner) decideDefault(installers []layout.Daemon) (inUse bool) {
 	votes, remaining, ours := map[string]int{}, map[string]int{}, false
-	for _, goal := range p.goal.Nodes {
+	for _, n := range p.world.Nodes {
+		goal := p.goal.Nodes[n.UID]
 		if goal.OnDefault() {
 			remaining[goal.Spec]++
 		}
-		if goal.State != layout.None {
+		if goal.State != layout.None && !p.claimed(n) {
 			votes[goal.Spec]++
 		}
 		ours = ours || goal.Daemon || len(goal.OwnSpecs()) > 0
@@ -243,6 +248,9 @@ func (p *planner) decideDefault(installers []layout.Daemon) (inUse bool) {
 	existing := p.world.Daemons[layout.Default()]
 	writes := installer.WriterNamed(p.Wanted.Writer) != nil && !p.Wanted.WriterOff
 	spec := cmp.Or(facts.Commonest(remaining), facts.Commonest(votes), p.usualSpec())
+	if existing != nil && len(votes) == 0 {
+		spec = existing.SpecID
+	}
 	switch {
 	case !inUse && (p.Wanted.Default == layout.None || existing == nil && (writes || !ours && len(installers) == 0)):
 		// While the installer writes a manifest on new nodes, they would get two proxies.
@@ -253,7 +261,7 @@ func (p *planner) decideDefault(installers []layout.Daemon) (inUse bool) {
 	}
 	var like *corev1.PodSpec
 	if serving := p.serving(); existing != nil {
-		like = &existing.Spec.Template.Spec
+		like = &kube.As[appsv1.DaemonSet](layout.Excluding(existing.Object, nil)).Spec.Template.Spec
 	} else if len(serving) == 1 {
 		like = &serving[0].Spec.Template.Spec
 	} else if p.released != nil {
@@ -262,6 +270,9 @@ func (p *planner) decideDefault(installers []layout.Daemon) (inUse bool) {
 		like = &installers[0].Spec.Template.Spec
 	}
 	p.addDaemon(layout.DefaultName, spec, like)
+	if existing != nil {
+		p.goal.Objects[layout.Default()] = layout.Excluding(p.goal.Objects[layout.Default()], layout.Excluded(existing.Object))
+	}
 	p.hold(func(*facts.Node) bool { return true })
 	return inUse
 }
@@ -274,7 +285,7 @@ func (p *planner) dropUnused() {
 	}
 	account, binding := layout.Account()
 	for _, daemon := range layout.Daemons(p.goal.Objects) {
-		if daemon.Ours() && !needed[daemon.Ref] {
+		if needed[daemon.Ref] = needed[daemon.Ref] || daemon.TakesJoiners(); daemon.Ours() && !needed[daemon.Ref] {
 			continue
 		}
 		for _, ref := range daemon.Mounts() {

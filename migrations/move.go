@@ -62,6 +62,8 @@ func (m *move) plan(shared *sharedPlanner) {
 	}
 	m.check()
 	switch {
+	case m.Swaps && m.Node.APIOnly():
+		m.replaceThroughAPI()
 	case m.to.State == layout.None && (m.Swaps || m.to.Clean && !m.from.Clean):
 		m.remove()
 	case m.Swaps:
@@ -75,6 +77,9 @@ func (m *move) plan(shared *sharedPlanner) {
 // Such a node takes a label before that DaemonSet comes, and gives it up only after it has gone.
 func (m *move) holdLabels(shared *sharedPlanner) {
 	m.labels = m.from.Labels
+	if m.Node.Unpinned {
+		m.Early = label(layout.Labels{Ready: m.labels.Ready}, m.labels, "it joined that pool, and must stay when the pool's selector changes")
+	}
 	if m.from.Labels.Slot == "" && !m.from.Daemon {
 		if !m.Swaps {
 			m.labels.Slot = m.to.Labels.Slot

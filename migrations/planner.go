@@ -167,10 +167,10 @@ func NeedsOf(w *facts.World, options Options) Needs {
 		if !n.State.Healthy() {
 			needs.Journals = w.Record.Wanted.Removals
 		}
-		if len(n.Seen.Proxies.Processes) == 0 && len(needs.Room) < roomSample {
+		if len(n.Seen.Proxies.Processes) == 0 && !n.APIOnly() && len(needs.Room) < roomSample {
 			needs.Room = append(needs.Room, n)
 		}
-		for _, reference := range proxy.PatchReferences(patchesOf(n)) {
+		for _, reference := range proxy.PatchReferences(patchesOf(n.Host)) {
 			if !slices.Contains(needs.References, reference) {
 				needs.References = append(needs.References, reference)
 			}

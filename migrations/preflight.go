@@ -58,7 +58,7 @@ func (m *move) check() {
 		m.checkVersion()
 	}
 	if !m.Swaps {
-		if m.to.Clean && !m.from.Clean && m.to.State.Healthy() {
+		if m.to.Clean && !m.from.Clean && m.to.State.Healthy() && !n.APIOnly() {
 			m.checkCleanUp(p.settings(m.to.Spec).Mode)
 		}
 		return

@@ -116,7 +116,7 @@ func (m *move) checkRemoval() {
 		p.trap(trapClusterIP, "", "%s reaches the API through the kubernetes Service, so after a reboot it could not start without kube-proxy: %s", found.Name, found.ViaClusterIP)
 	}
 	if m.cameBack() {
-		p.Add(Note, host, "kube-proxy came back beside %s, which already serves: it is removed, and not put back if a probe fails", found.Name)
+		p.Add(Note, host, "kube-proxy runs beside %s, which already serves: it is removed, and not put back if a probe fails", found.Name)
 		return
 	}
 	if found.RefusesIPVS && m.Swaps && p.settings(m.safe.Spec).Mode == "ipvs" {

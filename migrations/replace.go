@@ -34,7 +34,7 @@ func (m *move) replace() {
 			Undo:  m.stopNew(),
 		},
 		{
-			Steps:   slices.Concat(m.idleManifests(m.to, false), m.settle(m.to), m.cleanOtherModes(m.to)),
+			Steps:   slices.Concat(m.idleManifests(m.to, false), m.settle(m.to), m.cleanOtherModes(m.to), m.awaitNetwork()),
 			Settled: true,
 		},
 	}
@@ -263,10 +263,17 @@ func (m *move) changesMode() bool {
 	return m.Swaps && before != "" && after != "" && before != after
 }
 
+func (m *move) awaitNetwork() []tasks.Step {
+	if !m.changesMode() {
+		return nil
+	}
+	return step(tasks.AwaitNetwork{}, "if it does not, the run stops at this node")
+}
+
 // cleanOtherModes removes what a proxy in another mode, or in the other iptables back end, left behind.
 func (m *move) cleanOtherModes(n layout.Node) []tasks.Step {
 	mode := m.p.settings(n.Spec).Mode
-	if !n.State.Healthy() || mode == "" || !m.changesMode() && (!n.Clean || m.from.Clean) {
+	if !n.State.Healthy() || mode == "" || m.Node.APIOnly() || !m.changesMode() && (!n.Clean || m.from.Clean) {
 		return nil
 	}
 	scope := m.scope(mode)

@@ -36,8 +36,14 @@ func (s *sharedPlanner) prepare(moves []*move) {
 		}
 	}
 	for _, daemon := range layout.Daemons(s.goal.Objects) {
-		if daemon.Ours() && daemon.Ref != layout.Default() {
-			s.put(daemon.Ref, daemon.Object, "it serves the nodes that carry its name as their label")
+		if daemon.Ours() && daemon.Ref != layout.Default() && s.objects[daemon.Ref] == nil {
+			s.put(daemon.Ref, layout.WithoutJoiners(daemon.Object), "it serves the nodes that carry its name as their label")
+		}
+	}
+	joinsDefault := slices.ContainsFunc(moves, func(m *move) bool { return m.Swaps && m.to.OnDefault() })
+	for _, pool := range layout.Daemons(s.objects) {
+		if joinsDefault && pool.TakesJoiners() && !pool.Object.Equal(s.goal.Objects[pool.Ref]) {
+			s.place(pool.Ref, layout.WithoutJoiners(pool.Object), "it must not follow the nodes that give up their label")
 		}
 	}
 	hadDefault := s.hasDefault()
@@ -65,7 +71,6 @@ func (s *sharedPlanner) prepare(moves []*move) {
 				s.place(daemon.Ref, gate(daemon.Object), "a node's label then decides whether it runs there")
 			}
 		}
-		joinsDefault := slices.ContainsFunc(moves, func(m *move) bool { return m.Swaps && m.to.OnDefault() })
 		// A run lets the installer's DaemonSet start the pod, so that the canary comes before any deletion.
 		if joinsDefault && s.goal.Objects[layout.Default()] != nil && (s.Rollback || len(active(s.objects)) == 0) {
 			s.takeOver()
@@ -118,6 +123,18 @@ func (s *sharedPlanner) takeOver() {
 func (s *sharedPlanner) finish(moves []*move) {
 	s.stage = &s.Finish
 	s.takeOver()
+	// Pools give up new nodes before others take them, so that none gets two proxies.
+	for _, takes := range []bool{false, true} {
+		for _, daemon := range layout.Daemons(s.objects) {
+			switch goal := s.goal.Objects[daemon.Ref]; {
+			case !daemon.Ours() || daemon.Ref == layout.Default():
+			case goal == nil && daemon.TakesJoiners():
+				s.put(daemon.Ref, nil, "no node uses it")
+			case goal != nil && layout.WithoutJoiners(goal).Equal(goal) != takes:
+				s.place(daemon.Ref, goal, "new nodes fall into the pool of their label")
+			}
+		}
+	}
 	mounted := map[kube.Ref]bool{}
 	swapped := map[string]bool{}
 	for _, m := range moves {
@@ -180,13 +197,13 @@ func (s *sharedPlanner) put(ref kube.Ref, after kube.Object, why string) {
 	}
 }
 
-// place writes a DaemonSet. Where only its gate changes, or it is new, no pod restarts.
+// place writes a DaemonSet. Where only its placement changes, or it is new, no pod restarts.
 func (s *sharedPlanner) place(ref kube.Ref, after kube.Object, why string) {
 	before, live := s.objects[ref], s.world.Daemons[ref]
 	paused := live != nil && live.Paused && len(s.written[ref]) == 0
 	switch {
 	case before.Equal(after) && !paused:
-	case before == nil || paused || layout.Ungate(before).Equal(layout.Ungate(after)):
+	case before == nil || paused || layout.Unplaced(before).Equal(layout.Unplaced(after)):
 		s.noteRolling(ref)
 		s.add(ref, after, why, func(change tasks.Object) tasks.Task { return tasks.DaemonSet{Object: change} })
 	default:

@@ -3,6 +3,7 @@ package migrations
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,6 +27,8 @@ type wish struct {
 	declared bool // the inventory has a say in them
 }
 
+const fromRecord = "the cluster's record"
+
 func origin(setting inventory.Setting) string {
 	if setting.File == "" {
 		return setting.Variable
@@ -38,10 +41,11 @@ func (p *planner) wishFor(n *facts.Node) wish {
 	for _, asked := range []wish{
 		{state: p.options.To, source: "--to"},
 		{state: layout.State(n.Host.State.Value), source: origin(n.Host.State)},
-		{state: p.recorded[n.Name], source: "the cluster's record"},
+		{state: p.recorded[n.Name], source: fromRecord},
 		{state: layout.State(n.Host.ImpliedRemoval.Value), source: origin(n.Host.ImpliedRemoval)},
 	} {
-		if asked.state != "" {
+		// The record's default cannot apply where there is no SSH.
+		if asked.state != "" && (!n.APIOnly() || asked.source != fromRecord || asked.state != layout.Static) {
 			asked.explicit = true
 			return asked
 		}
@@ -88,6 +92,9 @@ func (p *planner) decideWishes() {
 		case w.state == "":
 			p.Add(Warning, n.Label(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
 			continue
+		case n.APIOnly() && w.state != layout.DaemonSet:
+			p.Add(Refusal, n.Label(), "%s asks for %s, which needs SSH: give the node a host of its own in the inventory", w.source, w.state)
+			continue
 		case wantsProxy && p.recorded[n.Name] == layout.None && !p.options.RestoreProxy:
 			p.Add(Refusal, n.Label(), "%s asks for %s, but kube-proxy was removed%s. To bring it back pass --restore-proxy; otherwise set kube_proxy_state: none",
 				w.source, w.state, p.removedWhen(n))
@@ -115,7 +122,7 @@ func (p *planner) decideWishes() {
 	removals := p.Wanted.Removals
 	p.Wanted = p.Wanted.WithStates(states)
 	p.Wanted.WriterOff = p.Wanted.WriterOff || p.options.InstallerOff
-	p.Wanted.Owned = p.Wanted.Owned && !p.options.HandBack
+	p.Wanted.Owned = (p.Wanted.Owned || len(p.selectors()) > 0) && !p.options.HandBack
 	was := p.world.Record.Wanted
 	p.Amends = p.Amends || was.Owned && !p.Wanted.Owned || was.Writer != "" && was.WriterOff != p.Wanted.WriterOff
 	p.WantedAtEnd = p.Wanted
@@ -157,22 +164,25 @@ func (p *planner) meantToHaveNone(n *facts.Node) bool {
 
 // chooseSpec applies the inventory's settings to the proxy that the node runs, or ran, or that its peers run.
 func (p *planner) chooseSpec(n *facts.Node, w *wish) {
-	host := n.Host
 	_, beforeRemoval := p.removal(n)
 	w.spec, w.specErr = p.goal.Nodes[n.UID].Spec, n.SpecErr
 	if w.spec == "" && w.specErr == nil {
 		w.spec = cmp.Or(p.startOf(n).Spec, beforeRemoval.Spec, p.usualSpec())
 	}
+	p.applySettings(w, n.Host, n.KubeletVersion())
+}
+
+func (p *planner) applySettings(w *wish, host *inventory.Host, kubeletVersion string) {
 	base, known := p.goal.Specs[w.spec]
 	if !known && w.specErr == nil {
-		w.specErr = fmt.Errorf("there is no kube-proxy to copy: install one first, for example with `kubeadm init phase addon kube-proxy`")
+		w.specErr = errors.New("there is no kube-proxy to copy: install one first, for example with `kubeadm init phase addon kube-proxy`")
 	}
-	overrides := proxy.Overrides{Version: host.Version.Value, Config: host.Config, Patches: patchesOf(n), Data: p.world.Referenced}
+	overrides := proxy.Overrides{Version: host.Version.Value, Config: host.Config, Patches: patchesOf(host), Data: p.world.Referenced}
 	if mode := host.Mode.Value; known && mode != "" && mode != base.Settings().Mode {
 		if p.options.ChangeMode {
 			overrides.Mode = mode
 		} else {
-			p.Add(Note, n.Label(), "runs in %s mode, while %s says %s; --change-mode would apply that", base.Settings().Mode, origin(host.Mode), mode)
+			p.Add(Note, host.Name, "runs in %s mode, while %s says %s; --change-mode would apply that", base.Settings().Mode, origin(host.Mode), mode)
 		}
 	}
 	w.declared = overrides.Version != "" || overrides.Mode != "" || len(overrides.Config) > 0 || len(overrides.Patches) > 0
@@ -180,18 +190,18 @@ func (p *planner) chooseSpec(n *facts.Node, w *wish) {
 		return
 	}
 	if p.options.HandBack {
-		p.Add(Refusal, n.Label(), "--hand-back gives the proxy's settings back to the installer, but the inventory still declares some: remove kube_proxy_version, _config and _patches")
+		p.Add(Refusal, host.Name, "--hand-back gives the proxy's settings back to the installer, but the inventory still declares some: remove kube_proxy_version, _config and _patches")
 	}
 	err := w.specErr
 	if err == nil && overrides.Version == "auto" {
-		overrides.Version, err = proxy.AutoVersion(n.KubeletVersion(), p.apiServers())
+		overrides.Version, err = proxy.AutoVersion(kubeletVersion, p.apiServers())
 	}
 	var id string
 	if err == nil {
 		id, err = p.override(base, overrides)
 	}
 	if err != nil {
-		p.Add(Refusal, n.Label(), "cannot apply the inventory's settings: %v", err)
+		p.Add(Refusal, host.Name, "cannot apply the inventory's settings: %v", err)
 		return
 	}
 	w.altered, w.spec = id != w.spec, id
@@ -211,9 +221,9 @@ func (p *planner) override(base proxy.Spec, overrides proxy.Overrides) (id strin
 	return spec.ID(), nil
 }
 
-func patchesOf(n *facts.Node) []json.RawMessage {
+func patchesOf(host *inventory.Host) []json.RawMessage {
 	var patches []json.RawMessage
-	for _, patch := range n.Host.Patches {
+	for _, patch := range host.Patches {
 		patches = append(patches, patch.JSON)
 	}
 	return patches

@@ -158,9 +158,14 @@ func (AwaitSync) Describe() Description {
 // Apply implements Task.
 func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, next: time.Now().Add(time.Second)}
+	first, oldLog := true, ""
 	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
 		due := time.Now().After(doctor.next)
-		beat, err := node.Pulse(ctx, env.Host, due)
+		beat, err := node.Pulse(ctx, env.Host, due || first)
+		if first && len(beat.Processes) == 0 {
+			oldLog = beat.Log
+		}
+		first = false
 		if err == nil && beat.Fired && !t.KeepFallback {
 			err = node.Withdraw(ctx, env.Host)
 		}
@@ -185,7 +190,7 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 		}
 		return wait.Pendingf("%s", seen)
 	})
-	if err != nil && doctor.log != "" {
+	if err != nil && doctor.log != oldLog && doctor.log != "" {
 		err = fmt.Errorf("%w\nits last log lines:\n%s", err, doctor.log)
 	}
 	return false, err
@@ -256,6 +261,9 @@ func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error)
 			return "it cannot use the API server", nil
 		}
 		return "", nil
+	}
+	if kubelet, err := node.CheckKubelet(ctx, d.env.Host, ""); err == nil && kubelet.Trouble != "" && d.looks > 5 {
+		return kubelet.Trouble, nil
 	}
 	events, err := d.env.warnings(ctx, api)
 	for _, event := range events {

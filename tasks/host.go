@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
-	"strings"
 	"sync"
 	"time"
 
@@ -162,7 +160,7 @@ func (t Tidy) Describe() Description {
 	if len(t.Keep) == 0 {
 		return Description{Action: "disarm; remove our files and credential"}
 	}
-	return Description{Action: "disarm; in " + path.Dir(layout.SpecDir("id")) + " keep only " + strings.Join(t.Keep, ", ")}
+	return Description{Action: "disarm; remove the files of other proxies of ours"}
 }
 
 // Apply implements Task.

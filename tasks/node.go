@@ -90,6 +90,7 @@ func (t Cordon) Apply(ctx context.Context, env *Env) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	env.agents = readyAgents(pods)
 	if env.full = facts.Full(n, pods); n.Spec.Unschedulable || !t.Always && !env.full {
 		return false, nil
 	}

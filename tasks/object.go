@@ -74,6 +74,8 @@ func (t Object) check(live kube.Object) (done bool, err error) {
 		return false, nil
 	case coversAfter:
 		return true, nil
+	case coversBefore && t.Before.Meta().Labels[layout.ManagedLabel] != "":
+		return false, nil // this run has created it
 	}
 	return false, fmt.Errorf("%s %w", t.Ref, node.ErrDrift)
 }

@@ -55,6 +55,7 @@ type Env struct {
 	full       bool
 	armed      bool
 	noFallback bool
+	agents     map[string]bool
 	oldEvents  map[string]bool
 	baseline   probe.Result
 }

@@ -88,7 +88,7 @@ func summary(plan *migrations.Plan) string {
 	counts := map[string]int{}
 	for _, n := range plan.Nodes {
 		if n.Swaps {
-			counts[fmt.Sprintf("%s -> %s", n.Node.State, n.To)]++
+			counts[map[bool]string{true: fmt.Sprintf("%s, restarted", n.To), false: fmt.Sprintf("%s -> %s", n.Node.State, n.To)}[n.Node.State == n.To]]++
 		}
 	}
 	var parts []string

@@ -40,7 +40,7 @@ func (r *run) steps(ctx context.Context, env *tasks.Env, host *HostResult, steps
 func (r *run) early(ctx context.Context, host *HostResult) bool {
 	// A run whose lock we took may wake up, and turn to a host that has no step of ours.
 	claim := r.Lease.Holder() != "" || r.world.Record.Unfinished() != nil
-	if host.Plan.Node.Seen == nil || !claim && len(host.Plan.Early) == 0 {
+	if claim = claim && !host.Plan.Node.APIOnly(); host.Plan.Node.Seen == nil || !claim && len(host.Plan.Early) == 0 {
 		return true
 	}
 	return r.onHost(host, func(env *tasks.Env) bool {
@@ -91,7 +91,7 @@ func (r *run) addPeer(env *tasks.Env, host *HostResult) {
 	hosts, addresses := r.result.Hosts, host.Plan.Node.Addresses()
 	start := slices.Index(hosts, host) + len(hosts)/2
 	for i := range hosts {
-		if peer := hosts[(start+i)%len(hosts)]; peer != host && peer.Plan.Node.Managed() && len(addresses) > 0 {
+		if peer := hosts[(start+i)%len(hosts)]; peer != host && peer.Plan.Node.Managed() && !peer.Plan.Node.APIOnly() && len(addresses) > 0 {
 			env.Vantage.NodeAddress, env.Vantage.PeerName = addresses[0], peer.Plan.Node.Label()
 			env.Vantage.Peer = remote.RunnerFunc(func(ctx context.Context, script string) (output []byte, err error) {
 				r.Visit(*peer.Plan.Node.Host, func(runner remote.Runner) { output, err = runner.Run(ctx, script) })

@@ -61,7 +61,10 @@ func insideK3s(n *Node) bool {
 	return isK3s && !strings.Contains(args, "disable-kube-proxy")
 }
 
-const k3sReason = "kube-proxy runs inside k3s, where only the server option --disable-kube-proxy turns it off"
+const (
+	k3sReason   = "kube-proxy runs inside k3s, where only the server option --disable-kube-proxy turns it off"
+	interrupted = "a run was interrupted in mid-handover"
+)
 
 func stateFromHost(n *Node) (layout.State, string) {
 	proxies := n.Seen.Proxies
@@ -78,7 +81,7 @@ func stateFromHost(n *Node) (layout.State, string) {
 	case sources > 1 || len(proxies.Processes) > 1:
 		return layout.Both, "more than one proxy is set to run, and they overwrite each other's rules"
 	case sources == 0 && n.Labels.Slot == layout.SlotOff:
-		return layout.Broken, "a run was interrupted in mid-handover"
+		return layout.Broken, interrupted
 	case sources == 0 && len(proxies.Processes) > 0:
 		return layout.Broken, "a proxy runs, but no manifest or DaemonSet asks for it"
 	case sources == 0 && slices.Contains([]layout.State{"", layout.None, layout.External}, layout.State(n.Labels.Slot)):

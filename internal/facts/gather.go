@@ -47,6 +47,8 @@ func Gather(ctx context.Context, source Source) (*World, error) {
 	}
 	w.match(readings)
 	w.classify()
+	w.pinJoiners()
+	w.matchPools(source.Hosts)
 	for _, id := range w.neededJournals() {
 		if err := w.LoadJournal(ctx, source.API, id); err != nil {
 			return nil, err

@@ -32,8 +32,9 @@ type World struct {
 
 	Nodes   []*Node // those with a host first, in the inventory's order
 	Strays  []Stray
-	Blind   bool // there is no inventory
-	Limited bool // some of the inventory's hosts were left out
+	Pools   []*inventory.Host // the entries that select Nodes by a label
+	Blind   bool              // there is no inventory
+	Limited bool              // some of the inventory's hosts were left out
 
 	Objects     map[kube.Ref]kube.Object
 	Specs       map[string]proxy.Spec
@@ -84,9 +85,11 @@ type Node struct {
 	ControlPlane bool
 	Windows      bool
 
-	Host *inventory.Host // nil outside the inventory or the limit
-	Seen *node.Facts     // nil unless the host was read
-	Err  error           // why it was not
+	Host     *inventory.Host // nil outside the inventory or the limit
+	Seen     *node.Facts     // nil unless the host was read
+	Err      error           // why it was not
+	Pool     *inventory.Host // the entry that selects it, if it has no host of its own; Seen is then empty
+	Unpinned bool            // it joined a pool by a label of its own, and lacks ours
 
 	Reason   string // for a state that is not healthy
 	SpecErr  error  // why a running proxy has no Spec
@@ -122,6 +125,9 @@ func (n *Node) Label() string {
 func (n *Node) Managed() bool {
 	return n.Seen != nil && !n.Windows && n.State != layout.External && n.State != layout.Unknown
 }
+
+// APIOnly reports whether the node is changed without SSH.
+func (n *Node) APIOnly() bool { return n.Pool != nil }
 
 // Orphaned reports whether the node's pod is between two DaemonSets.
 func (n *Node) Orphaned() bool { return n.Daemon && len(n.ServedBy) == 0 }

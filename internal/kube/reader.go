@@ -155,6 +155,14 @@ func (r Reader) send(ctx context.Context, req request) (body []byte, err error) 
 			}
 		}
 		body, err = r.sendOnce(ctx, req)
+		if !apierrors.IsForbidden(err) {
+			return err
+		}
+		// A server that has just started refuses everyone until it has read its RBAC rules.
+		if _, ready := r.sendOnce(ctx, request{method: http.MethodGet, path: "/readyz"}); apierrors.IsForbidden(ready) || apierrors.IsInternalError(ready) {
+			return wait.Pending(err)
+		}
+		body, err = r.sendOnce(ctx, req)
 		return err
 	})
 	if errors.Is(err, wait.ErrTimeout) {

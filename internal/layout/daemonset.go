@@ -98,8 +98,12 @@ func Park(ds kube.Object) kube.Object {
 // Ungate reverses Gate and Park. Other tools' gates stay.
 func Ungate(ds kube.Object) kube.Object { return withGate(ds) }
 
+func termsPath() []string {
+	return []string{"spec", "template", "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"}
+}
+
 func withGate(ds kube.Object, operators ...corev1.NodeSelectorOperator) kube.Object {
-	path := []string{"spec", "template", "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"}
+	path := termsPath()
 	terms := *kube.As[[]corev1.NodeSelectorTerm](ds.Field(path...))
 	if len(terms) == 0 {
 		if len(operators) == 0 {

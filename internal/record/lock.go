@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -121,6 +122,8 @@ type Lock struct {
 	stop    context.CancelFunc
 	stopped chan struct{}
 
+	renewing singleflight.Group
+
 	mutex   sync.Mutex
 	renewed time.Time
 	lost    error
@@ -173,7 +176,18 @@ func (l *Lock) keepAlive(ctx context.Context) {
 	}
 }
 
+// renew shares one attempt among its callers. After a stall every node in flight asks at once, and their updates
+// would conflict with each other until all gave up.
 func (l *Lock) renew(ctx context.Context) error {
+	select {
+	case result := <-l.renewing.DoChan("", func() (any, error) { return nil, l.renewOnce(context.WithoutCancel(ctx)) }):
+		return result.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (l *Lock) renewOnce(ctx context.Context) error {
 	return wait.Retry(ctx, leaseDuration, func(ctx context.Context) error {
 		start := time.Now()
 		current, err := ReadLease(ctx, l.api.Reader)

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,9 +33,10 @@ func TestMain(m *testing.M) {
 // lab is a world and an operator's machine.
 type lab struct {
 	*sim.World
-	t        *testing.T
-	dir      string
-	settings []string // of the inventory
+	t         *testing.T
+	dir       string
+	settings  []string // of the inventory
+	inventory string   // in place of the world's
 }
 
 // within runs a test on the fake clock, where a time-out costs nothing.
@@ -50,7 +52,7 @@ func within(t *testing.T, options sim.Options, test func(l *lab)) {
 }
 
 func (l *lab) clone() *lab {
-	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings}
+	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings, inventory: l.inventory}
 }
 
 type outcome struct {
@@ -84,7 +86,7 @@ func (b *lockedBuffer) Write(data []byte) (int, error) {
 
 func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcome {
 	path := filepath.Join(l.dir, "hosts.yaml")
-	text := []byte(l.Inventory(l.settings...))
+	text := []byte(cmp.Or(l.inventory, l.Inventory(l.settings...)))
 	if old, _ := os.ReadFile(path); !bytes.Equal(old, text) {
 		require.NoError(l.t, os.WriteFile(path, text, 0o600))
 	}

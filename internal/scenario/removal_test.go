@@ -56,7 +56,7 @@ func TestRemovedStaysRemoved(t *testing.T) {
 				l.expect(allNone + " w3=")
 
 				assert.Equal(l.t, 2, l.try("plan --detailed-exitcode").code)
-				assert.Contains(l.t, l.must("status").String(), "delete daemonset kube-proxy")
+				assert.Contains(l.t, l.must("plan").String(), "delete daemonset kube-proxy")
 				l.must("run")
 				assert.Nil(l.t, l.Object(installers()))
 				for range 10 {
@@ -85,7 +85,7 @@ func TestProxyThatCameBackIsRemovedAgain(t *testing.T) {
 		l.KubesprayUpgrade("")
 		l.expect(allDaemons)
 		l.SetReplacement("w1", machine.BrokenReplacement)
-		l.fails("run --yes", "came back")
+		l.fails("run --yes", "already serves")
 		assert.Empty(l.t, l.Processes("w1"), "it is not put back")
 		l.SetReplacement("w1", machine.WorkingReplacement)
 		l.must("run --yes")
