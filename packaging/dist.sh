@@ -31,7 +31,7 @@ deb() {
   cp "$binary" "$tree/usr/bin/kpmigrate"
   ln -s kpmigrate "$tree/usr/bin/kubectl-kpmigrate"
   install -m 755 packaging/kubectl_complete-kpmigrate "$tree/usr/bin/"
-  go run -trimpath ./packaging/manpages "$tree/usr/share" "$version"
+  go run -trimpath ./packaging/manpages "$tree/usr/share"
   gzip -9n "$tree"/usr/share/man/man1/*.1
   ln -s kpmigrate.1.gz "$tree/usr/share/man/man1/kubectl-kpmigrate.1.gz"
   cp -R README.md docs examples "$tree/usr/share/doc/kpmigrate/"

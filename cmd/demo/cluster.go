@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -106,6 +107,7 @@ func (l *lab) fingerprint(ctx context.Context) (string, error) {
 	for _, node := range l.Nodes() {
 		processes, processErr := l.Proxies(ctx, node)
 		files, filesErr := l.Files(node)
+		files = slices.DeleteFunc(files, func(file testenv.File) bool { return file.Mode.IsDir() })
 		text, err = text+fmt.Sprintln(node, processes, files), errors.Join(err, processErr, filesErr)
 	}
 	return text, err
@@ -131,9 +133,13 @@ func (l *lab) reinstallAddon(ctx context.Context) error {
 	if err := l.InstallAddon(ctx); err != nil {
 		return err
 	}
+	uid, err := l.Kubectl(ctx, "", "-n", "kube-system", "get", "daemonset/kube-proxy", "-o", "jsonpath={.metadata.uid}")
+	if err != nil {
+		return err
+	}
 	return wait.Until(ctx, time.Minute, time.Second, func(ctx context.Context) error {
 		events, err := l.Kubectl(ctx, "", "-n", "kube-system", "get", "events", "-o", "jsonpath={.items[*].message}",
-			"--field-selector", "involvedObject.kind=DaemonSet,involvedObject.name=kube-proxy,reason=FailedCreate")
+			"--field-selector", "involvedObject.uid="+strings.TrimSpace(uid))
 		if err == nil && !strings.Contains(events, layout.PolicyMessage) {
 			return wait.Pendingf("the API has refused no pod of the DaemonSet")
 		}
@@ -148,7 +154,7 @@ func (l *lab) checkTraffic(context.Context) (string, error) {
 	report := l.probe.Stop()
 	for node, seen := range report {
 		if seen.Failures() > 0 || seen.Requests() == 0 {
-			return "", fmt.Errorf("Service traffic failed on %s: %s\n%s", node, seen.FirstFailure, report) //nolint:staticcheck // Service is a kind
+			return "", fmt.Errorf("requests to a Service failed on %s: %s\n%s", node, seen.FirstFailure, report)
 		}
 	}
 	return "checked: no request to a Service failed meanwhile\n" + report.String(), nil

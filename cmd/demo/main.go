@@ -41,7 +41,7 @@ func demo(ctx context.Context, binary string, inMemory bool) error {
 		}
 		reason = unsupported.Error()
 	}
-	leftOut := fmt.Sprintf("This is a simulated cluster: %s.\nLeft out: real SSH, kubeadm, kubelets, kube-proxy, netfilter and Service traffic.\n"+
+	leftOut := fmt.Sprintf("This is a simulated cluster: %s.\nLeft out: real SSH, kubeadm, kubelets, kube-proxy, netfilter and traffic.\n"+
 		"On Debian (linux/amd64), `sudo make demo` has them all.\n", reason)
 	fmt.Print(leftOut)
 	s, err := newSimulated(dir, os.Stdout, os.Stderr)

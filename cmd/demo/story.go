@@ -51,9 +51,9 @@ func tell(ctx context.Context, stage stage, out io.Writer) error {
 	s.chapter("3. A second run has nothing to do")
 	s.changesNothing("run --to static --yes")
 
-	s.chapter("4. On the way back, " + failingNode + "'s kubelet hangs: the run stops, and every node has a proxy")
+	s.chapter("4. On the way back, " + failingNode + "'s kubelet hangs: the run stops, and no proxy is lost")
 	s.do(func() error { return stage.stallKubelet(ctx, true) })
-	s.kpmigrate(1, "run --to daemonset --yes --wait-timeout 15s")
+	s.kpmigrate(1, "run --to daemonset --yes")
 	s.do(func() error { return stage.stallKubelet(ctx, false) })
 	s.expect("cp1=static w1=daemonset w2=static")
 

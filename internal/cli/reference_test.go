@@ -90,7 +90,7 @@ func TestReferenceHasEveryVariableAndTrap(t *testing.T) {
 	for _, file := range []string{"host.go", "proxy.go"} {
 		source, err := os.ReadFile("../../inventory/" + file)
 		require.NoError(t, err)
-		for _, name := range regexp.MustCompile(`"(kube_proxy_\w+|kube_node_name)"`).FindAllStringSubmatch(string(source), -1) {
+		for _, name := range regexp.MustCompile(`"(kube_(?:proxy|node)_\w+)"`).FindAllStringSubmatch(string(source), -1) {
 			read = append(read, name[1])
 		}
 	}

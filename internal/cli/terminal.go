@@ -67,10 +67,10 @@ func (a *app) readLine() (string, error) {
 	var line []byte
 	for b := make([]byte, 1); ; line = append(line, b[0]) {
 		_, err := io.ReadFull(a.Stdin, b)
-		if err != nil && len(line) == 0 {
+		if err != nil && (len(line) == 0 || !errors.Is(err, io.EOF)) {
 			return "", fmt.Errorf("no answer on standard input: %w", err)
 		}
-		if err != nil || b[0] == '\n' {
+		if errors.Is(err, io.EOF) || b[0] == '\n' {
 			return strings.TrimSuffix(string(line), "\r"), nil
 		}
 	}

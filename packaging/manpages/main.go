@@ -14,17 +14,17 @@ import (
 )
 
 func main() {
-	if len(os.Args) != 3 {
-		fmt.Fprintln(os.Stderr, "usage: manpages DIRECTORY VERSION")
+	if len(os.Args) != 2 {
+		fmt.Fprintln(os.Stderr, "usage: manpages DIRECTORY")
 		os.Exit(1)
 	}
-	if err := write(os.Args[1], os.Args[2]); err != nil {
+	if err := write(os.Args[1]); err != nil {
 		fmt.Fprintln(os.Stderr, "manpages:", err)
 		os.Exit(1)
 	}
 }
 
-func write(share, version string) error {
+func write(share string) error {
 	var errs []error
 	in := func(directory string) string {
 		errs = append(errs, os.MkdirAll(filepath.Join(share, directory), 0o755))
@@ -35,7 +35,7 @@ func write(share, version string) error {
 	root.Long = strings.ReplaceAll(root.Long, "\n  ", "\n    ") // the pages go through Markdown
 	man, bash, zsh, fish := in("man/man1"), in("bash-completion/completions"), in("zsh/vendor-completions"), in("fish/vendor_completions.d")
 	return errors.Join(append(errs,
-		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "kpmigrate " + version, Manual: "kpmigrate"}, man),
+		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "kpmigrate", Manual: "User Commands"}, man),
 		root.GenBashCompletionFileV2(filepath.Join(bash, "kpmigrate"), true),
 		root.GenZshCompletionFile(filepath.Join(zsh, "_kpmigrate")),
 		root.GenFishCompletionFile(filepath.Join(fish, "kpmigrate.fish"), true))...)
