@@ -66,7 +66,7 @@ func (s *story) tell(format string, args ...any) {
 }
 
 func (s *story) record() (r record.Record) {
-	stored := s.Object(kube.ConfigMaps.In(kube.System, "kpmigrate")).Field("data", "record.json")
+	stored := s.Object(recordRef()).Field("data", "record.json")
 	_ = json.Unmarshal([]byte(*kube.As[string](stored)), &r) // there may be none yet
 	return r
 }
@@ -134,9 +134,17 @@ func (s *story) migrate() {
 	require.NoError(s.t, json.Unmarshal([]byte(dry.stdout), &plan))
 	s.othersChangesSurvive(command)
 
+	unaccounted := slices.ContainsFunc(s.Hosts(), func(host string) bool {
+		_, inLimit := asked[host]
+		return !inLimit && s.Object(kube.Node(host)).Meta().Labels[layout.SlotLabel] == ""
+	})
 	s.ResetStats()
 	o := s.runWithFault(command)
 	s.startStateComesFirst()
+	for _, write := range s.Writes() {
+		shared := write.Host == "" && !write.Record() && slices.Contains(layout.ManagedKinds(), write.Ref.Kind)
+		require.False(s.t, unaccounted && shared && write.Verb == "delete", "%s while a node outside the limit is unaccounted for", write)
+	}
 	planIsTheRun(s.t, plan, o)
 	if o.code != 0 && len(s.record().Runs) > runs && s.chance(2) {
 		s.tell("  rollback")
