@@ -5,7 +5,6 @@ package netfilter_test
 import (
 	"fmt"
 	"maps"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -117,9 +116,4 @@ func tally(lines []string) string {
 		parts = append(parts, fmt.Sprint(counts[name], " ", name))
 	}
 	return "[" + strings.Join(parts, ", ") + "]"
-}
-
-// proxyCleanup is kube-proxy's own clean-up, whose exit status means nothing.
-func (h *host) proxyCleanup(p proxy) *exec.Cmd {
-	return h.command(h.t.Context(), p.path(h.t), p.binary(h.t), "--cleanup")
 }

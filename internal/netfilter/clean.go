@@ -26,12 +26,8 @@ func Clean(ctx context.Context, runner remote.Runner, scope Scope) (Leftovers, e
 		return Leftovers{}, err
 	}
 	if n.wantsImage() {
-		n.image = containerdName(scope.Image)
-		if err := n.read(ctx, everyName); err != nil {
+		if err := n.readWithImage(ctx, everyName); err != nil {
 			return Leftovers{}, err
-		}
-		if n.survey.failures["image"] != "" {
-			n.image = "" // the host's own tools may yet be enough
 		}
 	}
 	if err := n.drain(ctx); err != nil {
@@ -89,6 +85,15 @@ func (n *node) read(ctx context.Context, level detail) error {
 	}
 	n.plan = n.survey.plan(n.scope)
 	return nil
+}
+
+func (n *node) readWithImage(ctx context.Context, level detail) error {
+	n.image = containerdName(n.scope.Image)
+	err := n.read(ctx, level)
+	if n.survey.failures["image"] != "" {
+		n.image = "" // the host's own tools may yet be enough
+	}
+	return err
 }
 
 func surveyLines(output string) []string {

@@ -24,9 +24,9 @@ func Describe(ctx context.Context, runner remote.Runner, scope Scope) (string, e
 		list("interface", ipvsLink)
 	}
 	list("IPVS virtual server", each(p.servers, server.String)...)
-	list("nftables table", each(p.nftables, func(family string) string { return family + " " + nftablesTable })...)
-	if len(p.nftables) > 0 {
-		list("nftables", n.survey.listing...)
+	for _, t := range p.nftables {
+		list("nftables table", t.String())
+		list("nftables", n.survey.listings[t]...)
 	}
 	for _, change := range p.tables {
 		byChain := map[string][]rule{}

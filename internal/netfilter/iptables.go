@@ -14,6 +14,32 @@ type tableChange struct {
 	rules   []rule  // deleted one by one, from chains that stay
 	deleted []chain // with their rules
 	emptied []chain
+	added   []string // commands that fill the emptied chains again, and hook them
+}
+
+func (c tableChange) empty() bool {
+	return len(c.rules)+len(c.deleted)+len(c.emptied)+len(c.added) == 0
+}
+
+// split tells apart what a removal does to kube-proxy's chains and to a bridge's.
+func (c tableChange) split() (proxys, bridge tableChange) {
+	proxys.id, bridge.id = c.id, c.id
+	part := func(chain string) *tableChange {
+		if strings.HasPrefix(chain, bridgePrefix) {
+			return &bridge
+		}
+		return &proxys
+	}
+	for _, r := range c.rules {
+		part(r.target).rules = append(part(r.target).rules, r)
+	}
+	for _, ch := range c.deleted {
+		part(ch.name).deleted = append(part(ch.name).deleted, ch)
+	}
+	for _, ch := range c.emptied {
+		part(ch.name).emptied = append(part(ch.name).emptied, ch)
+	}
+	return proxys, bridge
 }
 
 func (c tableChange) counts() (chains, rules int) {
@@ -34,6 +60,7 @@ func (c tableChange) transaction() []string {
 	for _, ch := range slices.Backward(slices.Concat(c.deleted, c.emptied)) {
 		lines = append(lines, ":"+ch.name+" - [0:0]")
 	}
+	lines = append(lines, c.added...)
 	for _, r := range c.rules {
 		lines = append(lines, "-D "+r.text)
 	}
@@ -62,7 +89,7 @@ func (p *plan) planIPTables(s Survey, scope Scope) {
 		change := tableChange{id: id}
 		t.planChains(&change)
 		t.planRules(&change)
-		if chains, rules := change.counts(); chains+rules > 0 {
+		if !change.empty() {
 			p.tables = append(p.tables, change)
 		}
 	}

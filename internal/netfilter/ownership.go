@@ -3,6 +3,7 @@ package netfilter
 import (
 	"slices"
 	"strings"
+	"sync"
 )
 
 // modes is a set of proxy modes.
@@ -13,6 +14,7 @@ const (
 	ipvsMode
 	nftablesMode
 	retiredMode // userspace, gone since 1.26
+	bridgeMode  // Bridge's copies, which no Scope keeps
 )
 
 // parseMode returns no mode for a name that it does not know.
@@ -25,6 +27,8 @@ const (
 	masqueradeChain = "KUBE-POSTROUTING"
 	ipvsLink        = "kube-ipvs0"
 	nftablesTable   = "kube-proxy"
+	bridgeTable     = "kpmigrate-bridge"
+	bridgePrefix    = "KPMIG-" // in place of KUBE-
 
 	hashLength      = 16 // of the suffix of a Service's or an endpoint's chain
 	maxSetName      = 31
@@ -40,7 +44,25 @@ type ownedChain struct {
 	fixed bool   // its rules name no Service, so they cannot go stale
 }
 
+// ownedChains lists kube-proxy's chains, and the bridge's copies of them.
 func ownedChains() []ownedChain {
+	chains := proxyChains()
+	for _, c := range proxyChains() {
+		if c.bridged() {
+			chains = append(chains, ownedChain{table: c.table, name: bridgeName(c.name), modes: bridgeMode, hooks: c.hooks})
+		}
+	}
+	return chains
+}
+
+// bridged reports whether a Service's traffic needs the chain in iptables mode.
+func (c *ownedChain) bridged() bool {
+	return c.modes&iptablesMode != 0 && c.name != "KUBE-PROXY-CANARY" && (c.table == "nat" || c.name == "KUBE-FORWARD")
+}
+
+func bridgeName(chain string) string { return bridgePrefix + strings.TrimPrefix(chain, "KUBE-") }
+
+func proxyChains() []ownedChain {
 	const both = iptablesMode | ipvsMode
 	return []ownedChain{
 		{table: "nat", name: "KUBE-SERVICES", modes: both, hooks: "PREROUTING OUTPUT"},
@@ -121,13 +143,13 @@ func sysctlModes(name string) modes {
 // chainIndex looks up ownedChains by table and name.
 type chainIndex map[[2]string]*ownedChain
 
-func newChainIndex() chainIndex {
+var newChainIndex = sync.OnceValue(func() chainIndex {
 	index := chainIndex{}
 	for _, chain := range ownedChains() {
 		index[[2]string{chain.table, chain.name}] = &chain
 	}
 	return index
-}
+})
 
 // find returns nil for a chain that is not kube-proxy's.
 func (index chainIndex) find(table, name string) *ownedChain {
@@ -149,7 +171,7 @@ func (c *ownedChain) hookedBy(r rule) bool {
 
 // ownedNames is the ownership table in the form that summarise.awk filters by.
 func ownedNames() string {
-	names := []string{"ip/" + nftablesTable, "ip6/" + nftablesTable}
+	names := []string{"ip/" + nftablesTable, "ip6/" + nftablesTable, "ip/" + bridgeTable, "ip6/" + bridgeTable}
 	for _, chain := range ownedChains() {
 		names = append(names, chain.table+"/"+chain.name)
 	}

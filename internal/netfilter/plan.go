@@ -27,10 +27,23 @@ type Scope struct {
 	DrainTimeout       time.Duration // how long to wait for IPVS connections to end
 }
 
+const bridgeKind = "mode-change bridges"
+
 // Count is a number of objects of one kind, such as "iptables-nft chains".
 type Count struct {
 	Kind string
 	N    int
+}
+
+// String gives the number and the kind, as in "1 ipset" and "2 ipsets".
+func (c Count) String() string {
+	kind := c.Kind
+	if stem, ok := strings.CutSuffix(kind, "ies"); c.N == 1 && ok {
+		kind = stem + "y"
+	} else if c.N == 1 {
+		kind = strings.TrimSuffix(kind, "s")
+	}
+	return fmt.Sprint(c.N, " ", kind)
 }
 
 // Leftovers is what a clean-up would remove, or did remove.
@@ -78,7 +91,7 @@ type plan struct {
 	link         bool
 	servers      []server
 	namedServers int
-	nftables     []string
+	nftables     []nftTable
 	tables       []tableChange
 	sets         []string
 	counters     []string
@@ -92,9 +105,7 @@ type plan struct {
 func (s Survey) plan(scope Scope) *plan {
 	p := &plan{keep: parseMode(scope.Keep), pinned: map[string]string{}}
 	p.planIPTables(s, scope)
-	if p.keep != nftablesMode {
-		p.nftables = s.nftables
-	}
+	p.nftables = slices.DeleteFunc(slices.Clone(s.nftables), func(t nftTable) bool { return t.name == nftablesTable && p.keep == nftablesMode })
 	if p.keep != iptablesMode {
 		p.counters = p.unpinned("nfacct counter", s.counters)
 	}
@@ -144,8 +155,13 @@ func (p *plan) unpinned(kind string, names []string) []string {
 
 func (p *plan) leftovers() Leftovers {
 	l := Leftovers{Kept: p.kept}
+	bridges := 0
 	for _, change := range p.tables {
-		chains, rules := change.counts()
+		proxys, bridge := change.split()
+		if !bridge.empty() {
+			bridges = 1
+		}
+		chains, rules := proxys.counts()
 		l.add("iptables-"+change.id.backend+" chains", chains)
 		l.add("iptables-"+change.id.backend+" rules", rules)
 	}
@@ -153,7 +169,14 @@ func (p *plan) leftovers() Leftovers {
 		l.add(ipvsLink+" interface", 1)
 	}
 	l.add("IPVS virtual servers", len(p.servers)+p.namedServers)
-	l.add("nftables tables", len(p.nftables))
+	for _, t := range p.nftables {
+		if t.name == bridgeTable {
+			bridges = 1
+		} else {
+			l.add("nftables tables", 1)
+		}
+	}
+	l.add(bridgeKind, bridges)
 	l.add("ipsets", len(p.sets))
 	l.add("nfacct counters", len(p.counters))
 	return l

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -162,4 +163,9 @@ func (h *host) metrics() string {
 	_, _ = io.WriteString(conn, "GET /metrics HTTP/1.0\r\n\r\n")
 	text, _ := io.ReadAll(conn)
 	return string(text)
+}
+
+// proxyCleanup is kube-proxy's own clean-up, whose exit status means nothing.
+func (h *host) proxyCleanup(p proxy) *exec.Cmd {
+	return h.command(h.t.Context(), p.path(h.t), p.binary(h.t), "--cleanup")
 }

@@ -13,6 +13,7 @@ type rule struct {
 	comment  string
 	sets     []string
 	counters []string
+	position int  // in its chain, from 1; known only for a foreign chain's, and when every rule is read
 	plain    bool // it matches on nothing that kube-proxy's own jumps do not
 }
 

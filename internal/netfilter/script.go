@@ -80,6 +80,10 @@ func (s *steps) delete(kind string, objects []string) {
 	s.feed("delete "+kind, each(objects, func(object string) string { return kind + " " + object }))
 }
 
+func (s *steps) restore(change tableChange) {
+	s.feed("restore "+change.id.command+" "+change.id.backend, change.transaction())
+}
+
 func (s *steps) script(p *plan, image string) string {
 	removal := ""
 	if p.keep == 0 {
@@ -124,9 +128,9 @@ func (p *plan) removalSteps() *steps {
 		s.WriteString("delete_link\n")
 	}
 	s.delete("server", each(p.servers, serverWords))
-	s.delete("nftable", each(p.nftables, func(family string) string { return family + " " + nftablesTable }))
+	s.delete("nftable", each(p.nftables, nftTable.String))
 	for _, change := range p.tables {
-		s.feed("restore "+change.id.command+" "+change.id.backend, change.transaction())
+		s.restore(change)
 	}
 	s.delete("set", p.sets)
 	s.delete("counter", p.counters)

@@ -26,8 +26,9 @@ type Survey struct {
 	savedFormat  string   // of the list that an unfinished clean-up left
 
 	tables       map[tableID]*table
-	nftables     []string // families
-	listing      []string // their contents, for Describe
+	nftables     []nftTable
+	listings     map[nftTable][]string // their contents, as nft prints them
+	listed       nftTable              // the one that is being read
 	sets         []string
 	counters     []string
 	link         bool
@@ -45,6 +46,11 @@ type tableID struct {
 }
 
 func (id tableID) String() string { return id.command + "-" + id.backend + " " + id.name }
+
+// nftTable names an nftables table.
+type nftTable struct{ family, name string }
+
+func (t nftTable) String() string { return t.family + " " + t.name }
 
 // table holds kube-proxy's chains, and the rules that tell who uses them.
 type table struct {
@@ -70,18 +76,21 @@ type flow struct {
 func ParseSurvey(lines []string) (Survey, error) {
 	s := Survey{
 		tools: map[string]string{}, failures: map[string]string{}, sysctls: map[string]string{}, tables: map[tableID]*table{},
+		listings: map[nftTable][]string{},
 	}
 	index := newChainIndex()
 	for _, line := range lines {
-		in := fields{rest: line}
+		in := fields{rest: strings.Clone(line)} // or the survey would keep the host's whole answer
 		if s.read(&in, index); in.err != nil {
 			return Survey{}, fmt.Errorf("reading the netfilter survey: line %.120q: %w", line, in.err)
 		}
 	}
-	for _, names := range []*[]string{&s.unseen, &s.nftables, &s.sets, &s.counters} {
+	for _, names := range []*[]string{&s.unseen, &s.sets, &s.counters} {
 		slices.Sort(*names)
 		*names = slices.Compact(*names)
 	}
+	slices.SortFunc(s.nftables, func(a, b nftTable) int { return strings.Compare(a.String(), b.String()) })
+	s.nftables = slices.Compact(s.nftables)
 	for _, t := range s.tables {
 		slices.SortFunc(t.chains, func(a, b chain) int { return strings.Compare(a.name, b.name) })
 	}
@@ -133,11 +142,17 @@ func (s *Survey) read(in *fields, index chainIndex) {
 		r, err := parseRule(in.rest)
 		in.fail(err)
 		t.rules = append(t.rules, r)
+	case "position": // of the rule before
+		if t, position := s.table(in.tableID()), in.number(); len(t.rules) > 0 {
+			t.rules[len(t.rules)-1].position = position
+		}
 	case "nftable":
-		s.nftables = append(s.nftables, in.oneOf("ip", "ip6"))
-		in.oneOf(nftablesTable)
+		s.nftables = append(s.nftables, in.nftTable())
 	case "listing":
-		s.listing = append(s.listing, strings.ReplaceAll(in.rest, "\t", "  "))
+		if header, ok := strings.CutPrefix(in.rest, "table "); ok {
+			s.listed = (&fields{rest: header}).nftTable()
+		}
+		s.listings[s.listed] = append(s.listings[s.listed], strings.ReplaceAll(in.rest, "\t", "  "))
 	case "set":
 		s.sets = append(s.sets, in.oneOf(ownedSets()...))
 	case "counter":
@@ -202,6 +217,10 @@ func (f *fields) number() int { return int(f.unsigned(31)) }
 func (f *fields) tableID() tableID {
 	command, backend, _ := strings.Cut(f.oneOf("iptables-nft", "iptables-legacy", "ip6tables-nft", "ip6tables-legacy"), "-")
 	return tableID{command: command, backend: backend, name: printable(f.word())}
+}
+
+func (f *fields) nftTable() nftTable {
+	return nftTable{family: f.oneOf("ip", "ip6"), name: f.oneOf(nftablesTable, bridgeTable)}
 }
 
 // anyLocalAddress stands where a node port's address would.

@@ -19,6 +19,7 @@ type Node struct {
 	saved   bool
 	objects []string
 	foreign []string
+	bridge  []string // apart, since no proxy's clean-up touches it
 }
 
 // Handles reports whether a script, perhaps wrapped in another, is one that Node.Run answers.
@@ -38,6 +39,7 @@ func objectsOf(mode string) []string {
 	case "iptables":
 		return append(shared,
 			"chain iptables-nft nat KUBE-SVC-NPX46M4PTMTKRN6Y 1 1",
+			"rule iptables-nft nat -A KUBE-SERVICES -j KUBE-SVC-NPX46M4PTMTKRN6Y",
 			"chain iptables-nft filter KUBE-SERVICES 1 0",
 			"rule iptables-nft filter -A OUTPUT -j KUBE-SERVICES",
 			"counter ct_state_invalid_dropped_pkts")
@@ -61,12 +63,14 @@ func (n *Node) Start(mode string) {
 	if mode == "" {
 		mode = "iptables"
 	}
+	bridge := slices.Clone(n.bridge)
 	if mode == "nftables" {
 		n.foreign = nil
 		n.drop("chain", "rule", "link", "server", "set KUBE-CLUSTER-IP")
 	} else {
-		n.drop("nftable")
+		n.drop("nftable", "rule iptables-nft nat -A KUBE-SERVICES")
 	}
+	n.bridge = bridge
 	for _, object := range objectsOf(mode) {
 		if !slices.Contains(n.objects, object) {
 			n.objects = append(n.objects, object)
@@ -102,13 +106,32 @@ func (n *Node) Modes() []string {
 	return present
 }
 
+// Bridged reports whether something of a netfilter.Bridge is present.
+func (n *Node) Bridged() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.bridge) > 0
+}
+
 // Survey is what netfilter.SurveyScript would print, "nf " included.
-func (n *Node) Survey() string {
+func (n *Node) Survey() string { return n.survey(false) }
+
+func (n *Node) survey(listings bool) string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	lines := slices.Concat([]string{
 		"kernel 6.1.0", "offers nftables", "offers ipvs", "tool perl host", "tool ip host", "tool iptables-nft host",
-	}, n.objects, n.foreign)
+		"tool nft host",
+	}, n.objects, n.foreign, n.bridge)
+	for _, object := range n.objects {
+		if table, ok := strings.CutPrefix(object, "nftable "); ok && listings {
+			lines = append(lines, "listing table "+table+" {", "listing \tchain nat-output {",
+				"listing \t\ttype nat hook output priority -100; policy accept;", "listing \t}", "listing }")
+		}
+	}
+	if !listings {
+		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "listing ") })
+	}
 	if n.running {
 		lines = append(lines, "proxy 1000")
 	}
@@ -118,14 +141,14 @@ func (n *Node) Survey() string {
 	return "nf " + strings.Join(lines, "\nnf ") + "\n"
 }
 
-// Run answers a script of netfilter.Clean or netfilter.Describe.
+// Run answers a script of netfilter.Clean, Describe or Bridge.
 func (n *Node) Run(_ context.Context, script string) ([]byte, error) {
 	if !Handles(script) {
 		return nil, fmt.Errorf("netfiltertest: not a netfilter script: %.80q", script)
 	}
 	head, steps, changes := strings.Cut(script, "\n# steps\n")
 	if !changes {
-		return []byte(n.Survey()), nil
+		return []byte(n.survey(strings.Contains(script, "\ndetail=2\n"))), nil
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -152,14 +175,29 @@ func (n *Node) apply(steps string) {
 		case line == "forget_list":
 			n.saved = false
 		case call == nil:
+		case call[0] == "delete" && strings.HasPrefix(line, "nftable "):
+			n.drop(line, "listing table"+strings.TrimPrefix(line, "nftable"))
 		case call[0] == "delete":
 			n.drop(line)
+		case call[0] == "load_nftables" && strings.HasPrefix(line, "table "):
+			name := strings.Join(strings.Fields(line)[1:3], " ")
+			n.drop("nftable "+name, "listing table "+name)
+			n.bridge = append(n.bridge, "nftable "+name, "listing "+line)
 		case call[0] == "restore" && strings.HasPrefix(line, "*"):
 			table = call[1] + "-" + call[2] + " " + line[1:]
 		case call[0] == "restore" && strings.HasPrefix(line, "-D "):
 			n.drop("rule " + table + " -A " + line[3:])
 		case call[0] == "restore" && strings.HasPrefix(line, "-X "):
-			n.drop("chain " + table + " " + line[3:])
+			n.drop("chain "+table+" "+line[3:], "rule "+table+" -A "+line[3:])
+		case call[0] == "restore" && strings.HasPrefix(line, ":KPMIG-"):
+			name := strings.Fields(line[1:])[0]
+			n.drop("chain "+table+" "+name, "rule "+table+" -A "+name)
+			n.bridge = append(n.bridge, "chain "+table+" "+name+" 1 1")
+		case call[0] == "restore" && strings.HasPrefix(line, "-A "):
+			n.bridge = append(n.bridge, "rule "+table+" "+line)
+		case call[0] == "restore" && strings.HasPrefix(line, "-I "):
+			words := strings.SplitN(line, " ", 4)
+			n.bridge = append(n.bridge, "rule "+table+" -A "+words[1]+" "+words[3])
 		}
 	}
 }
@@ -170,4 +208,5 @@ func (n *Node) drop(starts ...string) {
 		return slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(object+" ", start+" ") })
 	}
 	n.objects, n.foreign = slices.DeleteFunc(n.objects, matches), slices.DeleteFunc(n.foreign, matches)
+	n.bridge = slices.DeleteFunc(n.bridge, matches)
 }

@@ -37,6 +37,16 @@ restore() {
 	fi >/dev/null || status=1
 }
 
+# load_nftables applies one transaction. In the image, nft could not open /dev/stdin: its /proc shows other processes.
+load_nftables() {
+	base='' input=/run/kpmigrate-bridge
+	if image_has nft; then base=$root; fi
+	[ -w "$base/run" ] || input=/dev/shm/kpmigrate-bridge
+	rm -f "$base$input"
+	(umask 077 && set -C && cat >"$base$input") && proxys_nft -f $input || status=1
+	rm -f "$base$input"
+}
+
 # The kernel lets go of a deleted rule's sets and counters a moment after the transaction.
 when_free() { tool "$@" 2>/dev/null || { sleep 1 && tool "$@"; }; }
 

@@ -77,12 +77,13 @@ sub udp_flows {
 my %list = (
 	nftables => sub {
 		my ($detail, @tables) = @_;
-		list($NFTABLES | 1, 0, '', sub { push @tables, $_[1] if name(dig($_[0], 1)) eq 'kube-proxy' }) or return;
+		list($NFTABLES | 1, 0, '', sub { push @tables, [$_[1], name(dig($_[0], 1))] }) or return;
 		print "= nftables\n";
-		for my $family (grep { $_ == 2 || $_ == 10 } @tables) {
-			print 'table ', $family == 2 ? 'ip' : 'ip6', " kube-proxy\n";
+		for (grep { "@$_" =~ /^(2|10) (kube-proxy|kpmigrate-bridge)\z/ } @tables) {
+			my ($family, $table) = @$_;
+			print 'table ', $family == 2 ? 'ip' : 'ip6', " $table\n";
 			$detail or next;
-			list($NFTABLES | 13, $family, text(1, 'kube-proxy') . text(2, $_), sub {
+			list($NFTABLES | 13, $family, text(1, $table) . text(2, $_), sub {
 				for my $element (items(dig($_[0], 3))) {
 					index($element, "\21\0\0\0") >= 0 or next;
 					my $key = dig($element, 1, 1);

@@ -5,7 +5,7 @@ function say(line) { print "nf " line }
 
 # class is the name under which "owned" lists a chain of the current table, or "" for a foreign chain.
 function class(name,    size, prefix) {
-	if (substr(name, 1, 5) != "KUBE-") return ""
+	if (name !~ /^(KUBE|KPMIG)-/) return ""
 	if ((table "/" name) in ours) return name
 	size = length(name) - 16
 	prefix = substr(name, 1, size) "*"
@@ -63,12 +63,12 @@ function uses_ours(    i) {
 # Of the rules in kube-proxy's own chains, one for each thing that a named chain refers to is enough.
 function rule(    target, key) {
 	target = ($(NF - 1) == "-j" || $(NF - 1) == "-g") && ($NF in classes) ? $NF : ""
+	rules[$2]++
 	if ($2 in classes) {
-		rules[$2]++
 		if (detail < 2 && classes[$2] != $2) return
 		if (table == "nat" && index($0, " -p udp ")) {
-			if ($2 == "KUBE-SERVICES") frontend(canonical(after("-d")), after("--dport"))
-			if ($2 == "KUBE-NODEPORTS") frontend("local", after("--dport"))
+			if ($2 ~ /-SERVICES$/) frontend(canonical(after("-d")), after("--dport"))
+			if ($2 ~ /-NODEPORTS$/) frontend("local", after("--dport"))
 		}
 		key = $2 " " (target == "" ? "" : classes[target]) " " (index($0, "--nfacct-name") > 0)
 		if (detail < 2 && (key in sampled) && !index($0, "--match-set")) return
@@ -76,6 +76,7 @@ function rule(    target, key) {
 	} else if (target != "") wanted[target]
 	else if (!uses_ours()) return
 	say("rule " section " " table " " $0)
+	if (detail == 2 && !($2 in classes)) say("position " section " " table " " rules[$2])
 }
 
 function set_member(    parts) {

@@ -41,10 +41,12 @@ list_nftables() {
 	echo "$tables"
 	[ "$detail" != 0 ] || return 0
 	for family in ip ip6; do
-		case $tables in *"table $family kube-proxy"*)
-			for map in service-ips service-nodeports; do tool nft list map $family kube-proxy $map || :; done
-			;;
-		esac
+		for name in kube-proxy kpmigrate-bridge; do
+			case $tables in *"table $family $name"*)
+				for map in service-ips service-nodeports; do tool nft list map $family $name $map || :; done
+				;;
+			esac
+		done
 	done
 }
 
@@ -66,10 +68,12 @@ list_objects() {
 	done
 }
 
-# Only for show: either table may be absent.
+# Any of the tables may be absent.
 list_nftables_rules() {
 	echo '= listing'
-	for family in ip ip6; do tool nft list table $family kube-proxy; done
+	for name in kube-proxy kpmigrate-bridge; do
+		for family in ip ip6; do proxys_nft list table $family $name; done
+	done
 }
 
 list_iptables() {

@@ -48,6 +48,10 @@ locate() {
 	place=host
 	have "$1" && return
 	place=image
+	image_has "$1"
+}
+
+image_has() {
 	[ -n "$root" ] && have chroot || return
 	for dir in usr/sbin usr/bin sbin bin; do
 		if [ -x "$root/$dir/$1" ] || [ -L "$root/$dir/$1" ]; then return 0; fi
@@ -55,14 +59,15 @@ locate() {
 	return 1
 }
 
-tool() {
-	if have "$1"; then
-		"$@"
-	else
-		chroot=$(command -v chroot)
-		PATH=/usr/sbin:/usr/bin:/sbin:/bin "$chroot" "$root" "$@"
-	fi
+in_image() {
+	chroot=$(command -v chroot)
+	PATH=/usr/sbin:/usr/bin:/sbin:/bin "$chroot" "$root" "$@"
 }
+
+tool() { if have "$1"; then "$@"; else in_image "$@"; fi; }
+
+# An nft older than the one that wrote a rule may misread it.
+proxys_nft() { if image_has nft; then in_image nft "$@"; else nft "$@"; fi; }
 
 # locate_xtables BACKEND sets $multi as well. Plain iptables is of no use: it is only one of the two back ends.
 locate_xtables() {
