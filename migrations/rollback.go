@@ -61,20 +61,23 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 			states[n.Name] = startStates[n.Name]
 		}
 	}
+	for _, ref := range layout.SortedRefs(journal.Objects) {
+		p.restoreObject(ref, journal)
+	}
+	if !p.Complete {
+		p.Add(Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
+	}
+	p.followDaemons()
+
 	// Written ahead, so that a later run does not undo what a killed rollback has done.
 	removals := slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Wanted.Removals, journal.Wanted.Removals))))
 	p.Wanted = p.Wanted.WithStates(states)
 	p.Wanted.Removals, p.Wanted.Origin = removals, cmp.Or(p.Wanted.Origin, journal.Wanted.Origin)
 	if p.WantedAtEnd = journal.Wanted; !p.Complete {
 		p.WantedAtEnd = p.Wanted
-		p.Add(Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
 	}
 
 	p.Amends = p.Complete
-	for _, ref := range layout.SortedRefs(journal.Objects) {
-		p.restoreObject(ref, journal)
-	}
-	p.followDaemons()
 	for name := range w.Switches {
 		if value, known := journal.Start.Switches[name]; known {
 			p.goal.Switches[name] = value
@@ -87,7 +90,8 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 	return p.Plan
 }
 
-// followDaemons gives each node the spec that its DaemonSet will have, which an upgrade may have changed since.
+// followDaemons gives each node the spec that its DaemonSet will have, which an upgrade may have changed since, and
+// looks after nodes that joined a DaemonSet which the rollback deletes.
 func (p *planner) followDaemons() {
 	installers, daemons := active(p.goal.Objects), map[string]*layout.Daemon{}
 	for _, daemon := range layout.Daemons(p.goal.Objects) {
@@ -95,13 +99,24 @@ func (p *planner) followDaemons() {
 	}
 	for _, n := range p.world.Nodes {
 		goal := p.goal.Nodes[n.UID]
-		daemon := daemons[cmp.Or(goal.Labels.Slot, layout.DefaultName)]
-		if daemon == nil && goal.OnDefault() {
-			daemon = chooseInstaller(installers, n)
+		if !goal.Daemon || p.touched(n) && n.Seen == nil {
+			continue
 		}
-		if goal.State == layout.DaemonSet && daemon != nil {
+		daemon := daemons[goal.Labels.Slot]
+		if daemon == nil && (goal.OnDefault() || n.Unpinned) {
+			daemon, goal.Labels.Slot = cmp.Or(daemons[layout.DefaultName], chooseInstaller(installers, n)), ""
+		}
+		switch {
+		case daemon != nil && goal.State == layout.DaemonSet:
 			goal.Spec = p.specOf(*daemon)
 			p.goal.Nodes[n.UID] = goal
+		case daemon != nil || p.touched(n) || !slices.ContainsFunc(n.ServedBy, func(ref kube.Ref) bool { return p.goal.Objects[ref] == nil }):
+		case p.options.Force:
+			p.Add(Warning, n.Label(), "joined after the run, and loses its proxy with the DaemonSet")
+		default:
+			p.Complete = false
+			p.Add(Warning, n.Label(), "joined after the run and has no other proxy to go back to, so its DaemonSet stays: "+
+				"remove the node and roll back again, or pass --force to leave it without one")
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -74,6 +75,10 @@ type app struct {
 
 // Process is Main for a whole process, which also has signals to answer.
 func Process(system System) int {
+	// Left alone, the collector lets the heap double, which at 5,000 nodes is past 300 MB. The limit is a soft one.
+	if system.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(240 << 20)
+	}
 	// A closed terminal or pipe must not end the process in the middle of a handover.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)

@@ -26,7 +26,7 @@ type Facts struct {
 	Specs                       map[string][]byte // the stored spec in each of our proxy directories
 	Digests                     map[string]string // of the files in those directories, by path
 	HasCredential               bool
-	Certificate                 *x509.Certificate // nil when the credential is missing or damaged
+	Certificate                 *x509.Certificate // only its dates; nil when the credential is missing or damaged
 	Armed                       bool
 	Proxies                     Proxies
 	Netfilter                   netfilter.Survey
@@ -119,7 +119,7 @@ func parseFacts(r reply) (*Facts, error) {
 		f.Digests[path] = digest
 	}
 	if certificates, err := cert.ParseCertsPEM(must(r.last("credential"))); err == nil {
-		f.Certificate = certificates[0]
+		f.Certificate = &x509.Certificate{NotBefore: certificates[0].NotBefore, NotAfter: certificates[0].NotAfter}
 	}
 	if failure != nil {
 		return nil, failure

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/layout"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -248,6 +249,23 @@ func TestRollbackToAnOlderRun(t *testing.T) {
 		l.refused("rollback 20000101-nonsense", "no run")
 		l.must("rollback " + first)
 		l.same(start)
+	})
+}
+
+func TestRollbackKeepsTheOnlyProxyOfANodeThatJoined(t *testing.T) {
+	within(t, sim.Options{Installer: sim.Kops, NoBootWriter: true}, func(l *lab) {
+		l.must("run --to daemonset --installer-off")
+		l.Join(sim.Host{Name: "w3"})
+		l.settled()
+		l.fails("rollback", "w3: joined after the run")
+		l.expect(allStatic + " w3=daemonset")
+		l.DeleteNode("w3")
+		l.must("rollback")
+		for _, host := range []string{"cp1", "w1", "w2"} {
+			assert.Len(l.t, l.Processes(host), 1)
+			assert.NotContains(l.t, l.Object(kube.Node(host)).Meta().Labels, layout.SlotLabel)
+		}
+		assert.Nil(l.t, l.Object(layout.Default()))
 	})
 }
 

@@ -52,6 +52,10 @@ func TestPoolsByLabelWithoutSSH(t *testing.T) {
 		l.KubesprayUpgrade("v1.34.3")
 		require.ElementsMatch(l.t, strings.Fields("cp1=v1.33.4 w1=v1.33.1 w2=v1.33.4 w3=v1.33.1 w4=v1.31.1 w5=v1.33.4"), strings.Fields(l.versions()))
 
+		back := l.clone()
+		back.must("rollback --force")
+		assert.Len(l.t, strings.Fields(back.versions()), len(l.Hosts()), "those that joined have one proxy each")
+
 		l.ResetStats()
 		l.inventory = byLabel("v1.34.3")
 		l.must("run")

@@ -132,7 +132,7 @@ func (s *story) migrate() {
 	}
 	var plan report.Run
 	require.NoError(s.t, json.Unmarshal([]byte(dry.stdout), &plan))
-	s.othersChangesSurvive(command)
+	raced := s.clone()
 
 	unaccounted := slices.ContainsFunc(s.Hosts(), func(host string) bool {
 		_, inLimit := asked[host]
@@ -146,6 +146,9 @@ func (s *story) migrate() {
 		require.False(s.t, unaccounted && shared && write.Verb == "delete", "%s while a node outside the limit is unaccounted for", write)
 	}
 	planIsTheRun(s.t, plan, o)
+	if s.chance(3) {
+		raced.othersChangesSurvive(command)
+	}
 	if o.code != 0 && len(s.record().Runs) > runs && s.chance(2) {
 		s.tell("  rollback")
 		s.rollsBackTo(start, pids)
@@ -228,17 +231,15 @@ func (s *story) unknownIsNotAbsent(command string, asked map[string]string) {
 }
 
 // othersChangesSurvive edits the installer's DaemonSet between the plan and the first step.
-func (s *story) othersChangesSurvive(command string) {
-	if s.Object(installers()) == nil || !s.chance(3) {
-		return
-	}
-	raced, edited := s.clone(), false
-	raced.tryWith(s.t.Context(), once("configmap kpmigrate", func() {
-		raced.Patch(installers(), "{spec: {revisionHistoryLimit: 3}}")
-		edited = true
+func (l *lab) othersChangesSurvive(command string) {
+	edited := false
+	l.tryWith(l.t.Context(), once("configmap kpmigrate", func() {
+		if edited = l.Object(installers()) != nil; edited {
+			l.Patch(installers(), "{spec: {revisionHistoryLimit: 3}}")
+		}
 	}), command)
 	if edited {
-		require.JSONEq(s.t, "3", string(raced.Object(installers()).Field("spec", "revisionHistoryLimit")), "a step checks before it acts")
+		require.JSONEq(l.t, "3", string(l.Object(installers()).Field("spec", "revisionHistoryLimit")), "a step checks before it acts")
 	}
 }
 
