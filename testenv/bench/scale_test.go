@@ -28,15 +28,16 @@ func migrateFleet(b *testing.B, binary string, hosts int) (costs []cost) {
 	require.NoError(b, err)
 	defer func() { require.NoError(b, f.Close()) }()
 	fmt.Printf("\n%d simulated hosts at the default forks\n", hosts)
+	const patiently = " --wait-timeout 30m" // the API server shares our cores
 	before := map[string]int{}
 	for _, step := range []struct {
 		name, command  string
 		static, starts int // per host
 	}{
 		{"plan", "plan --to static", 0, 1},
-		{"run", "run --to static", 1, 2},
+		{"run", "run --to static" + patiently, 1, 2},
 		{"run again", "run --to static", 1, 2},
-		{"rollback", "rollback", 0, 3},
+		{"rollback", "rollback" + patiently, 0, 3},
 	} {
 		c := cost{name: step.name, outcome: execute(b, onFleet(b, binary, f, strings.Fields(step.command)...))}
 		require.NoError(b, f.Settle(b.Context()))

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 )
 
 func TestCredentialIsRenewedInGoodTime(t *testing.T) {
@@ -97,4 +99,40 @@ func TestDrainAndHook(t *testing.T) {
 	l.must(err)
 	assert.Equal(t, []string{"w1"}, strings.Fields(string(called)))
 	assert.Empty(t, l.kubectl("get", "node", "w1", "-o", "jsonpath={.spec.unschedulable}"))
+}
+
+func TestPoolsWithoutSSH(t *testing.T) {
+	l := sharedLab(t)
+	l.kubectl("label", "node", "w1", "pool=slow")
+	t.Cleanup(func() { l.kubectl("label", "node", "w1", "pool-") })
+	for _, node := range l.Nodes() {
+		l.refuseSSH(node)
+	}
+	start := l.contents()
+	inventory := l.file("pools.yaml", `all: {hosts: {
+  slow: {kube_node_selector: pool=slow, kube_proxy_config: {iptables: {syncPeriod: 41s}}}, rest: {kube_node_selector: "*"}}}`)
+	succeeds := func(command string) result {
+		return l.command(command, "-i", inventory, "--kubeconfig", l.Kubeconfig()).start().wait().exits(0)
+	}
+	period := func(node string) string {
+		l.must(l.AwaitProxies(l.ctx, node))
+		return string(l.configz(node)["SyncPeriod"])
+	}
+	l.seamless(func() { succeeds("run") })
+	assert.Equal(t, `"41s"`, period("w1"))
+	assert.Equal(t, `"30s"`, period("w2"))
+	l.storesNothing(func() { succeeds("run").says("changed: 0") })
+	l.step("a new node falls into its pool", func(l *lab) {
+		node := l.join()
+		l.kubectl("label", "node", node, "pool=slow")
+		l.eventually(func() error {
+			if pods := l.proxyPods(node); len(pods) != 1 || pods[0].GenerateName != l.proxyPods("w1")[0].GenerateName || pods[0].Status.Phase != corev1.PodRunning {
+				return fmt.Errorf("%s does not run its pool's pod alone", node)
+			}
+			return nil
+		})
+		assert.Equal(l.t, `"41s"`, period(node))
+	})
+	l.seamless(func() { succeeds("rollback") })
+	l.assertSame(start, l.contents())
 }

@@ -16,6 +16,7 @@ func TestRemovalSurvivesAnUpgrade(t *testing.T) {
 	l := ownLab(t, testenv.Options{})
 	l.must(l.Stage(l.ctx, testenv.NextVersion))
 	l.startReplacement()
+	settings := l.kubectl("-n", system, "get", "configmap/kube-proxy", "-o", `jsonpath={.data.config\.conf}`)
 	l.succeeds("run", removal()...)
 	l.startsNoProxy(func() {
 		l.upgradeAll()
@@ -31,6 +32,8 @@ func TestRemovalSurvivesAnUpgrade(t *testing.T) {
 		l.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "kpmigrate")
 		config := l.kubectl("-n", system, "get", "configmap/kubeadm-config", "-o", "yaml")
 		l.kubectl("replace", "-f", l.file("config.yaml", strings.Replace(config, "proxy:\n      disabled: true", "proxy: {}", 1)))
+		// With kubeadm's default settings, the proxy would try to resize the machine's conntrack table.
+		l.kubectl("-n", system, "create", "configmap", "kube-proxy", "--from-literal=config.conf="+settings)
 		l.sh("cp1", `kubeadm upgrade apply "v$1" --yes --ignore-preflight-errors=all`, testenv.NextVersion)
 		l.awaitForms(l.all(daemonSet))
 	})
