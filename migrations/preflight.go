@@ -154,8 +154,9 @@ func (m *move) checkSettings() {
 			p.Add(Refusal, host, "%v", err)
 		}
 	}
-	if settings.Mode == "nftables" || before.Settings().Mode == "nftables" {
-		p.Add(Warning, "", "to or from nftables mode, kube-proxy deletes the old rules before it writes its own, so new Service connections fail on each node until its first sync")
+	if m.wipesRules() && m.bridge() == nil {
+		p.Add(Warning, "", "a start in nftables mode deletes every IPVS server at once, so open Service connections break and new ones fail until its first sync: "+
+			"going by way of iptables mode avoids that")
 	}
 	for _, warning := range proxy.ModeWarnings(before, after) {
 		p.Add(Warning, "", "%s", warning)

@@ -1,7 +1,6 @@
 package migrations
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -139,7 +138,7 @@ func (m *move) checkHealthPort(answered bool, remedy string) {
 func (m *move) checkCleanUp(keep string) {
 	leftovers := m.Node.Seen.Netfilter.Leftovers(m.scope(keep))
 	for _, count := range leftovers.Counts {
-		m.Leftovers = append(m.Leftovers, fmt.Sprintf("%d %s", count.N, count.Kind))
+		m.Leftovers = append(m.Leftovers, count.String())
 	}
 	for _, reason := range leftovers.Missing {
 		m.p.Add(Refusal, m.Node.Label(), "cannot be cleaned: %s", reason)

@@ -26,7 +26,7 @@ func (m *move) replace() {
 			Undo:  m.abandon(),
 		},
 		{
-			Steps: m.stop(),
+			Steps: append(m.bridge(), m.stop()...),
 			Undo:  m.putBack(),
 		},
 		{
@@ -261,6 +261,19 @@ func tidy(n layout.Node) tasks.Tidy {
 func (m *move) changesMode() bool {
 	before, after := m.p.settings(m.safe.Spec).Mode, m.p.settings(m.to.Spec).Mode
 	return m.Swaps && before != "" && after != "" && before != after
+}
+
+// wipesRules reports whether the new proxy deletes the old one's rules before it has written its own.
+func (m *move) wipesRules() bool {
+	return m.changesMode() && (m.p.settings(m.safe.Spec).Mode == "nftables" || m.p.settings(m.to.Spec).Mode == "nftables")
+}
+
+func (m *move) bridge() []tasks.Step {
+	from := m.p.settings(m.safe.Spec).Mode
+	if !m.wipesRules() || from == "ipvs" {
+		return nil
+	}
+	return step(tasks.Bridge{From: from, Scope: m.scope(from)}, "the new proxy deletes them before it writes its own")
 }
 
 func (m *move) awaitNetwork() []tasks.Step {

@@ -56,10 +56,16 @@ func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 			return false, err
 		}
 	}
-	return true, wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error { return t.resume(ctx, env) })
+	// Stamping thousands of pods can outlast the deadline, so the wait for the controller starts anew after it.
+	stamped := false
+	resume := func(ctx context.Context) error { return t.resume(ctx, env, &stamped) }
+	if err = wait.Until(ctx, env.Timeout, pollEvery, resume); stamped && errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
+		err = wait.Until(ctx, env.Timeout, pollEvery, resume)
+	}
+	return true, err
 }
 
-func (t DaemonSet) resume(ctx context.Context, env *Env) error {
+func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
 	live, err := env.API.Fetch(ctx, t.Ref)
 	resumed, paused := layout.Resume(live)
 	if err != nil || !paused {
@@ -73,6 +79,7 @@ func (t DaemonSet) resume(ctx context.Context, env *Env) error {
 		if err := restamp(ctx, env, ds); err != nil {
 			return err
 		}
+		*stamped = true
 		return wait.Pendingf("%d of %d pods carry the new revision", ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled)
 	}
 	if _, err = env.API.Update(ctx, t.Ref, resumed); apierrors.IsConflict(err) {

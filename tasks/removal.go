@@ -41,6 +41,27 @@ func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	return changed, err
 }
 
+// Bridge copies the running proxy's rules to where the new one's start-up clean-up does not look. Any Clean removes it.
+type Bridge struct {
+	From  string
+	Scope netfilter.Scope `json:"-"`
+}
+
+// Describe implements Task.
+func (t Bridge) Describe() Description {
+	return Description{Action: "copy the " + t.From + " rules as a bridge"}
+}
+
+// Apply implements Task.
+func (t Bridge) Apply(ctx context.Context, env *Env) (bool, error) {
+	changed, err := netfilter.Bridge(ctx, env.Host, t.From, t.Scope)
+	if errors.Is(err, netfilter.ErrNoBridge) {
+		env.Notice("new Service connections will fail until the first sync: " + err.Error())
+		return changed, nil
+	}
+	return changed, err
+}
+
 // AwaitReplacement waits until the replacement is ready on the node.
 type AwaitReplacement struct{ Name string }
 
