@@ -204,6 +204,8 @@ func (l *lab) arrange(words ...string) error {
 		world.Join(sim.Host{Name: words[1], Windows: strings.HasSuffix(argument, " windows")})
 	case "remove": // one of the operator's files
 		return os.RemoveAll(filepath.Join(l.dir, argument))
+	case "label": // NODE KEY VALUE
+		world.Patch(kube.Node(words[1]), fmt.Sprintf("{metadata: {labels: {%s: %s}}}", words[2], words[3]))
 	case "lock":
 		world.Apply(fmt.Sprintf(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: kpmigrate, namespace: %s},
   spec: {holderIdentity: %q, acquireTime: "2001-02-03T04:05:06.000000Z", renewTime: "2001-02-03T04:05:06.000000Z"}}`, kube.System, argument))
