@@ -20,6 +20,8 @@ var (
 	summariseAwk string
 	//go:embed scripts/netlink.pl
 	netlinkPl string
+	//go:embed scripts/bulk.pl
+	bulkPl string
 )
 
 const (
@@ -27,6 +29,8 @@ const (
 	changeMarker = "# netfilter: change\n"
 	linePrefix   = "nf "
 	savedFormat  = "1"
+
+	largeTable = 1000 // the number of chains from which bulk.pl is quicker than iptables-nft
 )
 
 // detail is how much a survey ships.
@@ -44,13 +48,13 @@ func SurveyScript() string { return surveyScript(summary, "") }
 
 func surveyScript(level detail, image string) string {
 	modules := slices.Concat(requiredModules(ipvsMode), requiredModules(nftablesMode), []string{"nfnetlink_acct"})
-	return fmt.Sprintf("(\nset +efu\nunset IFS\ndetail=%d\n", level) +
+	return fmt.Sprintf("(\nset +efu\nunset IFS\ndetail=%d\nlarge=%d\n", level, largeTable) +
 		assign("owned", ownedNames()) + assign("modules", strings.Join(modules, "|")) +
 		assign("summarise_awk", compact(summariseAwk)) + prelude(image) + compact(surveySh) + ") 2>/dev/null || :\n"
 }
 
 func prelude(image string) string {
-	return assign("image", image) + assign("netlink_pl", compact(netlinkPl)) + compact(toolsSh)
+	return assign("image", image) + assign("netlink_pl", compact(netlinkPl+bulkPl)) + compact(toolsSh)
 }
 
 func assign(name, value string) string { return name + "=" + remote.Quote(value) + "\n" }
@@ -81,7 +85,11 @@ func (s *steps) delete(kind string, objects []string) {
 }
 
 func (s *steps) restore(change tableChange) {
-	s.feed("restore "+change.id.command+" "+change.id.backend, change.transaction())
+	call := "restore " + change.id.command + " " + change.id.backend
+	if change.id.backend == "nft" && len(change.added) == 0 && len(change.deleted) >= largeTable {
+		call += " bulk"
+	}
+	s.feed(call, change.transaction())
 }
 
 func (s *steps) script(p *plan, image string) string {

@@ -25,11 +25,14 @@ forget_list() {
 
 delete_link() { tool ip link delete kube-ipvs0 || status=1; }
 
-# restore COMMAND BACKEND applies one table's transaction.
+# restore COMMAND BACKEND [bulk] applies one table's transaction.
 restore() {
 	locate_xtables "$2"
 	# shellcheck disable=SC3013
-	if [ "$2$place" = legacyimage ] && ! [ "$root/run/xtables.lock" -ef /run/xtables.lock ]; then
+	if [ -n "${3:-}" ]; then
+		input=$(cat)
+		printf '%s\n' "$input" | bulk prune "$1" || printf '%s\n' "$input" | tool "$multi" "$1-restore" --noflush --wait 30
+	elif [ "$2$place" = legacyimage ] && ! [ "$root/run/xtables.lock" -ef /run/xtables.lock ]; then
 		# The image's program would lock a file of its own, which nothing on the host looks at.
 		{ tool flock 9 && tool "$multi" "$1-restore" --noflush --wait 30; } 9>>/run/xtables.lock
 	else

@@ -148,7 +148,7 @@ if ($command eq 'list') {
 	my %chains;
 	list($NFTABLES | 4, $family{$ARGV[0]}, '', sub { my %chain = attrs($_[0]); $chains{name($chain{1})} .= ':' . name($chain{3}) . "\n" });
 	print "*$_\n$chains{$_}COMMIT\n" for keys %chains;
-} else {
+} elsif ($command eq 'delete') {
 	my ($status, @stale);
 	my $check = sub {
 		return if grep { $_[0] == $_ } 0, $ENOENT, $ESRCH;

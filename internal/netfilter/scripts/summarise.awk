@@ -125,7 +125,13 @@ NF == 0 { next }
 section == "facts" { say($0); next }
 section == "listing" { say("listing " $0); next }
 
-xtables && /^:/ { name = substr($1, 2); kind = class(name); if (kind != "") classes[name] = kind; next }
+xtables && /^:/ {
+	name = substr($1, 2)
+	kind = class(name)
+	if (kind != "") classes[name] = kind
+	if ($3 ~ /^[0-9]+$/) rules[name] = $3 # from bulk.pl, in place of the rules
+	next
+}
 xtables && /^\*/ { table = substr($1, 2); next }
 xtables && $1 == "COMMIT" { end_table(); next }
 xtables && /^# Table .*incompatible/ { gsub(/[^a-z]/, "", $3); say("unreadable " section " " $3); next }

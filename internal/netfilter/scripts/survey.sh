@@ -76,10 +76,12 @@ list_nftables_rules() {
 	done
 }
 
+save_nft() { { [ "$detail" != 2 ] && bulk outline "$1" "$large" "$owned"; } || tool "$multi" "$1-save"; }
+
 list_iptables() {
 	if loaded nf_tables; then
 		if locate_xtables nft; then
-			section "$1-nft" tool "$multi" "$1-save"
+			section "$1-nft" save_nft "$1"
 		else
 			fact unseen "$1-nft"
 			if have perl; then section "$1-nft" netlink chains "$1"; fi

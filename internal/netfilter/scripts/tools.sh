@@ -69,6 +69,12 @@ tool() { if have "$1"; then "$@"; else in_image "$@"; fi; }
 # An nft older than the one that wrote a rule may misread it.
 proxys_nft() { if image_has nft; then in_image nft "$@"; else nft "$@"; fi; }
 
+# bulk ARGUMENT... runs a command of bulk.pl, after locate_xtables nft.
+bulk() {
+	have perl || return
+	if have "$multi"; then netlink "$@" "$multi"; else netlink "$@" "$(command -v chroot)" "$root" "$multi"; fi 2>/dev/null
+}
+
 # locate_xtables BACKEND sets $multi as well. Plain iptables is of no use: it is only one of the two back ends.
 locate_xtables() {
 	multi=xtables-$1-multi
