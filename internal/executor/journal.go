@@ -44,7 +44,11 @@ func (r *run) recorded(ctx context.Context, work func(context.Context) bool) err
 			target.Outcome = record.RolledBack
 		}
 	}
-	stored = stored.Pruned()
+	if pruned, err := record.Prune(ctx, r.API, stored); err == nil {
+		stored = pruned
+	} else {
+		r.report(Event{Kind: Notice, Text: "could not prune old runs: " + err.Error()})
+	}
 	if err = record.Save(ctx, r.API, stored); err == nil {
 		err = record.Sweep(ctx, r.API, stored)
 	}

@@ -13,9 +13,6 @@ import (
 // formatVersion is the version of the record and of its journals.
 const formatVersion = 1
 
-// keptRuns is how many of the newest runs survive pruning.
-const keptRuns = 20
-
 // Record is the ConfigMap kube-system/kpmigrate.
 type Record struct {
 	Version int    `json:"version"`
@@ -104,6 +101,8 @@ type Run struct {
 	Chunks  []string  `json:"chunks,omitempty"` // the Secrets that hold its journal
 }
 
+func (r Run) inEffect() bool { return r.Undoes == "" && r.Outcome != RolledBack }
+
 // Find returns the run with the ID, or nil.
 func (r Record) Find(id string) *Run {
 	if i := slices.IndexFunc(r.Runs, func(run Run) bool { return run.ID == id }); i >= 0 {
@@ -138,19 +137,5 @@ func (r Record) Since(id string) []Run {
 	if start < 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(r.Runs[start:]), func(run Run) bool { return run.Undoes != "" || run.Outcome == RolledBack })
-}
-
-// Pruned keeps the newest runs, and every run from the oldest one that is unfinished or that a restore needs. Runs
-// between are kept too, since a rollback to an old run passes through all later ones.
-func (r Record) Pruned() Record {
-	first := max(0, len(r.Runs)-keptRuns)
-	for i, run := range r.Runs[:first] {
-		if run.ID == r.Wanted.Origin || slices.Contains(r.Wanted.Removals, run.ID) || run.Undoes == "" && run.Outcome.Unfinished() {
-			first = i
-			break
-		}
-	}
-	r.Runs = r.Runs[first:]
-	return r
+	return slices.DeleteFunc(slices.Clone(r.Runs[start:]), func(run Run) bool { return !run.inEffect() })
 }

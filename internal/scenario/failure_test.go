@@ -307,8 +307,15 @@ func TestHistoryIsPrunedButKeepsWhatARestoreNeeds(t *testing.T) {
 		ran()(l)
 		churn()
 		require.Len(l.t, decode[report.History](l, "history").Runs, 20)
+		start := l.settled()
 		removal := decode[report.Run](l, "run --to none --limit w1 --yes").Run
 		churn()
+		l.must("run --to static --limit cp1")
+		require.Len(l.t, decode[report.History](l, "history").Runs, 22, "with the removal, and the run that retired the DaemonSet")
+		back := l.clone()
+		back.must("rollback " + removal)
+		back.same(start)
+
 		l.refused("run --to daemonset", "by ops@", removal)
 		l.must("run --to daemonset --restore-proxy")
 		l.expect("cp1=daemonset w1=daemonset")
