@@ -1,7 +1,6 @@
 package migrations
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -13,94 +12,10 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/installer"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // installerName is what kubeadm, kube-up, k0s, Talos and EKS call the DaemonSet, and kubeadm its ConfigMap.
 const installerName = "kube-proxy"
-
-// origin is the journal that holds the installer's objects from before we retired them, or nil.
-func (p *planner) origin() *record.Journal {
-	return cmp.Or(p.world.Journals[p.world.Record.Wanted.Origin], p.earlier)
-}
-
-// handBack gives the proxy back to the installer if every node wants what the installer offers, and reports so.
-func (p *planner) handBack() bool {
-	refuse := func(why string) bool {
-		if p.options.HandBack {
-			p.Add(Refusal, "", "cannot hand the proxy back: %s", why)
-		}
-		return false
-	}
-	for _, n := range p.world.Nodes {
-		w, wished := p.wishes[n]
-		stays := !wished && (n.Seen != nil || n.Windows || n.Labels.Slot == "") && p.recorded[n.Name] != layout.None
-		if foundNone := wished && w.state == layout.None && !w.explicit; !stays && !foundNone && w.state != layout.DaemonSet {
-			return refuse("not every node is to run a DaemonSet; pass --to daemonset, without --limit")
-		}
-	}
-	objects := maps.Clone(p.world.Objects)
-	stepsAside := len(active(objects)) == 0 || objects[layout.Default()] != nil
-	switch {
-	case p.Wanted.Owned:
-		return false
-	case stepsAside && !p.accounted():
-		return refuse("some Nodes were not read")
-	}
-	if len(layout.Installers(objects)) == 0 && !p.reviveInstaller(objects) {
-		return refuse("there is no DaemonSet of the installer's, now or on record")
-	}
-	for _, daemon := range layout.Installers(objects) {
-		objects[daemon.Ref] = layout.Ungate(daemon.Object)
-	}
-	delete(objects, layout.Policy())
-	delete(objects, layout.PolicyBinding())
-	delete(objects, layout.Default())
-	p.goal.Objects = objects
-	if origin := p.world.Journals[p.world.Record.Wanted.Origin]; origin != nil {
-		for name, place := range p.world.SwitchPlace {
-			value, known := origin.Start.Switches[name]
-			if p.goal.Switches[name] = value; !known {
-				p.goal.Switches[name] = place.Off
-			}
-		}
-	}
-	p.WantedAtEnd.Origin = ""
-	return true
-}
-
-// reviveInstaller adds the installer's DaemonSet from the record, unless that would change some node's proxy unasked.
-func (p *planner) reviveInstaller(objects map[kube.Ref]kube.Object) bool {
-	origin := p.origin()
-	if origin == nil {
-		return false
-	}
-	daemons := layout.Installers(origin.Start.Objects)
-	offered := map[string]bool{}
-	for _, daemon := range daemons {
-		objects[daemon.Ref] = daemon.Object
-		for _, ref := range daemon.Mounts() {
-			if objects[ref] == nil && origin.Start.Objects[ref] != nil {
-				objects[ref] = origin.Start.Objects[ref]
-			}
-		}
-		spec, err := daemon.Proxy(origin.Start.Objects)
-		if err != nil {
-			continue
-		}
-		offered[spec.ID()] = true
-		// Handing back is no reason to return to an old version.
-		if usual, known := p.goal.Specs[p.usualSpec()]; known && p.options.HandBack {
-			objects[daemon.Ref] = bytes.ReplaceAll(daemon.Object, kube.Encode(spec.Settings().Image), kube.Encode(usual.Settings().Image))
-		}
-	}
-	for _, w := range p.wishes {
-		if w.state == layout.DaemonSet && w.spec != "" && !offered[w.spec] && !p.options.HandBack {
-			return false
-		}
-	}
-	return len(daemons) > 0
-}
 
 // decideShared derives the shared objects from every node's goal, so that --limit cannot take what others use.
 func (p *planner) decideShared(place *placement) {
@@ -260,13 +175,14 @@ func (p *planner) decideDefault(installers []layout.Daemon) (inUse bool) {
 		return inUse
 	}
 	var like *corev1.PodSpec
-	if serving := p.serving(); existing != nil {
+	switch serving := p.serving(); {
+	case existing != nil:
 		like = &kube.As[appsv1.DaemonSet](layout.Excluding(existing.Object, nil)).Spec.Template.Spec
-	} else if len(serving) == 1 {
+	case len(serving) == 1:
 		like = &serving[0].Spec.Template.Spec
-	} else if p.released != nil {
+	case p.released != nil:
 		like = &p.released.Spec.Template.Spec
-	} else if len(installers) == 1 {
+	case len(installers) == 1:
 		like = &installers[0].Spec.Template.Spec
 	}
 	p.addDaemon(layout.DefaultName, spec, like)

@@ -119,7 +119,11 @@ func (m *move) maintain() {
 	}
 	for _, manifest := range idle(m.from) {
 		if !slices.ContainsFunc(m.to.Manifests, func(kept layout.Manifest) bool { return kept.Path == manifest.Path }) {
-			steps = append(steps, removeManifest(manifest, false, map[bool]string{true: "it could start a proxy later", false: "the installer no longer writes its own"}[manifest.Foreign()])...)
+			why := "the installer no longer writes its own"
+			if manifest.Foreign() {
+				why = "it could start a proxy later"
+			}
+			steps = append(steps, removeManifest(manifest, false, why)...)
 		}
 	}
 	for _, manifest := range slices.Backward(idle(m.to)) {

@@ -7,7 +7,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -136,47 +135,6 @@ func (p *planner) writeJournal(moves []*move, written map[kube.Ref][]kube.Object
 	}
 	journal.Objects = written
 	p.Journal = p.earlier.Then(journal)
-}
-
-// Needs is what a plan wants read beyond the usual facts.
-type Needs struct {
-	Services   bool
-	APIServers bool
-	Journals   []string
-	References []proxy.Reference
-	Room       []*facts.Node
-}
-
-// roomSample bounds the reads per node that a plan makes. Each node is checked again when its turn comes.
-const roomSample = 20
-
-// NeedsOf says what to read before Run.
-func NeedsOf(w *facts.World, options Options) Needs {
-	p := newPlanner(w, options, "")
-	var needs Needs
-	for _, n := range w.Nodes {
-		if !n.Managed() {
-			continue
-		}
-		if p.wishFor(n).state == layout.None {
-			needs.Services = needs.Services || n.State != layout.None || !n.Clean
-			continue
-		}
-		needs.Services = needs.Services || options.ChangeMode
-		needs.APIServers = needs.APIServers || n.Host.Version.Value != ""
-		if !n.State.Healthy() {
-			needs.Journals = w.Record.Wanted.Removals
-		}
-		if len(n.Seen.Proxies.Processes) == 0 && !n.APIOnly() && len(needs.Room) < roomSample {
-			needs.Room = append(needs.Room, n)
-		}
-		for _, reference := range proxy.PatchReferences(patchesOf(n.Host)) {
-			if !slices.Contains(needs.References, reference) {
-				needs.References = append(needs.References, reference)
-			}
-		}
-	}
-	return needs
 }
 
 func step(task tasks.Task, why string) []tasks.Step { return []tasks.Step{{Task: task, Why: why}} }

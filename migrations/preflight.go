@@ -14,7 +14,11 @@ import (
 // checkHosts reports what is wrong between the inventory and the cluster.
 func (p *planner) checkHosts() {
 	for _, stray := range p.world.Strays {
-		p.Add(map[bool]Level{true: Refusal, false: Note}[stray.Refuses], stray.Host, "%s", stray.Reason)
+		level := Note
+		if stray.Refuses {
+			level = Refusal
+		}
+		p.Add(level, stray.Host, "%s", stray.Reason)
 	}
 	for _, n := range p.world.Nodes {
 		switch {

@@ -150,7 +150,11 @@ func (s *sharedPlanner) finish(moves []*move) {
 	for _, kind := range slices.Backward(layout.ManagedKinds()) {
 		for _, ref := range layout.SortedRefs(s.objects) {
 			if ref.Kind == kind && s.goal.Objects[ref] == nil && !mounted[ref] {
-				s.put(ref, nil, map[bool]string{true: "kubeadm would re-create the proxy from it", false: "no node uses it"}[ref.Name == installerName])
+				why := "no node uses it"
+				if ref.Name == installerName {
+					why = "kubeadm would re-create the proxy from it"
+				}
+				s.put(ref, nil, why)
 			}
 		}
 	}
@@ -184,7 +188,10 @@ func (s *sharedPlanner) setProtection() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.switches)) {
 		if value, known := s.goal.Switches[name]; known && value != s.switches[name] {
-			why := map[bool]string{true: "an upgrade then leaves kube-proxy alone", false: "upgrades look after kube-proxy again"}[value == s.world.SwitchPlace[name].On]
+			why := "upgrades look after kube-proxy again"
+			if value == s.world.SwitchPlace[name].On {
+				why = "an upgrade then leaves kube-proxy alone"
+			}
 			*s.stage = append(*s.stage, step(tasks.Switch{Place: s.world.SwitchPlace[name], Before: s.switches[name], After: value}, why)...)
 			s.switches[name] = value
 		}

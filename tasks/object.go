@@ -123,7 +123,10 @@ type AwaitPolicy struct {
 
 // Describe implements Task.
 func (t AwaitPolicy) Describe() Description {
-	verb := map[bool]string{true: "refuses", false: "admits"}[t.Refused]
+	verb := "admits"
+	if t.Refused {
+		verb = "refuses"
+	}
 	return Description{Action: "wait until the API " + verb + " pods of daemonset " + t.DaemonSet, ReadOnly: true, Writes: []kube.Kind{kube.Pods}}
 }
 

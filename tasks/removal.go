@@ -10,57 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/probe"
 	"github.com/kpmigrate/kpmigrate/internal/wait"
 )
-
-// Clean removes what kube-proxy owns in the kernel, or with Scope.Keep, what its other modes left.
-type Clean struct {
-	Scope netfilter.Scope `json:"-"` // it follows the Services, which must not outdate a saved plan
-}
-
-// Describe implements Task.
-func (t Clean) Describe() Description {
-	if t.Scope.Keep == "" {
-		return Description{Action: "remove kube-proxy's rules, and only those"}
-	}
-	return Description{Action: "remove the rules that " + t.Scope.Keep + " mode does not use"}
-}
-
-// Apply implements Task.
-func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
-	const dying = 5 * time.Second
-	err = wait.Until(ctx, dying, pollEvery, func(ctx context.Context) error {
-		removed, err := netfilter.Clean(ctx, env.Host, t.Scope)
-		if changed = removed.Total() > 0; errors.Is(err, netfilter.ErrProxyRuns) {
-			return wait.Pending(err)
-		}
-		return err
-	})
-	return changed, err
-}
-
-// Bridge copies the running proxy's rules to where the new one's start-up clean-up does not look. Any Clean removes it.
-type Bridge struct {
-	From  string
-	Scope netfilter.Scope `json:"-"`
-}
-
-// Describe implements Task.
-func (t Bridge) Describe() Description {
-	return Description{Action: "copy the " + t.From + " rules as a bridge"}
-}
-
-// Apply implements Task.
-func (t Bridge) Apply(ctx context.Context, env *Env) (bool, error) {
-	changed, err := netfilter.Bridge(ctx, env.Host, t.From, t.Scope)
-	if errors.Is(err, netfilter.ErrNoBridge) {
-		env.Notice("new Service connections will fail until the first sync: " + err.Error())
-		return changed, nil
-	}
-	return changed, err
-}
 
 // AwaitReplacement waits until the replacement is ready on the node.
 type AwaitReplacement struct{ Name string }

@@ -53,13 +53,12 @@ func (r *run) recorded(ctx context.Context, work func(context.Context) bool) err
 		err = record.Sweep(ctx, r.API, stored)
 	}
 	switch {
-	case r.errors != nil:
-		return nil // the record says running, which a retry treats the same
-	case !succeeded:
-		return ErrInterrupted
-	case err != nil:
+	case succeeded && err != nil:
 		return fmt.Errorf("every step succeeded, but the record could not be closed: %w", err)
+	case !succeeded && len(r.errors.WrappedErrors()) == 0:
+		return ErrInterrupted
 	}
+	// After a failed step, a record that still says running does no harm: a retry treats both alike.
 	return nil
 }
 
@@ -91,8 +90,10 @@ func (r *run) begin() record.Record {
 func summary(plan *migrations.Plan) string {
 	counts := map[string]int{}
 	for _, n := range plan.Nodes {
-		if n.Swaps {
-			counts[map[bool]string{true: fmt.Sprintf("%s, restarted", n.To), false: fmt.Sprintf("%s -> %s", n.Node.State, n.To)}[n.Node.State == n.To]]++
+		if n.Swaps && n.Node.State == n.To {
+			counts[fmt.Sprintf("%s, restarted", n.To)]++
+		} else if n.Swaps {
+			counts[fmt.Sprintf("%s -> %s", n.Node.State, n.To)]++
 		}
 	}
 	var parts []string

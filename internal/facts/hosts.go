@@ -140,7 +140,7 @@ func (w *World) match(readings []reading) {
 			w.Strays = append(w.Strays, Stray{r.host.Name, "matches no Node, and cannot be read: " + r.err.Error(), doubt})
 		}
 	}
-	w.Nodes = append(ordered, slices.DeleteFunc(w.Nodes, func(n *Node) bool { return n.Host != nil })...)
+	w.Nodes = slices.Concat(ordered, slices.DeleteFunc(w.Nodes, func(n *Node) bool { return n.Host != nil }))
 }
 
 func (w *World) mismatch(r reading, n *Node) *Stray {

@@ -12,7 +12,9 @@ import (
 func TestKubeadmSwitchTouchesOnlyItsBlock(t *testing.T) {
 	const head, tail = "# ours\napiServer:\n  extraArgs: [{name: proxy, value: 'proxy: {}'}]\napiVersion: kubeadm.k8s.io/v1beta4\n", "scheduler:   {}\n"
 	place := Kubeadm()
-	configMap := func(document string) kube.Object { return kube.Object(nil).With(document, "data", clusterConfiguration) }
+	configMap := func(document string) kube.Object {
+		return kube.Object(nil).With(document, "data", clusterConfiguration)
+	}
 	for _, c := range []struct{ block, after string }{
 		{"proxy: {}\n", tail}, {"proxy:\n  disabled: false\n", tail}, {"proxy: {}\n", ""}, {"", tail},
 	} {

@@ -34,7 +34,8 @@ func TestFacts(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, facts.Proxies.Synced, "up to 1.32 the gauge is there before the first sync")
 
-	_, err = parseFacts(parseReply([]byte(answer[:strings.Index(answer, "proxy 41")])))
+	half, _, _ := strings.Cut(answer, "proxy 41")
+	_, err = parseFacts(parseReply([]byte(half)))
 	assert.ErrorIs(t, err, remote.ErrInterrupted, "half an answer must not read as a node without a proxy")
 }
 

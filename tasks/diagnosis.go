@@ -1,0 +1,92 @@
+package tasks
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/facts"
+	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/proxy"
+)
+
+var cannotReachAPI = regexp.MustCompile(`connection refused|no route to host|network is unreachable|no such host|i/o timeout|Unauthorized|forbidden|x509:`)
+
+// diagnosis notices a proxy that will never sync, long before the deadline.
+type diagnosis struct {
+	env            *Env
+	reused         bool
+	static         bool
+	next           time.Time
+	looks, strikes int
+	stopped        string
+	apiDown        bool
+	log            string
+}
+
+// examine returns the trouble once it has been seen three times running, since a status can be stale for a moment.
+func (d *diagnosis) examine(ctx context.Context, beat node.Beat) string {
+	// A slow API must not hold up the pulses, or the watchdog would fire.
+	ctx, cancel := context.WithTimeout(ctx, node.WatchdogQuiet/2)
+	defer cancel()
+	d.next, d.log, d.looks = time.Now().Add(time.Second), beat.Log, d.looks+1
+	trouble, err := d.trouble(ctx, beat)
+	d.apiDown = d.apiDown || err != nil
+	if d.strikes++; trouble == "" {
+		d.strikes = 0
+	}
+	if d.strikes < 3 {
+		return ""
+	}
+	return trouble
+}
+
+func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error) {
+	api := d.env.API.Within(0)
+	pods, err := d.env.pods(ctx, api, kube.System)
+	if err != nil {
+		return "", err
+	}
+	for _, pod := range pods {
+		summary := facts.Summarise(pod)
+		if !proxy.Runs(&pod.Spec) || summary.Mirror != d.static || summary.Leaving {
+			continue
+		}
+		// A manifest that is put back keeps its mirror, which shows the container that we stopped until the next starts.
+		if d.reused && d.looks == 1 {
+			d.stopped = summary.Exited
+		}
+		if stale := summary.Exited != "" && summary.Exited == d.stopped; summary.Trouble != "" && !stale {
+			return summary.Trouble, nil
+		}
+	}
+	if len(beat.Processes) > 0 {
+		if !d.apiDown && cannotReachAPI.MatchString(beat.Log) {
+			return "it cannot use the API server", nil
+		}
+		return "", nil
+	}
+	if kubelet, err := node.CheckKubelet(ctx, d.env.Host, ""); err == nil && kubelet.Trouble != "" && d.looks > 5 {
+		return kubelet.Trouble, nil
+	}
+	events, err := d.env.warnings(ctx, api)
+	for _, event := range events {
+		harmless := slices.Contains([]string{"MissingClusterDNS", "DNSConfigForming", "Unhealthy"}, event.Reason)
+		if d.static && !harmless && !d.env.oldEvents[eventKey(event)] {
+			return fmt.Sprintf("the kubelet says %s: %s", event.Reason, event.Message), nil
+		}
+	}
+	return "", err
+}
+
+// warnings lists what the kubelet has said of a static proxy, which has no mirror pod when it was refused.
+func (e *Env) warnings(ctx context.Context, api kube.Reader) ([]*corev1.Event, error) {
+	return kube.List[corev1.Event](ctx, api, kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning,involvedObject.name=kube-proxy-" + e.Node})
+}
+
+func eventKey(event *corev1.Event) string { return event.Name + " " + event.ResourceVersion }
