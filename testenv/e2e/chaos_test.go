@@ -48,7 +48,7 @@ func (l *lab) killEach(moves ...move) {
 				before, steps := withoutCertificates(l.contents()), l.countSteps(args)
 				victim := l.start("run", args...)
 				if round == 0 {
-					victim.until("w1: (wait until the old proxy has exited|remove the label)")
+					victim.until("(ok|changed) +w1: (wait until the old proxy has exited|remove the label)")
 				} else {
 					for range 1 + int((float64(round-1)+random.Float64())/(rounds-1)*float64(steps-2)) {
 						victim.until(" (ok|changed) ")
@@ -56,7 +56,11 @@ func (l *lab) killEach(moves ...move) {
 					time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)
 				}
 				victim.signal(syscall.SIGKILL).wait()
-				l.succeeds("unlock", "--yes")
+				if round == 0 {
+					l.succeeds("unlock", "--yes")
+				} else { // we know that the holder is dead, so nobody need wait it out
+					l.kubectl("-n", system, "patch", "lease/kpmigrate", "-p", `{"spec": {"holderIdentity": null, "renewTime": null}}`)
+				}
 				if round%3 == 1 {
 					l.succeeds("rollback", "--replacement=other", "--yes")
 					l.assertSame(before, withoutCertificates(l.contents()))

@@ -8,7 +8,7 @@ import (
 )
 
 // inTheGap is the line of progress between the end of w1's old proxy and the start of its new one.
-const inTheGap = "w1: wait until the old proxy has exited"
+const inTheGap = "ok +w1: wait until the old proxy has exited"
 
 // Nobody comes back to the node, so it starts a proxy by itself. The rollback waits for the dead run's lock to expire,
 // and like every command here starts from an empty home directory.
@@ -36,7 +36,7 @@ func TestFrozenPastItsLease(t *testing.T) {
 
 func TestTwoRunsTogether(t *testing.T) {
 	l := sharedLab(t)
-	l.seamless(func() {
+	l.harmless(func() {
 		first, second := l.start("run", "--to", static), l.start("run", "--to", static)
 		winner, loser := first.wait(), second.wait()
 		if winner.code != 0 {

@@ -23,7 +23,7 @@ func TestProxyThatCannotReachTheAPI(t *testing.T) {
 			l.runs(forms{"cp1": daemonSet, "w1": static, "w2": daemonSet})
 		}
 		l.rollsBackTo(start)
-	})
+	}, "cp1", "w1")
 	l.runs(l.all(daemonSet))
 	l.storesNothing(func() { l.succeeds("rollback").says("Nothing to roll back") })
 }
@@ -35,8 +35,8 @@ func TestFrozenKubelet(t *testing.T) {
 	t.Cleanup(thaw)
 	l.harmless(func() {
 		l.start("run", "--to", static, "--wait-timeout", "15s").
-			at("w2: check the kubelet", func() { l.must(l.FreezeKubelet(l.ctx, "w2")) }).
-			wait().exits(1).says("is the kubelet working?", "kpmigrate rollback -i")
+			at("ok +w2: check the kubelet", func() { l.must(l.FreezeKubelet(l.ctx, "w2")) }).
+			wait().exits(1).says("error: w2", "kubelet", "kpmigrate rollback -i")
 		l.runs(forms{"cp1": daemonSet, "w1": static})
 
 		// The retry notices before it stops anything.
@@ -44,7 +44,7 @@ func TestFrozenKubelet(t *testing.T) {
 		l.runs(forms{"cp1": daemonSet, "w1": static})
 		thaw()
 		l.rollsBackTo(start)
-	})
+	}, "cp1", "w1")
 	l.awaitForms(l.all(daemonSet))
 }
 

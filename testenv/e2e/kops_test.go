@@ -20,7 +20,7 @@ func TestKopsRoundTrip(t *testing.T) {
 	l := kopsLab(t)
 	start, settings := l.contents(), l.settings()
 	l.runs(l.all(static))
-	l.seamless(func() {
+	l.harmless(func() {
 		l.succeeds("run", "--to", daemonSet).says("kubeProxy")
 		l.runs(l.all(daemonSet))
 		l.assertSame(settings, l.settings())

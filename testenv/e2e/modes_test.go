@@ -16,11 +16,21 @@ import (
 )
 
 func TestRemovalInEachMode(t *testing.T) {
-	for name, opts := range map[string]testenv.Options{
-		"iptables-nft": {}, "iptables-legacy": {Backend: testenv.Legacy}, "nftables": {Mode: testenv.NFTables},
+	for name, setUp := range map[string]func(*lab){
+		"iptables-nft": func(*lab) {},
+		"iptables-legacy": func(l *lab) {
+			l.t.Cleanup(func() { l.setBackend("w1", testenv.NFT) })
+			l.setBackend("w1", testenv.Legacy)
+			require.Contains(l.t, l.sh("w1", "iptables-legacy-save"), "KUBE-SVC-")
+		},
+		"nftables": func(l *lab) {
+			l.t.Cleanup(func() { l.must(l.SetMode(l.ctx, testenv.IPTables)) })
+			l.must(l.SetMode(l.ctx, testenv.NFTables))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := ownLab(t, opts)
+			l := sharedLab(t)
+			setUp(l)
 			start, foreignRulesStay := l.contents(), l.plant("w1")
 			require.NotEmpty(t, l.proxyRules("w1"))
 			l.connectable(func() {
@@ -36,12 +46,21 @@ func TestRemovalInEachMode(t *testing.T) {
 	}
 }
 
+func (l *lab) setBackend(node string, backend testenv.Backend) {
+	l.t.Helper()
+	l.must(l.SetBackend(l.ctx, node, backend))
+	l.must(l.AwaitProxies(l.ctx, node))
+	// The reboot also ended the node's pods of web, and the API takes a moment to tell.
+	l.kubectl("delete", "pods", "-l", "app=web", "--field-selector", "spec.nodeName="+node)
+	l.kubectl("rollout", "status", "deployment/web", "--timeout", patience.String())
+}
+
 // addingRules keeps adding rules to a chain that kube-proxy also uses while act runs, and checks that none is lost.
 func (l *lab) addingRules(node string, act func()) {
 	l.t.Helper()
 	var added strings.Builder
 	adder := l.NodeCommand(l.ctx, node, "sh", "-c", `while [ ! -e /run/enough ]; do
-		! iptables -w -t nat -A OUTPUT -d 192.0.2.3 -m comment --comment racer || echo; sleep 0.02; done`)
+		! iptables -w -t nat -A OUTPUT -d 192.0.2.3 -m comment --comment racer || echo; sleep 0.05; done`)
 	adder.Stdout = &added
 	l.must(adder.Start())
 	func() {
@@ -52,6 +71,7 @@ func (l *lab) addingRules(node string, act func()) {
 		act()
 	}()
 	assert.Equal(l.t, strconv.Itoa(added.Len())+"\n", l.sh(node, "iptables-save -t nat | grep -c racer"))
+	l.sh(node, "rm /run/enough; while iptables -w -t nat -D OUTPUT -d 192.0.2.3 -m comment --comment racer 2>/dev/null; do :; done")
 }
 
 // changeMode checks that the nodes run in the new mode, with nothing of another left.

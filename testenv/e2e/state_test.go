@@ -173,6 +173,7 @@ func (l *lab) restore(start map[objectKey]*unstructured.Unstructured) {
 	l.must(l.SetKopsWriter(false))
 	for _, node := range l.Nodes() {
 		l.sh(node, `rm -rf /run/kpmigrate /var/lib/kpmigrate /var/lib/kube-proxy/* /etc/kubernetes/manifests/*kube-proxy* /etc/kubernetes/manifests/*kpmigrate*`)
+		l.sh(node, "conntrack -D -p tcp --state SYN_SENT || :") // what failed connections left would fail later ones
 	}
 	client, now := l.dynamic(), l.objects()
 	for key := range now {

@@ -48,7 +48,7 @@ func TestRoundTrip(t *testing.T) {
 			assert.Equal(l.t, "600 root\n", l.sh(node, `stat -c '%a %U' "$1"`, credential))
 		}
 		assert.NotEqual(l.t, l.sh("w1", `sha256sum "$1"`, credential), l.sh("w2", `sha256sum "$1"`, credential))
-		l.succeeds("status").says("expires on " + strconv.Itoa(time.Now().Year()+1))
+		l.succeeds("status").says("expires on " + l.status()["w1"].CredentialExpires.Format(time.DateOnly))
 		for resource, code := range map[string]string{"services": "200", "secrets": "403"} {
 			assert.Equal(l.t, code, l.sh("w1", `curl -so /dev/null -w '%{http_code}' --cacert /etc/kubernetes/pki/ca.crt --cert "$1" "$2"`,
 				credential, fmt.Sprintf("https://%s:6443/api/v1/%s", l.Address("cp1"), resource)), resource)
@@ -102,7 +102,7 @@ func TestCordon(t *testing.T) {
 	l.kubectl("cordon", "w2")
 	start := l.contents()
 	l.start("run", "--to", static, "--cordon", "--limit", "kube_node", "--kubeconfig", l.Kubeconfig()).
-		at("w1: wait until the old proxy has exited", func() { assert.True(t, cordoned("w1"), "in mid-handover") }).
+		at(inTheGap, func() { assert.True(t, cordoned("w1"), "in mid-handover") }).
 		wait().exits(0)
 	assert.False(t, cordoned("w1"))
 	require.True(t, cordoned("w2"), "the operator's own cordon stays")

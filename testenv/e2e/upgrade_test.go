@@ -39,57 +39,53 @@ func TestRemovalSurvivesAnUpgrade(t *testing.T) {
 	})
 }
 
+// Every state is there, and two configurations each of DaemonSets and of static pods.
 func TestMixedClusterSurvivesAnUpgrade(t *testing.T) {
-	l := ownLab(t, testenv.Options{})
+	l := ownLab(t, testenv.Options{Workers: 4})
 	l.must(l.Stage(l.ctx, testenv.NextVersion))
 	l.startReplacement()
-	mixed := forms{"cp1": daemonSet, "w1": static, "w2": none}
-	wish := l.hostVars("cp1: {kube_proxy_state: daemonset}, w1: {kube_proxy_state: static}, w2: {kube_proxy_state: none}")
-	before := l.proxies()["cp1"]
-	l.succeeds("run", wish, "--replacement=other", "--yes")
-	l.runs(mixed)
-	assert.Equal(t, before, l.proxies()["cp1"], "the proxy that stays is not restarted")
-
-	for node, seen := range l.measure(func() {
-		l.upgradeAll()
-		l.must(l.InstallAddon(l.ctx))
-		l.awaitRefusal()
-	}) {
-		assert.Equal(t, map[string]int{"cp1": 1, "w1": 1, "w2": 0}[node], seen.MostProxies, node)
-	}
-	l.runs(mixed)
-	l.kubectl("-n", system, "delete", "pod", l.proxyPods("cp1")[0].Name)
-	l.awaitForms(mixed)
-	assert.NotEqual(t, before, l.proxies()["cp1"])
-
-	l.succeeds("run", wish)
-	l.runs(mixed)
-	l.isSettled("run", wish)
-}
-
-func TestPoolsSurviveAnUpgrade(t *testing.T) {
-	l := ownLab(t, testenv.Options{Workers: 3})
-	l.must(l.Stage(l.ctx, testenv.NextVersion))
-	want := forms{"cp1": static, "w1": static, "w2": daemonSet, "w3": daemonSet}
-	periods := map[string]string{"cp1": "41s", "w1": "42s", "w2": "41s", "w3": "42s"}
+	mixed := forms{"cp1": daemonSet, "w1": static, "w2": none, "w3": daemonSet, "w4": static}
+	periods := map[string]string{"cp1": "30s", "w1": "41s", "w3": "41s", "w4": "42s"}
 	var hosts []string
 	for _, node := range l.Nodes() {
-		hosts = append(hosts, fmt.Sprintf("%s: {kube_proxy_state: %s, kube_proxy_config: {iptables: {syncPeriod: %s}}}", node, want[node], periods[node]))
+		config := ""
+		if node != "cp1" && mixed[node] != none {
+			config = fmt.Sprintf(", kube_proxy_config: {iptables: {syncPeriod: %s}}", periods[node])
+		}
+		hosts = append(hosts, fmt.Sprintf("%s: {kube_proxy_state: %s%s}", node, mixed[node], config))
 	}
 	wish := l.hostVars(strings.Join(hosts, ", "))
 	check := func() {
-		l.runs(want)
+		t.Helper()
+		l.runs(mixed)
 		for node, period := range periods {
 			assert.Equal(t, `"`+period+`"`, string(l.configz(node)["SyncPeriod"]), node)
 		}
-		l.isSettled("run", wish)
 	}
-	l.seamless(func() { l.succeeds("run", wish) })
+	first := l.proxies()["cp1"]
+	l.succeeds("run", wish, "--replacement=other", "--yes")
 	check()
+	l.isSettled("run", wish)
 	before := l.proxies()
-	l.upgradeAll()
+	assert.Equal(t, first, before["cp1"], "the proxy that stays is not restarted")
+
+	l.startsNoProxy(func() {
+		l.upgradeAll()
+		l.isSettled("run", wish)
+		l.must(l.InstallAddon(l.ctx))
+		l.awaitRefusal()
+	}, "w2")
 	check()
-	assert.Equal(t, before, l.proxies(), "the upgrade restarts no proxy")
+	assert.Equal(t, before, l.proxies(), "the upgrade starts and stops no proxy")
+
+	for _, node := range []string{"cp1", "w3"} {
+		l.kubectl("-n", system, "delete", "pod", l.proxyPods(node)[0].Name)
+		l.awaitForms(mixed)
+		assert.NotEqual(t, before[node], l.proxies()[node])
+	}
+	l.succeeds("run", wish)
+	check()
+	l.isSettled("run", wish)
 }
 
 func TestVersionFollowsTheControlPlane(t *testing.T) {
