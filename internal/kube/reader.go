@@ -54,6 +54,9 @@ type Query struct {
 	Kind           Kind
 	Namespace      string
 	Labels, Fields string
+	// Cached accepts an answer that is a moment old, in one page, from the API server's memory. There pods are indexed
+	// by node. Otherwise a server before 1.31, or with an older etcd, reads every pod to find those of one node.
+	Cached bool
 }
 
 // Get returns nil when the object does not exist.
@@ -73,6 +76,9 @@ func Get[T any](ctx context.Context, r Reader, ref Ref) (*T, error) {
 // cluster does not serve, the error satisfies apierrors.IsNotFound.
 func Each[T any](ctx context.Context, r Reader, q Query, visit func(*T)) error {
 	query := url.Values{"limit": {strconv.Itoa(pageSize)}}
+	if q.Cached {
+		query.Set("resourceVersion", "0")
+	}
 	for key, value := range map[string]string{"labelSelector": q.Labels, "fieldSelector": q.Fields} {
 		if value != "" {
 			query.Set(key, value)
