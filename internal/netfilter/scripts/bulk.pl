@@ -1,7 +1,7 @@
 # Continues netlink.pl. iptables-nft takes time quadratic in a table's chains, and so does the kernel's dump of a whole
 # table, so large tables are read and deleted chain by chain here. Any failure leaves the job to iptables itself.
 # Arguments: iptables or ip6tables, what the command needs, and the words that start xtables-nft-multi.
-my ($GETCHAIN, $DELCHAIN, $GETRULE, $DELRULE, $GETGEN) = map { $NFTABLES | $_ } 4, 5, 7, 8, 16;
+my ($GETTABLE, $GETCHAIN, $DELCHAIN, $GETRULE, $DELRULE, $GETGEN) = map { $NFTABLES | $_ } 1, 4, 5, 7, 8, 16;
 my ($MAX_LISTED, $SO_SNDBUFFORCE) = (64, 32);
 my ($xtables, @multi);
 
@@ -37,8 +37,10 @@ sub chains_by_table {
 if ($command eq 'outline') {
 	($xtables, my ($large, $owned), @multi) = @ARGV;
 	my %ours = map { $_ => 1 } split ' ', $owned;
+	my $size;
+	call($NETFILTER, message($GETTABLE, $ACK, $family{$xtables}, text(1, 'nat')), sub { $size = unpack 'N', dig($_[0], 3) });
+	$size >= $large or exit 1;
 	my %chains = chains_by_table();
-	@{$chains{nat}} >= $large or exit 1;
 	my ($out, @listed) = "*nat\n";
 	for my $chain (@{$chains{nat}}) {
 		my $count = 0;
