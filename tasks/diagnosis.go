@@ -22,6 +22,7 @@ type diagnosis struct {
 	env            *Env
 	reused         bool
 	static         bool
+	began          time.Time // by the node's clock, with slack for events that count whole seconds
 	next           time.Time
 	looks, strikes int
 	stopped        string
@@ -74,10 +75,14 @@ func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error)
 	if kubelet, err := node.CheckKubelet(ctx, d.env.Host, ""); err == nil && kubelet.Trouble != "" && d.looks > 5 {
 		return kubelet.Trouble, nil
 	}
+	// Events have no index, so the API reads them all.
+	if !d.static {
+		return "", nil
+	}
 	events, err := d.env.warnings(ctx, api)
 	for _, event := range events {
 		harmless := slices.Contains([]string{"MissingClusterDNS", "DNSConfigForming", "Unhealthy"}, event.Reason)
-		if d.static && !harmless && !d.env.oldEvents[eventKey(event)] {
+		if !harmless && !event.LastTimestamp.Time.Before(d.began) {
 			return fmt.Sprintf("the kubelet says %s: %s", event.Reason, event.Message), nil
 		}
 	}
@@ -88,5 +93,3 @@ func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error)
 func (e *Env) warnings(ctx context.Context, api kube.Reader) ([]*corev1.Event, error) {
 	return kube.List[corev1.Event](ctx, api, kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning,involvedObject.name=kube-proxy-" + e.Node})
 }
-
-func eventKey(event *corev1.Event) string { return event.Name + " " + event.ResourceVersion }

@@ -34,6 +34,7 @@ func (t AwaitKubelet) Apply(ctx context.Context, env *Env) (bool, error) {
 	start := time.Now()
 	err := wait.Until(ctx, 2*collection, 5*pollEvery, func(ctx context.Context) error {
 		kubelet, err := node.CheckKubelet(ctx, env.Host, t.ManifestDir)
+		env.clockAhead = time.Until(kubelet.Now)
 		switch waited := time.Since(start); {
 		case err != nil:
 			return err
@@ -46,14 +47,6 @@ func (t AwaitKubelet) Apply(ctx context.Context, env *Env) (bool, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return false, err
-	}
-	events, err := env.warnings(ctx, env.API.Reader)
-	env.oldEvents = map[string]bool{}
-	for _, event := range events {
-		env.oldEvents[eventKey(event)] = true
-	}
 	return false, err
 }
 
@@ -146,7 +139,7 @@ func (AwaitSync) Describe() Description {
 
 // Apply implements Task.
 func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
-	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, next: time.Now().Add(time.Second)}
+	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, began: time.Now().Add(env.clockAhead - 2*time.Second), next: time.Now().Add(time.Second)}
 	first, oldLog := true, ""
 	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
 		due := time.Now().After(doctor.next)

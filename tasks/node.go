@@ -32,7 +32,7 @@ func (e *Env) ReadNode(ctx context.Context) (*corev1.Node, error) {
 
 // pods lists the node's pods, in one namespace or in all.
 func (e *Env) pods(ctx context.Context, api kube.Reader, namespace string) ([]*corev1.Pod, error) {
-	return kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace, Fields: "spec.nodeName=" + e.Node})
+	return kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace, Fields: "spec.nodeName=" + e.Node, Cached: true})
 }
 
 // Label sets the Node labels that decide which DaemonSet runs there.
@@ -128,7 +128,8 @@ func (Drain) Describe() Description {
 // Apply implements Task.
 func (t Drain) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	err = wait.Until(ctx, t.Timeout, time.Second, func(ctx context.Context) error {
-		pods, err := env.pods(ctx, env.API.Reader, "")
+		// Not from the cache, which could lack a pod that arrived just before the cordon.
+		pods, err := kube.List[corev1.Pod](ctx, env.API.Reader, kube.Query{Kind: kube.Pods, Fields: "spec.nodeName=" + env.Node})
 		if err != nil {
 			return err
 		}

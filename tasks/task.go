@@ -56,7 +56,7 @@ type Env struct {
 	armed      bool
 	noFallback bool
 	agents     map[string]bool
-	oldEvents  map[string]bool
+	clockAhead time.Duration // the node's, of ours
 	baseline   probe.Result
 }
 

@@ -12,7 +12,7 @@ import (
 
 // LoadRoom finds out whether the node is full.
 func (n *Node) LoadRoom(ctx context.Context, api kube.Reader) error {
-	pods, err := kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Fields: "spec.nodeName=" + n.Name})
+	pods, err := kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Fields: "spec.nodeName=" + n.Name, Cached: true})
 	n.Full = Full(n.Object, pods)
 	return err
 }

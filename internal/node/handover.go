@@ -41,15 +41,17 @@ func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) 
 
 // Readiness is whether the kubelet would act on a handover at once.
 type Readiness struct {
-	Trouble   string // why it cannot act at all
-	Unwatched bool   // it would see a new manifest only at its next rescan
-	BackOff   bool   // it would delay a static proxy that has run before
+	Now       time.Time // by the clock that dates its events
+	Trouble   string    // why it cannot act at all
+	Unwatched bool      // it would see a new manifest only at its next rescan
+	BackOff   bool      // it would delay a static proxy that has run before
 }
 
 // CheckKubelet looks at static pods only when it is given their directory.
 func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (Readiness, error) {
 	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}, "kubelet"))
-	return Readiness{Trouble: r.last("trouble"), Unwatched: r.has("unwatched"), BackOff: r.has("back-off")}, err
+	seconds, _ := strconv.ParseInt(r.last("now"), 10, 64) // zero makes every event look new
+	return Readiness{Now: time.Unix(seconds, 0), Trouble: r.last("trouble"), Unwatched: r.has("unwatched"), BackOff: r.has("back-off")}, err
 }
 
 // Reach tries the node's credential against an API server. A host without curl passes.

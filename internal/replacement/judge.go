@@ -41,7 +41,7 @@ func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[stri
 		template := &set.Spec.Template.Spec
 		templates = append(templates, verdict{settings: interpret(agent{template, r.plugin.agentOf(template), nil, maps})})
 
-		query := kube.Query{Kind: kube.Pods, Namespace: set.Namespace, Labels: selector.String(), Fields: fields}
+		query := kube.Query{Kind: kube.Pods, Namespace: set.Namespace, Labels: selector.String(), Fields: fields, Cached: fields != ""}
 		err = kube.Each(ctx, api, query, func(pod *corev1.Pod) {
 			labels, known := nodes[pod.Spec.NodeName]
 			owner, container := metav1.GetControllerOf(pod), r.plugin.agentOf(&pod.Spec)

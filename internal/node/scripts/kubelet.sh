@@ -1,5 +1,6 @@
 # Says whether the kubelet can act on a change now, and whether it would notice a manifest at once.
 # shellcheck shell=sh disable=SC2154
+echo "now $(date +%s)"
 pid=$(processes 'kubelet|hyperkube' | while read -r pid _; do ! grep -qa kubelet "/proc/$pid/cmdline" || echo "$pid"; done | head -n 1)
 [ -n "$pid" ] || { echo 'trouble the kubelet is not running'; exit; }
 ! grep -qE '^State:[[:space:]]*[Tt]' "/proc/$pid/status" || { echo "trouble the kubelet (process $pid) is frozen"; exit; }
