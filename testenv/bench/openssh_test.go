@@ -101,7 +101,9 @@ func BenchmarkNoChange(b *testing.B) {
 		order = append(append(append(append(order, ansible), quick...), withMitogen), quick...)
 	}
 	for _, c := range order {
-		c.race(b, f)
+		if c.race(b, f); c == ansible || c == withMitogen {
+			fmt.Printf("%s took %.1f s (load average %s)\n", c.name, c.wall[len(c.wall)-1].Seconds(), load())
+		}
 	}
 
 	fmt.Printf("\nNo change on %d OpenSSH hosts at %d forks (medians; load average %s)\n", *opensshHosts, *forks, load())
