@@ -144,7 +144,7 @@ func serveEcho(listener net.Listener) {
 			buffer := make([]byte, 256)
 			for err := error(nil); err == nil; {
 				// The deadline frees a connection whose client has vanished with its node.
-				conn.SetDeadline(time.Now().Add(time.Minute))
+				_ = conn.SetDeadline(time.Now().Add(time.Minute)) // the read fails too
 				var n int
 				if n, err = io.ReadAtLeast(conn, buffer, 1); err == nil {
 					_, err = conn.Write(buffer[:n])

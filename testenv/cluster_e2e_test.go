@@ -179,7 +179,7 @@ func testReplacement(t *testing.T, c *Cluster) {
 	require.NoError(t, err)
 	replacement, err := c.StartReplacement(ctx)
 	require.NoError(t, err)
-	defer replacement.Stop()
+	defer func() { assert.NoError(t, replacement.Stop()) }()
 	probe, err := c.StartProbe(ctx)
 	require.NoError(t, err)
 	defer probe.Stop()

@@ -141,7 +141,7 @@ func (c *Cluster) Files(node string) ([]File, error) {
 	kubelet, err := listFiles(c.path("nodes", node, "kubelet"), "/var/lib/kubelet", func(path string) bool {
 		return strings.HasSuffix(path, ".yaml") || strings.HasSuffix(path, ".env")
 	})
-	files := append(disk, kubelet...)
+	files := slices.Concat(disk, kubelet)
 	slices.SortFunc(files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	return files, err
 }

@@ -26,9 +26,9 @@ func TestFetchFromReleaseSite(t *testing.T) {
 		case checksum:
 			fmt.Fprintf(w, "%x\n", sha256.Sum256([]byte(program)))
 		case program == "/v1.2.0/bin/linux/amd64/kubelet":
-			io.WriteString(w, "damaged")
+			_, _ = io.WriteString(w, "damaged")
 		default:
-			io.WriteString(w, program)
+			_, _ = io.WriteString(w, program)
 		}
 	}))
 	defer site.Close()

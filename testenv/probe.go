@@ -229,7 +229,9 @@ func (t echoTarget) request(ctx context.Context) error {
 
 func echo(conn net.Conn) error {
 	message := []byte{'.'}
-	conn.SetDeadline(time.Now().Add(requestTimeout))
+	if err := conn.SetDeadline(time.Now().Add(requestTimeout)); err != nil {
+		return err
+	}
 	if _, err := conn.Write(message); err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func TestKopsNodesComeAndGo(t *testing.T) {
 	l.step("the writer is off", func(l *lab) {
 		l.must(l.SetKopsWriter(false))
 		l.succeeds("run", "--installer-off")
-		l.isSettled("run")
+		l.isSettled()
 		reboot(l)
 		node := l.join()
 		l.sh(node, `test ! -e "$1"; test ! -e "$2"`, testenv.KopsManifest, testenv.KopsKubeconfig)
@@ -73,7 +73,7 @@ func TestPatchedDaemonSet(t *testing.T) {
 		assert.Equal(t, "50m", containers[0].Resources.Requests.Cpu().String())
 		assert.Contains(t, containers[0].Env, corev1.EnvVar{Name: "GOMAXPROCS", Value: "2"})
 		assert.Contains(t, containers[1].VolumeMounts, corev1.VolumeMount{Name: "scratch", MountPath: "/scratch"})
-		l.isSettled("run", "--to", static)
+		l.isSettled("--to", static)
 		l.succeeds("run", "--to", daemonSet)
 	})
 	l.assertSame(start, l.contents())

@@ -24,7 +24,7 @@ func TestKopsRoundTrip(t *testing.T) {
 		l.succeeds("run", "--to", daemonSet).says("kubeProxy")
 		l.runs(l.all(daemonSet))
 		l.assertSame(settings, l.settings())
-		l.isSettled("run", "--to", daemonSet)
+		l.isSettled("--to", daemonSet)
 		l.succeeds("status").says("--installer-off")
 
 		l.rollsBackTo(start)

@@ -39,7 +39,7 @@ func TestRemovalInEachMode(t *testing.T) {
 			})
 			l.isClean(l.Nodes()...)
 			foreignRulesStay()
-			l.isSettled("run", removal()...)
+			l.isSettled(removal()...)
 			l.connectable(func() { l.rollsBackTo(start) })
 			assert.NotEmpty(t, l.proxyRules("w1"))
 		})
@@ -78,7 +78,7 @@ func (l *lab) addingRules(node string, act func()) {
 func (l *lab) changeMode(mode testenv.Mode, nodes ...string) {
 	l.t.Helper()
 	args := []string{"-e", "kube_proxy_mode=" + string(mode), "--change-mode", "--wait-timeout", "5m", "--limit", strings.Join(nodes, ",")}
-	l.measure(func() { l.succeeds("run", args...) }, nodes...)
+	l.succeeds("run", args...)
 	for _, node := range nodes {
 		assert.Equal(l.t, string(mode), l.sh(node, "curl -fsSm10 http://127.0.0.1:10249/proxyMode"))
 		rules := l.proxyRules(node)
@@ -95,11 +95,13 @@ func (l *lab) changeMode(mode testenv.Mode, nodes ...string) {
 func TestModeChange(t *testing.T) {
 	l := sharedLab(t)
 	l.storesNothing(func() { l.succeeds("run", "-e", "kube_proxy_mode=nftables").says("--change-mode") })
-	l.changeMode(testenv.NFTables, l.Nodes()...)
-	l.changeMode(testenv.IPTables, l.Nodes()...)
+	for _, mode := range []testenv.Mode{testenv.NFTables, testenv.IPTables} {
+		l.harmless(func() { l.changeMode(mode, l.Nodes()...) })
+	}
 }
 
-// The guest has what the machine's kernel may lack: cgroup v2 and IPVS.
+// The guest has what the machine's kernel may lack: cgroup v2 and IPVS. Under emulation a proxy takes longer to
+// start than the probe's back ends last, so traffic is not measured.
 func TestGuest(t *testing.T) {
 	l := ownLab(t, testenv.Options{Workers: 1})
 	guest, err := l.JoinGuest(l.ctx)
@@ -113,7 +115,7 @@ func TestGuest(t *testing.T) {
 	l.step("a cgroup v2 node moves to a static pod and back", func(l *lab) {
 		l.sh(guest, "test -e /sys/fs/cgroup/cgroup.controllers")
 		for _, form := range []string{static, daemonSet} {
-			l.measure(func() { l.succeeds("run", append(only, "--to", form)...) }, guest)
+			l.succeeds("run", append(only, "--to", form)...)
 			l.runs(forms{guest: form})
 			l.must(l.AwaitServices(l.ctx, guest))
 		}

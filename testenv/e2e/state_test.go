@@ -154,10 +154,10 @@ func (l *lab) storesNothing(act func()) {
 	l.assertSame(before, l.versions())
 }
 
-// isSettled checks that a command has nothing left to do.
-func (l *lab) isSettled(command string, args ...string) {
+// isSettled checks that a run has nothing left to do.
+func (l *lab) isSettled(args ...string) {
 	l.t.Helper()
-	l.storesNothing(func() { l.succeeds(command, args...).says("changed: 0") })
+	l.storesNothing(func() { l.succeeds("run", args...).says("changed: 0") })
 }
 
 // rollsBackTo runs rollback, and compares the outcome with the start.

@@ -28,7 +28,7 @@ func TestRoundTrip(t *testing.T) {
 			before := l.proxies()
 			l.succeeds("run", "--to", static, "--limit", "w1")
 			l.runs(forms{"cp1": daemonSet, "w1": static, "w2": daemonSet})
-			l.isSettled("run", "--to", static, "--limit", "w1")
+			l.isSettled("--to", static, "--limit", "w1")
 			between := l.proxies()
 			assert.Equal(l.t, before["cp1"], between["cp1"])
 			assert.Equal(l.t, before["w2"], between["w2"])
@@ -38,8 +38,8 @@ func TestRoundTrip(t *testing.T) {
 			assert.Equal(l.t, between["w1"], l.proxies()["w1"])
 		})
 		l.assertSame(settings, l.settings())
-		l.isSettled("run", "--to", static)
-		l.isSettled("run")
+		l.isSettled("--to", static)
+		l.isSettled()
 	})
 	l.step("each node has a credential of its own", func(l *lab) {
 		const credential = "/var/lib/kpmigrate/credential/client.pem"
@@ -60,7 +60,7 @@ func TestRoundTrip(t *testing.T) {
 		l.runs(l.all(daemonSet))
 		l.assertSame(start, l.contents())
 		l.assertSame(settings, l.settings())
-		l.isSettled("run", "--to", daemonSet)
+		l.isSettled("--to", daemonSet)
 	})
 	l.step("a node joins the DaemonSet", joinsWithOneProxy)
 }

@@ -121,13 +121,12 @@ func (r result) exits(code int) result {
 }
 
 // says looks for each phrase in the output, wherever its lines were folded.
-func (r result) says(phrases ...string) result {
+func (r result) says(phrases ...string) {
 	r.l.t.Helper()
 	text := strings.Join(strings.Fields(r.stdout+" "+r.stderr), " ")
 	for _, phrase := range phrases {
 		assert.True(r.l.t, strings.Contains(text, phrase), "the output lacks %q", phrase)
 	}
-	return r
 }
 
 func decode[T any](r result) (document T) {

@@ -65,13 +65,13 @@ func TestMixedClusterSurvivesAnUpgrade(t *testing.T) {
 	first := l.proxies()["cp1"]
 	l.succeeds("run", wish, "--replacement=other", "--yes")
 	check()
-	l.isSettled("run", wish)
+	l.isSettled(wish)
 	before := l.proxies()
 	assert.Equal(t, first, before["cp1"], "the proxy that stays is not restarted")
 
 	l.startsNoProxy(func() {
 		l.upgradeAll()
-		l.isSettled("run", wish)
+		l.isSettled(wish)
 		l.must(l.InstallAddon(l.ctx))
 		l.awaitRefusal()
 	}, "w2")
@@ -85,7 +85,7 @@ func TestMixedClusterSurvivesAnUpgrade(t *testing.T) {
 	}
 	l.succeeds("run", wish)
 	check()
-	l.isSettled("run", wish)
+	l.isSettled(wish)
 }
 
 func TestVersionFollowsTheControlPlane(t *testing.T) {
@@ -109,18 +109,18 @@ func TestVersionFollowsTheControlPlane(t *testing.T) {
 	l.must(l.Upgrade(l.ctx, "cp2", testenv.NextVersion))
 	waiting.wait().exits(0)
 	hasVersions(next, next, next)
-	l.isSettled("run", explicit...)
+	l.isSettled(explicit...)
 	l.harmless(func() { l.succeeds("rollback") })
 	hasVersions(old, old, old)
 
-	l.isSettled("run", auto...)
+	l.isSettled(auto...)
 	l.must(l.UpgradeKubelet(l.ctx, "cp2", testenv.NextVersion))
 	l.harmless(func() { l.succeeds("run", auto...) })
 	hasVersions(old, next, old)
 	l.must(l.UpgradeKubelet(l.ctx, "w1", testenv.NextVersion))
 	l.harmless(func() { l.succeeds("run", auto...) })
 	hasVersions(old, next, next)
-	l.isSettled("run", auto...)
+	l.isSettled(auto...)
 	l.harmless(func() { l.succeeds("rollback") })
 	hasVersions(old, next, old)
 }
@@ -138,7 +138,7 @@ func TestOldestVersion(t *testing.T) {
 	l.connectable(func() {
 		l.succeeds("run", removal()...).says("1.29")
 		l.isClean(l.Nodes()...)
-		l.isSettled("run", removal()...)
+		l.isSettled(removal()...)
 		l.rollsBackTo(start)
 	})
 	l.runs(l.all(daemonSet))
