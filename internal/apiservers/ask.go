@@ -16,8 +16,8 @@ import (
 const (
 	// serverName is in every API server's certificate, which its address need not be.
 	serverName = "kubernetes.default.svc"
-	patience   = time.Second
-	askTimeout = 5 * time.Second
+	patience   = 10 * time.Second
+	askTimeout = 15 * time.Second
 )
 
 // Asker returns a function that asks the API server at host:port for its version, by the route and with the
