@@ -114,15 +114,16 @@ func TestVersionFollowsTheControlPlane(t *testing.T) {
 	hasVersions(old, old, old)
 
 	l.isSettled(auto...)
-	l.must(l.UpgradeKubelet(l.ctx, "cp2", testenv.NextVersion))
-	l.harmless(func() { l.succeeds("run", auto...) })
-	hasVersions(old, next, old)
 	l.must(l.UpgradeKubelet(l.ctx, "w1", testenv.NextVersion))
 	l.harmless(func() { l.succeeds("run", auto...) })
+	hasVersions(old, old, next)
+	// A new kubelet may restart its node's API server.
+	l.must(l.UpgradeKubelet(l.ctx, "cp2", testenv.NextVersion))
+	l.harmless(func() { l.succeeds("run", append(auto, "--wait-for-control-plane", "3m")...) })
 	hasVersions(old, next, next)
 	l.isSettled(auto...)
 	l.harmless(func() { l.succeeds("rollback") })
-	hasVersions(old, next, old)
+	hasVersions(old, old, next)
 }
 
 // 1.29 has neither the admission policy nor proxy.disabled.
