@@ -165,7 +165,7 @@ func (m *move) stop() []tasks.Step {
 	if m.from.State == layout.None {
 		return steps
 	}
-	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || m.Node.Orphaned(), Forget: m.from.State == layout.Broken && m.reuses(m.to)}, "its rules keep serving meanwhile")...)
+	return append(steps, step(tasks.AwaitGone{Pods: !m.from.State.Healthy() || m.Node.Orphaned(), Forget: m.from.State == layout.Broken && m.from.Labels.Slot != layout.SlotOff && m.reuses(m.to)}, "its rules keep serving meanwhile")...)
 }
 
 func stopStatic(n layout.Node, force bool) (steps []tasks.Step) {

@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/proxy"
@@ -141,7 +144,16 @@ func (AwaitSync) Describe() Description {
 func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, began: time.Now().Add(env.clockAhead - 2*time.Second), next: time.Now().Add(time.Second)}
 	first, oldLog := true, ""
+	placed := t.Static || !env.armed
 	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
+		// There is no pulse until the pod is on the node, so the watchdog covers a controller or scheduler that stalls.
+		if !placed {
+			pods, _ := env.pods(ctx, env.API.Within(0), kube.System) // an API that is down has placed nothing that we know of
+			placed = slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return proxy.Runs(&pod.Spec) && !facts.Summarise(pod).Mirror })
+		}
+		if !placed {
+			return wait.Pendingf("the DaemonSet has put no pod on the node; are the controller manager and the scheduler working?")
+		}
 		due := time.Now().After(doctor.next)
 		beat, err := node.Pulse(ctx, env.Host, due || first)
 		if first && len(beat.Processes) == 0 {

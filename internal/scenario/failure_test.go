@@ -153,6 +153,20 @@ func TestAPIRestartInMidHandover(t *testing.T) {
 	})
 }
 
+func TestFallbackServesWhileTheDaemonSetPlacesNoPod(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must("run --to static")
+		l.ResetStats()
+		o := l.tryWith(l.t.Context(), once("-/etc/kubernetes/manifests/kube-proxy.yaml", func() {
+			l.Patch(kube.Node("w1"), "{metadata: {labels: {kubernetes.io/os: held}}}")
+			time.AfterFunc(15*time.Second, func() { l.Patch(kube.Node("w1"), "{metadata: {labels: {kubernetes.io/os: linux}}}") })
+		}), "run --to daemonset")
+		require.Zero(l.t, o.code, o.log())
+		l.expect(allDaemons)
+		assert.Less(l.t, l.Stats("w1").LongestGap, 8*time.Second)
+	})
+}
+
 func TestAPIDownSaysWhatToDoByHand(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		l.must("run --to static")

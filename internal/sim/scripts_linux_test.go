@@ -135,7 +135,7 @@ func TestFactsScript(t *testing.T) {
 		assert.Equal(t, []node.File{manifest}, facts.Manifests)
 		assert.Equal(t, map[string][]byte{"one": spec.Data}, facts.Specs)
 		assert.Equal(t, map[string]string{spec.Path: spec.Digest()}, facts.Digests)
-		assert.Equal(t, "kubernetes", facts.Certificate.Subject.CommonName)
+		assert.WithinRange(t, time.Now(), facts.Certificate.NotBefore, facts.Certificate.NotAfter)
 		require.Len(t, facts.Proxies.Processes, 1)
 		assert.Equal(t, node.Proxies{
 			Processes: []node.Process{{PID: facts.Proxies.Processes[0].PID}}, Synced: true, Mode: "ipvs", Version: "v1.33.4",

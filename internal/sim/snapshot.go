@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,9 @@ func isRecord(ref kube.Ref) bool {
 	return (ref.Kind == kube.Leases || ref.Kind == kube.ConfigMaps || ref.Kind == kube.Secrets) &&
 		(ref.Name == "kpmigrate" || strings.HasPrefix(ref.Name, "kpmigrate-run-"))
 }
+
+// runNumber only serves to give a static pod a new UID.
+var runNumber = regexp.MustCompile(`kpmigrate.io/run: "\d+"`)
 
 func isBackup(path string) bool { return strings.HasPrefix(path, node.Home+"/backup") }
 
@@ -87,7 +91,8 @@ func (h *host) describe(text *strings.Builder) {
 		fmt.Fprintf(text, "%s: file %s %s %s\n", name, f.Path, f.Mode, f.Owner)
 		// A spec's meaning is in the name of its directory.
 		if f.Path != node.Home+"/credential/client.pem" && !strings.HasSuffix(f.Path, "/spec.json") {
-			fmt.Fprintf(text, "%s    (%d bytes)\n", indent(string(f.Data)), len(f.Data))
+			data := runNumber.ReplaceAllString(string(f.Data), "")
+			fmt.Fprintf(text, "%s    (%d bytes)\n", indent(data), len(data))
 		}
 	}
 	var processes []string

@@ -1,5 +1,5 @@
 # Everything that planning needs from a host. Changes nothing.
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2034,SC2154
 # shellcheck disable=SC3013
 [ -r /proc/1/ns/net ] && [ -w /var/lib ] || fail 'not root on this host: set ansible_become: true, or pass --become'
 
