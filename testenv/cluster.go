@@ -306,7 +306,7 @@ func (c *Cluster) Command(ctx context.Context, name string, args ...string) *exe
 }
 
 // KubectlPath is the path of a kubectl of the cluster's version.
-func (c *Cluster) KubectlPath() string { return filepath.Join(binDir(c.current().Version), "kubectl") }
+func (c *Cluster) KubectlPath() string { return Program(c.current().Version, "kubectl") }
 
 // Kubectl runs kubectl as the administrator, with stdin as its input, and returns its output.
 func (c *Cluster) Kubectl(ctx context.Context, stdin string, args ...string) (string, error) {

@@ -59,6 +59,9 @@ func binaries() []string {
 
 func binDir(version string) string { return filepath.Join(cacheDir(), version, "bin") }
 
+// Program is where Install puts a Kubernetes binary.
+func Program(version, name string) string { return filepath.Join(binDir(version), name) }
+
 // imageDir is relative to the cache. Its name changes with the recipe.
 func imageDir(version string) string {
 	return fmt.Sprintf("images-%s-%.4x", version, sha256.Sum256(asset("images.sh")))
@@ -110,7 +113,7 @@ func lockCache(ctx context.Context, log io.Writer) (*os.File, error) {
 
 // fetchKubernetes fills the version's directory in the cache, whole or not at all.
 func fetchKubernetes(ctx context.Context, log io.Writer, site, version string) error {
-	if !slices.ContainsFunc(binaries(), func(name string) bool { return !exists(filepath.Join(binDir(version), name)) }) {
+	if !slices.ContainsFunc(binaries(), func(name string) bool { return !exists(Program(version, name)) }) {
 		return nil
 	}
 	final := filepath.Join(cacheDir(), version)

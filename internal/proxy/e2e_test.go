@@ -1,116 +1,39 @@
-//go:build e2e
+//go:build e2e && linux
 
 package proxy
 
 import (
-	"bytes"
-	"cmp"
-	"crypto/rand"
-	"crypto/rsa"
-	"crypto/tls"
-	"crypto/x509"
+	"context"
 	"encoding/json"
-	"encoding/pem"
-	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+
+	"github.com/kpmigrate/kpmigrate/internal/controlplane"
+	"github.com/kpmigrate/kpmigrate/testenv"
 )
 
-func binary(t *testing.T, name string) string {
-	t.Helper()
-	dir := cmp.Or(os.Getenv("KPMIGRATE_TEST_BIN"), "/var/cache/kplab/1.33.4/bin")
-	file, err := exec.LookPath(filepath.Join(dir, name))
-	if err != nil {
-		file, err = exec.LookPath(name)
-	}
-	if err != nil {
-		stop := t.Skipf
-		if os.Getenv("CI") != "" {
-			stop = t.Fatalf
-		}
-		stop("%s is neither in %s (KPMIGRATE_TEST_BIN) nor on the PATH", name, dir)
-	}
-	return file
+func kubeProxy(t *testing.T, args ...string) *exec.Cmd {
+	testenv.Require(t)
+	require.NoError(t, testenv.Install(t.Context(), t.Output(), testenv.DefaultVersion))
+	return exec.CommandContext(t.Context(), controlplane.Program("kube-proxy"), args...)
 }
 
-func freePort(t *testing.T) int {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer func() { require.NoError(t, listener.Close()) }()
-	return listener.Addr().(*net.TCPAddr).Port
-}
-
-func start(t *testing.T, name string, args ...string) {
-	var output bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), binary(t, name), args...)
-	cmd.Stdout, cmd.Stderr = &output, &output
-	require.NoError(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Wait() // killed with the test's context
-		if t.Failed() {
-			t.Logf("%s ended with:\n%s", name, output.Bytes()[max(0, output.Len()-1000):])
-		}
-	})
-}
-
-type apiServer struct {
-	url, token string
-	client     *http.Client
-}
+type apiServer struct{ client rest.Interface }
 
 func startAPIServer(t *testing.T) apiServer {
-	dir := t.TempDir()
-	etcd, port := fmt.Sprintf("http://127.0.0.1:%d", freePort(t)), freePort(t)
-	api := apiServer{
-		url: fmt.Sprintf("https://127.0.0.1:%d", port), token: rand.Text(),
-		client: &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{
-			TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // our own server, on loopback
-		}},
-	}
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	testenv.Require(t)
+	plane, err := controlplane.Start(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(dir+"/key", pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}), 0o600))
-	require.NoError(t, os.WriteFile(dir+"/tokens", []byte(api.token+",admin,1,system:masters\n"), 0o600))
-	start(t, "etcd", "--data-dir="+dir+"/etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
-		fmt.Sprintf("--listen-peer-urls=http://127.0.0.1:%d", freePort(t)))
-	start(t, "kube-apiserver", "--etcd-servers="+etcd, "--cert-dir="+dir, fmt.Sprintf("--secure-port=%d", port),
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
-		"--token-auth-file="+dir+"/tokens", "--allow-privileged", "--service-cluster-ip-range=10.96.0.0/24",
-		"--service-account-issuer=https://test", "--service-account-key-file="+dir+"/key", "--service-account-signing-key-file="+dir+"/key")
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		_, err := api.do(http.MethodGet, "/readyz", nil)
-		assert.NoError(c, err)
-	}, 2*time.Minute, 200*time.Millisecond)
-	return api
-}
-
-func (api apiServer) do(method, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequest(method, api.url+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Authorization", "Bearer "+api.token)
-	request.Header.Set("Content-Type", "application/json")
-	response, err := api.client.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	answer, err := io.ReadAll(response.Body)
-	if response.StatusCode >= 300 {
-		return nil, fmt.Errorf("%s: %s", response.Status, answer)
-	}
-	return answer, err
+	t.Cleanup(func() { require.NoError(t, plane.Close()) })
+	return apiServer{discovery.NewDiscoveryClientForConfigOrDie(plane.Config).RESTClient()}
 }
 
 func (api apiServer) dryRun(group, resource string, document object) ([]byte, error) {
@@ -118,7 +41,10 @@ func (api apiServer) dryRun(group, resource string, document object) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
-	return api.do(http.MethodPost, group+"/namespaces/kube-system/"+resource+"?dryRun=All&fieldValidation=Strict", body)
+	result := api.client.Post().AbsPath(group, "namespaces/kube-system", resource).Param("dryRun", "All").Param("fieldValidation", "Strict").
+		SetHeader("Content-Type", "application/json").Body(body).Do(context.Background())
+	answer, _ := result.Raw() // Error has the server's own words
+	return answer, result.Error()
 }
 
 // asMirror submits a manifest as a kubelet would. Admission refuses a mirror pod that refers to API objects.
@@ -179,7 +105,7 @@ func TestAPIServerAcceptsBothForms(t *testing.T) {
 // writtenConfig is the configuration that the real kube-proxy makes of its arguments. It exits before it touches the node.
 func writtenConfig(t *testing.T, args ...string) values {
 	file := filepath.Join(t.TempDir(), "written.yaml")
-	output, err := exec.CommandContext(t.Context(), binary(t, "kube-proxy"), append(args, "--write-config-to="+file)...).CombinedOutput()
+	output, err := kubeProxy(t, append(args, "--write-config-to="+file)...).CombinedOutput()
 	require.NoError(t, err, string(output))
 	raw, err := os.ReadFile(file)
 	require.NoError(t, err)
@@ -236,7 +162,7 @@ func TestFlagsMeanWhatKubeProxySays(t *testing.T) {
 }
 
 func TestEveryFlagOfKubeProxyIsKnown(t *testing.T) {
-	help, err := exec.CommandContext(t.Context(), binary(t, "kube-proxy"), "--help").Output()
+	help, err := kubeProxy(t, "--help").Output()
 	require.NoError(t, err)
 	count := 0
 	for line := range strings.Lines(string(help)) {

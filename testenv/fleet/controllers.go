@@ -90,7 +90,7 @@ func (f *Fleet) signRequest(request *certificatesv1.CertificateSigningRequest) e
 	if err != nil {
 		return err
 	}
-	if request.Status.Certificate, err = f.ca.sign(parsed.Subject, parsed.PublicKey); err != nil {
+	if request.Status.Certificate, err = f.plane.CA.Sign(parsed.Subject, parsed.PublicKey); err != nil {
 		return err
 	}
 	_, err = f.client.CertificatesV1().CertificateSigningRequests().UpdateStatus(f.life, request, metav1.UpdateOptions{})

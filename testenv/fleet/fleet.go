@@ -24,8 +24,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/kpmigrate/kpmigrate/internal/controlplane"
 	"github.com/kpmigrate/kpmigrate/internal/wait"
-	"github.com/kpmigrate/kpmigrate/testenv"
 )
 
 const (
@@ -49,8 +49,7 @@ type Options struct {
 // Fleet is a running fleet.
 type Fleet struct {
 	dir        string
-	ca         *authority
-	server     string
+	plane      *controlplane.Plane
 	client     kubernetes.Interface
 	operator   ssh.Signer
 	hosts      []*host
@@ -72,9 +71,6 @@ type Fleet struct {
 func Start(ctx context.Context, options Options) (*Fleet, error) {
 	if options.Hosts < 1 || options.Hosts > maxHosts {
 		return nil, fmt.Errorf("a fleet has 1 to %d hosts, not %d", maxHosts, options.Hosts)
-	}
-	if err := testenv.Install(ctx, os.Stderr, testenv.DefaultVersion); err != nil {
-		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "fleet")
 	if err != nil {
@@ -100,7 +96,11 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 func (f *Fleet) Close() error {
 	f.end()
 	f.running.Wait()
-	return os.RemoveAll(f.dir)
+	err := os.RemoveAll(f.dir)
+	if f.plane != nil {
+		err = errors.Join(err, f.plane.Close())
+	}
+	return err
 }
 
 func (f *Fleet) path(name string) string { return filepath.Join(f.dir, name) }
@@ -109,10 +109,10 @@ func (f *Fleet) path(name string) string { return filepath.Join(f.dir, name) }
 func (f *Fleet) Inventory() string { return f.path("hosts.yaml") }
 
 // Kubeconfig is the path of an administrator's kubeconfig. Requests counts its use.
-func (f *Fleet) Kubeconfig() string { return f.path("operator.conf") }
+func (f *Fleet) Kubeconfig() string { return f.plane.Kubeconfig(controlplane.Operator) }
 
 // Kubectl is the path of a kubectl of the fleet's version.
-func (*Fleet) Kubectl() string { return program("kubectl") }
+func (*Fleet) Kubectl() string { return controlplane.Program("kubectl") }
 
 // Login is what a client needs to reach one host as User.
 type Login struct {

@@ -4,9 +4,12 @@ package fleet
 
 import (
 	"context"
+	"crypto/ed25519"
 	"crypto/sha256"
+	"encoding/pem"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -46,7 +49,7 @@ type host struct {
 
 func (f *Fleet) newHost(name string) *host {
 	return &host{
-		fleet: f, name: name, wake: make(chan struct{}, 1), machine: machine.New(name, f.ca.pem),
+		fleet: f, name: name, wake: make(chan struct{}, 1), machine: machine.New(name, f.plane.CA.PEM),
 		pods: map[string]*corev1.Pod{}, gone: map[types.UID]bool{},
 	}
 }
@@ -160,4 +163,22 @@ func (h *host) count(c *Census) {
 	c.Logins += h.logins
 	c.Fallbacks += h.fallbacks
 	c.RoundTrips = max(c.RoundTrips, h.roundTrips)
+}
+
+// newSSHKey also saves the key, unless path is empty.
+func newSSHKey(path string) (ssh.Signer, error) {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	if path != "" {
+		block, err := ssh.MarshalPrivateKey(key, "")
+		if err != nil {
+			return nil, err
+		}
+		if err := os.WriteFile(path, pem.EncodeToMemory(block), 0o600); err != nil {
+			return nil, err
+		}
+	}
+	return ssh.NewSignerFromKey(key)
 }

@@ -103,7 +103,7 @@ func (k kubelet) Warn(pod *corev1.Pod, reason, message string) {
 
 // Login checks a credential without a connection, which would cost the API server more than the rest of a handover.
 func (k kubelet) Login(_ string, with machine.Credential) (machine.Session, error) {
-	if with.Server != "" && with.Server != k.fleet.server {
+	if with.Server != "" && with.Server != k.fleet.plane.Config.Host {
 		return machine.Session{}, fmt.Errorf("dial %s: connection refused", with.Server)
 	}
 	if with.ServiceAccount != "" {
@@ -113,7 +113,7 @@ func (k kubelet) Login(_ string, with machine.Credential) (machine.Session, erro
 	if err != nil {
 		return machine.Session{}, err
 	}
-	return machine.Session{User: pair.Leaf.Subject.CommonName}, pair.Leaf.CheckSignatureFrom(k.fleet.ca.certificate)
+	return machine.Session{User: pair.Leaf.Subject.CommonName}, pair.Leaf.CheckSignatureFrom(k.fleet.plane.CA.Certificate)
 }
 
 func (kubelet) Allowed(session machine.Session) error {

@@ -28,9 +28,6 @@ var hostScript string
 
 const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS
 
-// pinThread gives the goroutine a thread that nothing else uses, and that ends with it.
-func pinThread() { runtime.LockOSThread() }
-
 // serveOpenSSH boots a host in namespaces of its own. Its socket stays on this machine's loopback, and each connection
 // is handed to a new sshd inside, which is the fork and exec that a listening sshd would make.
 func (h *host) serveOpenSSH(listener *net.TCPListener) (err error) {
@@ -42,7 +39,7 @@ func (h *host) serveOpenSSH(listener *net.TCPListener) (err error) {
 	boot.Dir = "/"
 	boot.Env = []string{
 		"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "name=" + h.name, "user=" + User, "version=" + version, "host_key=" + keyFile,
-		"machine_id=" + h.machine.MachineID(), "boot_id=" + h.machine.BootID(), "ca=" + string(h.fleet.ca.pem),
+		"machine_id=" + h.machine.MachineID(), "boot_id=" + h.machine.BootID(), "ca=" + string(h.fleet.plane.CA.PEM),
 		"operator=" + string(ssh.MarshalAuthorizedKey(h.fleet.operator.PublicKey())),
 	}
 	var complaints strings.Builder
@@ -72,7 +69,7 @@ func (h *host) serveOpenSSH(listener *net.TCPListener) (err error) {
 
 // enter moves this goroutine, for good, into a process's namespaces.
 func enter(pid int) error {
-	pinThread()
+	runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
 	process, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return err
