@@ -66,7 +66,11 @@ func (s *simulated) fingerprint(context.Context) (string, error) {
 }
 
 func (s *simulated) stallKubelet(_ context.Context, stalled bool) error {
-	s.world.SetKubelet(failingNode, map[bool]machine.Kubelet{true: machine.Frozen, false: machine.Running}[stalled])
+	state := machine.Running
+	if stalled {
+		state = machine.Frozen
+	}
+	s.world.SetKubelet(failingNode, state)
 	return nil
 }
 

@@ -108,7 +108,10 @@ func (s *session) attempt(ctx context.Context, r *request) (*report.Run, error) 
 	result := executor.NewResult(plan)
 	if !plan.Idle() {
 		if len(plan.Steps()) > 0 {
-			unattended := map[bool]string{true: "removing a running proxy"}[plan.Removes]
+			var unattended string
+			if plan.Removes {
+				unattended = "removing a running proxy"
+			}
 			if err := s.confirm(ctx, "Go ahead?", unattended); err != nil {
 				return nil, err
 			}
@@ -230,7 +233,10 @@ func (s *session) conclude(ctx context.Context, r *request, plan *migrations.Pla
 }
 
 func (s *session) nextSteps(r *request, plan *migrations.Plan, interrupted bool) {
-	first := map[bool]string{false: "remove the cause and "}[interrupted]
+	first := "remove the cause and "
+	if interrupted {
+		first = ""
+	}
 	switch {
 	case r.onFailure == "rollback" && !interrupted:
 		return

@@ -22,9 +22,16 @@ func (p Printer) Plan(plan *migrations.Plan, details Details) {
 	diff := details != nil
 	// The steps of a refused plan are incomplete, and would only bury the reason.
 	if !plan.Refused() || diff {
-		p.stage(map[bool]string{true: "On the cluster", false: "Before the nodes"}[len(changing) == 0], plan.Prepare, diff)
+		before, after := "Before the nodes", "After the nodes"
+		if len(changing) == 0 {
+			before = "On the cluster"
+		}
+		if len(changing)+len(plan.Prepare) == 0 {
+			after = before
+		}
+		p.stage(before, plan.Prepare, diff)
 		p.nodeGroups(groups(changing, planKey), details)
-		p.stage(map[bool]string{true: "On the cluster", false: "After the nodes"}[len(changing)+len(plan.Prepare) == 0], plan.Finish, diff)
+		p.stage(after, plan.Finish, diff)
 	}
 	advice := make([]Advice, len(plan.Findings))
 	for i, finding := range plan.Findings {

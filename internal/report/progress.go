@@ -185,7 +185,7 @@ func (p *Progress) footer() []string {
 	for _, f := range shown {
 		age := time.Since(f.since).Truncate(time.Second)
 		line := fmt.Sprintf("  %-*s %5s  %s", longest, clip(oneLine(f.host), longest), age, oneLine(f.text))
-		lines = append(lines, p.printer.paint(map[bool]style{true: yellow}[age >= remindEvery], clip(line, columns-1)))
+		lines = append(lines, p.printer.paint(yellow.when(age >= remindEvery), clip(line, columns-1)))
 	}
 	if hidden := len(flights) - len(shown); hidden > 0 {
 		lines = append(lines, fmt.Sprintf("  and %d more", hidden))

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,17 +37,15 @@ func (p Printer) Recap(result executor.Result) {
 	p.line(bold, "\nRECAP")
 	changed, failed := result.Cluster.Changed, result.Cluster.Failed
 	for _, r := range rows {
-		s := green
-		if r.Failed > 0 {
-			s = red
-		} else if r.Changed > 0 {
-			s = yellow
-		}
 		text := fmt.Sprintf("%-*s : ok=%-3d changed=%-3d failed=%d", longest, r.name, r.OK, r.Changed, r.Failed)
 		if r.outcome != "" {
-			text += map[bool]string{true: "  ", false: "\n    "}[len(text)+2+len(r.outcome) <= width] + r.outcome
+			gap := "  "
+			if len(text+gap+r.outcome) > width {
+				gap = "\n    "
+			}
+			text += gap + r.outcome
 		}
-		p.line(s, "%s", text)
+		p.line(cmp.Or(red.when(r.Failed > 0), yellow.when(r.Changed > 0), green), "%s", text)
 	}
 	for _, host := range result.Hosts {
 		changed, failed = changed+host.Changed, failed+host.Failed

@@ -101,8 +101,13 @@ func (p Printer) Fleet(nodes []NodeStatus) {
 	const barWidth = 10
 	grouped := groups(nodes, func(n NodeStatus) string { return fmt.Sprintln(n.State, n.Mode, n.Version, n.OS, n.odd()) })
 	slices.SortStableFunc(grouped, func(a, b []NodeStatus) int {
-		rank := map[bool]int{true: 0, false: 1}
-		return cmp.Or(rank[a[0].odd()]-rank[b[0].odd()], len(a)-len(b))
+		switch {
+		case a[0].odd() == b[0].odd():
+			return len(a) - len(b)
+		case a[0].odd():
+			return -1
+		}
+		return 1
 	})
 	versionWidth := len("VERSION")
 	for _, group := range grouped {
@@ -117,7 +122,7 @@ func (p Printer) Fleet(nodes []NodeStatus) {
 		}
 		bar := strings.Repeat("#", max(1, (barWidth*len(group)+len(nodes)/2)/len(nodes)))
 		start := fmt.Sprintf(row, first.State, oneLine(cmp.Or(first.Mode, "-")), versionWidth, oneLine(cmp.Or(first.Version, "-")), len(group), barWidth, bar)
-		p.wrapped(map[bool]style{true: red, false: green}[first.odd()], start, strings.Repeat(" ", len(start)), namesWithin(hosts, width-len(start)))
+		p.wrapped(cmp.Or(red.when(first.odd()), green), start, strings.Repeat(" ", len(start)), namesWithin(hosts, width-len(start)))
 		p.remarks(group)
 	}
 	p.line(plain, "")
@@ -166,7 +171,7 @@ func (p Printer) History(runs []record.Run) {
 	const row = "%-20s  %-16s  %-12s  %s"
 	p.line(bold, row, "RUN", "STARTED (UTC)", "OUTCOME", "BY")
 	for _, run := range runs {
-		p.line(map[bool]style{true: yellow}[run.Outcome.Unfinished()], row, run.ID, run.Started.UTC().Format("2006-01-02 15:04"), run.Outcome, run.By)
+		p.line(yellow.when(run.Outcome.Unfinished()), row, run.ID, run.Started.UTC().Format("2006-01-02 15:04"), run.Outcome, run.By)
 		if run.Undoes != "" {
 			run.Summary = "rollback of " + run.Undoes + ": " + run.Summary
 		}

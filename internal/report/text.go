@@ -29,6 +29,14 @@ const (
 	yellow style = "33"
 )
 
+// when is the style if it applies, and otherwise plain.
+func (s style) when(applies bool) style {
+	if applies {
+		return s
+	}
+	return plain
+}
+
 func unsafe(r rune) bool {
 	return r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r))
 }

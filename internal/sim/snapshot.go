@@ -73,8 +73,11 @@ func describe(o object) string {
 		if pod.DeletionTimestamp != nil {
 			state = "Terminating"
 		}
-		return fmt.Sprintf("Pod %s/%s on %q owners %v %s %s\n",
-			pod.Namespace, map[bool]string{true: pod.Name, false: "(generated)"}[pod.GenerateName == ""], pod.Spec.NodeName, owners, pod.Spec.Containers[0].Image, state)
+		name := pod.Name
+		if pod.GenerateName != "" {
+			name = "(generated)"
+		}
+		return fmt.Sprintf("Pod %s/%s on %q owners %v %s %s\n", pod.Namespace, name, pod.Spec.NodeName, owners, pod.Spec.Containers[0].Image, state)
 	}
 	declared := kube.Encode(o).Declared().Without("metadata", "ownerReferences")
 	return fmt.Sprintf("%s %s owners %v\n", kindName(o), key(o), owners) + indent(string(must(yaml.JSONToYAML(declared))))

@@ -111,7 +111,11 @@ func load() string {
 
 // A missed target is printed and fails nothing, since a busy machine can cause it.
 func verdict(what string, value float64, target string, met bool) {
-	fmt.Printf("  %-58s %8.2f   %-13s %s\n", what, value, target, map[bool]string{true: "met", false: "MISSED"}[met])
+	result := "MISSED"
+	if met {
+		result = "met"
+	}
+	fmt.Printf("  %-58s %8.2f   %-13s %s\n", what, value, target, result)
 }
 
 func atMost(what string, value, limit float64) {
