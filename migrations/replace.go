@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kpmigrate/kpmigrate/internal/layout"
 	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -187,7 +189,7 @@ func (m *move) start(n layout.Node, labels layout.Labels, force bool) (steps []t
 	var sync []tasks.Step
 	if n.State.Healthy() {
 		sync = step(tasks.AwaitSync{
-			Static: !n.Daemon, Reused: m.reuses(n), Mode: m.p.settings(n.Spec).Mode, Hostname: m.hostname(),
+			Static: !n.Daemon, Reused: m.reuses(n), Mode: m.p.settings(n.Spec).Mode, Families: m.families(), Hostname: m.hostname(),
 			KeepFallback: len(m.fallback) > 0 && slices.ContainsFunc(running, m.fallback[0].Same),
 		}, "ready is not synced; if it fails, the old proxy is put back")
 	}
@@ -203,6 +205,20 @@ func (m *move) start(n layout.Node, labels layout.Labels, force bool) (steps []t
 		relabel[i].Why = "the DaemonSet then starts its pod"
 	}
 	return slices.Concat(steps, relabel, sync)
+}
+
+// families are the node's first IP family, and its second if the old proxy serves that too.
+func (m *move) families() (families []corev1.IPFamily) {
+	for i, address := range m.Node.Addresses() {
+		family := corev1.IPv4Protocol
+		if strings.Contains(address, ":") {
+			family = corev1.IPv6Protocol
+		}
+		if i == 0 || slices.Contains(m.Node.Seen.Proxies.Families, family) && !slices.Contains(families, family) {
+			families = append(families, family)
+		}
+	}
+	return families
 }
 
 // hostname is empty where the old proxy did not go by the Node's name either, so that the check would be unfair.

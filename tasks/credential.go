@@ -101,7 +101,7 @@ func issue(ctx context.Context, env *Env) (client []byte, err error) {
 	if err := env.API.Approve(ctx, ref, created.With(approval, "status", "conditions")); err != nil {
 		return nil, err
 	}
-	err = wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
+	err = wait.Soon(ctx, env.Timeout, func(ctx context.Context) error {
 		object, err := env.API.Fetch(ctx, ref)
 		if err != nil {
 			return err

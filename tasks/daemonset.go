@@ -59,8 +59,8 @@ func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 	// Stamping thousands of pods can outlast the deadline, so the wait for the controller starts anew after it.
 	stamped := false
 	resume := func(ctx context.Context) error { return t.resume(ctx, env, &stamped) }
-	if err = wait.Until(ctx, env.Timeout, pollEvery, resume); stamped && errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
-		err = wait.Until(ctx, env.Timeout, pollEvery, resume)
+	if err = wait.Soon(ctx, env.Timeout, resume); stamped && errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
+		err = wait.Soon(ctx, env.Timeout, resume)
 	}
 	return true, err
 }
@@ -129,7 +129,7 @@ func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*cor
 // awaitSettled returns the DaemonSet, or nil, once it is neither being deleted nor rolling out. Stamping the pods of
 // an unfinished rollout would pass off old ones as new.
 func awaitSettled(ctx context.Context, env *Env, ref kube.Ref) (live kube.Object, err error) {
-	err = wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) (err error) {
+	err = wait.Soon(ctx, env.Timeout, func(ctx context.Context) (err error) {
 		live, err = env.API.Fetch(ctx, ref)
 		switch ds := kube.As[appsv1.DaemonSet](live); {
 		case ds.DeletionTimestamp != nil:

@@ -2,6 +2,7 @@ package tasks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/wait"
 )
 
 var cannotReachAPI = regexp.MustCompile(`connection refused|no route to host|network is unreachable|no such host|i/o timeout|Unauthorized|forbidden|x509:`)
@@ -28,6 +30,16 @@ type diagnosis struct {
 	stopped        string
 	apiDown        bool
 	log            string
+}
+
+// judge waits on for a proxy that has not synced, unless a closer look is due and shows that it never will.
+func (d *diagnosis) judge(ctx context.Context, seen string, beat node.Beat, due bool) error {
+	if due {
+		if trouble := d.examine(ctx, beat); trouble != "" {
+			return errors.New(seen + ": " + trouble)
+		}
+	}
+	return wait.Pendingf("%s", seen)
 }
 
 // examine returns the trouble once it has been seen three times running, since a status can be stale for a moment.

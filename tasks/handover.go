@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -130,6 +129,7 @@ type AwaitSync struct {
 	Static   bool
 	Reused   bool   // the manifest has run here before
 	Mode     string // empty when it is not known
+	Families []corev1.IPFamily
 	Hostname string // if set, the proxy must go by the Node's name, given this host name
 	// KeepFallback is set when the watchdog's fallback is the very proxy that we wait for.
 	KeepFallback bool
@@ -144,17 +144,16 @@ func (AwaitSync) Describe() Description {
 func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, began: time.Now().Add(env.clockAhead - 2*time.Second), next: time.Now().Add(time.Second)}
 	first, oldLog := true, ""
-	placed := t.Static || !env.armed
+	arrived := t.Static || !env.armed
 	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
-		// There is no pulse until the pod is on the node, so the watchdog covers a controller or scheduler that stalls.
-		if !placed {
-			pods, _ := env.pods(ctx, env.API.Within(0), kube.System) // an API that is down has placed nothing that we know of
-			placed = slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return proxy.Runs(&pod.Spec) && !facts.Summarise(pod).Mirror })
-		}
-		if !placed {
-			return wait.Pendingf("the DaemonSet has put no pod on the node; are the controller manager and the scheduler working?")
-		}
 		due := time.Now().After(doctor.next)
+		// There is no pulse until the kubelet has the pod, so the watchdog covers a control plane that stalls on the way.
+		if !arrived {
+			seen := podOnItsWay(ctx, env)
+			if arrived = seen == ""; !arrived {
+				return doctor.judge(ctx, seen, node.Beat{}, due)
+			}
+		}
 		beat, err := node.Pulse(ctx, env.Host, due || first)
 		if first && len(beat.Processes) == 0 {
 			oldLog = beat.Log
@@ -172,22 +171,34 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 			seen = "no kube-proxy process runs"
 		case len(processes) > 1 || processes[0].Static() != t.Static:
 			seen = "another kube-proxy still runs"
-		case !beat.Synced:
+		case !beat.SyncedFor(t.Families):
 			seen = "kube-proxy runs but reports no sync"
 		default:
 			return t.verify(env, beat)
 		}
-		if due {
-			if trouble := doctor.examine(ctx, beat); trouble != "" {
-				return errors.New(seen + ": " + trouble)
-			}
-		}
-		return wait.Pendingf("%s", seen)
+		return doctor.judge(ctx, seen, beat, due)
 	})
 	if err != nil && doctor.log != oldLog && doctor.log != "" {
 		err = fmt.Errorf("%w\nits last log lines:\n%s", err, doctor.log)
 	}
 	return false, err
+}
+
+// podOnItsWay says where the DaemonSet's pod is held up, or nothing once the kubelet has reported on it. After an outage
+// of the API, a kubelet can take a minute to hear of a pod that is bound to its node.
+func podOnItsWay(ctx context.Context, env *Env) (seen string) {
+	seen = "the DaemonSet has put no pod on the node; are the controller manager and the scheduler working?"
+	pods, _ := env.pods(ctx, env.API.Within(0), kube.System) // an API that is down has placed nothing that we know of
+	for _, pod := range pods {
+		switch summary := facts.Summarise(pod); {
+		case !proxy.Runs(&pod.Spec) || summary.Mirror || summary.Leaving:
+		case len(pod.Status.ContainerStatuses) > 0 || pod.Status.Phase == corev1.PodFailed:
+			return ""
+		default:
+			seen = "the kubelet has not taken up pod " + pod.Name
+		}
+	}
+	return seen
 }
 
 func (t AwaitSync) verify(env *Env, beat node.Beat) error {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/apiservers"
 	"github.com/kpmigrate/kpmigrate/internal/installer"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
@@ -138,10 +139,12 @@ func (t AwaitPolicy) Apply(ctx context.Context, env *Env) (bool, error) {
 		}},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "trial", Image: "trial"}}},
 	})
-	// The answers span the second that the other servers may take to catch up.
-	const needed, spacing = 4, 400 * time.Millisecond
-	agreed := 0
-	return false, wait.Until(ctx, env.Timeout, spacing, func(ctx context.Context) error {
+	// Each server reloads its policies once a second, so with several the answers must agree for longer than that.
+	needed, agreed := 1+int(1200*time.Millisecond/pollEvery), 0
+	if apiservers.Single(ctx, env.API.Reader) {
+		needed = 1
+	}
+	return false, wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
 		err := env.API.TryCreate(ctx, kube.Pods.In(kube.System, ""), pod)
 		refused := err != nil && strings.Contains(err.Error(), layout.PolicyMessage)
 		if agreed++; refused != t.Refused {

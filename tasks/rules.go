@@ -24,10 +24,14 @@ func (t Clean) Describe() Description {
 
 // Apply implements Task.
 func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
-	const dying = 5 * time.Second
-	err = wait.Until(ctx, dying, pollEvery, func(ctx context.Context) error {
+	// A proxy that was stopped is gone in a moment. A new one may be slow with an IP family that the node does not use.
+	patience := 5 * time.Second
+	if t.Scope.Keep != "" {
+		patience = env.Timeout
+	}
+	err = wait.Until(ctx, patience, 3*pollEvery, func(ctx context.Context) error {
 		removed, err := netfilter.Clean(ctx, env.Host, t.Scope)
-		if changed = removed.Total() > 0; errors.Is(err, netfilter.ErrProxyRuns) {
+		if changed = removed.Total() > 0; errors.Is(err, netfilter.ErrProxyRuns) || errors.Is(err, netfilter.ErrUnsynced) {
 			return wait.Pending(err)
 		}
 		return err

@@ -30,17 +30,20 @@ const (
 	backendCount = 2
 	churnEvery   = 2 * time.Second
 	lingerFor    = 10 * time.Second
+	// A proxy takes about this many times as long to start on the emulated guest.
+	guestSlowdown = 12
 	// After an API outage a healthy proxy may wait this long before it watches again.
 	watchBackoff = 40 * time.Second
 )
 
 // backends are echo servers on the operator's side of the lab, replaced continually. They cost far less than pods.
 type backends struct {
-	client  kubernetes.Interface
-	running sync.WaitGroup
-	next    uint16
-	listed  []net.Listener
-	leaving []leaver
+	client   kubernetes.Interface
+	slowdown time.Duration // multiplies churnEvery and lingerFor
+	running  sync.WaitGroup
+	next     uint16
+	listed   []net.Listener
+	leaving  []leaver
 }
 
 type leaver struct {
@@ -48,9 +51,9 @@ type leaver struct {
 	until time.Time
 }
 
-func startBackends(ctx context.Context, client kubernetes.Interface) (*backends, error) {
+func startBackends(ctx context.Context, client kubernetes.Interface, slowdown time.Duration) (*backends, error) {
 	// A random start keeps an earlier probe's stale rules from reaching these.
-	b := &backends{client: client, next: rand.N[uint16](1 << 15)}
+	b := &backends{client: client, slowdown: slowdown, next: rand.N[uint16](1 << 15)}
 	_, err := client.CoreV1().Services(metav1.NamespaceDefault).Create(ctx, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: ProbeService},
 		Spec: corev1.ServiceSpec{
@@ -74,7 +77,7 @@ func startBackends(ctx context.Context, client kubernetes.Interface) (*backends,
 // churn replaces back ends until ctx ends.
 func (b *backends) churn(ctx context.Context) {
 	var calmUntil time.Time
-	for sleep(ctx, churnEvery) {
+	for sleep(ctx, b.slowdown*churnEvery) {
 		if b.replaceOldest(ctx) != nil {
 			calmUntil = time.Now().Add(watchBackoff)
 		}
@@ -98,7 +101,7 @@ func (b *backends) replaceOldest(ctx context.Context) error {
 		return err
 	}
 	for _, old := range b.listed[:surplus] {
-		b.leaving = append(b.leaving, leaver{old, time.Now().Add(lingerFor)})
+		b.leaving = append(b.leaving, leaver{old, time.Now().Add(b.slowdown * lingerFor)})
 	}
 	b.listed = b.listed[surplus:]
 	return nil

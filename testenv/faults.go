@@ -46,14 +46,17 @@ func (c *Cluster) awaitKubelet(ctx context.Context, node string) error {
 	return c.awaitReady(ctx, node)
 }
 
-// RestartAPIServer kills every API server and waits until they are all ready again.
-// The kubelet backs off when this is repeated within ten minutes: 10 s, then 20 s, and so on.
+// RestartAPIServer kills every API server and waits until they are all ready again. It also changes their manifests,
+// as an upgrade does, or the kubelet would answer a second kill with its crash back-off.
 func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 	return forEach(ctx, c.Nodes(), func(ctx context.Context, node string) error {
 		if !isControlPlane(node) {
 			return nil
 		}
-		if err := c.do(ctx, node, "kill -KILL $(pgrep -x kube-apiserver)"); err != nil {
+		const restart = `pid=$(pgrep -x kube-apiserver); cd /etc/kubernetes/manifests
+			sed "/^    restarted: /d; s/^  annotations:/&\n    restarted: p$pid/" kube-apiserver.yaml >.new
+			mv .new kube-apiserver.yaml; kill -KILL $pid`
+		if err := c.do(ctx, node, restart); err != nil {
 			return err
 		}
 		return await(ctx, "the API server of "+node, func(ctx context.Context) error {

@@ -80,7 +80,8 @@ type Probe struct {
 }
 
 // StartProbe starts probing from the nodes, or from all if none is named, and returns once each of them reaches the
-// back ends. ctx bounds only that start. The guest is probed through its NodePort alone, from outside.
+// back ends. ctx bounds only that start. The guest is probed through its NodePort alone, from outside, and its
+// back ends last longer.
 func (c *Cluster) StartProbe(ctx context.Context, nodes ...string) (*Probe, error) {
 	nodes = c.orAll(nodes)
 	for _, node := range nodes {
@@ -92,9 +93,13 @@ func (c *Cluster) StartProbe(ctx context.Context, nodes ...string) (*Probe, erro
 	if err != nil {
 		return nil, fmt.Errorf("stop the cluster's other probe first: %w", err)
 	}
+	slowdown := time.Duration(1)
+	if slices.Contains(nodes, guestNode) {
+		slowdown = guestSlowdown
+	}
 	var servers *backends
 	if err = deleteProbeService(ctx, c.Client); err == nil {
-		servers, err = startBackends(ctx, c.Client)
+		servers, err = startBackends(ctx, c.Client, slowdown)
 	}
 	if err != nil {
 		held.Close()

@@ -14,6 +14,16 @@ import (
 // Reads lists the kinds that this package gets or lists.
 func Reads() []kube.Kind { return []kube.Kind{kube.EndpointSlices, kube.Leases, kube.Pods, kube.Nodes} }
 
+// Single reports whether the cluster is known to have only one API server.
+func Single(ctx context.Context, api kube.Reader) bool {
+	seen, err := observe(ctx, api)
+	if err != nil {
+		return false
+	}
+	servers, missing := seen.census()
+	return len(servers) == 1 && len(missing) == 0
+}
+
 // Versions maps a readable name of each API server to its version. The error names every server that is missing or
 // cannot be asked; the map then holds the others.
 func Versions(ctx context.Context, api kube.Reader, ask func(ctx context.Context, address string) (string, error)) (map[string]string, error) {

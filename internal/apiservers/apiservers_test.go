@@ -80,6 +80,7 @@ func TestVersions(t *testing.T) {
 				require.ErrorContains(t, err, c.problem)
 			}
 			assert.Equal(t, c.want, slices.Sorted(maps.Keys(versions)))
+			assert.Equal(t, len(c.want) == 1 && c.problem == "", Single(t.Context(), api))
 			for server, answer := range versions {
 				assert.Contains(t, server, answer, "each server has its own answer")
 			}

@@ -63,7 +63,11 @@ func (s *session) planRollback(ctx context.Context, w *facts.World, r *request) 
 	return migrations.Rollback(w, r.Options, runs), nil
 }
 
+// apiServers keeps the answers that ended a wait: a server that restarts just after it must not refuse the run.
 func (s *session) apiServers(ctx context.Context) (map[string]string, error) {
+	if s.awaitedServers != nil {
+		return s.awaitedServers, nil
+	}
 	return apiservers.Versions(ctx, s.api.Reader, apiservers.Asker(s.config, s.log))
 }
 
@@ -88,6 +92,7 @@ func (s *session) awaitControlPlane(ctx context.Context, timeout time.Duration) 
 			}
 		}
 		if err == nil {
+			s.awaitedServers = servers
 			return nil
 		}
 		if said != err.Error() {

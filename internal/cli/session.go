@@ -37,6 +37,8 @@ type session struct {
 	config      *rest.Config
 	api         kube.Client
 	management  *kube.Client
+
+	awaitedServers map[string]string
 }
 
 func (a *app) warn(message string) { a.errs.Say("warning: %s", message) }

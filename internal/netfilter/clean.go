@@ -121,6 +121,9 @@ func (n *node) wantsImage() bool {
 // ErrProxyRuns refuses a removal while the process is there, which it can be for a moment after it was killed.
 var ErrProxyRuns = errors.New("kube-proxy still runs")
 
+// ErrUnsynced refuses a clean-up while the new proxy has yet to rewrite a chain that it shares with the old mode.
+var ErrUnsynced = errors.New("still holds the old mode's rules")
+
 // refusal says why nothing may be changed as things stand.
 func (n *node) refusal() error {
 	if n.scope.Keep == "" && n.survey.proxy != "" {
@@ -133,7 +136,7 @@ func (n *node) refusal() error {
 		return fmt.Errorf("cannot clean up after kube-proxy: %s", strings.Join(missing, "; "))
 	}
 	if n.plan.unsynced != "" {
-		return fmt.Errorf("%s still holds the old mode's rules: wait until kube-proxy has synced in %s mode", n.plan.unsynced, n.scope.Keep)
+		return fmt.Errorf("%s %w: wait until kube-proxy has synced in %s mode", n.plan.unsynced, ErrUnsynced, n.scope.Keep)
 	}
 	return nil
 }

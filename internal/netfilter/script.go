@@ -54,7 +54,7 @@ func surveyScript(level detail, image string) string {
 }
 
 func prelude(image string) string {
-	return assign("image", image) + assign("netlink_pl", compact(netlinkPl+bulkPl)) + compact(toolsSh)
+	return assign("image", image) + assign("netlink_pl", compact(netlinkPl)) + assign("bulk_pl", compact(bulkPl)) + compact(toolsSh)
 }
 
 func assign(name, value string) string { return name + "=" + remote.Quote(value) + "\n" }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kpmigrate/kpmigrate/internal/netfilter"
@@ -45,8 +46,16 @@ type Kubelet struct {
 type Proxies struct {
 	Processes     []Process
 	Synced        bool
+	Families      []corev1.IPFamily // those that have synced; before 1.33, kube-proxy does not say
 	Mode, Version string
 	Unverifiable  bool // the host has nothing that can fetch the metrics
+}
+
+// SyncedFor reports whether the rules of all these families are written. Each family syncs by itself, and one without
+// Services is done long before the other.
+func (p Proxies) SyncedFor(families []corev1.IPFamily) bool {
+	pending := func(family corev1.IPFamily) bool { return !slices.Contains(p.Families, family) }
+	return p.Synced && (len(p.Families) == 0 || !slices.ContainsFunc(families, pending))
 }
 
 // Process is one kube-proxy.
@@ -94,7 +103,7 @@ func parseFacts(r reply) (*Facts, error) {
 		MachineID: word("machine-id"), BootID: word("boot-id"), Hostname: word("hostname"),
 		Kubelet: Kubelet{
 			Running: r.has("kubelet"), NodeName: word("node-name"), CA: must(r.last("ca")),
-			ManifestDir: string(must(r.last("manifest-dir"))), ManifestDirExists: r.has("manifest-dir-exists"),
+			ManifestDir: word("manifest-dir"), ManifestDirExists: r.has("manifest-dir-exists"),
 		},
 		K3s: r.has("k3s"), Armed: r.has("armed"), HasCredential: r.has("credential"),
 		Specs: map[string][]byte{}, Digests: map[string]string{},
@@ -149,6 +158,11 @@ func parseProxies(r reply) Proxies {
 		} else if seconds, _ := strconv.ParseFloat(line[strings.LastIndex(line, " ")+1:], 64); seconds > 0 {
 			// /healthz answers 200 before the first sync; only this timestamp proves one.
 			p.Synced = true
+			for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {
+				if strings.Contains(line, string(family)) {
+					p.Families = append(p.Families, family)
+				}
+			}
 		}
 	}
 	return p

@@ -1,11 +1,15 @@
 package node
 
 import (
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 )
@@ -27,8 +31,15 @@ func TestFacts(t *testing.T) {
 	assert.Equal(t, []File{{Path: "/etc/kube-proxy", Mode: "644", Owner: "0:0", Data: []byte("proxy")}}, facts.Manifests)
 	assert.Equal(t, Proxies{
 		Processes: []Process{{PID: 41, PodUID: "0f1e2d3c4b5a69788796a5b4c3d2e1f0", NodeName: "w1"}}, // 97 is its child
-		Synced:    true, Mode: "ipvs", Version: "v1.33.4",
+		Synced:    true, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Mode: "ipvs", Version: "v1.33.4",
 	}, facts.Proxies)
+	both := []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
+	assert.True(t, facts.Proxies.SyncedFor(both[:1]))
+	assert.False(t, facts.Proxies.SyncedFor(both))
+
+	facts, err = parseFacts(parseReply([]byte(strings.Replace(answer, `{ip_family="IPv4"}`, "", 1))))
+	require.NoError(t, err)
+	assert.True(t, facts.Proxies.SyncedFor(both), "up to 1.32 one gauge stands for both")
 
 	facts, err = parseFacts(parseReply([]byte(strings.Replace(answer, "1.7e+09", "0", 1))))
 	require.NoError(t, err)
@@ -56,4 +67,30 @@ func FuzzFacts(f *testing.F) {
 			assert.NotEmpty(t, facts.Proxies.Processes, "a garbled line still counts as a process")
 		}
 	})
+}
+
+func TestSetting(t *testing.T) {
+	for content, want := range map[string]string{
+		"path: /a\n":                               "/a",
+		"kind: x\r\n  path : '/a'\r\n":             "/a",
+		"path: /a # or /b\n# path: /c":             "/a",
+		"path: /a\npath: /b":                       "/b",
+		"path: /a\npath: \"\"\n":                   "",
+		"path: /path:1\n":                          "/path:1",
+		`path: "[::1]:10249"`:                      "[::1]:10249",
+		`path: /a\b`:                               `/a\b`,
+		"subpath: /a\npaths: /b\npathpath: /c\n":   "",
+		"other: path\nnote: see path: /a\n":        "",
+		`{"paths":"/b","path":"/a","subpath":"c"}`: "/a",
+		`{"path": "", "other": "/b"}`:              "",
+		"x509: {path: /a}":                         "/a",
+	} {
+		file := filepath.Join(t.TempDir(), "config")
+		require.NoError(t, os.WriteFile(file, []byte(content), 0o600))
+		for _, shell := range []string{"sh", "bash"} {
+			got, err := exec.Command(shell, "-c", script("test", nil)+`setting path "$0" "$0.absent"; printf %s "$value"`, file).CombinedOutput()
+			require.NoError(t, err, "%s", got)
+			assert.Equal(t, want, string(got), "%s: %q", shell, content)
+		}
+	}
 }

@@ -47,10 +47,11 @@ func TestFailureOnTheSecondNode(t *testing.T) {
 		set  func(l *lab, on bool)
 		says string
 	}{
-		"crash":          {func(l *lab, on bool) { l.BreakProxies("w2", pick(on, machine.Crash, machine.Healthy), static) }, "CrashLoopBackOff"},
-		"no sync":        {func(l *lab, on bool) { l.BreakProxies("w2", pick(on, machine.NeverSync, machine.Healthy), static) }, "reports no sync"},
-		"frozen kubelet": {func(l *lab, on bool) { l.SetKubelet("w2", pick(on, machine.Frozen, machine.Running)) }, "is frozen"},
-		"full disk":      {func(l *lab, on bool) { l.SetDiskFull("w2", on) }, "No space left"},
+		"crash":           {func(l *lab, on bool) { l.BreakProxies("w2", pick(on, machine.Crash, machine.Healthy), static) }, "CrashLoopBackOff"},
+		"no sync":         {func(l *lab, on bool) { l.BreakProxies("w2", pick(on, machine.NeverSync, machine.Healthy), static) }, "reports no sync"},
+		"only IPv6 syncs": {func(l *lab, on bool) { l.BreakProxies("w2", pick(on, machine.OnlyIPv6, machine.Healthy), static) }, "reports no sync"},
+		"frozen kubelet":  {func(l *lab, on bool) { l.SetKubelet("w2", pick(on, machine.Frozen, machine.Running)) }, "is frozen"},
+		"full disk":       {func(l *lab, on bool) { l.SetDiskFull("w2", on) }, "No space left"},
 	}
 	for name, fault := range faults {
 		t.Run(name, func(t *testing.T) {
@@ -153,18 +154,27 @@ func TestAPIRestartInMidHandover(t *testing.T) {
 	})
 }
 
-func TestFallbackServesWhileTheDaemonSetPlacesNoPod(t *testing.T) {
-	within(t, sim.Options{}, func(l *lab) {
-		l.must("run --to static")
-		l.ResetStats()
-		o := l.tryWith(l.t.Context(), once("-/etc/kubernetes/manifests/kube-proxy.yaml", func() {
-			l.Patch(kube.Node("w1"), "{metadata: {labels: {kubernetes.io/os: held}}}")
-			time.AfterFunc(15*time.Second, func() { l.Patch(kube.Node("w1"), "{metadata: {labels: {kubernetes.io/os: linux}}}") })
-		}), "run --to daemonset")
-		require.Zero(l.t, o.code, o.log())
-		l.expect(allDaemons)
-		assert.Less(l.t, l.Stats("w1").LongestGap, 8*time.Second)
-	})
+func TestFallbackServesWhileTheDaemonSetsPodIsHeldUp(t *testing.T) {
+	for name, hold := range map[string]func(l *lab, on bool){
+		"by the controller": func(l *lab, on bool) {
+			l.Patch(kube.Node("w1"), "{metadata: {labels: {kubernetes.io/os: "+pick(on, "held", "linux")+"}}}")
+		},
+		"by the kubelet's watch": func(l *lab, on bool) { l.On("w1", func(m *machine.Machine) { m.StaleWatch = on }) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			within(t, sim.Options{}, func(l *lab) {
+				l.must("run --to static")
+				l.ResetStats()
+				o := l.tryWith(l.t.Context(), once("-/etc/kubernetes/manifests/kube-proxy.yaml", func() {
+					hold(l, true)
+					time.AfterFunc(15*time.Second, func() { hold(l, false) })
+				}), "run --to daemonset")
+				require.Zero(l.t, o.code, o.log())
+				l.expect(allDaemons)
+				assert.Less(l.t, l.Stats("w1").LongestGap, 8*time.Second)
+			})
+		})
+	}
 }
 
 func TestAPIDownSaysWhatToDoByHand(t *testing.T) {

@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 		}
 		pages := map[string]string{
 			"/proxyMode": "ipvs",
-			"/metrics":   "kubeproxy_sync_proxy_rules_last_timestamp_seconds 1.7e+09\nkubernetes_build_info{git_version=\"v1.33.4\"} 1\n",
+			"/metrics":   "kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family=\"IPv4\"} 1.7e+09\nkubernetes_build_info{git_version=\"v1.33.4\"} 1\n",
 		}
 		go func() {
 			panic(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, pages[r.URL.Path]) })))

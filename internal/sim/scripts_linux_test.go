@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
@@ -138,7 +139,8 @@ func TestFactsScript(t *testing.T) {
 		assert.WithinRange(t, time.Now(), facts.Certificate.NotBefore, facts.Certificate.NotAfter)
 		require.Len(t, facts.Proxies.Processes, 1)
 		assert.Equal(t, node.Proxies{
-			Processes: []node.Process{{PID: facts.Proxies.Processes[0].PID}}, Synced: true, Mode: "ipvs", Version: "v1.33.4",
+			Processes: []node.Process{{PID: facts.Proxies.Processes[0].PID}}, Mode: "ipvs", Version: "v1.33.4",
+			Synced: true, Families: []corev1.IPFamily{corev1.IPv4Protocol},
 		}, facts.Proxies)
 
 		h.stopProxy()

@@ -29,6 +29,15 @@ func Until(ctx context.Context, timeout, interval time.Duration, check func(cont
 	return poll(ctx, timeout, func() time.Duration { return interval }, check)
 }
 
+// Soon is Until for what a controller usually does within milliseconds. Its pauses start short and then double.
+func Soon(ctx context.Context, timeout time.Duration, check func(context.Context) error) error {
+	pause := 5 * time.Millisecond
+	return poll(ctx, timeout, func() time.Duration {
+		pause = min(2*pause, 200*time.Millisecond)
+		return pause
+	}, check)
+}
+
 // Retry is Until with a jittered back-off, for faults that may pass.
 func Retry(ctx context.Context, timeout time.Duration, try func(context.Context) error) error {
 	pause := 50 * time.Millisecond

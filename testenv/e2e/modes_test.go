@@ -3,7 +3,9 @@
 package e2e
 
 import (
-	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -100,8 +102,7 @@ func TestModeChange(t *testing.T) {
 	}
 }
 
-// The guest has what the machine's kernel may lack: cgroup v2 and IPVS. Under emulation a proxy takes longer to
-// start than the probe's back ends last, so traffic is not measured.
+// The guest has what the machine's kernel may lack: cgroup v2 and IPVS.
 func TestGuest(t *testing.T) {
 	l := ownLab(t, testenv.Options{Workers: 1})
 	guest, err := l.JoinGuest(l.ctx)
@@ -121,12 +122,14 @@ func TestGuest(t *testing.T) {
 		}
 	})
 	l.step("iptables, IPVS, nftables", func(l *lab) {
-		l.changeMode(testenv.IPVS, guest)
+		l.connectable(func() { l.changeMode(testenv.IPVS, guest) }, guest)
 		require.Contains(l.t, ipvs(), testenv.WebClusterIP)
-		l.changeMode(testenv.NFTables, guest)
+		// There is no bridge from IPVS, so this is only counted.
+		l.measure(func() { l.changeMode(testenv.NFTables, guest) }, guest)
 		assert.Empty(l.t, ipvs())
 	})
-	l.step("removal from IPVS", func(l *lab) {
+	const foreign = "-A -t 192.0.2.1:80 -s rr\n-a -t 192.0.2.1:80 -r 192.0.2.2:80 -m -w 1\nKUBE-PLANTED\n"
+	l.step("removal from IPVS, and its rollback", func(l *lab) {
 		l.succeeds("run", append(only, "-e", `{"kube_proxy_mode": "ipvs", "kube_proxy_config": {"ipvs": {"excludeCIDRs": ["192.0.2.0/24"]}}}`, "--change-mode")...)
 		l.sh(guest, "ipvsadm -A -t 192.0.2.1:80 -s rr; ipvsadm -a -t 192.0.2.1:80 -r 192.0.2.2:80 -m; ipset create KUBE-PLANTED hash:ip")
 		foreignRulesStay := l.plant(guest)
@@ -134,7 +137,32 @@ func TestGuest(t *testing.T) {
 		l.succeeds("run", removal(only...)...)
 		l.isClean(guest)
 		foreignRulesStay()
-		assert.Equal(l.t, fmt.Sprintln("-A -t 192.0.2.1:80 -s rr\n-a -t 192.0.2.1:80 -r 192.0.2.2:80 -m -w 1\nKUBE-PLANTED"), ipvs())
+		assert.Equal(l.t, foreign, ipvs())
 		l.must(l.AwaitServices(l.ctx, guest))
+		l.succeeds("rollback", only...)
+		require.Contains(l.t, ipvs(), testenv.WebClusterIP)
 	})
+	l.step("IPVS to iptables", func(l *lab) {
+		l.connectable(func() { l.changeMode(testenv.IPTables, guest) }, guest)
+		assert.Equal(l.t, foreign, ipvs())
+	})
+}
+
+// The clean-up's own IPVS tests skip on a kernel without IPVS, so they get the guest's.
+func TestIPVSCleanUpOnTheGuest(t *testing.T) {
+	l := ownLab(t, testenv.Options{Workers: -1})
+	l.must(testenv.Install(l.ctx, t.Output(), testenv.NextVersion))
+	binary := filepath.Join(t.TempDir(), "netfilter.test")
+	out, err := exec.CommandContext(l.ctx, "go", "test", "-c", "-ldflags=-s", "-o", binary, "../../internal/netfilter").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	program, err := os.ReadFile(binary)
+	l.must(err)
+	guest, err := l.BootGuest(l.ctx)
+	l.must(err)
+	l.must(l.WriteFile(l.ctx, guest, "/run/netfilter.test", string(program)))
+	out, err = l.NodeCommand(l.ctx, guest, "sh", "-ec", `modprobe -a ip_vs ip_vs_rr ip_vs_wlc dummy; chmod +x /run/netfilter.test
+		TESTENV_CACHE=/opt/kubernetes /run/netfilter.test -test.v -test.timeout 30m -test.run ^TestIPVS`).CombinedOutput()
+	t.Logf("%s", out)
+	l.must(err)
+	assert.Contains(t, string(out), "--- PASS: TestIPVSRemovalLeavesOnlyWhatIsForeign")
 }

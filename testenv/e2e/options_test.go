@@ -118,7 +118,8 @@ func TestPoolsWithoutSSH(t *testing.T) {
 		l.must(l.AwaitProxies(l.ctx, node))
 		return string(l.configz(node)["SyncPeriod"])
 	}
-	l.seamless(func() { succeeds("run") })
+	// One write to the label makes the swap, so the two proxies may overlap.
+	l.harmless(func() { succeeds("run") })
 	assert.Equal(t, `"41s"`, period("w1"))
 	assert.Equal(t, `"30s"`, period("w2"))
 	l.storesNothing(func() { succeeds("run").says("changed: 0") })
@@ -133,6 +134,6 @@ func TestPoolsWithoutSSH(t *testing.T) {
 		})
 		assert.Equal(l.t, `"41s"`, period(node))
 	})
-	l.seamless(func() { succeeds("rollback") })
+	l.harmless(func() { succeeds("rollback") })
 	l.assertSame(start, l.contents())
 }

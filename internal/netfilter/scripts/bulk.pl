@@ -1,7 +1,7 @@
 # Continues netlink.pl. iptables-nft takes time quadratic in a table's chains, and so does the kernel's dump of a whole
 # table, so large tables are read and deleted chain by chain here. Any failure leaves the job to iptables itself.
 # Arguments: iptables or ip6tables, what the command needs, and the words that start xtables-nft-multi.
-my ($GETTABLE, $GETCHAIN, $DELCHAIN, $GETRULE, $DELRULE, $GETGEN) = map { $NFTABLES | $_ } 1, 4, 5, 7, 8, 16;
+my ($GETCHAIN, $DELCHAIN, $GETRULE, $DELRULE, $GETGEN) = map { $NFTABLES | $_ } 4, 5, 7, 8, 16;
 my ($MAX_LISTED, $SO_SNDBUFFORCE) = (64, 32);
 my ($xtables, @multi);
 
@@ -35,11 +35,8 @@ sub chains_by_table {
 # Prints what iptables-save would, but a count in place of a Service's or an endpoint's rules, and nothing of a foreign
 # chain that cannot be using anything of kube-proxy's. A rule names an ipset by number only.
 if ($command eq 'outline') {
-	($xtables, my ($large, $owned), @multi) = @ARGV;
+	($xtables, my $owned, @multi) = @ARGV;
 	my %ours = map { $_ => 1 } split ' ', $owned;
-	my $size;
-	call($NETFILTER, message($GETTABLE, $ACK, $family{$xtables}, text(1, 'nat')), sub { $size = unpack 'N', dig($_[0], 3) });
-	$size >= $large or exit 1;
 	my %chains = chains_by_table();
 	my ($out, @listed) = "*nat\n";
 	for my $chain (@{$chains{nat}}) {

@@ -75,9 +75,13 @@ sub udp_flows {
 }
 
 my %list = (
+	# On standard error it also names the families whose nat table is one for bulk.pl.
 	nftables => sub {
-		my ($detail, @tables) = @_;
-		list($NFTABLES | 1, 0, '', sub { push @tables, [$_[1], name(dig($_[0], 1))] }) or return;
+		my ($detail, $large, @tables) = @_;
+		list($NFTABLES | 1, 0, '', sub {
+			push @tables, [$_[1], name(dig($_[0], 1))];
+			warn 'large ', $_[1] == 2 ? 'iptables' : 'ip6tables', "\n" if $tables[-1][1] eq 'nat' && unpack('N', dig($_[0], 3)) >= $large;
+		}) or return;
 		print "= nftables\n";
 		for (grep { "@$_" =~ /^(2|10) (kube-proxy|kpmigrate-bridge)\z/ } @tables) {
 			my ($family, $table) = @$_;
@@ -142,8 +146,8 @@ my %delete = (
 
 my $command = shift;
 if ($command eq 'list') {
-	my $detail = shift;
-	$list{$_}->($detail) for @ARGV;
+	my @options = splice @ARGV, 0, 2;
+	$list{$_}->(@options) for @ARGV;
 } elsif ($command eq 'chains') {
 	my %chains;
 	list($NFTABLES | 4, $family{$ARGV[0]}, '', sub { my %chain = attrs($_[0]); $chains{name($chain{1})} .= ':' . name($chain{3}) . "\n" });

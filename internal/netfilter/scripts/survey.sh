@@ -57,7 +57,8 @@ list_objects() {
 	if loaded nfnetlink_acct; then set -- "$@" nfacct; fi
 	if [ "$detail" != 0 ] && [ -f "$saved_list" ]; then set -- "$@" conntrack; fi
 	# One process serves for all, and unlike an old nft it can read what a newer one wrote.
-	if have perl && netlink list "$detail" "$@" 2>/dev/null; then return; fi
+	if have perl && { large_tables=$(netlink list "$detail" "$large" "$@" 2>&1 >&3); } 3>&1; then return; fi
+	large_tables=''
 	for subject; do
 		case $subject in
 		nftables) locate nft && section nftables list_nftables ;;
@@ -76,7 +77,10 @@ list_nftables_rules() {
 	done
 }
 
-save_nft() { { [ "$detail" != 2 ] && bulk outline "$1" "$large" "$owned"; } || tool "$multi" "$1-save"; }
+save_nft() {
+	case $large_tables in *"large $1"*) [ "$detail" != 2 ] && bulk outline "$1" "$owned" && return ;; esac
+	tool "$multi" "$1-save"
+}
 
 list_iptables() {
 	if loaded nf_tables; then

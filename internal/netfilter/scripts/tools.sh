@@ -19,8 +19,8 @@ privileged() {
 }
 
 # shellcheck disable=SC2013,SC3013
-for file in $(grep -lsx kube-proxy /proc/[0-9]*/comm); do
-	pid=${file#/proc/} pid=${pid%/comm}
+for pid in ${proxies_found-$(grep -lsx kube-proxy /proc/[0-9]*/comm)}; do
+	pid=${pid#/proc/} pid=${pid%/comm}
 	[ "/proc/$pid/ns/net" -ef /proc/self/ns/net ] || continue
 	proxy=$pid
 	if privileged "$pid"; then root=/proc/$pid/root; fi
@@ -72,7 +72,8 @@ proxys_nft() { if image_has nft; then in_image nft "$@"; else nft "$@"; fi; }
 # bulk ARGUMENT... runs a command of bulk.pl, after locate_xtables nft.
 bulk() {
 	have perl || return
-	if have "$multi"; then netlink "$@" "$multi"; else netlink "$@" "$(command -v chroot)" "$root" "$multi"; fi 2>/dev/null
+	if have "$multi"; then set -- "$@" "$multi"; else set -- "$@" "$(command -v chroot)" "$root" "$multi"; fi
+	perl -e "$netlink_pl$bulk_pl" -- "$@" 2>/dev/null
 }
 
 # locate_xtables BACKEND sets $multi as well. Plain iptables is of no use: it is only one of the two back ends.

@@ -37,11 +37,22 @@ $args
 ARGS
 }
 
-# setting KEY FILE... sets $value to the last KEY in YAML or JSON files, and fails when there is none.
+# setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
 setting() {
-  key=$1; shift
-  value=$(sed -nE "s/^([^#]*[{,])?[[:space:]]*\"?$key\"?[[:space:]]*:[[:space:]]*[\"']?([^\"',}#[:space:]]*).*/=\\2/p" /dev/null "$@" 2>/dev/null)
-  [ -n "$value" ] && value=${value##*=}
+  key=$1 value=''; shift
+  for file; do
+    [ -f "$file" ] || continue
+    while IFS= read -r line || [ -n "$line" ]; do
+      line=${line%%#*}
+      while case $line in *"$key"*:*) ;; *) false ;; esac; do
+        before=${line%%"$key"*} line=${line#*"$key"}
+        case ${before##*[\{,]}${line%%:*} in *[![:space:]\"]*) line=.$line; continue ;; esac # it is only part of a word
+        line=${line#*:}
+        line=${line#"${line%%[![:space:]\"\']*}"}
+        value=${line%%[\"\',\}[:space:]]*}
+      done
+    done <"$file"
+  done
 }
 
 # fence refuses a run that has lost the lock to a later one, and holds off other writers until this script ends.

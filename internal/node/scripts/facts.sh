@@ -48,7 +48,7 @@ flag client-ca-file
 [ ! -f "$root$value" ] || report ca "$(base64 <"$root$value")"
 
 if [ -n "$manifests" ]; then
-  report manifest-dir "$(printf %s "$manifests" | base64)"
+  printf 'manifest-dir %s\n' "$manifests"
   if [ -d "$manifests" ]; then
     echo manifest-dir-exists
     set -- "$manifests"/*
@@ -77,3 +77,4 @@ fi
 [ ! -d "$run/watchdog" ] || echo armed
 [ -z "$hyperkube" ] || proxies=$(proxy_pids)
 report_proxies "$proxies"
+proxies_found=$proxies # spares the netfilter survey a second search

@@ -94,6 +94,9 @@ func (m *Machine) wantedPods(api API) []workload {
 		}
 	}
 	for _, pod := range api.Pods(m.Name) {
+		if m.StaleWatch && m.named(pod) == nil {
+			continue
+		}
 		if !isMirror(pod) && pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded {
 			wanted = append(wanted, workload{pod: pod, form: DaemonSet})
 		}

@@ -88,6 +88,7 @@ type Machine struct {
 	Lag         Lag
 	Kubelet     Kubelet
 	DiskFull    bool // all but /run
+	StaleWatch  bool // the kubelet hears of no new pod from the API
 	Replacement Replacement
 	// Fault decides the fate of proxies that have not synced yet. Nil leaves them healthy.
 	Fault func(Process) Fault

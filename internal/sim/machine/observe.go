@@ -36,7 +36,7 @@ func (m *Machine) facts(out *output) {
 		out.line("ca", encode(m.CA))
 	}
 	if !m.k3s && m.ManifestDir != "" {
-		out.line("manifest-dir", encode(m.ManifestDir))
+		out.line("manifest-dir", m.ManifestDir)
 		if m.isDir(m.ManifestDir) {
 			out.line("manifest-dir-exists")
 		}
@@ -91,8 +91,11 @@ func (m *Machine) reportProxies(out *output) {
 	// The oldest holds the port.
 	p := processes[0]
 	out.line("mode", p.Mode)
+	const lastSync = `kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family=%q} 9.466848e+08`
 	if p.Synced {
-		out.line("metric", `kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family="IPv4"} 9.466848e+08`)
+		out.line("metric", fmt.Sprintf(lastSync, "IPv4"))
+	} else if m.fault(p) == OnlyIPv6 {
+		out.line("metric", fmt.Sprintf(lastSync, "IPv6"))
 	}
 	out.line("metric", fmt.Sprintf("kubernetes_build_info{git_version=%q} 1", p.Version))
 }

@@ -45,6 +45,7 @@ const (
 	Healthy Fault = iota
 	Crash
 	NeverSync
+	OnlyIPv6 // as NeverSync, but the family that has no Services does sync
 	NoImage
 )
 
@@ -106,7 +107,7 @@ func (m *Machine) runProxy(api API, w *workload) {
 		if err == nil {
 			err = api.Allowed(session)
 		}
-		if m.fault(w.process) == NeverSync {
+		if fault := m.fault(w.process); fault == NeverSync || fault == OnlyIPv6 {
 			err = errors.New("dial tcp: i/o timeout")
 		}
 		if err != nil {

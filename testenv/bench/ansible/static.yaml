@@ -53,7 +53,7 @@
 
     - name: Write the settings and the credential
       ansible.builtin.shell: # one task, where a loop over copy would be four module runs
-        cmd: umask 077 && mkdir -p {{ home }} && cd {{ home }} && while read -r name data; do echo "$data" | base64 -d >"$name"; done
+        cmd: umask 077 && mkdir -p /etc/kubernetes/manifests {{ home }} && cd {{ home }} && while read -r name data; do echo "$data" | base64 -d >"$name"; done
         stdin: |-
           config.conf {{ found[1].data['config.conf'] | b64encode }}
           kubeconfig.conf {{ client_config | to_json | b64encode }}
