@@ -5,16 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/internal/connect"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/sim"
 	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
 )
@@ -31,20 +28,12 @@ func newSimulated(dir string, stdout, stderr io.Writer) (*simulated, error) {
 	return s, os.WriteFile(s.inventory, []byte(s.world.Inventory()), 0o600)
 }
 
-type simulatedHost struct{ remote.Runner }
-
-func (simulatedHost) Close() error { return nil }
-
-func (simulatedHost) DialContext(context.Context, string, string) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
-}
-
 func (s *simulated) kpmigrate(ctx context.Context, args []string) (int, error) {
 	client := s.world.Client(nil)
 	return cli.Main(ctx, cli.System{
 		Args:  append([]string{"kpmigrate", "-i", s.inventory}, args...),
 		Stdin: strings.NewReader(""), Stdout: s.stdout, Stderr: s.stderr, Getenv: os.Getenv,
-		OpenHost: func(target remote.Target) connect.Host { return simulatedHost{client.Host(target.Name)} },
+		OpenHost: client.OpenHost,
 		API:      client.Config(),
 	}), nil
 }

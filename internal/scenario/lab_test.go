@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"net"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -19,8 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/internal/connect"
-	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/sim"
 )
@@ -65,14 +61,6 @@ func (o outcome) String() string { return strings.Join(strings.Fields(o.stdout+"
 
 func (o outcome) log() string { return o.stdout + o.stderr }
 
-type simHost struct{ remote.Runner }
-
-func (simHost) Close() error { return nil }
-
-func (simHost) DialContext(context.Context, string, string) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
-}
-
 type lockedBuffer struct {
 	sync.Mutex
 	bytes.Buffer
@@ -96,7 +84,7 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 		Args:  append(strings.Fields("kpmigrate "+command), "-i", path, "--wait-timeout=20s"),
 		Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr,
 		Getenv:   func(name string) string { return map[string]string{"USER": "ops"}[name] },
-		OpenHost: func(target remote.Target) connect.Host { return simHost{client.Host(target.Name)} },
+		OpenHost: client.OpenHost,
 		API:      client.Config(),
 	})
 	return outcome{code, stdout.String(), stderr.String()}

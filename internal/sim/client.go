@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/kpmigrate/kpmigrate/internal/connect"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
@@ -165,9 +167,18 @@ func (c *Client) RoundTrip(in *http.Request) (*http.Response, error) {
 // Host returns the runner of the host with this name or address. An unknown host is unreachable.
 func (c *Client) Host(name string) remote.Runner { return runner{c, name} }
 
+// OpenHost stands in for SSH.
+func (c *Client) OpenHost(target remote.Target) connect.Host { return runner{c, target.Name} }
+
 type runner struct {
 	*Client
 	name string
+}
+
+func (runner) Close() error { return nil }
+
+func (runner) DialContext(context.Context, string, string) (net.Conn, error) {
+	return nil, errors.ErrUnsupported
 }
 
 func (r runner) Run(ctx context.Context, text string) ([]byte, error) {

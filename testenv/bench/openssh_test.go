@@ -82,6 +82,7 @@ func BenchmarkNoChange(b *testing.B) {
 
 	script := "export LC_ALL=C\n" + node.FactScript()
 	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
+	root := &contestant{name: "bare client, sudo true", run: func() { bare(b, f, "sudo -n true", "", "") }}
 	facts := &contestant{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }}
 	tool := &contestant{name: "kpmigrate run", run: func() {
 		require.Contains(b, execute(b, onFleet(b, binary, f, "run", "--to", "daemonset", "-f", width, "-T", "120")).stdout, "Nothing to change")
@@ -94,7 +95,7 @@ func BenchmarkNoChange(b *testing.B) {
 	ansible, withMitogen := rival("Ansible", plain), rival("Ansible with Mitogen", mitogen)
 	var quick []*contestant
 	for range *rounds {
-		quick = append(quick, floor, facts, tool)
+		quick = append(quick, floor, root, facts, tool)
 	}
 	order := quick
 	for range *ansibleRounds {
@@ -107,7 +108,7 @@ func BenchmarkNoChange(b *testing.B) {
 	}
 
 	fmt.Printf("\nNo change on %d OpenSSH hosts at %d forks (medians; load average %s)\n", *opensshHosts, *forks, load())
-	for _, c := range []*contestant{floor, facts, tool, ansible, withMitogen} {
+	for _, c := range []*contestant{floor, root, facts, tool, ansible, withMitogen} {
 		if len(c.wall) > 0 {
 			fmt.Printf("  %-26s %7.2f s, and %7.2f s of CPU on both ends (%d runs)\n", c.name, median(c.wall).Seconds(), median(c.cpu).Seconds(), len(c.wall))
 		}
