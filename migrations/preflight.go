@@ -160,7 +160,9 @@ func (m *move) checkSettings() {
 	}
 	if m.wipesRules() && m.bridge() == nil {
 		p.Add(Warning, "", "a start in nftables mode deletes every IPVS server at once, so open Service connections break and new ones fail until its first sync: "+
-			"going by way of iptables mode avoids that")
+			"going by way of iptables mode fails no new ones")
+	} else if before.Settings().Mode == "ipvs" {
+		p.Add(Warning, "", "connections that are open through IPVS get %s to end, and then break", ipvsDrain)
 	}
 	for _, warning := range proxy.ModeWarnings(before, after) {
 		p.Add(Warning, "", "%s", warning)

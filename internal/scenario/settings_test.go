@@ -60,6 +60,15 @@ func TestCrashingCanaryIsPutBack(t *testing.T) {
 	})
 }
 
+func TestLeavingIPVSSaysWhatBreaks(t *testing.T) {
+	within(t, sim.Options{Mode: "ipvs"}, func(l *lab) {
+		for mode, says := range map[string]string{"iptables": "get 30s to end, and then break", "nftables": "new ones fail until its first sync"} {
+			l.settings = []string{"kube_proxy_mode: " + mode}
+			assert.Contains(l.t, l.must("plan --change-mode").String(), says)
+		}
+	})
+}
+
 func TestModeChangesOnlyWhenAsked(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		for _, mode := range []string{"ipvs", "iptables", "nftables"} {
