@@ -187,7 +187,7 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 // podOnItsWay says where the DaemonSet's pod is held up, or nothing once the kubelet has reported on it. After an outage
 // of the API, a kubelet can take a minute to hear of a pod that is bound to its node.
 func podOnItsWay(ctx context.Context, env *Env) (seen string) {
-	seen = "the DaemonSet has put no pod on the node; are the controller manager and the scheduler working?"
+	seen = "the DaemonSet has put no pod on the node (see the controller manager and the scheduler)"
 	pods, _ := env.pods(ctx, env.API.Within(0), kube.System) // an API that is down has placed nothing that we know of
 	for _, pod := range pods {
 		switch summary := facts.Summarise(pod); {

@@ -97,6 +97,24 @@ func TestKubeletFreezesInMidHandover(t *testing.T) {
 	})
 }
 
+func TestFallbackGivesWayToAPodThatArrivesAfterTheRun(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must("run --to static")
+		stale := func(on bool) { l.On("w1", func(m *machine.Machine) { m.StaleWatch = on }) }
+		stale(true)
+		o := l.tryWith(l.t.Context(), once("-/etc/kubernetes/manifests/kube-proxy.yaml", func() {
+			time.AfterFunc(time.Second, func() { l.SetUnreachable("w1", true) })
+		}), "run --to daemonset --wait-timeout 20s")
+		require.Equal(l.t, 1, o.code, o.log())
+		l.SetUnreachable("w1", false)
+		l.expect(allStatic)
+		l.Patch(kube.Node("w1"), "{metadata: {labels: {kpmigrate.io/proxy: null}}}")
+		stale(false)
+		time.Sleep(10 * time.Second)
+		l.expect("cp1=static w1=daemonset w2=static")
+	})
+}
+
 func TestOnFailureRollback(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		start := l.settled()

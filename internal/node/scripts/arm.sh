@@ -1,14 +1,21 @@
 # Starts the watchdog: if no proxy runs and the run has gone quiet for $quiet seconds, it installs the fallback.
+# It takes that back if a DaemonSet's pod arrives after all.
 # shellcheck shell=sh disable=SC2154
 dir=$run/watchdog
 # An earlier watchdog ends when it sees another id. If it has fired, that stays on record for withdraw.
 mkdir -p "$dir" && decode "$content" >"$dir/fallback" || exit
 echo "$id" >"$dir/id"
 mine() { read -r current <"$dir/id" && [ "$current" = "$id" ]; }
+# A static pod's UID is a bare hash, where the API server's are UUIDs.
+daemon_runs() {
+  for pid in $(proxy_pids); do ! grep -qsE 'pod[0-9a-f]{8}[-_]' "/proc/$pid/cgroup" || return 0; done
+  return 1
+}
 (
   trap '' HUP
   silent=0
   while sleep 1 && mine && [ $((lifetime -= 1)) -gt 0 ]; do
+    if [ -e "$dir/fired" ] && daemon_runs; then rm -f "$(cat "$dir/fired")" "$dir/fired"; fi
     if [ -e "$dir/beat" ] || [ -n "$(proxy_pids)" ]; then
       rm -f "$dir/beat"
       silent=0

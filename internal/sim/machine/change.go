@@ -151,6 +151,10 @@ func (m *Machine) tickWatchdog() {
 	w.tick += time.Second
 	w.lifetime--
 	w.silent++
+	if w.fired != "" && slices.ContainsFunc(m.Processes(), func(p Process) bool { return p.Form == DaemonSet }) {
+		delete(m.files, w.fired)
+		w.fired = ""
+	}
 	switch {
 	case w.lifetime <= 0:
 		*w = watchdog{}
