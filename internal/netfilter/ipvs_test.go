@@ -29,7 +29,7 @@ func hasIPVS(t testing.TB) bool {
 	return newHost(t).command(t.Context(), fullPath, "sh", "-c", "ipvsadm -Ln && ip link add name test0 type dummy").Run() == nil
 }
 
-// needIPVS skips even in CI: the end-to-end suite runs these tests on a guest kernel.
+// needIPVS skips even in CI: TestIPVSCleanUpOnTheGuest in testenv/e2e runs these tests on a kernel that has IPVS.
 func needIPVS(t testing.TB) {
 	if !hasIPVS(t) {
 		t.Skip("SKIPPED: needs ipvsadm and a kernel with IPVS and dummy interfaces")
