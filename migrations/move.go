@@ -88,6 +88,10 @@ func (m *move) holdLabels(shared *sharedPlanner) {
 		}
 		m.Early = label(m.from.Labels, m.labels, "no DaemonSet may start a proxy there")
 	}
+	if m.slippedPastTheGate() {
+		m.labels.Slot, m.safe.Labels.Slot = "", ""
+		m.Early = label(m.from.Labels, m.labels, "the gate would stop the proxy that has come back, before this node's turn")
+	}
 	if m.safe.Labels.Slot == "" && !m.safe.Daemon && shared.hasDefault() {
 		m.safe.Labels.Slot = string(m.safe.State)
 	}
@@ -109,6 +113,14 @@ func (m *move) holdLabels(shared *sharedPlanner) {
 			m.Late = append(m.Late, step(tasks.Manifest{After: addon.File, Force: true}, "the addon manager had it")...)
 		}
 	}
+}
+
+// slippedPastTheGate recognises a labelled node whose only proxy is one that an upgrade brought back, and which is to
+// have a proxy again.
+func (m *move) slippedPastTheGate() bool {
+	daemons := m.p.world.Daemons
+	return m.Swaps && m.to.State.Healthy() && m.from.State == layout.DaemonSet && m.from.Labels.Slot != "" && daemons[layout.Default()] == nil &&
+		len(m.Node.ServedBy) > 0 && !slices.ContainsFunc(m.Node.ServedBy, func(ref kube.Ref) bool { return daemons[ref].Ours() })
 }
 
 // maintain looks after a node whose proxy stays as it is.

@@ -141,9 +141,11 @@ func (s *sharedPlanner) finish(moves []*move) {
 		swapped[m.Node.Name] = m.Swaps
 	}
 	for _, n := range s.world.Nodes {
+		// A pod that an upgrade slipped onto a labelled node goes with the installer's DaemonSet.
+		stays := n.Daemon && !swapped[n.Name] && (n.Labels.Slot == "" || s.objects[kube.DaemonSets.In(kube.System, n.Labels.Slot)] != nil)
 		for _, pod := range n.Pods {
 			for _, ref := range pod.Mounts {
-				mounted[ref] = mounted[ref] || !swapped[n.Name] && !pod.Leaving && n.Daemon
+				mounted[ref] = mounted[ref] || stays && !pod.Leaving
 			}
 		}
 	}

@@ -35,7 +35,12 @@ type story struct {
 
 // TestWhatAlwaysHolds checks the promises listed in docs/architecture.md after every event of random stories.
 func TestWhatAlwaysHolds(t *testing.T) {
+	stories := []int{743, 874, 988} // an upgrade starts a proxy on a labelled node, which few stories reach
 	for seed := range *seeds {
+		stories = append(stories, seed)
+	}
+	slices.Sort(stories)
+	for _, seed := range slices.Compact(stories) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := &story{random: rand.New(rand.NewPCG(uint64(seed), 0)), removed: map[string]bool{}}
 			s.kops, s.minor = s.chance(4), 31+s.random.IntN(3)
