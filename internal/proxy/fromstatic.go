@@ -28,7 +28,7 @@ var (
 type Host struct {
 	NodeName  string
 	Addresses []string
-	Files     map[string][]byte // by host path; see HostFiles and MissingHostFiles
+	Files     map[string][]byte // by host path; see MissingHostFiles
 	APIServer string            // an address that every node reaches, used where the manifest's own is loopback
 }
 

@@ -26,12 +26,8 @@ func ParseManifest(raw []byte) (*corev1.Pod, error) {
 	return &pod, nil
 }
 
-// HostFiles lists the host paths that the manifest itself tells FromStatic to
-// read: the configuration file, or without one the kubeconfig. A configuration
-// file names its own kubeconfig, which MissingHostFiles then finds.
-func HostFiles(manifest []byte) ([]string, error) { return MissingHostFiles(manifest, nil) }
-
-// MissingHostFiles lists what FromStatic needs next, given the files read so far.
+// MissingHostFiles lists what FromStatic needs next, given the files read so far. A configuration file names its own
+// kubeconfig, so it can take several rounds.
 func MissingHostFiles(manifest []byte, files map[string][]byte) ([]string, error) {
 	_, err := readStatic(manifest, files)
 	if missing, ok := errors.AsType[missingFileError](err); ok {

@@ -126,7 +126,7 @@ func TestManifestAsEditorsSaveIt(t *testing.T) {
 
 func TestHostFiles(t *testing.T) {
 	for name, want := range map[string]string{"static-runner": "/opt/installer/kubeconfig", "static-config": "/opt/proxy/config.yaml"} {
-		files, err := HostFiles(fixture(t, name))
+		files, err := MissingHostFiles(fixture(t, name), nil)
 		require.NoError(t, err)
 		assert.Equal(t, []string{want}, files)
 	}
