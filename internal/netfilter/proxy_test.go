@@ -21,6 +21,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/testenv"
 )
 
 const (
@@ -40,7 +42,7 @@ func (p proxy) String() string {
 }
 
 func (p proxy) binary(t testing.TB) string {
-	binary := filepath.Join(cmp.Or(os.Getenv("TESTENV_CACHE"), "/var/cache/kplab"), cmp.Or(p.version, newProxy), "bin", "kube-proxy")
+	binary := testenv.Program(cmp.Or(p.version, newProxy), "kube-proxy")
 	if _, err := os.Stat(binary); err != nil {
 		cannotRun(t, "needs "+binary)
 	}
