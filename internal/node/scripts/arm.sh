@@ -15,14 +15,14 @@ daemon_runs() {
   trap '' HUP
   silent=0
   while sleep 1 && mine && [ $((lifetime -= 1)) -gt 0 ]; do
-    if [ -e "$dir/fired" ] && daemon_runs; then rm -f "$(cat "$dir/fired")" "$dir/fired"; fi
+    if [ -e "$dir/fired" ] && daemon_runs; then withdraw; fi
     if [ -e "$dir/beat" ] || [ -n "$(proxy_pids)" ]; then
       rm -f "$dir/beat"
       silent=0
     elif [ $((silent += 1)) -ge "$quiet" ] && mine; then
       printf %s "$path" >"$dir/fired"
       # Writing it again would restart a fallback that is merely slow to start.
-      [ "$(digest "$path")" = "$(digest "$dir/fallback")" ] || (install_file "$path" "$mode" "$owner" <"$dir/fallback")
+      [ "$(digest "$path")" = "$(digest "$dir/fallback")" ] || (install_file "$path" "$mode" "$owner" cat "$dir/fallback")
     fi
   done
   ! mine || rm -rf "$dir"

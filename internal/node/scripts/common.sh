@@ -8,6 +8,7 @@ fail() { printf '%s\n' "$*" >&2; exit 1; }
 has() { command -v "$1" >/dev/null 2>&1; }
 encode() { base64 | tr -d '\n'; }
 decode() { printf %s "$1" | base64 -d; }
+make_dir() { [ -d "$1" ] || mkdir -p "$1"; }
 digest() { set -- "$(sha256sum <"$1")"; printf %s "${1%% *}"; }
 
 # processes PATTERN prints "PID NAME" for this host's own processes, not those of a cluster nested in a pod.
@@ -57,7 +58,7 @@ setting() {
 
 # fence refuses a run that has lost the lock to a later one, and holds off other writers until this script ends.
 fence() {
-  mkdir -p "$run" || exit
+  make_dir "$run" || exit
   if has flock; then exec 9>>"$run/fence" && flock 9; fi
   { read -r seen_lock seen_epoch <"$run/fence"; } 2>/dev/null || seen_lock=''
   if [ "$seen_lock" = "$lock" ] && [ "$seen_epoch" -gt "$epoch" ]; then
@@ -67,10 +68,13 @@ fence() {
   [ "$seen_lock ${seen_epoch:-}" = "$lock $epoch" ] || echo "$lock $epoch" >"$run/fence" || exit
 }
 
-# install_file PATH MODE OWNER reads the content on standard input. The kubelet ignores names that start with a dot,
-# and the rename is atomic because the temporary file is on the same file system.
+# install_file PATH MODE OWNER COMMAND ARGUMENT stores what the command prints. The kubelet ignores names that start
+# with a dot, and the rename is atomic because the temporary file is on the same file system.
 install_file() {
   temporary=${1%/*}/.kpmigrate.tmp
-  { cat >"$temporary" && chown "$3" "$temporary" && chmod "$2" "$temporary" && { sync "$temporary" 2>/dev/null || :; } &&
+  { "$4" "$5" >"$temporary" && chown "$3" "$temporary" && chmod "$2" "$temporary" && { sync "$temporary" 2>/dev/null || :; } &&
     mv -f "$temporary" "$1"; } || { rm -f "$temporary"; fail "cannot write $1"; }
 }
+
+# withdraw takes back the fallback that the watchdog has installed.
+withdraw() { rm -f "$(cat "$run/watchdog/fired")" "$run/watchdog/fired"; }

@@ -1,33 +1,38 @@
 # Brings files to their wanted content. Each line of $files is PATH MODE OWNER BEFORE AFTER BACKUP CONTENT, where
 # BEFORE and AFTER are digests, "absent" or (BEFORE only) "any". A file at neither is reported and left alone.
 # shellcheck shell=sh disable=SC2154
-while read -r path mode owner before after backup content; do
-  [ -n "$path" ] || continue
-  path=$(decode "$path")
+change() {
+  path=$(decode "$1") mode=$2 owner=$3 before=$4 after=$5 backup=$6 content=${7-}
   now=absent
   [ ! -e "$path" ] || now=$(digest "$path")
   if [ "$now" = "$after" ]; then
     [ "$now" = absent ] || [ "$(stat -Lc '%a %u:%g' "$path")" = "$mode $owner" ] ||
       { chown "$owner" "$path" && chmod "$mode" "$path" && echo changed; } || exit
-    continue
+    return
   fi
   if [ "$before" != any ] && [ "$now" != "$before" ]; then
     echo "drift $(printf %s "$path" | encode)"
     exit
   fi
   if [ "$backup" = true ] && [ "$now" != absent ]; then
-    { mkdir -p "$home/backup/v1/$now" && (install_file "$home/backup/v1/$now/${path##*/}" 600 0:0 <"$path"); } ||
+    { mkdir -p "$home/backup/v1/$now" && (install_file "$home/backup/v1/$now/${path##*/}" 600 0:0 cat "$path"); } ||
       { rmdir "$home/backup/v1/$now" "$home/backup/v1" "$home/backup" "$home" 2>/dev/null; exit 1; }
   fi
   if [ "$after" = absent ]; then
     rm -f "$path" || exit
   else
     # Only the top directory is closed, so that a container that is not root can read the ones mounted into it.
-    case $path in "$home"/*) mkdir -p "$home" || exit ;; esac
-    (umask 022 && mkdir -p "${path%/*}") || exit
-    decode "$content" | install_file "$path" "$mode" "$owner" || exit
+    case $path in "$home"/*) make_dir "$home" || exit ;; esac
+    (umask 022 && make_dir "${path%/*}") || exit
+    install_file "$path" "$mode" "$owner" decode "$content"
   fi
   echo changed
-done <<FILES
-$files
-FILES
+}
+
+# The shell's read would ask the kernel for each byte.
+IFS='
+'
+for line in $files; do
+  unset IFS
+  change $line
+done

@@ -152,8 +152,7 @@ func (m *Machine) tickWatchdog() {
 	w.lifetime--
 	w.silent++
 	if w.fired != "" && slices.ContainsFunc(m.Processes(), func(p Process) bool { return p.Form == DaemonSet }) {
-		delete(m.files, w.fired)
-		w.fired = ""
+		m.withdraw(new(output))
 	}
 	switch {
 	case w.lifetime <= 0:
