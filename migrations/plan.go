@@ -91,8 +91,12 @@ type NodePlan struct {
 // Phase is a part of a node's work. When a step fails, the Undo of its phase runs, then that of each earlier one.
 type Phase struct {
 	Steps, Undo []tasks.Step
+	// Ahead counts the first steps that touch nothing which runs, and so need not wait for the node's turn.
+	Ahead int
 	// Settled marks work after the new proxy has proved itself, whose failure undoes nothing.
 	Settled bool
+	// Behind marks settled work that the next node need not wait for.
+	Behind bool
 }
 
 // Steps lists what the node does when all goes well.

@@ -34,7 +34,7 @@ func (t AwaitKubelet) Apply(ctx context.Context, env *Env) (bool, error) {
 	// How long each takes to pass by itself: a restart, the next try at a watch, the next garbage collection.
 	const restart, watch, collection = 5 * time.Second, 25 * time.Second, 70 * time.Second
 	start := time.Now()
-	err := wait.Until(ctx, 2*collection, 5*pollEvery, func(ctx context.Context) error {
+	err := wait.Soon(ctx, 2*collection, func(ctx context.Context) error {
 		kubelet, err := node.CheckKubelet(ctx, env.Host, t.ManifestDir)
 		env.clockAhead = time.Until(kubelet.Now)
 		switch waited := time.Since(start); {
@@ -143,6 +143,7 @@ func (AwaitSync) Describe() Description {
 // Apply implements Task.
 func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, began: time.Now().Add(env.clockAhead - 2*time.Second), next: time.Now().Add(time.Second)}
+	env.Idle()
 	first, oldLog := true, ""
 	arrived := t.Static || !env.armed
 	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {

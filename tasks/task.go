@@ -43,6 +43,7 @@ type Env struct {
 	API, Management kube.Client
 	Timeout         time.Duration // for each wait
 	Notice          func(text string)
+	Idle            func() // says that a long wait begins, which the run can use to get the next node ready
 
 	Node        string
 	NodeUID     types.UID

@@ -116,17 +116,21 @@ func (r *run) stages(ctx context.Context) bool {
 	}
 	total := len(workers) + len(controlPlanes)
 	r.report(Event{Kind: Begin, Total: total + len(others)})
-	wide := func(int) int { return r.Forks }
-	each := func(hosts []*HostResult, width func(int) int, work func(context.Context, *HostResult) bool) bool {
-		return slide(hosts, width, r.stop, func(host *HostResult) bool { return work(ctx, host) })
+	wide := window[*HostResult]{limit: r.Forks, stop: r.stop, width: func(int, *HostResult) int { return r.Forks }}
+	narrow := wide
+	narrow.width = func(done int, next *HostResult) int {
+		if next.Plan.Node.ControlPlane {
+			return 1
+		}
+		return r.Serial.Width(done, total)
 	}
-	return each(r.result.Hosts, wide, r.early) &&
+	phases := func(host *HostResult, t turn) bool { return r.phases(ctx, host, t) }
+	return wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.early(ctx, host) }) &&
 		r.clusterSteps(ctx, r.plan.Prepare) &&
-		each(workers, func(done int) int { return min(r.Forks, r.Serial.Width(done, total)) }, r.phases) &&
-		each(controlPlanes, func(int) int { return 1 }, r.phases) &&
-		each(others, wide, r.phases) &&
+		narrow.slide(slices.Concat(workers, controlPlanes), phases) &&
+		wide.slide(others, phases) &&
 		r.clusterSteps(ctx, r.plan.Finish) &&
-		each(r.result.Hosts, wide, r.late)
+		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) })
 }
 
 func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
@@ -142,7 +146,7 @@ func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
 func (r *run) newEnv(host string) *tasks.Env {
 	return &tasks.Env{
 		API: r.API, Management: r.Management, Timeout: r.Timeout, HostName: host, Replacement: r.world.Replacement,
-		Notice: func(text string) { r.report(Event{Kind: Notice, Host: host, Text: text}) },
+		Notice: func(text string) { r.report(Event{Kind: Notice, Host: host, Text: text}) }, Idle: func() {},
 	}
 }
 

@@ -59,16 +59,31 @@ func (r *run) late(ctx context.Context, host *HostResult) bool {
 	})
 }
 
-// phases is a node's turn. If a step fails, the node gets its old proxy back.
-func (r *run) phases(ctx context.Context, host *HostResult) bool {
-	defer r.report(Event{Kind: HostDone, Host: host.Plan.Node.Label()})
+// phases is a node's work. If a step fails, the node gets its old proxy back.
+func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
+	defer func() {
+		if t.await() {
+			r.report(Event{Kind: HostDone, Host: host.Plan.Node.Label()})
+		}
+	}()
 	return r.onHost(host, func(env *tasks.Env) bool {
 		r.addPeer(env, host)
+		env.Idle = t.idle
 		for i, phase := range host.Plan.Phases {
-			err := r.steps(ctx, env, host, phase.Steps, false)
+			if phase.Behind {
+				t.pass()
+			}
+			err := r.steps(ctx, env, host, phase.Steps[:phase.Ahead], false)
+			if err == nil && !t.await() {
+				return false
+			}
+			if err == nil {
+				err = r.steps(ctx, env, host, phase.Steps[phase.Ahead:], false)
+			}
 			if err == nil {
 				continue
 			}
+			env.Idle = func() {} // no other node will have a turn
 			// Without the lock the node is no longer ours to touch. Its watchdog looks after it.
 			if phase.Settled || errors.Is(err, record.ErrLockLost) || errors.Is(err, node.ErrFenced) {
 				return false

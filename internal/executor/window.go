@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Serial is how many nodes may be without their proxy at once. Each width applies until that many more nodes are
@@ -46,25 +47,78 @@ func (s Serial) Width(done, total int) (nodes int) {
 	return nodes
 }
 
-// slide runs work on each item, as many at once as width allows, so that one slow item holds up only its own place.
-// After a failure, or once stop is closed, it starts no more. It reports whether every item succeeded.
-func slide[T any](items []T, width func(done int) int, stop <-chan struct{}, work func(T) bool) bool {
-	results := make(chan bool)
-	started, done, running, failed := 0, 0, 0, false
+// window gives items their turns in order, as many at once as width allows, so that one slow item holds up only its
+// own place. After a failure, or once stop is closed, it gives no more.
+type window[T any] struct {
+	width func(done int, next T) int
+	limit int // of the items at work, with or without their turn
+	stop  <-chan struct{}
+}
+
+// turn is an item's link to the window.
+type turn struct {
+	// await returns once the item has its turn, or false if it will get none.
+	await func() bool
+	// idle says that the item only waits, so that one more can start its work before its turn. That holds once a
+	// turn has ended: a canary goes alone.
+	idle func()
+	// pass ends the turn before the work has ended.
+	pass func()
+}
+
+// signal is what an item that has had its turn tells the window.
+type signal int
+
+const (
+	idling signal = iota
+	passed
+	succeeded
+	failed
+)
+
+// slide reports whether every item succeeded.
+func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
+	signals := make(chan signal)
+	var working sync.WaitGroup
+	var waiting []chan bool // the items that have started, and lack their turn
+	var started, turns int
+	var heard [failed + 1]int
+	start := func() {
+		item, granted := items[started], make(chan bool, 1)
+		started, waiting = started+1, append(waiting, granted)
+		once := func(s signal) func() { return sync.OnceFunc(func() { signals <- s }) }
+		t := turn{await: sync.OnceValue(func() bool { return <-granted }), idle: once(idling), pass: once(passed)}
+		working.Go(func() {
+			outcome := map[bool]signal{true: succeeded, false: failed}[work(item, t)]
+			if t.await() {
+				signals <- outcome
+				t.pass()
+			}
+		})
+	}
+	open := func() bool { return heard[failed] == 0 && !closed(w.stop) }
+	canStart := func() bool { return started < len(items) && started-heard[succeeded] < w.limit }
 	for {
-		for !failed && started < len(items) && running < max(1, width(done)) && !closed(stop) {
-			go func(item T) { results <- work(item) }(items[started])
-			started, running = started+1, running+1
+		for ; open() && (len(waiting) > 0 || canStart()) && turns-heard[passed] < w.width(heard[passed], items[turns]); turns++ {
+			if len(waiting) == 0 {
+				start()
+			}
+			waiting[0] <- true
+			waiting = waiting[1:]
 		}
-		if running == 0 {
-			return done == len(items)
+		if turns == heard[passed] && turns == heard[succeeded]+heard[failed] {
+			break
 		}
-		if running--; <-results {
-			done++
-		} else {
-			failed = true
+		s := <-signals
+		if heard[s]++; s == idling && open() && heard[passed] > 0 && canStart() {
+			start()
 		}
 	}
+	for _, granted := range waiting {
+		close(granted)
+	}
+	working.Wait()
+	return heard[succeeded] == len(items)
 }
 
 func closed(channel <-chan struct{}) bool {

@@ -64,6 +64,8 @@ func outcome(h *executor.HostResult) string {
 		return "put back"
 	case h.Failed > 0:
 		return "needs attention"
+	case h.Changed > 0:
+		return string(from) + ", prepared but not reached"
 	}
 	return string(from) + ", not reached"
 }

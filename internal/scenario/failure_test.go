@@ -16,6 +16,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -76,6 +77,51 @@ func TestFailureOnTheSecondNode(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheNextNodeIsStagedDuringAHandover(t *testing.T) {
+	within(t, sim.Options{Workers: 3}, func(l *lab) {
+		const command = "run --to static --serial 1"
+		staged := func(l *lab) (hosts []string) {
+			for _, host := range l.Hosts() {
+				l.On(host, func(m *machine.Machine) {
+					if len(m.Files(node.Home)) > 0 {
+						hosts = append(hosts, host)
+					}
+				})
+			}
+			return hosts
+		}
+		start, pids := l.settled(), l.Processes("w3")
+
+		canary := l.clone()
+		canary.BreakProxies("w1", machine.Crash, static)
+		canary.fails(command)
+		assert.Empty(l.t, staged(canary), "the canary goes alone")
+
+		l.BreakProxies("w2", machine.Crash, static)
+		l.fails(command, "daemonset, prepared but not reached")
+		assert.Equal(l.t, []string{"w1", "w3"}, staged(l))
+		assert.Equal(l.t, pids, l.Processes("w3"))
+		l.On("w3", func(m *machine.Machine) { assert.False(l.t, m.Armed()) })
+
+		onward := l.clone()
+		onward.BreakProxies("w2", machine.Healthy, nil)
+		onward.must(command)
+		onward.expect(allStatic + " w3=static")
+
+		l.must("rollback")
+		l.same(start)
+	})
+}
+
+func TestAFaultInStagingStopsTheRunAtThatNode(t *testing.T) {
+	within(t, sim.Options{Workers: 3}, func(l *lab) {
+		o := l.tryWith(l.t.Context(), once("configmap kube-proxy-", func() { l.SetDiskFull("w3", true) }), "run --to static --serial 1")
+		require.Contains(l.t, o.String(), "w3: write the configuration")
+		require.Equal(l.t, 1, o.code)
+		l.expect("cp1=daemonset w1=static w2=static w3=daemonset")
+	})
 }
 
 func pick[T any](first bool, a, b T) T {
