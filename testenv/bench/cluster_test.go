@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -22,11 +23,27 @@ import (
 // BenchmarkMigration moves a real cluster from its DaemonSet to static pods, one node at a time. Each contestant gets
 // a new cluster, because the playbook has no way back.
 func BenchmarkMigration(b *testing.B) {
-	binary, log := build(b), filepath.Join(b.TempDir(), "log")
-	tool := onCluster(b, func(c *testenv.Cluster) outcome {
+	binary := build(b)
+	for text := range strings.SplitSeq(*clusterSizes, ",") {
+		nodes, err := strconv.Atoi(text)
+		require.NoError(b, err, "-nodes")
+		tool := timeMigration(b, binary, nodes)
+		for _, strategy := range []string{plain, mitogen}[:2*min(1, *ansibleRounds)] {
+			rival := onCluster(b, nodes, func(c *testenv.Cluster) outcome {
+				return playbook(b, c.Command, strategy, "static.yaml", "-f", "50", "-i", c.Inventory(),
+					"-e", "kubectl="+c.KubectlPath(), "-e", "kubeconfig="+c.Kubeconfig(), "-e", "scratch="+b.TempDir())
+			})
+			fmt.Printf("  %-58s %8.2f\n", fmt.Sprintf("playbook (%s, %.1f s) / kpmigrate run", strategy, rival.Seconds()), ratio(rival, tool))
+		}
+	}
+}
+
+func timeMigration(b *testing.B, binary string, nodes int) time.Duration {
+	log := filepath.Join(b.TempDir(), "log")
+	tool := onCluster(b, nodes, func(c *testenv.Cluster) outcome {
 		return execute(b, c.Command(b.Context(), binary, "run", "--to", "static", "--serial", "1", "-i", c.Inventory(), "--kubeconfig", c.Kubeconfig(), "--log-file", log))
 	})
-	fmt.Printf("\nDaemonSet to static pods on a kubeadm cluster of 3 nodes: %.1f s (load average %s)\n", tool.Seconds(), load())
+	fmt.Printf("\nDaemonSet to static pods on a kubeadm cluster of %d nodes: %.1f s (load average %s)\n", nodes, tool.Seconds(), load())
 	steps, waiting := stepTimes(b, log), time.Duration(0)
 	for _, step := range slices.Sorted(maps.Keys(steps)) {
 		fmt.Printf("  %7.2f s  %s\n", steps[step].Seconds(), step)
@@ -36,19 +53,13 @@ func BenchmarkMigration(b *testing.B) {
 		require.Contains(b, steps, step)
 		waiting += steps[step]
 	}
-	atMost("the tool's own share, per cent", 100*ratio(tool-waiting, tool), 10)
-	for _, strategy := range []string{plain, mitogen} {
-		rival := onCluster(b, func(c *testenv.Cluster) outcome {
-			return playbook(b, c.Command, strategy, "static.yaml", "-i", c.Inventory(),
-				"-e", "kubectl="+c.KubectlPath(), "-e", "kubeconfig="+c.Kubeconfig(), "-e", "scratch="+b.TempDir())
-		})
-		fmt.Printf("  %-58s %8.2f\n", fmt.Sprintf("playbook (%s, %.1f s) / kpmigrate run", strategy, rival.Seconds()), ratio(rival, tool))
-	}
+	atMost(fmt.Sprintf("the tool's own share (%.1f s), per cent", (tool-waiting).Seconds()), 100*ratio(tool-waiting, tool), 10)
+	return tool
 }
 
 // onCluster times a migration, and checks that it did the job.
-func onCluster(b *testing.B, migrate func(*testenv.Cluster) outcome) time.Duration {
-	c, err := testenv.Start(b.Context(), testenv.Options{})
+func onCluster(b *testing.B, nodes int, migrate func(*testenv.Cluster) outcome) time.Duration {
+	c, err := testenv.Start(b.Context(), testenv.Options{Workers: nodes - 1})
 	require.NoError(b, err)
 	defer func() { require.NoError(b, c.Close()) }()
 	wall := migrate(c).wall
