@@ -131,7 +131,11 @@ func (s *session) readLease(ctx context.Context, asItIs bool) (record.Lease, err
 }
 
 func (s *session) plan(ctx context.Context, r *request) (w *facts.World, plan *migrations.Plan, err error) {
-	if w, err = s.gather(ctx); err != nil {
+	cleans := r.MayClean
+	if r.rollback {
+		cleans = nil
+	}
+	if w, err = s.gather(ctx, cleans); err != nil {
 		return nil, nil, err
 	}
 	if r.rollback {
@@ -217,7 +221,7 @@ func (s *session) conclude(ctx context.Context, r *request, plan *migrations.Pla
 	defer cancel()
 	if errors.Is(result.Err, kube.ErrUnavailable) {
 		s.errs.Say("\n%s", byHand)
-	} else if w, err := s.gather(ctx); err == nil {
+	} else if w, err := s.gather(ctx, nil); err == nil {
 		s.errs.Say("\nThe nodes now:")
 		status := report.NewStatus(w, nil)
 		s.errs.Fleet(status.Nodes)

@@ -19,6 +19,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/executor"
 	"github.com/kpmigrate/kpmigrate/internal/facts"
 	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/ssh"
@@ -169,11 +170,12 @@ func (s *session) askPasswords(ctx context.Context, settings inventory.Settings)
 	return password, becomePassword, err
 }
 
-func (s *session) gather(ctx context.Context) (*facts.World, error) {
+// gather reads every host's rules unless it is given cleans.
+func (s *session) gather(ctx context.Context, cleans func(record.Record, inventory.Host) bool) (*facts.World, error) {
 	progress := report.StartProgress(s.screen, s.errs.Colour, report.Work{Hosts: len(s.hosts), Steps: len(s.hosts) + 1, Quiet: true})
 	defer progress.Close()
 	progress.Event(executor.Event{Kind: executor.Started, Text: "read the API, and wait for the hosts"})
-	source := facts.Source{API: s.api.Reader, Hosts: s.hosts, Limited: s.limited, Forks: s.forks}
+	source := facts.Source{API: s.api.Reader, Hosts: s.hosts, Limited: s.limited, Forks: s.forks, Cleans: cleans}
 	source.Visit = func(host inventory.Host, use func(remote.Runner)) {
 		progress.Event(executor.Event{Kind: executor.Started, Host: host.Name, Text: "read the host"})
 		s.connections.Visit(host, use)

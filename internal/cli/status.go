@@ -29,7 +29,7 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			w, err := s.gather(ctx)
+			w, err := s.gather(ctx, nil)
 			if err != nil {
 				return err
 			}

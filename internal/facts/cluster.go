@@ -19,7 +19,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/kube"
 	"github.com/kpmigrate/kpmigrate/internal/layout"
 	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/replacement"
 )
 
@@ -29,7 +28,6 @@ func (w *World) readCluster(ctx context.Context, source Source) error {
 	var daemonSets []*appsv1.DaemonSet
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { w.Version, err = api.Version(groupCtx); return err })
-	group.Go(func() (err error) { w.Record, err = record.Load(groupCtx, api); return err })
 	group.Go(func() error { return w.readAddress(groupCtx, api) })
 	group.Go(func() error { return w.readNodes(groupCtx, api) })
 	group.Go(func() (err error) { daemonSets, err = w.readObjects(groupCtx, api); return err })

@@ -26,6 +26,8 @@ type Source struct {
 	Hosts      []inventory.Host
 	Limited    bool
 	Forks      int
+	// Cleans says whether a plan could clean a host's rules. Only then are they sure to be read. Nil means yes.
+	Cleans func(record.Record, inventory.Host) bool
 	// Visit lends out the connection to a host.
 	Visit func(host inventory.Host, use func(remote.Runner))
 }
@@ -38,10 +40,14 @@ func Gather(ctx context.Context, source Source) (*World, error) {
 		Switches: map[layout.Switch]string{}, SwitchPlace: map[layout.Switch]installer.Switch{},
 		Daemons: map[kube.Ref]*Daemon{}, Borrowed: map[kube.Ref]string{}, Journals: map[string]*record.Journal{},
 	}
+	var err error
+	if w.Record, err = record.Load(ctx, source.API); err != nil {
+		return nil, err
+	}
 	var readings []reading
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return w.readCluster(groupCtx, source) })
-	group.Go(func() error { readings = readHosts(groupCtx, source); return groupCtx.Err() })
+	group.Go(func() error { readings = readHosts(groupCtx, source, w.Record); return groupCtx.Err() })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/layout"
 	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/wait"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -36,7 +37,7 @@ type reading struct {
 	err         error
 }
 
-func readHosts(ctx context.Context, source Source) []reading {
+func readHosts(ctx context.Context, source Source, stored record.Record) []reading {
 	readings := make([]reading, len(source.Hosts))
 	var group errgroup.Group
 	group.SetLimit(max(1, source.Forks))
@@ -45,12 +46,16 @@ func readHosts(ctx context.Context, source Source) []reading {
 		if r.host = &source.Hosts[i]; r.host.Auxiliary {
 			continue
 		}
+		rules := node.RulesIfAtRisk
+		if source.Cleans == nil || source.Cleans(stored, *r.host) {
+			rules = node.RulesAlways
+		}
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, readTimeout)
 			defer cancel()
 			source.Visit(*r.host, func(host remote.Runner) {
 				_ = wait.Retry(ctx, retryWithin, func(ctx context.Context) error { // the cause is in r.err
-					if r.err = r.read(ctx, host); errors.Is(r.err, remote.ErrInterrupted) {
+					if r.err = r.read(ctx, host, rules); errors.Is(r.err, remote.ErrInterrupted) {
 						return wait.Pending(r.err)
 					}
 					return nil
@@ -63,8 +68,8 @@ func readHosts(ctx context.Context, source Source) []reading {
 	return readings
 }
 
-func (r *reading) read(ctx context.Context, host remote.Runner) error {
-	seen, err := node.Observe(ctx, host)
+func (r *reading) read(ctx context.Context, host remote.Runner, rules node.Rules) error {
+	seen, err := node.Observe(ctx, host, rules)
 	if err != nil {
 		return err
 	}

@@ -69,7 +69,7 @@ type Node struct {
 	Daemon    bool       `json:"daemon,omitempty"` // a DaemonSet places a proxy here
 	Manifests []Manifest `json:"manifests,omitempty"`
 	Spec      string     `json:"spec,omitempty"`  // empty when there is no proxy, or it is not understood
-	Clean     bool       `json:"clean,omitempty"` // the kernel holds nothing of a proxy or mode that has gone
+	Clean     bool       `json:"clean,omitempty"` // the kernel is known to hold nothing of a proxy or mode that has gone
 }
 
 // Labels are the values of SlotLabel and ReadyLabel. Empty means absent.

@@ -31,7 +31,19 @@ type Facts struct {
 	Armed                       bool
 	Proxies                     Proxies
 	Netfilter                   netfilter.Survey
+	RulesUnread                 bool // so Netfilter is empty
 }
+
+// Rules says when a host's netfilter rules are read. That costs more than all other facts together, and grows with
+// the Services.
+type Rules string
+
+const (
+	// RulesAlways is for whatever may count or clean leftovers.
+	RulesAlways Rules = "always"
+	// RulesIfAtRisk reads them where no proxy runs, or where its restart could delete someone else's IPVS servers.
+	RulesIfAtRisk Rules = "if-at-risk"
+)
 
 // Kubelet is read from the running process, or from kubeadm's files when there is none.
 type Kubelet struct {
@@ -69,15 +81,19 @@ type Process struct {
 func (p Process) Static() bool { return p.PodUID != "" && !strings.ContainsAny(p.PodUID, "-_") }
 
 // FactScript is the one script that planning runs on a host.
-func FactScript() string { return factScript() }
+func FactScript(rules Rules) string { return factScripts()[rules] }
 
-var factScript = sync.OnceValue(func() string {
-	return script("facts", nil, "proxies", "facts") + netfilter.SurveyScript() + "\necho end\n"
+var factScripts = sync.OnceValue(func() map[Rules]string {
+	texts := map[Rules]string{}
+	for _, rules := range []Rules{RulesAlways, RulesIfAtRisk} {
+		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies", "facts") + netfilter.SurveyScript() + "\necho end\n"
+	}
+	return texts
 })
 
 // Observe reads a host in one round trip.
-func Observe(ctx context.Context, host remote.Runner) (*Facts, error) {
-	r, err := call(ctx, host, FactScript())
+func Observe(ctx context.Context, host remote.Runner, rules Rules) (*Facts, error) {
+	r, err := call(ctx, host, FactScript(rules))
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +121,7 @@ func parseFacts(r reply) (*Facts, error) {
 			Running: r.has("kubelet"), NodeName: word("node-name"), CA: must(r.last("ca")),
 			ManifestDir: word("manifest-dir"), ManifestDirExists: r.has("manifest-dir-exists"),
 		},
-		K3s: r.has("k3s"), Armed: r.has("armed"), HasCredential: r.has("credential"),
+		K3s: r.has("k3s"), Armed: r.has("armed"), HasCredential: r.has("credential"), RulesUnread: r.has("rules-unread"),
 		Specs: map[string][]byte{}, Digests: map[string]string{},
 		Proxies: parseProxies(r),
 	}

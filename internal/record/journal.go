@@ -50,6 +50,12 @@ func (j *Journal) Then(later *Journal) *Journal {
 		maps.Copy(merged.Start.Switches, part.Start.Switches)
 		maps.Copy(merged.Files, part.Files)
 	}
+	// A run that cleans nothing does not read the rules, so only a later one may know that they were clean.
+	for uid, n := range later.Start.Nodes {
+		start := merged.Start.Nodes[uid]
+		start.Clean = start.Clean || n.Clean
+		merged.Start.Nodes[uid] = start
+	}
 	for _, part := range []*Journal{later, j} {
 		for ref, written := range part.Objects {
 			merged.Start.Objects[ref] = part.Start.Objects[ref]

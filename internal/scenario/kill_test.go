@@ -86,6 +86,7 @@ func TestEveryMigrationIsSafeRepeatableAndReversible(t *testing.T) {
 		m.each(t, func(l *lab) {
 			start := l.settled()
 			l.idle(m.command + " --dry-run --diff")
+			l.clone().rulesWouldChangeNothing(m.command+" --dry-run", l.try(m.command+" --dry-run"))
 			require.Equal(l.t, 2, l.try(m.command+" --dry-run --detailed-exitcode").code)
 			l.ResetStats()
 			l.must(m.command)

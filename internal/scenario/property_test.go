@@ -138,6 +138,7 @@ func (s *story) migrate() {
 	var plan report.Run
 	require.NoError(s.t, json.Unmarshal([]byte(dry.stdout), &plan))
 	raced := s.clone()
+	s.clone().rulesWouldChangeNothing(command+" --dry-run -o json", dry)
 
 	unaccounted := slices.ContainsFunc(s.Hosts(), func(host string) bool {
 		_, inLimit := asked[host]
@@ -233,6 +234,14 @@ func (s *story) unknownIsNotAbsent(command string, asked map[string]string) {
 	if _, inLimit := asked[host]; inLimit {
 		cut.refused(command, host+": cannot be read")
 	}
+}
+
+// rulesWouldChangeNothing proves that no plan lacks the rules that it left unread.
+func (l *lab) rulesWouldChangeNothing(command string, without outcome) {
+	for _, host := range l.Hosts() {
+		l.On(host, func(m *machine.Machine) { m.AlwaysListsRules = true })
+	}
+	require.Equal(l.t, without.stdout, l.try(command).stdout)
 }
 
 // othersChangesSurvive edits the installer's DaemonSet between the plan and the first step.

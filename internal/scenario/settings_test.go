@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -8,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/netfilter/netfiltertest"
+	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/sim"
 	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
 )
@@ -78,6 +81,31 @@ func TestModeChangesOnlyWhenAsked(t *testing.T) {
 			require.Equal(l.t, []string{mode}, l.modes("w1"))
 			l.idle("run --change-mode")
 		}
+	})
+}
+
+func TestAMoveInIPVSModeSparesForeignVirtualServers(t *testing.T) {
+	within(t, sim.Options{Mode: "ipvs"}, func(l *lab) {
+		l.On("w1", func(m *machine.Machine) {
+			m.ChangeRules(func(n *netfiltertest.Node) { n.AddForeignVirtualServer("192.0.2.9", 80) })
+		})
+		l.refused("run --to static", "192.0.2.9:80")
+	})
+}
+
+// The first run read no rules, so its journal alone does not say that the nodes were clean.
+func TestKilledRollbackAcrossAModeChangeStillCleans(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.must("run --to static")
+		rollback := "rollback " + decode[report.History](l, "history").Runs[0].ID
+		l.settings = []string{"kube_proxy_mode: ipvs"}
+		l.must("run --change-mode")
+		l.tryWith(l.t.Context(), func(write sim.Write) error {
+			return pick(strings.Contains(write.String(), "netfilter change"), sim.ErrKilled, nil)
+		}, rollback)
+		require.Equal(l.t, []string{"iptables", "ipvs"}, l.modes("w1"))
+		l.must(rollback)
+		assert.Equal(l.t, []string{"iptables"}, l.modes("w1"))
 	})
 }
 

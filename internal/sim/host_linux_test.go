@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 		pages := map[string]string{
-			"/proxyMode": "ipvs",
+			"/proxyMode": os.Args[1],
 			"/metrics":   "kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family=\"IPv4\"} 1.7e+09\nkubernetes_build_info{git_version=\"v1.33.4\"} 1\n",
 		}
 		go func() {
@@ -108,7 +108,9 @@ func (h *realHost) tree() []string {
 	return lines
 }
 
-func (h *realHost) startProxy() { h.proxy = h.sh("/run/kube-proxy 2>/dev/null &") }
+func (h *realHost) startProxy(mode string) {
+	h.proxy = h.sh("/run/kube-proxy " + mode + " 2>/dev/null &")
+}
 
 func (h *realHost) end(pid string) {
 	h.sh("kill -9 " + pid + "; while [ -e /proc/" + pid + "/ns/net ]; do sleep 0.02; done")

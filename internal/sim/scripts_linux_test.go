@@ -5,6 +5,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/node"
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 	"github.com/kpmigrate/kpmigrate/internal/sim"
@@ -27,7 +29,7 @@ const manifests = "/var/lib/manifests"
 type testHost interface {
 	remote.Runner
 	tree() []string
-	startProxy()
+	startProxy(mode string)
 	stopProxy()
 	freezeKubelet()
 	stopKubelet()
@@ -63,8 +65,8 @@ func (h modelHost) tree() (lines []string) {
 	return lines
 }
 
-func (h modelHost) startProxy() {
-	h.world.On("w1", func(m *machine.Machine) { m.RunExternal(machine.Systemd, "v1.33.4", "ipvs") })
+func (h modelHost) startProxy(mode string) {
+	h.world.On("w1", func(m *machine.Machine) { m.RunExternal(machine.Systemd, "v1.33.4", mode) })
 }
 func (h modelHost) stopProxy()     { h.world.On("w1", (*machine.Machine).StopExternal) }
 func (h modelHost) freezeKubelet() { h.world.SetKubelet("w1", machine.Frozen) }
@@ -127,9 +129,9 @@ func TestFactsScript(t *testing.T) {
 		write(t, h, manifest, spec,
 			node.Private(manifests+"/.hidden", manifest.Data), node.Private(manifests+"/sub/dir", manifest.Data), node.Private(manifests+"/etcd", []byte("etcd")),
 			node.Private(node.Home+"/credential/client.pem", append(certificate, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY"})...)))
-		h.startProxy()
+		h.startProxy("ipvs")
 
-		facts, err := node.Observe(t.Context(), h)
+		facts, err := node.Observe(t.Context(), h, node.RulesAlways)
 		require.NoError(t, err)
 		assert.True(t, facts.Kubelet.Running && facts.Kubelet.ManifestDirExists && facts.HasCredential)
 		assert.Equal(t, manifests, facts.Kubelet.ManifestDir)
@@ -143,10 +145,29 @@ func TestFactsScript(t *testing.T) {
 			Synced: true, Families: []corev1.IPFamily{corev1.IPv4Protocol},
 		}, facts.Proxies)
 
+		assert.False(t, facts.RulesUnread)
+
 		h.stopProxy()
 		beat, err := node.Pulse(t.Context(), h, false)
 		require.NoError(t, err)
 		assert.Zero(t, beat)
+	})
+}
+
+func TestFactsLeaveTheRulesUnreadBesideAnIPTablesProxy(t *testing.T) {
+	unread, err := netfilter.ParseSurvey(nil)
+	require.NoError(t, err)
+	onBothHosts(t, func(t *testing.T, h testHost) {
+		read := func(rules node.Rules) bool {
+			facts, err := node.Observe(t.Context(), h, rules)
+			require.NoError(t, err)
+			require.Equal(t, facts.RulesUnread, reflect.DeepEqual(facts.Netfilter, unread))
+			return !facts.RulesUnread
+		}
+		assert.True(t, read(node.RulesIfAtRisk), "no proxy runs")
+		h.startProxy("iptables")
+		assert.False(t, read(node.RulesIfAtRisk))
+		assert.True(t, read(node.RulesAlways))
 	})
 }
 
@@ -227,7 +248,7 @@ func TestWatchdogScripts(t *testing.T) {
 			}
 		},
 		"a proxy holds it": func(_ *testing.T, h testHost) {
-			h.startProxy()
+			h.startProxy("ipvs")
 			time.Sleep(overdue)
 		},
 		"tidying ends it": func(t *testing.T, h testHost) {

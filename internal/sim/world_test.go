@@ -244,7 +244,9 @@ func TestOtherKindsOfHost(t *testing.T) {
 	w.Join(sim.Host{Name: "unit", External: machine.Systemd})
 	w.Join(sim.Host{Name: "k3s", External: machine.K3s})
 	w.Join(sim.Host{Name: "windows", Windows: true})
-	observe := func(name string) (*node.Facts, error) { return node.Observe(t.Context(), w.Client(nil).Host(name)) }
+	observe := func(name string) (*node.Facts, error) {
+		return node.Observe(t.Context(), w.Client(nil).Host(name), node.RulesAlways)
+	}
 	unit, err := observe("unit")
 	require.NoError(t, err)
 	assert.Equal(t, []node.Process{{PID: 1001}}, unit.Proxies.Processes)

@@ -76,11 +76,14 @@ func bare(b *testing.B, f *fleet.Fleet, command, input, ending string) {
 func BenchmarkNoChange(b *testing.B) {
 	binary, width := build(b), strconv.Itoa(*forks)
 	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, OpenSSH: true})
-	status := execute(b, onFleet(b, binary, f, "status", "-o", "json", "-T", "120"))
-	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"state": "daemonset"`), status.stdout)
-	require.Equal(b, *opensshHosts, strings.Count(status.stdout, `"leftovers": 0`), status.stdout)
+	status := &contestant{name: "kpmigrate status", run: func() {
+		nodes := execute(b, onFleet(b, binary, f, "status", "-o", "json", "-f", width, "-T", "120")).stdout
+		require.Equal(b, *opensshHosts, strings.Count(nodes, `"state": "daemonset"`), nodes)
+		require.Equal(b, *opensshHosts, strings.Count(nodes, `"leftovers": 0`), nodes)
+	}}
+	status.run()
 
-	script := "export LC_ALL=C\n" + node.FactScript()
+	script := "export LC_ALL=C\n" + node.FactScript(node.RulesIfAtRisk)
 	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
 	root := &contestant{name: "bare client, sudo true", run: func() { bare(b, f, "sudo -n true", "", "") }}
 	facts := &contestant{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }}
@@ -95,7 +98,7 @@ func BenchmarkNoChange(b *testing.B) {
 	ansible, withMitogen := rival("Ansible", plain), rival("Ansible with Mitogen", mitogen)
 	var quick []*contestant
 	for range *rounds {
-		quick = append(quick, floor, root, facts, tool)
+		quick = append(quick, floor, root, facts, tool, status)
 	}
 	order := quick
 	for range *ansibleRounds {
@@ -108,7 +111,7 @@ func BenchmarkNoChange(b *testing.B) {
 	}
 
 	fmt.Printf("\nNo change on %d OpenSSH hosts at %d forks (medians; load average %s)\n", *opensshHosts, *forks, load())
-	for _, c := range []*contestant{floor, root, facts, tool, ansible, withMitogen} {
+	for _, c := range []*contestant{floor, root, facts, tool, status, ansible, withMitogen} {
 		if len(c.wall) > 0 {
 			fmt.Printf("  %-26s %7.2f s, and %7.2f s of CPU on both ends (%d runs)\n", c.name, median(c.wall).Seconds(), median(c.cpu).Seconds(), len(c.wall))
 		}

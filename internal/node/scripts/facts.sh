@@ -77,4 +77,10 @@ fi
 [ ! -d "$run/watchdog" ] || echo armed
 [ -z "$hyperkube" ] || proxies=$(proxy_pids)
 report_proxies "$proxies"
-proxies_found=$proxies # spares the netfilter survey a second search
+
+# The netfilter survey follows.
+if [ "$rules" != always ] && [ -n "$mode" ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then
+  printf '%s\n' rules-unread end
+  exit
+fi
+proxies_found=$proxies # spares it a second search

@@ -17,9 +17,9 @@ fetch() {
   fi
 }
 
-# report_proxies [PIDS] looks for the processes itself unless it is told.
+# report_proxies [PIDS] looks for the processes itself unless it is told. It sets $mode if one answers.
 report_proxies() {
-  address=''
+  address='' mode=''
   for pid in ${1-$(proxy_pids)}; do
     args=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
     [ -n "$args" ] || continue
@@ -52,7 +52,7 @@ report_proxies() {
     answered=''
     while read -r line; do
       case $line in
-        iptables | ipvs | nftables) echo "mode $line" ;;
+        iptables | ipvs | nftables) mode=$line; echo "mode $mode" ;;
         kubeproxy_* | kubernetes_*) printf 'metric %s\n' "$line" ;;
         *) continue ;;
       esac

@@ -90,6 +90,8 @@ type Machine struct {
 	DiskFull    bool // all but /run
 	StaleWatch  bool // the kubelet hears of no new pod from the API
 	Replacement Replacement
+	// AlwaysListsRules makes the facts hold them even when they were not asked for.
+	AlwaysListsRules bool
 	// Fault decides the fate of proxies that have not synced yet. Nil leaves them healthy.
 	Fault func(Process) Fault
 	// Command answers scripts that are not ours, such as a node hook. Nil refuses them.

@@ -19,7 +19,7 @@ const (
 	credentialDir = node.Home + "/credential"
 )
 
-func (m *Machine) facts(out *output) {
+func (m *Machine) facts(out *output, s Script) {
 	report := func(key, name string) {
 		f := m.files[name]
 		out.line(key, encode(name), f.Mode, f.Owner, encode(f.Data))
@@ -64,8 +64,12 @@ func (m *Machine) facts(out *output) {
 	if m.watchdog.armed() {
 		out.line("armed")
 	}
-	m.reportProxies(out)
-	*out = append(*out, m.Rules()...)
+	// Its kernel has IPVS.
+	if mode := m.reportProxies(out); mode == "iptables" && node.Rules(s.vars["rules"]) != node.RulesAlways && !m.AlwaysListsRules {
+		out.line("rules-unread")
+	} else {
+		*out = append(*out, m.Rules()...)
+	}
 	out.line("end")
 }
 
@@ -80,13 +84,13 @@ func certificates(pem []byte) (found []byte) {
 	return found
 }
 
-func (m *Machine) reportProxies(out *output) {
+func (m *Machine) reportProxies(out *output) (mode string) {
 	processes := slices.DeleteFunc(m.Processes(), func(p Process) bool { return p.Form == K3s })
 	for _, p := range processes {
 		out.line("proxy", strconv.Itoa(p.PID), cmp.Or(p.PodUID, "-"), cmp.Or(p.NodeName, "-"))
 	}
 	if len(processes) == 0 {
-		return
+		return ""
 	}
 	// The oldest holds the port.
 	p := processes[0]
@@ -98,6 +102,7 @@ func (m *Machine) reportProxies(out *output) {
 		out.line("metric", fmt.Sprintf(lastSync, "IPv6"))
 	}
 	out.line("metric", fmt.Sprintf("kubernetes_build_info{git_version=%q} 1", p.Version))
+	return p.Mode
 }
 
 func (m *Machine) read(out *output, s Script) {

@@ -103,7 +103,7 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 	switch s.Operation {
 	case "claim":
 	case "facts":
-		m.facts(&out)
+		m.facts(&out, s)
 	case "read":
 		m.read(&out, s)
 	case "pulse":
