@@ -50,25 +50,14 @@ func surveyScript(level detail, image string) string {
 	modules := slices.Concat(requiredModules(ipvsMode), requiredModules(nftablesMode), []string{"nfnetlink_acct"})
 	return fmt.Sprintf("(\nset +efu\nunset IFS\ndetail=%d\nlarge=%d\n", level, largeTable) +
 		assign("owned", ownedNames()) + assign("modules", strings.Join(modules, "|")) +
-		assign("summarise_awk", compact(summariseAwk)) + prelude(image) + compact(surveySh) + ") 2>/dev/null || :\n"
+		assign("summarise_awk", remote.Compact(summariseAwk)) + prelude(image) + remote.Compact(surveySh) + ") 2>/dev/null || :\n"
 }
 
 func prelude(image string) string {
-	return assign("image", image) + assign("netlink_pl", compact(netlinkPl)) + assign("bulk_pl", compact(bulkPl)) + compact(toolsSh)
+	return assign("image", image) + assign("netlink_pl", remote.Compact(netlinkPl)) + assign("bulk_pl", remote.Compact(bulkPl)) + remote.Compact(toolsSh)
 }
 
 func assign(name, value string) string { return name + "=" + remote.Quote(value) + "\n" }
-
-// compact drops comment lines and indentation from what is sent to every host on every plan.
-func compact(source string) string {
-	var out strings.Builder
-	for line := range strings.Lines(source) {
-		if line = strings.TrimLeft(line, "\t"); line != "\n" && !strings.HasPrefix(line, "#") {
-			out.WriteString(line)
-		}
-	}
-	return out.String()
-}
 
 // steps is a list of calls to the functions of change.sh.
 type steps struct{ strings.Builder }
@@ -97,7 +86,7 @@ func (s *steps) script(p *plan, image string) string {
 	if p.keep == 0 {
 		removal = "yes"
 	}
-	return changeMarker + "(\nset +efu\n" + assign("removal", removal) + prelude(image) + compact(changeSh) +
+	return changeMarker + "(\nset +efu\n" + assign("removal", removal) + prelude(image) + remote.Compact(changeSh) +
 		"# steps\n" + s.String() + "exit $status\n)\n"
 }
 

@@ -86,7 +86,7 @@ func FactScript(rules Rules) string { return factScripts()[rules] }
 var factScripts = sync.OnceValue(func() map[Rules]string {
 	texts := map[Rules]string{}
 	for _, rules := range []Rules{RulesAlways, RulesIfAtRisk} {
-		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies", "facts") + netfilter.SurveyScript() + "\necho end\n"
+		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies") + netfilter.SurveyScript() + "\necho end\n"
 	}
 	return texts
 })
@@ -127,11 +127,11 @@ func parseFacts(r reply) (*Facts, error) {
 	}
 	for key, files := range map[string]*[]File{"manifest": &f.Manifests, "addon": &f.Addons} {
 		for _, line := range r[key] {
-			fields := strings.Split(strings.Clone(line), " ")
+			fields := strings.Split(line, " ")
 			if len(fields) != 4 {
 				return nil, fmt.Errorf("the host's answer is garbled: a %s line has %d fields", key, len(fields))
 			}
-			*files = append(*files, File{Path: string(must(fields[0])), Mode: fields[1], Owner: fields[2], Data: must(fields[3])})
+			*files = append(*files, File{Path: string(must(fields[0])), Mode: strings.Clone(fields[1]), Owner: strings.Clone(fields[2]), Data: must(fields[3])})
 		}
 		slices.SortFunc(*files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	}

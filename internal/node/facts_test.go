@@ -88,7 +88,7 @@ func TestSetting(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "config")
 		require.NoError(t, os.WriteFile(file, []byte(content), 0o600))
 		for _, shell := range []string{"sh", "bash"} {
-			got, err := exec.Command(shell, "-c", script("test", nil)+`setting path "$0" "$0.absent"; printf %s "$value"`, file).CombinedOutput()
+			got, err := exec.Command(shell, "-c", code()["proxies"]+`setting path "$0" "$0.absent"; printf %s "$value"`, file).CombinedOutput()
 			require.NoError(t, err, "%s", got)
 			assert.Equal(t, want, string(got), "%s: %q", shell, content)
 		}

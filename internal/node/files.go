@@ -59,7 +59,7 @@ func Write(ctx context.Context, host remote.Runner, changes ...Change) (changed 
 		}
 		lines[i] = fmt.Sprint(encode(f.Path), " ", f.Mode, " ", f.Owner, " ", c.Before, " ", f.Digest(), " ", c.Backup, " ", encode(string(f.Data)))
 	}
-	r, err := call(ctx, host, script("write", variables{"files": strings.Join(lines, "\n")}, "write"))
+	r, err := call(ctx, host, script("write", variables{"files": strings.Join(lines, "\n")}))
 	if err == nil && r.has("drift") {
 		path, _ := decode(r.last("drift"))
 		err = fmt.Errorf("%s %w", path, ErrDrift)
@@ -73,7 +73,7 @@ func Read(ctx context.Context, host remote.Runner, paths ...string) (map[string]
 	for i, path := range paths {
 		names[i] = encode(path)
 	}
-	r, err := call(ctx, host, script("read", variables{"paths": strings.Join(names, " ")}, "read"))
+	r, err := call(ctx, host, script("read", variables{"paths": strings.Join(names, " ")}))
 	if err != nil {
 		return nil, err
 	}
@@ -92,13 +92,13 @@ func Read(ctx context.Context, host remote.Runner, paths ...string) (map[string]
 
 // MakeDir makes a directory that everyone may read.
 func MakeDir(ctx context.Context, host remote.Runner, dir string) (changed bool, err error) {
-	r, err := call(ctx, host, script("mkdir", variables{"dir": dir}, "mkdir"))
+	r, err := call(ctx, host, script("mkdir", variables{"dir": dir}))
 	return r.has("changed"), err
 }
 
 // Tidy disarms the watchdog and removes our files for every proxy but those kept. With none kept, the credential
 // goes too. So do the backups with the restored digests, whose originals are in place again.
 func Tidy(ctx context.Context, host remote.Runner, keep []string, restored ...string) (changed bool, err error) {
-	r, err := call(ctx, host, script("tidy", variables{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}, "tidy"))
+	r, err := call(ctx, host, script("tidy", variables{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}))
 	return r.has("changed"), err
 }

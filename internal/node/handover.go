@@ -31,7 +31,7 @@ func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) 
 	if withLog {
 		vars["logs"] = "yes"
 	}
-	r, err := call(ctx, host, script("pulse", vars, "proxies", "pulse"))
+	r, err := call(ctx, host, script("pulse", vars, "proxies"))
 	if err != nil {
 		return Beat{}, err
 	}
@@ -49,14 +49,14 @@ type Readiness struct {
 
 // CheckKubelet looks at static pods only when it is given their directory.
 func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (Readiness, error) {
-	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}, "kubelet"))
+	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}))
 	seconds, _ := strconv.ParseInt(r.last("now"), 10, 64) // zero makes every event look new
 	return Readiness{Now: time.Unix(seconds, 0), Trouble: r.last("trouble"), Unwatched: r.has("unwatched"), BackOff: r.has("back-off")}, err
 }
 
 // Reach tries the node's credential against an API server. A host without curl passes.
 func Reach(ctx context.Context, host remote.Runner, server string) error {
-	_, err := host.Run(ctx, script("reach", variables{"server": strings.TrimSuffix(server, "/")}, "reach"))
+	_, err := host.Run(ctx, script("reach", variables{"server": strings.TrimSuffix(server, "/")}))
 	return err
 }
 
@@ -67,18 +67,18 @@ func Arm(ctx context.Context, host remote.Runner, fallback File) error {
 		"id":       rand.Text(),
 		"quiet":    strconv.Itoa(int(WatchdogQuiet.Seconds())),
 		"lifetime": strconv.Itoa(int(WatchdogLifetime.Seconds())),
-	}, "arm"))
+	}))
 	return err
 }
 
 // Withdraw removes the fallback if the watchdog has installed it.
 func Withdraw(ctx context.Context, host remote.Runner) error {
-	_, err := host.Run(ctx, script("withdraw", nil, "withdraw"))
+	_, err := host.Run(ctx, script("withdraw", nil))
 	return err
 }
 
 // Pull fetches an image unless the host has it.
 func Pull(ctx context.Context, host remote.Runner, image string) (changed bool, err error) {
-	r, err := call(ctx, host, script("pull", variables{"image": image}, "pull"))
+	r, err := call(ctx, host, script("pull", variables{"image": image}))
 	return r.has("changed"), err
 }

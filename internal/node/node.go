@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/remote"
 )
@@ -29,22 +30,33 @@ const fencedStatus = 77
 
 type variables map[string]string
 
-// script is a header that names the operation and sets its variables, an empty line, and the code.
-func script(operation string, vars variables, files ...string) string {
-	var text strings.Builder
-	text.WriteString("# kpmigrate: " + operation + "\n")
+// code is the text of each script, by name.
+var code = sync.OnceValue(func() map[string]string {
+	texts := map[string]string{}
+	files, _ := scripts.ReadDir("scripts") // they are embedded
+	for _, file := range files {
+		text, _ := scripts.ReadFile("scripts/" + file.Name())
+		texts[strings.TrimSuffix(file.Name(), ".sh")] = remote.Compact(string(text))
+	}
+	return texts
+})
+
+// header names the operation and sets its variables, and ends in an empty line.
+func header(operation string, vars variables) string {
+	text := "# kpmigrate: " + operation + "\n"
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		text.WriteString(name + "=" + remote.Quote(vars[name]) + "\n")
+		text += name + "=" + remote.Quote(vars[name]) + "\n"
 	}
-	text.WriteString("\n")
-	for _, file := range append([]string{"common"}, files...) {
-		code, err := scripts.ReadFile("scripts/" + file + ".sh")
-		if err != nil {
-			panic(err)
-		}
-		text.Write(code)
+	return text + "\n"
+}
+
+// script is a header, the shared functions, the other files that the operation needs, and its own.
+func script(operation string, vars variables, needs ...string) string {
+	parts := []string{header(operation, vars), code()["common"]}
+	for _, file := range append(needs, operation) {
+		parts = append(parts, code()[file])
 	}
-	return text.String()
+	return strings.Join(parts, "")
 }
 
 // reply maps the first word of each line of output to the rest of those lines.
@@ -91,8 +103,8 @@ type Fence struct {
 
 // Fenced returns a runner whose scripts start only while guard agrees and the node has seen no later run.
 func Fenced(host remote.Runner, fence Fence, guard func(context.Context) error) remote.Runner {
-	header := script("fence", variables{"lock": fence.Lock, "epoch": strconv.Itoa(fence.Epoch)}) + "fence\n# kpmigrate: fenced\n"
-	return fenced{host, header, guard}
+	vars := variables{"lock": fence.Lock, "epoch": strconv.Itoa(fence.Epoch)}
+	return fenced{host, header("fence", vars) + code()["fence"] + "# kpmigrate: fenced\n", guard}
 }
 
 type fenced struct {

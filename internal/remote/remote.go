@@ -38,6 +38,17 @@ func Quote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
+// Compact drops comment lines, empty lines and indentation from code that is sent to every host.
+func Compact(source string) string {
+	var out strings.Builder
+	for line := range strings.Lines(source) {
+		if line = strings.TrimLeft(line, " \t"); line != "\n" && !strings.HasPrefix(line, "#") {
+			out.WriteString(line)
+		}
+	}
+	return out.String()
+}
+
 // Secret is a password. It prints and marshals as a placeholder; convert it to a string to use it.
 type Secret string
 

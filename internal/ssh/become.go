@@ -77,7 +77,7 @@ func (s *shell) awaitReady(ctx context.Context, token string, password remote.Se
 				answered = true
 				_, in.data, _ = bytes.Cut(in.data, prompt)
 				in.searched = 0
-				s.send(string(password) + "\n")
+				s.send([]byte(password + "\n"))
 			}
 		}
 		if len(s.stdout.data)+len(s.stderr.data) > maxGreeting {

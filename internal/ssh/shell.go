@@ -149,11 +149,11 @@ func (s *shell) alive() bool {
 }
 
 // send does not wait. If the write fails, the output ends too.
-func (s *shell) send(text string) {
+func (s *shell) send(text []byte) {
 	// The SSH library keeps two buffers of the largest write for as long as the connection lives.
 	const piece = 8 << 10
 	go func() {
-		for part := range slices.Chunk([]byte(text), piece) {
+		for part := range slices.Chunk(text, piece) {
 			if _, err := s.stdin.Write(part); err != nil {
 				return
 			}
@@ -164,15 +164,16 @@ func (s *shell) send(text string) {
 // frame wraps a script so that stdout carries OUTPUT marker STATUS marker, and stderr (on a terminal, stdout again)
 // ERRORS marker. The shell parses the braces whole before it runs anything, so a script that is cut off does not start.
 // The subshell keeps one script's variables, options and exit from the next.
-func frame(script, marker string, tty bool) string {
+func frame(script, marker string, tty bool) []byte {
 	const environment = `export LC_ALL=C PATH="${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"; `
-	body := "eval " + remote.Quote(" "+script)
 	status := "printf " + marker + "%d" + marker + ` "$?"`
+	before, after := "{ (", ") </dev/null; "+status+"; printf "+marker+" >&2; }\n"
 	if tty {
-		return `{ { kpmigrate_stderr=$(exec 2>&1 >&3 3>&- </dev/null; ` + environment + body + "); } 3>&1; " +
-			status + "; printf %s" + marker + ` "$kpmigrate_stderr"; }` + "\n"
+		before = "{ { kpmigrate_stderr=$(exec 2>&1 >&3 3>&- </dev/null; "
+		after = "); } 3>&1; " + status + "; printf %s" + marker + ` "$kpmigrate_stderr"; }` + "\n"
 	}
-	return "{ (" + environment + body + ") </dev/null; " + status + "; printf " + marker + " >&2; }\n"
+	// The space keeps a leading dash from passing for an option.
+	return []byte(before + environment + "eval ' '" + remote.Quote(script) + after)
 }
 
 func (s *shell) run(ctx context.Context, script string) ([]byte, error) {

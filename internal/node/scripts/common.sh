@@ -26,48 +26,6 @@ proxy_pids() {
   done
 }
 
-# flag NAME sets $value to the last --NAME in $args, which holds one argument a line.
-flag() {
-  value='' previous=''
-  while IFS= read -r word; do
-    case $word in "--$1="*) value=${word#*=} ;; esac
-    [ "$previous" != "--$1" ] || value=$word
-    previous=$word
-  done <<ARGS
-$args
-ARGS
-}
-
-# setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
-setting() {
-  key=$1 value=''; shift
-  for file; do
-    [ -f "$file" ] || continue
-    while IFS= read -r line || [ -n "$line" ]; do
-      line=${line%%#*}
-      while case $line in *"$key"*:*) ;; *) false ;; esac; do
-        before=${line%%"$key"*} line=${line#*"$key"}
-        case ${before##*[\{,]}${line%%:*} in *[![:space:]\"]*) line=.$line; continue ;; esac # it is only part of a word
-        line=${line#*:}
-        line=${line#"${line%%[![:space:]\"\']*}"}
-        value=${line%%[\"\',\}[:space:]]*}
-      done
-    done <"$file"
-  done
-}
-
-# fence refuses a run that has lost the lock to a later one, and holds off other writers until this script ends.
-fence() {
-  make_dir "$run" || exit
-  if has flock; then exec 9>>"$run/fence" && flock 9; fi
-  { read -r seen_lock seen_epoch <"$run/fence"; } 2>/dev/null || seen_lock=''
-  if [ "$seen_lock" = "$lock" ] && [ "$seen_epoch" -gt "$epoch" ]; then
-    echo 'a later run has taken over this node' >&2
-    exit 77
-  fi
-  [ "$seen_lock ${seen_epoch:-}" = "$lock $epoch" ] || echo "$lock $epoch" >"$run/fence" || exit
-}
-
 # install_file PATH MODE OWNER COMMAND ARGUMENT stores what the command prints. The kubelet ignores names that start
 # with a dot, and the rename is atomic because the temporary file is on the same file system.
 install_file() {

@@ -2,6 +2,36 @@
 # shellcheck shell=sh disable=SC2154
 wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubernetes_build_info)'
 
+# flag NAME sets $value to the last --NAME in $args, which holds one argument a line.
+flag() {
+  value='' previous=''
+  while IFS= read -r word; do
+    case $word in "--$1="*) value=${word#*=} ;; esac
+    [ "$previous" != "--$1" ] || value=$word
+    previous=$word
+  done <<ARGS
+$args
+ARGS
+}
+
+# setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
+setting() {
+  key=$1 value=''; shift
+  for file; do
+    [ -f "$file" ] || continue
+    while IFS= read -r line || [ -n "$line" ]; do
+      line=${line%%#*}
+      while case $line in *"$key"*:*) ;; *) false ;; esac; do
+        before=${line%%"$key"*} line=${line#*"$key"}
+        case ${before##*[\{,]}${line%%:*} in *[![:space:]\"]*) line=.$line; continue ;; esac # it is only part of a word
+        line=${line#*:}
+        line=${line#"${line%%[![:space:]\"\']*}"}
+        value=${line%%[\"\',\}[:space:]]*}
+      done
+    done <"$file"
+  done
+}
+
 # fetch ADDRESS prints the wanted lines of both pages. bash comes first because it starts in a quarter of curl's time.
 fetch() {
   if has bash && has timeout; then
