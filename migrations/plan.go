@@ -95,8 +95,6 @@ type Phase struct {
 	Ahead int
 	// Settled marks work after the new proxy has proved itself, whose failure undoes nothing.
 	Settled bool
-	// Behind marks settled work that the next node need not wait for.
-	Behind bool
 }
 
 // Steps lists what the node does when all goes well.

@@ -23,8 +23,6 @@ const ipvsDrain = 30 * time.Second
 func (m *move) replace() {
 	m.chooseFallback()
 	staging := slices.Concat(m.stageFiles(), m.pull())
-	start, relabel := m.start(m.to, m.stopped(), false)
-	proof := slices.Concat(m.cleanOtherModes(m.to), m.awaitNetwork())
 	m.Phases = []Phase{
 		{
 			Steps: slices.Concat(staging, m.ready(), m.arm()),
@@ -36,13 +34,12 @@ func (m *move) replace() {
 			Undo:  m.putBack(),
 		},
 		{
-			Steps: start,
+			Steps: m.start(m.to, m.stopped(), false),
 			Undo:  m.stopNew(),
 		},
 		{
-			Steps:   slices.Concat(relabel, m.idleManifests(m.to, false), m.settle(m.to), proof),
+			Steps:   slices.Concat(m.idleManifests(m.to, false), m.settle(m.to), m.cleanOtherModes(m.to), m.awaitNetwork()),
 			Settled: true,
-			Behind:  len(proof) == 0,
 		},
 	}
 }
@@ -182,9 +179,8 @@ func stopStatic(n layout.Node, force bool) (steps []tasks.Step) {
 	return steps
 }
 
-// start brings up a layout's proxy on a node that has none. With force it assumes nothing of the node. What is
-// left to do once the proxy has synced comes apart.
-func (m *move) start(n layout.Node, labels layout.Labels, force bool) (steps, after []tasks.Step) {
+// start brings up a layout's proxy on a node that has none. With force it assumes nothing of the node.
+func (m *move) start(n layout.Node, labels layout.Labels, force bool) (steps []tasks.Step) {
 	running := n.WithRole(layout.Running)
 	for _, manifest := range n.Manifests {
 		// In the order of their names, so that each hides the ones before it.
@@ -205,12 +201,12 @@ func (m *move) start(n layout.Node, labels layout.Labels, force bool) (steps, af
 	}
 	if !n.Daemon {
 		// The API has no part in starting a static pod, so an outage of it must not delay one.
-		return slices.Concat(steps, sync), relabel
+		return slices.Concat(steps, sync, relabel)
 	}
 	for i := range relabel {
 		relabel[i].Why = "the DaemonSet then starts its pod"
 	}
-	return slices.Concat(steps, relabel, sync), nil
+	return slices.Concat(steps, relabel, sync)
 }
 
 // families are the node's first IP family, and its second if the old proxy serves that too.
@@ -260,8 +256,7 @@ func (m *move) putBack() []tasks.Step {
 	if m.changesMode() {
 		clean = m.cleanOtherModes(m.safe)
 	}
-	start, relabel := m.start(m.safe, layout.Labels{Slot: layout.SlotOff}, true)
-	return slices.Concat(start, relabel, m.idleManifests(m.safe, true), clean)
+	return slices.Concat(m.start(m.safe, layout.Labels{Slot: layout.SlotOff}, true), m.idleManifests(m.safe, true), clean)
 }
 
 func (m *move) settle(n layout.Node) []tasks.Step {

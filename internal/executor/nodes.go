@@ -70,9 +70,6 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 		r.addPeer(env, host)
 		env.Idle = t.idle
 		for i, phase := range host.Plan.Phases {
-			if phase.Behind {
-				t.pass()
-			}
 			err := r.steps(ctx, env, host, phase.Steps[:phase.Ahead], false)
 			if err == nil && !t.await() {
 				return false

@@ -59,66 +59,57 @@ type window[T any] struct {
 type turn struct {
 	// await returns once the item has its turn, or false if it will get none.
 	await func() bool
-	// idle says that the item only waits, so that one more can start its work before its turn. That holds once a
-	// turn has ended: a canary goes alone.
+	// idle says that the item only waits, so that one more can start its work before its turn. That holds once an
+	// item has succeeded: a canary goes alone.
 	idle func()
-	// pass ends the turn before the work has ended.
-	pass func()
 }
-
-// signal is what an item that has had its turn tells the window.
-type signal int
-
-const (
-	idling signal = iota
-	passed
-	succeeded
-	failed
-)
 
 // slide reports whether every item succeeded.
 func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
-	signals := make(chan signal)
+	results, idle := make(chan bool), make(chan struct{})
 	var working sync.WaitGroup
 	var waiting []chan bool // the items that have started, and lack their turn
-	var started, turns int
-	var heard [failed + 1]int
+	started, done, running, failed := 0, 0, 0, false
 	start := func() {
 		item, granted := items[started], make(chan bool, 1)
 		started, waiting = started+1, append(waiting, granted)
-		once := func(s signal) func() { return sync.OnceFunc(func() { signals <- s }) }
-		t := turn{await: sync.OnceValue(func() bool { return <-granted }), idle: once(idling), pass: once(passed)}
+		t := turn{await: sync.OnceValue(func() bool { return <-granted }), idle: sync.OnceFunc(func() { idle <- struct{}{} })}
 		working.Go(func() {
-			outcome := map[bool]signal{true: succeeded, false: failed}[work(item, t)]
-			if t.await() {
-				signals <- outcome
-				t.pass()
+			if succeeded := work(item, t); t.await() {
+				results <- succeeded
 			}
 		})
 	}
-	open := func() bool { return heard[failed] == 0 && !closed(w.stop) }
-	canStart := func() bool { return started < len(items) && started-heard[succeeded] < w.limit }
-	for {
-		for ; open() && (len(waiting) > 0 || canStart()) && turns-heard[passed] < w.width(heard[passed], items[turns]); turns++ {
-			if len(waiting) == 0 {
+	open := func() bool { return !failed && !closed(w.stop) }
+	for next := 0; ; {
+		for ; open() && next < len(items) && running < max(1, min(w.limit, w.width(done, items[next]))); next++ {
+			if next == started {
 				start()
 			}
 			waiting[0] <- true
-			waiting = waiting[1:]
+			waiting, running = waiting[1:], running+1
 		}
-		if turns == heard[passed] && turns == heard[succeeded]+heard[failed] {
+		if running == 0 {
 			break
 		}
-		s := <-signals
-		if heard[s]++; s == idling && open() && heard[passed] > 0 && canStart() {
-			start()
+		select {
+		case <-idle:
+			if open() && done > 0 && started < len(items) && running+len(waiting) < w.limit {
+				start()
+			}
+		case succeeded := <-results:
+			if running--; succeeded {
+				done++
+			} else {
+				failed = true
+			}
 		}
 	}
 	for _, granted := range waiting {
 		close(granted)
 	}
 	working.Wait()
-	return heard[succeeded] == len(items)
+	return done == len(items)
 }
 
 func closed(channel <-chan struct{}) bool {

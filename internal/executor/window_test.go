@@ -64,8 +64,8 @@ func TestAFailureLetsOthersFinishAndStartsNoMore(t *testing.T) {
 	})
 }
 
-// Each of four items takes 2 s to get ready, 10 s in its turn and 1 s to tidy up.
-func TestWorkBeforeAndAfterATurnOverlapsOtherTurns(t *testing.T) {
+// Each of four items takes 2 s to get ready, and 10 s in its turn.
+func TestTheNextItemGetsReadyDuringATurn(t *testing.T) {
 	type span struct{ start, turn, end int } // in seconds, with a turn of 0 for none
 	for name, c := range map[string]struct {
 		limit   int
@@ -73,11 +73,10 @@ func TestWorkBeforeAndAfterATurnOverlapsOtherTurns(t *testing.T) {
 		failsIn string // the part of its work
 		want    [4]span
 	}{
-		"the canary goes alone":  {limit: 50, want: [4]span{{0, 2, 13}, {12, 14, 25}, {14, 24, 35}, {24, 34, 45}}},
-		"one at work at a time":  {limit: 1, want: [4]span{{0, 2, 13}, {13, 15, 26}, {26, 28, 39}, {39, 41, 52}}},
-		"a failure before":       {limit: 50, failing: 2, failsIn: "before", want: [4]span{{0, 2, 13}, {12, 14, 25}, {14, 0, 16}}},
-		"a failure in the turn":  {limit: 50, failing: 1, failsIn: "turn", want: [4]span{{0, 2, 13}, {12, 14, 24}, {14, 0, 24}}},
-		"a failure after a turn": {limit: 50, failing: 0, failsIn: "after", want: [4]span{{0, 2, 13}, {12, 14, 25}}},
+		"the canary goes alone": {limit: 50, want: [4]span{{0, 2, 12}, {12, 14, 24}, {14, 24, 34}, {24, 34, 44}}},
+		"one at work at a time": {limit: 1, want: [4]span{{0, 2, 12}, {12, 14, 24}, {24, 26, 36}, {36, 38, 48}}},
+		"a failure before":      {limit: 50, failing: 2, failsIn: "before", want: [4]span{{0, 2, 12}, {12, 14, 24}, {14, 0, 16}}},
+		"a failure in the turn": {limit: 50, failing: 1, failsIn: "turn", want: [4]span{{0, 2, 12}, {12, 14, 24}, {14, 0, 24}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -95,11 +94,8 @@ func TestWorkBeforeAndAfterATurnOverlapsOtherTurns(t *testing.T) {
 						return false
 					}
 					spans[i].turn = now()
-					if place.idle(); !do("turn", 10*time.Second) {
-						return false
-					}
-					place.pass()
-					return do("after", time.Second)
+					place.idle()
+					return do("turn", 10*time.Second)
 				})
 				assert.Equal(t, c.failsIn == "", ok)
 				assert.Equal(t, c.want, spans)

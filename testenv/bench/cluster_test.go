@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -20,40 +21,43 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv"
 )
 
-// BenchmarkMigration moves a real cluster from its DaemonSet to static pods, one node at a time. Each contestant gets
-// a new cluster, because the playbook has no way back.
+// BenchmarkMigration moves real clusters from their DaemonSet to static pods. Each contestant gets a new cluster,
+// because the playbook has no way back.
 func BenchmarkMigration(b *testing.B) {
 	binary := build(b)
 	for text := range strings.SplitSeq(*clusterSizes, ",") {
 		nodes, err := strconv.Atoi(text)
 		require.NoError(b, err, "-nodes")
-		tool := timeMigration(b, binary, nodes)
-		for _, strategy := range []string{plain, mitogen}[:2*min(1, *ansibleRounds)] {
+		tool := timeMigration(b, binary, nodes, "--serial", "1")
+		for _, strategy := range slices.Repeat([]string{plain, mitogen}, *ansibleRounds) {
 			rival := onCluster(b, nodes, func(c *testenv.Cluster) outcome {
-				return playbook(b, c.Command, strategy, "static.yaml", "-f", "50", "-i", c.Inventory(),
+				return playbook(b, c.Command, strategy, "static.yaml", "-f", strconv.Itoa(*forks), "-i", c.Inventory(),
 					"-e", "kubectl="+c.KubectlPath(), "-e", "kubeconfig="+c.Kubeconfig(), "-e", "scratch="+b.TempDir())
 			})
 			fmt.Printf("  %-58s %8.2f\n", fmt.Sprintf("playbook (%s, %.1f s) / kpmigrate run", strategy, rival.Seconds()), ratio(rival, tool))
 		}
+		// Up to a canary, one more worker and the control plane, the default is one at a time as well.
+		if nodes > 3 {
+			timeMigration(b, binary, nodes)
+		}
 	}
 }
 
-func timeMigration(b *testing.B, binary string, nodes int) time.Duration {
-	log := filepath.Join(b.TempDir(), "log")
+func timeMigration(b *testing.B, binary string, nodes int, flags ...string) time.Duration {
+	log, args := filepath.Join(b.TempDir(), "log"), append([]string{"run", "--to", "static"}, flags...)
 	tool := onCluster(b, nodes, func(c *testenv.Cluster) outcome {
-		return execute(b, c.Command(b.Context(), binary, "run", "--to", "static", "--serial", "1", "-i", c.Inventory(), "--kubeconfig", c.Kubeconfig(), "--log-file", log))
+		return execute(b, c.Command(b.Context(), binary, append(args, "-i", c.Inventory(), "--kubeconfig", c.Kubeconfig(), "--log-file", log)...))
 	})
-	fmt.Printf("\nDaemonSet to static pods on a kubeadm cluster of %d nodes: %.1f s (load average %s)\n", nodes, tool.Seconds(), load())
-	steps, waiting := stepTimes(b, log), time.Duration(0)
+	fmt.Printf("\n%s on a kubeadm cluster of %d nodes: %.1f s (load average %s)\n", strings.Join(args, " "), nodes, tool.Seconds(), load())
+	steps := readSteps(b, log)
+	waits := slices.Concat(steps["wait until the old proxy has exited"], steps["wait for the new proxy's first sync"])
+	require.Len(b, waits, 2*nodes)
 	for _, step := range slices.Sorted(maps.Keys(steps)) {
-		fmt.Printf("  %7.2f s  %s\n", steps[step].Seconds(), step)
+		alone := covered(slices.Concat(steps[step], waits)) - covered(waits)
+		fmt.Printf("  %7.2f s, %5.2f s of it while no node waits: %s\n", covered(steps[step]).Seconds(), alone.Seconds(), step)
 	}
-	// With one node at a time, no two of these overlap.
-	for _, step := range []string{"wait until the old proxy has exited", "wait for the new proxy's first sync"} {
-		require.Contains(b, steps, step)
-		waiting += steps[step]
-	}
-	atMost(fmt.Sprintf("the tool's own share (%.1f s), per cent", (tool-waiting).Seconds()), 100*ratio(tool-waiting, tool), 10)
+	own := tool - covered(waits)
+	atMost(fmt.Sprintf("the tool's own share (%.2f s), per cent", own.Seconds()), 100*ratio(own, tool), 10)
 	return tool
 }
 
@@ -76,15 +80,29 @@ func onCluster(b *testing.B, nodes int, migrate func(*testenv.Cluster) outcome) 
 	return wall
 }
 
-// stepTimes adds up what a --log-file says of each step, over all nodes.
-func stepTimes(b *testing.B, path string) map[string]time.Duration {
+type span struct{ start, end time.Time }
+
+// readSteps returns when a --log-file says that each step ran, on all nodes.
+func readSteps(b *testing.B, path string) map[string][]span {
 	log, err := os.ReadFile(path)
 	require.NoError(b, err)
-	times := map[string]time.Duration{}
-	for _, match := range regexp.MustCompile(`msg=(?:ok|changed) .*step=(.*) took=(\S+)`).FindAllStringSubmatch(string(log), -1) {
-		took, err := time.ParseDuration(match[2])
-		require.NoError(b, err)
-		times[strings.Trim(match[1], `"`)] += took
+	steps := map[string][]span{}
+	for _, match := range regexp.MustCompile(`time=(\S+) .*msg=(?:ok|changed) .*step="(.*)" took=(\S+)`).FindAllStringSubmatch(string(log), -1) {
+		end, endErr := time.Parse(time.RFC3339, match[1])
+		took, tookErr := time.ParseDuration(match[3])
+		require.NoError(b, errors.Join(endErr, tookErr))
+		steps[match[2]] = append(steps[match[2]], span{end.Add(-took), end})
 	}
-	return times
+	return steps
+}
+
+// covered is the time that lies in at least one of the spans.
+func covered(spans []span) (total time.Duration) {
+	var reached time.Time
+	for _, s := range slices.SortedFunc(slices.Values(spans), func(a, b span) int { return a.start.Compare(b.start) }) {
+		if s.end.After(reached) {
+			total, reached = total+min(s.end.Sub(s.start), s.end.Sub(reached)), s.end
+		}
+	}
+	return total
 }

@@ -27,10 +27,10 @@ import (
 var (
 	binary        = flag.String("binary", "", "the kpmigrate to measure (default: built from this tree)")
 	opensshHosts  = flag.Int("openssh-hosts", 100, "hosts in the comparison with Ansible")
-	forks         = flag.Int("forks", 25, "every contestant's parallelism in that comparison")
+	forks         = flag.Int("forks", 25, "every contestant's parallelism in that comparison, and the playbook's in a migration")
 	rounds        = flag.Int("rounds", 5, "runs of each quick contestant, before and after each of Ansible's")
 	ansibleRounds = flag.Int("ansible-rounds", 1, "runs of Ansible with and without Mitogen")
-	clusterSizes  = flag.String("nodes", "3,40", "sizes of the real clusters that are migrated")
+	clusterSizes  = flag.String("nodes", "3,24", "sizes of the real clusters that are migrated")
 	largeFleet    = flag.Int("hosts", 5000, "hosts in the large fleet; the small one has a tenth")
 )
 
