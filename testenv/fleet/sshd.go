@@ -146,10 +146,13 @@ func (c *connection) answer(channel ssh.Channel, script, marker string) {
 	fmt.Fprint(channel.Stderr(), exit.Stderr, marker)
 }
 
-// readFrame returns the quoted word after the next eval, and the marker that is to end its output.
+// readFrame returns the quoted script that follows the next eval and its quoted space, and the marker that is to
+// end its output.
 func readFrame(input *bufio.Reader) (script, marker string, err error) {
-	if _, err := input.ReadString('\''); err != nil {
-		return "", "", err
+	for range 3 {
+		if _, err := input.ReadString('\''); err != nil {
+			return "", "", err
+		}
 	}
 	var text strings.Builder
 	for {
@@ -168,5 +171,5 @@ func readFrame(input *bufio.Reader) (script, marker string, err error) {
 	if match == nil {
 		return "", "", errors.Join(err, fmt.Errorf("unknown end of a frame: %q", rest))
 	}
-	return strings.TrimPrefix(strings.TrimSuffix(text.String(), "'"), " "), match[1], nil
+	return strings.TrimSuffix(text.String(), "'"), match[1], nil
 }

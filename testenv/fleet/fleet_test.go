@@ -1,0 +1,67 @@
+//go:build linux
+
+package fleet_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/cli"
+	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/fleet"
+)
+
+func start(t *testing.T, options fleet.Options) (f *fleet.Fleet, command func(line string) (code int, output string)) {
+	testenv.Require(t)
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("SSH_AUTH_SOCK", "")
+	f, err := fleet.Start(t.Context(), options)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, f.Close()) })
+	return f, func(line string) (int, string) {
+		var stdout, stderr strings.Builder
+		code := cli.Main(t.Context(), cli.System{
+			Args:  append(strings.Fields("kpmigrate "+line), "-i", f.Inventory(), "--kubeconfig", f.Kubeconfig()),
+			Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr, Getenv: func(string) string { return "" },
+		})
+		return code, stdout.String() + stderr.String()
+	}
+}
+
+// thereAndBack moves a fleet to static pods and rolls that back.
+func thereAndBack(t *testing.T, hosts int, conditions fleet.Conditions) fleet.Census {
+	f, command := start(t, fleet.Options{Hosts: hosts})
+	f.Set(conditions)
+	for i, step := range []struct {
+		line   string
+		static int
+	}{{"run --to static", hosts}, {"rollback", 0}} {
+		// A host that cannot be read refuses the whole run, and an operator would then repeat it.
+		code, output := command(step.line)
+		for try := 0; code != 0 && strings.Contains(output, "cannot be read") && try < 5; try++ {
+			code, output = command(step.line)
+		}
+		require.Zero(t, code, output)
+		require.NoError(t, f.Settle(t.Context()))
+		census := f.Census()
+		require.Equal(t, step.static, census.Static, step.line)
+		require.InDelta(t, hosts*(i+2), census.Starts, float64(census.Fallbacks), step.line)
+		require.LessOrEqual(t, census.Overlaps, census.Fallbacks, step.line)
+	}
+	return f.Census()
+}
+
+// The simulated hosts imitate a shell, so a change to what the client sends can break them and the benchmarks.
+func TestSimulatedHostsAnswerTheRealClient(t *testing.T) {
+	const hosts = 3
+	require.Equal(t, 2*hosts, thereAndBack(t, hosts, fleet.Conditions{}).Logins, "one login per host and command")
+}
+
+func TestOpenSSHHostsReadAsHealthy(t *testing.T) {
+	_, command := start(t, fleet.Options{Hosts: 2, OpenSSH: true})
+	code, output := command("status -o json")
+	require.Zero(t, code, output)
+	require.Equal(t, 2, strings.Count(output, `"state": "daemonset"`), output)
+}
