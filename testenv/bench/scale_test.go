@@ -98,7 +98,7 @@ func BenchmarkBadNetwork(b *testing.B) {
 	}
 	healthy := run(0, fleet.Conditions{})
 	census := f.Census()
-	fmt.Printf("\nNo change on %d simulated hosts %s away: %.1f s (load average %s)\n", hosts, latency, healthy.wall.Seconds(), load())
+	fmt.Printf("\nNo change on %d simulated hosts %s away: %.2f s (load average %s)\n", hosts, latency, healthy.wall.Seconds(), load())
 	atMost("logins per host", ratio(census.Logins, hosts), 1)
 	atMost("round trips beyond the SSH handshake, on the worst host", float64(census.RoundTrips), 3)
 
@@ -116,7 +116,7 @@ func BenchmarkBadNetwork(b *testing.B) {
 		{"never finish the script", fleet.Conditions{Stuck: names}, readTimeout},
 	} {
 		o := run(1, fault.conditions)
-		fmt.Printf("  when %d hosts %s: %.1f s\n", hanging, fault.name, o.wall.Seconds())
+		fmt.Printf("  when %d hosts %s: %.2f s\n", hanging, fault.name, o.wall.Seconds())
 		atMost(fmt.Sprintf("  time added / the timeout of %s", fault.timeout), ratio(o.wall-healthy.wall, fault.timeout), 1)
 		named := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.Contains(o.stdout+o.stderr, name) })
 		atLeast("  hanging hosts named", float64(len(named)), hanging)
