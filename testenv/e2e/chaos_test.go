@@ -115,8 +115,14 @@ func TestSSHCutInMidHandover(t *testing.T) {
 }
 
 func TestAPIServerRestart(t *testing.T) {
+	// Every watcher remembers an outage for this long, and backs off for up to a minute after a second one. Healthy
+	// proxies then go stale and healthy nodes are marked NotReady, with no migration at all.
+	const backoffMemory = 2 * time.Minute
 	l := sharedLab(t)
-	for _, form := range []string{static, daemonSet} {
+	for i, form := range []string{static, daemonSet} {
+		if i > 0 {
+			time.Sleep(backoffMemory)
+		}
 		l.harmless(func() {
 			run := l.start("run", "--to", form).until(inTheGap)
 			l.must(l.RestartAPIServer(l.ctx))
