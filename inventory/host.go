@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // ErrUnsupportedLogin marks a host that Ansible reaches in a way that we do not, such as WinRM or su. Inventory.Host

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // option is one thing about a login: its variables, weakest first and apart by spaces, and its settings.

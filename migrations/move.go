@@ -4,10 +4,10 @@ import (
 	"path"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/facts"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -166,7 +166,7 @@ func (m *move) repairFiles() (steps []tasks.Step) {
 			continue
 		}
 		r := m.p.render(manifest.Spec)
-		missing := slices.DeleteFunc(slices.Clone(r.files), func(file node.File) bool { return seen.Digests[file.Path] != "" })
+		missing := slices.DeleteFunc(slices.Clone(r.files), func(file hostscript.File) bool { return seen.Digests[file.Path] != "" })
 		if len(missing) > 0 {
 			steps = append(steps, step(tasks.Files{Spec: manifest.Spec, Files: missing}, "part of it is missing")...)
 		}
@@ -190,9 +190,9 @@ func writeManifest(manifest layout.Manifest, force bool) []tasks.Step {
 		layout.Dormant: "it was there before",
 		layout.Shadow:  "it hides the static pod that the installer writes at boot",
 	}
-	return step(tasks.Manifest{Before: node.File{Path: manifest.Path}, After: manifest.File, Force: force}, why[manifest.Role])
+	return step(tasks.Manifest{Before: hostscript.File{Path: manifest.Path}, After: manifest.File, Force: force}, why[manifest.Role])
 }
 
 func removeManifest(manifest layout.Manifest, force bool, why string) []tasks.Step {
-	return step(tasks.Manifest{Before: manifest.File, After: node.File{Path: manifest.Path}, Backup: manifest.Foreign(), Force: force}, why)
+	return step(tasks.Manifest{Before: manifest.File, After: hostscript.File{Path: manifest.Path}, Backup: manifest.Foreign(), Force: force}, why)
 }

@@ -3,10 +3,10 @@ package migrations
 import (
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/facts"
-	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -88,8 +88,8 @@ func (m *move) stageFiles() (steps []tasks.Step) {
 		files := r.files
 		if isNew && manifest.Spec == m.to.Spec && !slices.Equal(manifest.Data, r.manifest) {
 			// It comes from the record, where another release may have rendered it, and must still pass for unedited.
-			files = append(slices.DeleteFunc(slices.Clone(files), func(f node.File) bool { return path.Base(f.Path) == layout.ManifestCopy }),
-				node.Private(path.Join(layout.SpecDir(manifest.Spec), layout.ManifestCopy), manifest.Data))
+			files = append(slices.DeleteFunc(slices.Clone(files), func(f hostscript.File) bool { return path.Base(f.Path) == layout.ManifestCopy }),
+				hostscript.Private(path.Join(layout.SpecDir(manifest.Spec), layout.ManifestCopy), manifest.Data))
 		}
 		steps = append(steps, step(tasks.Files{Spec: manifest.Spec, Files: files}, why+"a ConfigMap")...)
 		if credential == nil {

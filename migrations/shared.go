@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 

@@ -7,17 +7,17 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/kpmigrate/kpmigrate/internal/facts"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/node"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // rendering is a spec as a static pod, which is the same on every node.
 type rendering struct {
 	manifest []byte
-	files    []node.File
+	files    []hostscript.File
 	digests  []string
 	server   string
 	nonRoot  bool
@@ -41,11 +41,11 @@ func (p *planner) render(id string) rendering {
 		r.server = p.world.Address
 	}
 	for _, file := range static.Files {
-		r.files = append(r.files, node.File{Path: file.Path, Mode: fmt.Sprintf("%o", file.Mode.Perm()), Owner: "0:0", Data: append([]byte{}, file.Data...)})
+		r.files = append(r.files, hostscript.File{Path: file.Path, Mode: fmt.Sprintf("%o", file.Mode.Perm()), Owner: "0:0", Data: append([]byte{}, file.Data...)})
 	}
 	r.files = append(r.files,
-		node.Private(path.Join(static.Dir, layout.ManifestCopy), static.Manifest),
-		node.Private(path.Join(static.Dir, layout.SpecFile), kube.Encode(spec)))
+		hostscript.Private(path.Join(static.Dir, layout.ManifestCopy), static.Manifest),
+		hostscript.Private(path.Join(static.Dir, layout.SpecFile), kube.Encode(spec)))
 	for _, file := range r.files {
 		r.digests = append(r.digests, file.Digest())
 	}
@@ -68,7 +68,7 @@ func (p *planner) renders(id string) bool { return p.render(id).err == nil }
 // manifest is our static pod. Its file name sorts after kops's kube-proxy.manifest, so it hides that if it returns.
 func (p *planner) manifest(n *facts.Node, id string) (layout.Manifest, error) {
 	r := p.render(id)
-	file := node.Private(path.Join(n.Seen.Kubelet.ManifestDir, "kube-proxy.yaml"), r.manifest)
+	file := hostscript.Private(path.Join(n.Seen.Kubelet.ManifestDir, "kube-proxy.yaml"), r.manifest)
 	return layout.Manifest{File: file, Role: layout.Running, Spec: id}, r.err
 }
 
@@ -87,5 +87,5 @@ spec:
   nodeSelector: {` + layout.ShadowAnnotation + `: never}
   containers: [{name: never, image: never}]
 `
-	return layout.Manifest{File: node.Private(path.Join(dir, "zz-kpmigrate-shadow.yaml"), []byte(pod)), Role: layout.Shadow}
+	return layout.Manifest{File: hostscript.Private(path.Join(dir, "zz-kpmigrate-shadow.yaml"), []byte(pod)), Role: layout.Shadow}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 const (
@@ -106,19 +106,19 @@ func TestInstalled(t *testing.T) {
 }
 
 func migrate(t *testing.T, deb, git string) {
-	testenv.Require(t)
+	cluster.Require(t)
 	ctx, home := t.Context(), t.TempDir()
-	cluster, err := testenv.Attach()
-	if errors.Is(err, testenv.ErrNotRunning) {
-		cluster, err = testenv.Start(ctx, testenv.Options{Log: t.Output()})
+	lab, err := cluster.Attach()
+	if errors.Is(err, cluster.ErrNotRunning) {
+		lab, err = cluster.Start(ctx, cluster.Options{Log: t.Output()})
 	}
 	require.NoError(t, err)
-	defer cluster.Close()
+	defer lab.Close()
 
 	// With no kubeconfig in that home, the tool finds the API through SSH.
 	kpmigrate := func(program []string, args ...string) []byte {
 		env := []string{"-u", "KUBECONFIG", "HOME=" + home, "PATH=" + deb + ":" + os.Getenv("PATH")}
-		command := cluster.Command(ctx, "env", append(append(append(env, program...), args...), "-i", cluster.Inventory(), "-o", "json")...)
+		command := lab.Command(ctx, "env", append(append(append(env, program...), args...), "-i", lab.Inventory(), "-o", "json")...)
 		command.Dir = home
 		return []byte(output(t, command))
 	}
@@ -126,16 +126,16 @@ func migrate(t *testing.T, deb, git string) {
 		program []string
 		to      string
 	}{
-		{[]string{cluster.KubectlPath(), "kpmigrate"}, "static"},
+		{[]string{lab.KubectlPath(), "kpmigrate"}, "static"},
 		{[]string{git + "/kpmigrate"}, "daemonset"},
 	} {
 		var run report.Run
 		require.NoError(t, json.Unmarshal(kpmigrate(move.program, "run", "--to", move.to), &run))
 		require.Positive(t, run.Changed)
-		require.NoError(t, cluster.AwaitProxies(ctx))
-		require.NoError(t, cluster.AwaitServices(ctx))
-		for _, node := range cluster.Nodes() {
-			manifests, err := cluster.Run(ctx, node, "ls /etc/kubernetes/manifests")
+		require.NoError(t, lab.AwaitProxies(ctx))
+		require.NoError(t, lab.AwaitServices(ctx))
+		for _, node := range lab.Nodes() {
+			manifests, err := lab.Run(ctx, node, "ls /etc/kubernetes/manifests")
 			require.NoError(t, err)
 			require.Equal(t, move.to == "static", strings.Contains(manifests, "kube-proxy"), "%s has %s", node, manifests)
 		}

@@ -25,7 +25,7 @@ packages() {
     return
   fi
   # shellcheck disable=SC2086
-  bash testenv/assets/packages.sh $missing
+  bash testenv/cluster/assets/packages.sh $missing
 }
 
 install_go() {

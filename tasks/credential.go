@@ -16,10 +16,10 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/node"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 const (
@@ -48,7 +48,7 @@ func (Credential) Describe() Description {
 
 // Apply implements Task.
 func (t Credential) Apply(ctx context.Context, env *Env) (bool, error) {
-	files, err := node.Read(ctx, env.Host, clientFile)
+	files, err := hostscript.Read(ctx, env.Host, clientFile)
 	if err != nil {
 		return false, err
 	}
@@ -58,14 +58,14 @@ func (t Credential) Apply(ctx context.Context, env *Env) (bool, error) {
 			return false, err
 		}
 	}
-	var changes []node.Change
-	for _, file := range []node.File{node.Private(caFile, t.CA), node.Private(clientFile, client)} {
+	var changes []hostscript.Change
+	for _, file := range []hostscript.File{hostscript.Private(caFile, t.CA), hostscript.Private(clientFile, client)} {
 		if t.NonRoot {
 			file.Mode = "644"
 		}
-		changes = append(changes, node.Change{Before: node.Any, After: file})
+		changes = append(changes, hostscript.Change{Before: hostscript.Any, After: file})
 	}
-	return node.Write(ctx, env.Host, changes...)
+	return hostscript.Write(ctx, env.Host, changes...)
 }
 
 // issue returns a certificate followed by its key. The key is stored nowhere but on the node.
@@ -128,7 +128,7 @@ func (Reach) Describe() Description {
 func (t Reach) Apply(ctx context.Context, env *Env) (bool, error) {
 	const patience = 10 * time.Second
 	reach := func(ctx context.Context) error {
-		err := node.Reach(ctx, env.Host, t.Server)
+		err := hostscript.Reach(ctx, env.Host, t.Server)
 		if err == nil {
 			return nil
 		}

@@ -10,11 +10,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/facts"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/node"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 var cannotReachAPI = regexp.MustCompile(`connection refused|no route to host|network is unreachable|no such host|i/o timeout|Unauthorized|forbidden|x509:`)
@@ -33,7 +33,7 @@ type diagnosis struct {
 }
 
 // judge waits on for a proxy that has not synced, unless a closer look is due and shows that it never will.
-func (d *diagnosis) judge(ctx context.Context, seen string, beat node.Beat, due bool) error {
+func (d *diagnosis) judge(ctx context.Context, seen string, beat hostscript.Beat, due bool) error {
 	if due {
 		if trouble := d.examine(ctx, beat); trouble != "" {
 			return errors.New(seen + ": " + trouble)
@@ -43,9 +43,9 @@ func (d *diagnosis) judge(ctx context.Context, seen string, beat node.Beat, due 
 }
 
 // examine returns the trouble once it has been seen three times running, since a status can be stale for a moment.
-func (d *diagnosis) examine(ctx context.Context, beat node.Beat) string {
+func (d *diagnosis) examine(ctx context.Context, beat hostscript.Beat) string {
 	// A slow API must not hold up the pulses, or the watchdog would fire.
-	ctx, cancel := context.WithTimeout(ctx, node.WatchdogQuiet/2)
+	ctx, cancel := context.WithTimeout(ctx, hostscript.WatchdogQuiet/2)
 	defer cancel()
 	d.next, d.log, d.looks = time.Now().Add(time.Second), beat.Log, d.looks+1
 	trouble, err := d.trouble(ctx, beat)
@@ -59,7 +59,7 @@ func (d *diagnosis) examine(ctx context.Context, beat node.Beat) string {
 	return trouble
 }
 
-func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error) {
+func (d *diagnosis) trouble(ctx context.Context, beat hostscript.Beat) (string, error) {
 	api := d.env.API.Within(0)
 	pods, err := d.env.pods(ctx, api, kube.System)
 	if err != nil {
@@ -84,7 +84,7 @@ func (d *diagnosis) trouble(ctx context.Context, beat node.Beat) (string, error)
 		}
 		return "", nil
 	}
-	if kubelet, err := node.CheckKubelet(ctx, d.env.Host, ""); err == nil && kubelet.Trouble != "" && d.looks > 5 {
+	if kubelet, err := hostscript.CheckKubelet(ctx, d.env.Host, ""); err == nil && kubelet.Trouble != "" && d.looks > 5 {
 		return kubelet.Trouble, nil
 	}
 	// Events have no index, so the API reads them all.

@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/facts"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/node"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 // AwaitKubelet makes sure that the kubelet will act on the handover at once.
@@ -35,7 +35,7 @@ func (t AwaitKubelet) Apply(ctx context.Context, env *Env) (bool, error) {
 	const restart, watch, collection = 5 * time.Second, 25 * time.Second, 70 * time.Second
 	start := time.Now()
 	err := wait.Soon(ctx, 2*collection, func(ctx context.Context) error {
-		kubelet, err := node.CheckKubelet(ctx, env.Host, t.ManifestDir)
+		kubelet, err := hostscript.CheckKubelet(ctx, env.Host, t.ManifestDir)
 		env.clockAhead = time.Until(kubelet.Now)
 		switch waited := time.Since(start); {
 		case err != nil:
@@ -76,9 +76,9 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 	const housekeeping = 5 * time.Second
 	start := time.Now()
 	err := wait.Until(ctx, timeout, pollEvery, func(ctx context.Context) error {
-		beat, err := node.Pulse(ctx, env.Host, false)
+		beat, err := hostscript.Pulse(ctx, env.Host, false)
 		if err == nil && beat.Fired {
-			err = node.Withdraw(ctx, env.Host)
+			err = hostscript.Withdraw(ctx, env.Host)
 		}
 		if err != nil {
 			return err
@@ -152,16 +152,16 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 		if !arrived {
 			seen := podOnItsWay(ctx, env)
 			if arrived = seen == ""; !arrived {
-				return doctor.judge(ctx, seen, node.Beat{}, due)
+				return doctor.judge(ctx, seen, hostscript.Beat{}, due)
 			}
 		}
-		beat, err := node.Pulse(ctx, env.Host, due || first)
+		beat, err := hostscript.Pulse(ctx, env.Host, due || first)
 		if first && len(beat.Processes) == 0 {
 			oldLog = beat.Log
 		}
 		first = false
 		if err == nil && beat.Fired && !t.KeepFallback {
-			err = node.Withdraw(ctx, env.Host)
+			err = hostscript.Withdraw(ctx, env.Host)
 		}
 		if err != nil {
 			return err
@@ -202,7 +202,7 @@ func podOnItsWay(ctx context.Context, env *Env) (seen string) {
 	return seen
 }
 
-func (t AwaitSync) verify(env *Env, beat node.Beat) error {
+func (t AwaitSync) verify(env *Env, beat hostscript.Beat) error {
 	if name := strings.ToLower(cmp.Or(beat.Processes[0].NodeName, t.Hostname)); t.Hostname != "" && name != env.Node {
 		return fmt.Errorf("kube-proxy takes itself for node %q, not %q, so it would not find local endpoints: set --hostname-override", name, env.Node)
 	}

@@ -5,15 +5,15 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/node"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // Manifest writes or removes a manifest. One that is not ours is first backed up on the node.
 type Manifest struct {
-	Before, After node.File
+	Before, After hostscript.File
 	Backup        bool
 	Force         bool // whatever is there now
 }
@@ -27,7 +27,7 @@ func (t Manifest) Describe() Description {
 	if t.Backup {
 		action += ", keeping a copy"
 	}
-	mask := func(file node.File) string {
+	mask := func(file hostscript.File) string {
 		if file.Data == nil {
 			return ""
 		}
@@ -38,17 +38,17 @@ func (t Manifest) Describe() Description {
 
 // Apply implements Task.
 func (t Manifest) Apply(ctx context.Context, env *Env) (bool, error) {
-	change := node.Change{Before: t.Before.Digest(), After: t.After, Backup: t.Backup}
+	change := hostscript.Change{Before: t.Before.Digest(), After: t.After, Backup: t.Backup}
 	if t.Force {
-		change.Before = node.Any
+		change.Before = hostscript.Any
 	}
-	return node.Write(ctx, env.Host, change)
+	return hostscript.Write(ctx, env.Host, change)
 }
 
 // Files writes what a static proxy reads. They are in a directory of their own, so nothing that runs is affected.
 type Files struct {
 	Spec  string
-	Files []node.File
+	Files []hostscript.File
 }
 
 // Describe implements Task.
@@ -58,11 +58,11 @@ func (t Files) Describe() Description {
 
 // Apply implements Task.
 func (t Files) Apply(ctx context.Context, env *Env) (bool, error) {
-	changes := make([]node.Change, len(t.Files))
+	changes := make([]hostscript.Change, len(t.Files))
 	for i, file := range t.Files {
-		changes[i] = node.Change{Before: node.Any, After: file}
+		changes[i] = hostscript.Change{Before: hostscript.Any, After: file}
 	}
-	return node.Write(ctx, env.Host, changes...)
+	return hostscript.Write(ctx, env.Host, changes...)
 }
 
 // MakeDir makes the kubelet's manifest directory. It is never removed: the kubelet would not watch a second one.
@@ -73,7 +73,7 @@ func (t MakeDir) Describe() Description { return Description{Action: "make " + t
 
 // Apply implements Task.
 func (t MakeDir) Apply(ctx context.Context, env *Env) (bool, error) {
-	return node.MakeDir(ctx, env.Host, t.Path)
+	return hostscript.MakeDir(ctx, env.Host, t.Path)
 }
 
 // Pull fetches an image ahead of time. Only the kubelet has the registry's credentials, so a failure is not final.
@@ -84,7 +84,7 @@ func (t Pull) Describe() Description { return Description{Action: "pull " + t.Im
 
 // Apply implements Task.
 func (t Pull) Apply(ctx context.Context, env *Env) (bool, error) {
-	changed, err := node.Pull(ctx, env.Host, t.Image)
+	changed, err := hostscript.Pull(ctx, env.Host, t.Image)
 	if exit := new(remote.ExitError); errors.As(err, &exit) {
 		env.Notice(fmt.Sprintf("could not pull %s ahead of time, so the kubelet will try: %v", t.Image, err))
 		return false, nil
@@ -108,5 +108,5 @@ func (t Tidy) Describe() Description {
 
 // Apply implements Task.
 func (t Tidy) Apply(ctx context.Context, env *Env) (bool, error) {
-	return node.Tidy(ctx, env.Host, t.Keep, t.Restored...)
+	return hostscript.Tidy(ctx, env.Host, t.Keep, t.Restored...)
 }

@@ -9,13 +9,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/apiservers"
-	"github.com/kpmigrate/kpmigrate/internal/installer"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/node"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 // Object creates, replaces or deletes an API object.
@@ -78,7 +78,7 @@ func (t Object) check(live kube.Object) (done bool, err error) {
 	case coversBefore && t.Before.Meta().Labels[layout.ManagedLabel] != "":
 		return false, nil // this run has created it
 	}
-	return false, fmt.Errorf("%s %w", t.Ref, node.ErrDrift)
+	return false, fmt.Errorf("%s %w", t.Ref, hostscript.ErrDrift)
 }
 
 // put fails with a conflict if the object has changed since live was read.

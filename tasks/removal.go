@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/probe"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 // AwaitReplacement waits until the replacement is ready on the node.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 // Clean removes what kube-proxy owns in the kernel, or with Scope.Keep, what its other modes left.

@@ -10,10 +10,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/probe"
-	"github.com/kpmigrate/kpmigrate/internal/remote"
-	"github.com/kpmigrate/kpmigrate/internal/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // Task is one thing to do or to wait for.

@@ -6,13 +6,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/node"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 // Arm stages a fallback and starts the node's watchdog.
-type Arm struct{ Fallback node.File }
+type Arm struct{ Fallback hostscript.File }
 
 // Describe implements Task.
 func (Arm) Describe() Description { return Description{Action: "arm the node's watchdog"} }
@@ -23,7 +23,7 @@ func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
 		return false, nil
 	}
 	env.armed = true
-	return true, node.Arm(ctx, env.Host, t.Fallback)
+	return true, hostscript.Arm(ctx, env.Host, t.Fallback)
 }
 
 // keepPulsing holds the watchdog off while we wait for a slow API, where its fallback would run beside the pod to come.
@@ -37,7 +37,7 @@ func (e *Env) keepPulsing(ctx context.Context) (stop func()) {
 			case <-done:
 				return
 			case <-time.After(time.Second):
-				_, _ = node.Pulse(ctx, e.Host, false) // without it the watchdog fires, which is safe
+				_, _ = hostscript.Pulse(ctx, e.Host, false) // without it the watchdog fires, which is safe
 			}
 		}
 	})

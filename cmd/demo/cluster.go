@@ -11,17 +11,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/layout"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 // lab is a real cluster as a stage.
 type lab struct {
-	*testenv.Cluster
+	*cluster.Cluster
 	binary, home string
-	probe        *testenv.Probe
-	replacement  *testenv.Replacement
+	probe        *cluster.Probe
+	replacement  *cluster.Replacement
 }
 
 func onCluster(ctx context.Context, dir, binary string) (err error) {
@@ -36,10 +36,10 @@ func onCluster(ctx context.Context, dir, binary string) (err error) {
 	if l.binary, err = filepath.Abs(binary); err != nil {
 		return err
 	}
-	if _, err := testenv.Attach(); err == nil {
+	if _, err := cluster.Attach(); err == nil {
 		return errors.New("a test cluster is up already, and a machine runs one at a time: end it with `testenv down`")
 	}
-	if l.Cluster, err = testenv.Start(ctx, testenv.Options{Log: os.Stderr}); err != nil {
+	if l.Cluster, err = cluster.Start(ctx, cluster.Options{Log: os.Stderr}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.close()) }()
@@ -107,7 +107,7 @@ func (l *lab) fingerprint(ctx context.Context) (string, error) {
 	for _, node := range l.Nodes() {
 		processes, processErr := l.Proxies(ctx, node)
 		files, filesErr := l.Files(node)
-		files = slices.DeleteFunc(files, func(file testenv.File) bool { return file.Mode.IsDir() })
+		files = slices.DeleteFunc(files, func(file cluster.File) bool { return file.Mode.IsDir() })
 		text, err = text+fmt.Sprintln(node, processes, files), errors.Join(err, processErr, filesErr)
 	}
 	return text, err

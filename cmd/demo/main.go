@@ -10,7 +10,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 func main() {
@@ -35,7 +35,7 @@ func demo(ctx context.Context, binary string, inMemory bool) error {
 
 	reason := "-in-memory asks for that"
 	if !inMemory {
-		unsupported := testenv.Supported()
+		unsupported := cluster.Supported()
 		if unsupported == nil {
 			return onCluster(ctx, dir, binary)
 		}

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/sim"
-	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/testenv/sim"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
 // simulated is the in-memory world as a stage.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 func main() {
@@ -43,24 +43,24 @@ func root() *cobra.Command {
 		Use:   "down",
 		Short: "Remove the cluster, or what is left of one",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return testenv.Down(cmd.Context()) },
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cluster.Down(cmd.Context()) },
 	}, &cobra.Command{
 		Use:   "check",
 		Short: "Say why no cluster can run on this machine, if that is so",
 		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return testenv.Supported() },
+		RunE:  func(*cobra.Command, []string) error { return cluster.Supported() },
 	})
 	return root
 }
 
 func up() *cobra.Command {
-	opts := testenv.Options{Keep: true}
+	opts := cluster.Options{Keep: true}
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start a cluster and leave it running",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if _, err := testenv.Attach(); err == nil {
+			if _, err := cluster.Attach(); err == nil {
 				return errors.New("a cluster is up already: use it, or end it with `testenv down`")
 			}
 			if opts.Workers < 0 || opts.ControlPlanes < 1 {
@@ -68,7 +68,7 @@ func up() *cobra.Command {
 			}
 			opts.Workers = cmp.Or(opts.Workers, -1)
 			opts.Log = cmd.ErrOrStderr()
-			cluster, err := testenv.Start(cmd.Context(), opts)
+			cluster, err := cluster.Start(cmd.Context(), opts)
 			if err != nil {
 				return err
 			}
@@ -78,9 +78,9 @@ func up() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Version, "version", testenv.DefaultVersion, "Kubernetes version")
-	flags.StringVar((*string)(&opts.Mode), "mode", string(testenv.IPTables), "kube-proxy mode: iptables, nftables or ipvs")
-	flags.StringVar((*string)(&opts.Backend), "iptables", string(testenv.NFT), "iptables back end: nft or legacy")
+	flags.StringVar(&opts.Version, "version", cluster.DefaultVersion, "Kubernetes version")
+	flags.StringVar((*string)(&opts.Mode), "mode", string(cluster.IPTables), "kube-proxy mode: iptables, nftables or ipvs")
+	flags.StringVar((*string)(&opts.Backend), "iptables", string(cluster.NFT), "iptables back end: nft or legacy")
 	flags.IntVar(&opts.ControlPlanes, "control-planes", 1, "number of control-plane nodes")
 	flags.IntVar(&opts.Workers, "workers", 2, "number of workers")
 	return cmd
@@ -92,10 +92,10 @@ func install() *cobra.Command {
 		Short: "Install packages and fill the cache, without starting a cluster",
 		RunE: func(cmd *cobra.Command, versions []string) error {
 			if len(versions) == 0 {
-				versions = []string{testenv.DefaultVersion}
+				versions = []string{cluster.DefaultVersion}
 			}
 			for _, version := range versions {
-				if err := testenv.Install(cmd.Context(), cmd.ErrOrStderr(), version); err != nil {
+				if err := cluster.Install(cmd.Context(), cmd.ErrOrStderr(), version); err != nil {
 					return err
 				}
 			}
@@ -121,7 +121,7 @@ func shell() *cobra.Command {
 			if len(argv) == 0 {
 				argv = []string{"bash", "-i"}
 			}
-			cluster, err := testenv.Attach()
+			cluster, err := cluster.Attach()
 			if err != nil {
 				return err
 			}

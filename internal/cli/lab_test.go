@@ -24,11 +24,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/internal/connect"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/remote"
-	"github.com/kpmigrate/kpmigrate/internal/sim"
-	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
+	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/testenv/sim"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden scripts, the reference and the manual's sample output")

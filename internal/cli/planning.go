@@ -7,16 +7,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/access"
-	"github.com/kpmigrate/kpmigrate/internal/apiservers"
-	"github.com/kpmigrate/kpmigrate/internal/executor"
-	"github.com/kpmigrate/kpmigrate/internal/facts"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
-	"github.com/kpmigrate/kpmigrate/internal/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/remote"
+	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/rbac"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
 	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -127,7 +127,7 @@ func (s *session) checkPermissions(ctx context.Context, plan *migrations.Plan) e
 			}
 		}
 	}
-	missing, err := access.Missing(ctx, s.api.Reader, kinds)
+	missing, err := rbac.Missing(ctx, s.api.Reader, kinds)
 	if len(missing) > 0 && err == nil {
 		plan.Add(migrations.Refusal, "", "the API does not let us %s: `%s rbac` prints the role that we need", strings.Join(missing, ", "), s.name)
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/internal/remote"
-	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
 const ctrlC = "\x03"

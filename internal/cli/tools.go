@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kpmigrate/kpmigrate/internal/access"
-	"github.com/kpmigrate/kpmigrate/internal/facts"
-	"github.com/kpmigrate/kpmigrate/internal/kube"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/rbac"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
@@ -97,9 +97,9 @@ func (a *app) rbacCommand() *cobra.Command {
   kubectl -n kube-system create rolebinding ops --role kpmigrate --user ops`,
 		Args: noArguments,
 		RunE: func(*cobra.Command, []string) error {
-			rules := access.Reads()
+			rules := rbac.Reads()
 			if !readOnly {
-				rules = append(rules, access.Writes()...)
+				rules = append(rules, rbac.Writes()...)
 			}
 			list := struct {
 				metav1.TypeMeta

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/executor"
+	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/internal/executor"
+	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 )
 
 func TestPipeIsRemindedEveryTenSeconds(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/executor"
+	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 )
 
 // Recap prints a line for each host, or in a large fleet for each kind of outcome.

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 // BenchmarkMigration moves real clusters from their DaemonSet to static pods. Each contestant gets a new cluster,
@@ -30,7 +30,7 @@ func BenchmarkMigration(b *testing.B) {
 		require.NoError(b, err, "-nodes")
 		tool := timeMigration(b, binary, nodes, "--serial", "1")
 		for _, strategy := range slices.Repeat([]string{plain, mitogen}, *ansibleRounds) {
-			rival := onCluster(b, nodes, func(c *testenv.Cluster) outcome {
+			rival := onCluster(b, nodes, func(c *cluster.Cluster) outcome {
 				return playbook(b, c.Command, strategy, "static.yaml", "-f", strconv.Itoa(*forks), "-i", c.Inventory(),
 					"-e", "kubectl="+c.KubectlPath(), "-e", "kubeconfig="+c.Kubeconfig(), "-e", "scratch="+b.TempDir())
 			})
@@ -45,7 +45,7 @@ func BenchmarkMigration(b *testing.B) {
 
 func timeMigration(b *testing.B, binary string, nodes int, flags ...string) time.Duration {
 	log, args := filepath.Join(b.TempDir(), "log"), append([]string{"run", "--to", "static"}, flags...)
-	tool := onCluster(b, nodes, func(c *testenv.Cluster) outcome {
+	tool := onCluster(b, nodes, func(c *cluster.Cluster) outcome {
 		return execute(b, c.Command(b.Context(), binary, append(args, "-i", c.Inventory(), "--kubeconfig", c.Kubeconfig(), "--log-file", log)...))
 	})
 	fmt.Printf("\n%s on a kubeadm cluster of %d nodes: %.1f s (load average %s)\n", strings.Join(args, " "), nodes, tool.Seconds(), load())
@@ -62,8 +62,8 @@ func timeMigration(b *testing.B, binary string, nodes int, flags ...string) time
 }
 
 // onCluster times a migration, and checks that it did the job.
-func onCluster(b *testing.B, nodes int, migrate func(*testenv.Cluster) outcome) time.Duration {
-	c, err := testenv.Start(b.Context(), testenv.Options{Workers: nodes - 1})
+func onCluster(b *testing.B, nodes int, migrate func(*cluster.Cluster) outcome) time.Duration {
+	c, err := cluster.Start(b.Context(), cluster.Options{Workers: nodes - 1})
 	require.NoError(b, err)
 	defer func() { require.NoError(b, c.Close()) }()
 	wall := migrate(c).wall

@@ -20,7 +20,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 	"github.com/kpmigrate/kpmigrate/testenv/fleet"
 )
 
@@ -35,7 +35,7 @@ var (
 )
 
 func build(b *testing.B) string {
-	testenv.Require(b)
+	cluster.Require(b)
 	if *binary != "" {
 		return *binary
 	}

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kpmigrate/kpmigrate/internal/node"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/testenv/fleet"
 )
 
@@ -83,7 +83,7 @@ func BenchmarkNoChange(b *testing.B) {
 	}}
 	status.run()
 
-	script := "export LC_ALL=C\n" + node.FactScript(node.RulesIfAtRisk)
+	script := "export LC_ALL=C\n" + hostscript.FactScript(hostscript.RulesIfAtRisk)
 	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
 	root := &contestant{name: "bare client, sudo true", run: func() { bare(b, f, "sudo -n true", "", "") }}
 	facts := &contestant{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }}

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 // addOperator gives the nodes a user "ops", who needs the password to log in and for sudo.
@@ -117,7 +117,7 @@ func TestSecretsStaySecret(t *testing.T) {
 func TestLeastRole(t *testing.T) {
 	l := sharedLab(t)
 	l.startReplacement()
-	as := "--kubeconfig=" + l.file("ops.conf", l.sh("cp1", `kubeadm kubeconfig user --config "$1" --client-name ops`, testenv.KubeadmConfig))
+	as := "--kubeconfig=" + l.file("ops.conf", l.sh("cp1", `kubeadm kubeconfig user --config "$1" --client-name ops`, cluster.KubeadmConfig))
 	grant := func(args ...string) {
 		l.kubectl("apply", "-f", l.file("role.yaml", l.command(append([]string{"rbac"}, args...)...).start().wait().exits(0).stdout))
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 func TestKopsNodesComeAndGo(t *testing.T) {
@@ -31,7 +31,7 @@ func TestKopsNodesComeAndGo(t *testing.T) {
 	}
 	l.step("the writer is on", func(l *lab) {
 		reboot(l)
-		l.sh("w2", `test -e "$1"`, testenv.KopsManifest)
+		l.sh("w2", `test -e "$1"`, cluster.KopsManifest)
 		joinsWithOneProxy(l)
 	})
 	l.step("the writer is off", func(l *lab) {
@@ -40,7 +40,7 @@ func TestKopsNodesComeAndGo(t *testing.T) {
 		l.isSettled()
 		reboot(l)
 		node := l.join()
-		l.sh(node, `test ! -e "$1"; test ! -e "$2"`, testenv.KopsManifest, testenv.KopsKubeconfig)
+		l.sh(node, `test ! -e "$1"; test ! -e "$2"`, cluster.KopsManifest, cluster.KopsKubeconfig)
 		l.hasOneProxy(node)
 	})
 	l.step("back to static pods", func(l *lab) {

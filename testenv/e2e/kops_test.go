@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 func kopsLab(t *testing.T) *lab {
@@ -36,7 +36,7 @@ func TestKopsRoundTrip(t *testing.T) {
 // refuseProxy makes a kubelet turn kops' pod down for lack of room. It never tries again, although the room returns.
 func (l *lab) refuseProxy(node string) {
 	l.t.Helper()
-	l.sh(node, `mv "$1" /run/manifest`, testenv.KopsManifest)
+	l.sh(node, `mv "$1" /run/manifest`, cluster.KopsManifest)
 	l.eventually(func() error {
 		if pods := l.proxyPods(node); len(pods) > 0 {
 			return fmt.Errorf("%s is still there", pods[0].Name)
@@ -59,7 +59,7 @@ spec:
 	}
 	earlier := warnings()
 	// An unchanged manifest could be taken for the pod that is still ending, and skip admission.
-	l.sh(node, `sed s/--v=2/--v=1/ /run/manifest >/etc/kubernetes/manifest; mv /etc/kubernetes/manifest "$1"`, testenv.KopsManifest)
+	l.sh(node, `sed s/--v=2/--v=1/ /run/manifest >/etc/kubernetes/manifest; mv /etc/kubernetes/manifest "$1"`, cluster.KopsManifest)
 	l.eventually(func() error {
 		if warnings() == earlier {
 			return fmt.Errorf("the kubelet of %s has refused nothing", node)
@@ -88,7 +88,7 @@ func TestExternalProxy(t *testing.T) {
 	l.kubectl("-n", system, "patch", "daemonset/kube-proxy", "-p", `{"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null},
 		"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "cp1"}}}}}`)
 	l.awaitForms(forms{"w2": none})
-	l.must(l.WriteFile(l.ctx, "w2", "/run/proxy.conf", l.sh("cp1", `kubeadm kubeconfig user --config "$1" --client-name system:kube-proxy`, testenv.KubeadmConfig)))
+	l.must(l.WriteFile(l.ctx, "w2", "/run/proxy.conf", l.sh("cp1", `kubeadm kubeconfig user --config "$1" --client-name system:kube-proxy`, cluster.KubeadmConfig)))
 	l.sh("w2", `setsid -f "/opt/kubernetes/$1/bin/kube-proxy" --kubeconfig=/run/proxy.conf --conntrack-max-per-core=0 >/var/log/kube-proxy.log 2>&1`, l.Options().Version)
 	l.must(l.AwaitProxies(l.ctx, "w2"))
 	proxy := l.proxies()["w2"]

@@ -13,14 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/kpmigrate/kpmigrate/internal/cli" // so that go test's cache knows when the binary has changed
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 // suite is what outlives a test. The tests run one at a time.
 var suite struct {
 	dir     string
 	binary  string
-	cluster *testenv.Cluster
+	cluster *cluster.Cluster
 }
 
 func TestMain(m *testing.M) {
@@ -45,7 +45,7 @@ func closeShared() error {
 
 // lab is a cluster in the hands of one test. Its methods end the test when they fail.
 type lab struct {
-	*testenv.Cluster
+	*cluster.Cluster
 	t *testing.T
 	// ctx outlasts the test, for its clean-ups.
 	ctx context.Context
@@ -56,7 +56,7 @@ func prepare(t *testing.T) {
 	if testing.Short() {
 		t.Skip("-short leaves out the real cluster")
 	}
-	testenv.Require(t)
+	cluster.Require(t)
 	if suite.binary != "" {
 		return
 	}
@@ -74,9 +74,9 @@ func sharedLab(t *testing.T) *lab {
 	t.Helper()
 	prepare(t)
 	if suite.cluster == nil {
-		c, err := testenv.Attach()
-		if errors.Is(err, testenv.ErrNotRunning) {
-			c, err = testenv.Start(context.Background(), testenv.Options{Log: os.Stderr})
+		c, err := cluster.Attach()
+		if errors.Is(err, cluster.ErrNotRunning) {
+			c, err = cluster.Start(context.Background(), cluster.Options{Log: os.Stderr})
 		}
 		require.NoError(t, err)
 		suite.cluster = c

@@ -14,20 +14,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 func TestRemovalInEachMode(t *testing.T) {
 	for name, setUp := range map[string]func(*lab){
 		"iptables-nft": func(*lab) {},
 		"iptables-legacy": func(l *lab) {
-			l.t.Cleanup(func() { l.setBackend("w1", testenv.NFT) })
-			l.setBackend("w1", testenv.Legacy)
+			l.t.Cleanup(func() { l.setBackend("w1", cluster.NFT) })
+			l.setBackend("w1", cluster.Legacy)
 			require.Contains(l.t, l.sh("w1", "iptables-legacy-save"), "KUBE-SVC-")
 		},
 		"nftables": func(l *lab) {
-			l.t.Cleanup(func() { l.must(l.SetMode(l.ctx, testenv.IPTables)) })
-			l.must(l.SetMode(l.ctx, testenv.NFTables))
+			l.t.Cleanup(func() { l.must(l.SetMode(l.ctx, cluster.IPTables)) })
+			l.must(l.SetMode(l.ctx, cluster.NFTables))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -48,7 +48,7 @@ func TestRemovalInEachMode(t *testing.T) {
 	}
 }
 
-func (l *lab) setBackend(node string, backend testenv.Backend) {
+func (l *lab) setBackend(node string, backend cluster.Backend) {
 	l.t.Helper()
 	l.must(l.SetBackend(l.ctx, node, backend))
 	l.must(l.AwaitProxies(l.ctx, node))
@@ -77,7 +77,7 @@ func (l *lab) addingRules(node string, act func()) {
 }
 
 // changeMode checks that the nodes run in the new mode, with nothing of another left.
-func (l *lab) changeMode(mode testenv.Mode, nodes ...string) {
+func (l *lab) changeMode(mode cluster.Mode, nodes ...string) {
 	l.t.Helper()
 	args := []string{"-e", "kube_proxy_mode=" + string(mode), "--change-mode", "--wait-timeout", "5m", "--limit", strings.Join(nodes, ",")}
 	l.succeeds("run", args...)
@@ -87,9 +87,9 @@ func (l *lab) changeMode(mode testenv.Mode, nodes ...string) {
 		has := func(text string) bool {
 			return slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, text) })
 		}
-		assert.Equal(l.t, mode == testenv.NFTables, has("table ip"), "nftables tables on %s", node)
-		assert.Equal(l.t, mode != testenv.NFTables, has("KUBE-"), "iptables chains on %s", node)
-		assert.Equal(l.t, mode == testenv.IPTables, has("KUBE-SVC-"), "the iptables mode's chains on %s", node)
+		assert.Equal(l.t, mode == cluster.NFTables, has("table ip"), "nftables tables on %s", node)
+		assert.Equal(l.t, mode != cluster.NFTables, has("KUBE-"), "iptables chains on %s", node)
+		assert.Equal(l.t, mode == cluster.IPTables, has("KUBE-SVC-"), "the iptables mode's chains on %s", node)
 	}
 	l.succeeds("run", args...).says("changed: 0")
 }
@@ -97,14 +97,14 @@ func (l *lab) changeMode(mode testenv.Mode, nodes ...string) {
 func TestModeChange(t *testing.T) {
 	l := sharedLab(t)
 	l.storesNothing(func() { l.succeeds("run", "-e", "kube_proxy_mode=nftables").says("--change-mode") })
-	for _, mode := range []testenv.Mode{testenv.NFTables, testenv.IPTables} {
+	for _, mode := range []cluster.Mode{cluster.NFTables, cluster.IPTables} {
 		l.harmless(func() { l.changeMode(mode, l.Nodes()...) })
 	}
 }
 
 // The guest has what the machine's kernel may lack: cgroup v2 and IPVS.
 func TestGuest(t *testing.T) {
-	l := ownLab(t, testenv.Options{Workers: 1})
+	l := ownLab(t, cluster.Options{Workers: 1})
 	guest, err := l.JoinGuest(l.ctx)
 	l.must(err)
 	l.awaitForms(forms{guest: daemonSet})
@@ -122,10 +122,10 @@ func TestGuest(t *testing.T) {
 		}
 	})
 	l.step("iptables, IPVS, nftables", func(l *lab) {
-		l.connectable(func() { l.changeMode(testenv.IPVS, guest) }, guest)
-		require.Contains(l.t, ipvs(), testenv.WebClusterIP)
+		l.connectable(func() { l.changeMode(cluster.IPVS, guest) }, guest)
+		require.Contains(l.t, ipvs(), cluster.WebClusterIP)
 		// There is no bridge from IPVS, so this is only counted.
-		l.measure(func() { l.changeMode(testenv.NFTables, guest) }, guest)
+		l.measure(func() { l.changeMode(cluster.NFTables, guest) }, guest)
 		assert.Empty(l.t, ipvs())
 	})
 	const foreign = "-A -t 192.0.2.1:80 -s rr\n-a -t 192.0.2.1:80 -r 192.0.2.2:80 -m -w 1\nKUBE-PLANTED\n"
@@ -140,20 +140,20 @@ func TestGuest(t *testing.T) {
 		assert.Equal(l.t, foreign, ipvs())
 		l.must(l.AwaitServices(l.ctx, guest))
 		l.succeeds("rollback", only...)
-		require.Contains(l.t, ipvs(), testenv.WebClusterIP)
+		require.Contains(l.t, ipvs(), cluster.WebClusterIP)
 	})
 	l.step("IPVS to iptables", func(l *lab) {
-		l.connectable(func() { l.changeMode(testenv.IPTables, guest) }, guest)
+		l.connectable(func() { l.changeMode(cluster.IPTables, guest) }, guest)
 		assert.Equal(l.t, foreign, ipvs())
 	})
 }
 
 // The clean-up's own IPVS tests skip on a kernel without IPVS, so they get the guest's.
 func TestIPVSCleanUpOnTheGuest(t *testing.T) {
-	l := ownLab(t, testenv.Options{Workers: -1})
-	l.must(testenv.Install(l.ctx, t.Output(), testenv.NextVersion))
+	l := ownLab(t, cluster.Options{Workers: -1})
+	l.must(cluster.Install(l.ctx, t.Output(), cluster.NextVersion))
 	binary := filepath.Join(t.TempDir(), "netfilter.test")
-	out, err := exec.CommandContext(l.ctx, "go", "test", "-c", "-ldflags=-s", "-o", binary, "../../internal/netfilter").CombinedOutput()
+	out, err := exec.CommandContext(l.ctx, "go", "test", "-c", "-ldflags=-s", "-o", binary, "../../internal/host/netfilter").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	program, err := os.ReadFile(binary)
 	l.must(err)

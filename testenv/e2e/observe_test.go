@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 const (
@@ -167,7 +167,7 @@ func (l *lab) join() string {
 }
 
 // measure returns what the traffic probe saw on the nodes, or on all, while act ran.
-func (l *lab) measure(act func(), nodes ...string) testenv.Report {
+func (l *lab) measure(act func(), nodes ...string) cluster.Report {
 	l.t.Helper()
 	probe, err := l.StartProbe(l.ctx, nodes...)
 	l.must(err)
@@ -181,7 +181,7 @@ func (l *lab) measure(act func(), nodes ...string) testenv.Report {
 }
 
 // harmless checks that act fails no request and breaks no connection on the nodes, or on any.
-func (l *lab) harmless(act func(), nodes ...string) testenv.Report {
+func (l *lab) harmless(act func(), nodes ...string) cluster.Report {
 	l.t.Helper()
 	report := l.measure(act, nodes...)
 	for node, seen := range report {

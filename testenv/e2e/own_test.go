@@ -10,19 +10,19 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 // ownLab starts a cluster for one test, which need not leave it as it was.
-func ownLab(t *testing.T, opts testenv.Options) *lab {
+func ownLab(t *testing.T, opts cluster.Options) *lab {
 	t.Helper()
 	prepare(t)
 	require.NoError(t, closeShared())
-	if _, err := testenv.Attach(); err == nil {
+	if _, err := cluster.Attach(); err == nil {
 		t.Fatal("this test needs a cluster of its own: run `testenv down` first")
 	}
 	opts.Log = os.Stderr
-	c, err := testenv.Start(t.Context(), opts)
+	c, err := cluster.Start(t.Context(), opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return &lab{c, t, context.WithoutCancel(t.Context())}
@@ -32,7 +32,7 @@ func ownLab(t *testing.T, opts testenv.Options) *lab {
 func (l *lab) upgradeAll() {
 	l.t.Helper()
 	for _, node := range l.Nodes() {
-		l.must(l.Upgrade(l.ctx, node, testenv.NextVersion))
+		l.must(l.Upgrade(l.ctx, node, cluster.NextVersion))
 	}
-	assert.Contains(l.t, l.kubectl("get", "--raw", "/version"), testenv.NextVersion)
+	assert.Contains(l.t, l.kubectl("get", "--raw", "/version"), cluster.NextVersion)
 }

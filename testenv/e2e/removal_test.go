@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 // removal is the options that remove the proxy in favour of the stand-in.
@@ -16,7 +16,7 @@ func removal(more ...string) []string {
 	return append([]string{"--to", none, "--replacement=other", "--yes"}, more...)
 }
 
-func (l *lab) startReplacement() *testenv.Replacement {
+func (l *lab) startReplacement() *cluster.Replacement {
 	l.t.Helper()
 	replacement, err := l.StartReplacement(l.ctx)
 	l.must(err)
@@ -88,7 +88,7 @@ func TestBrokenReplacement(t *testing.T) {
 	l.must(l.startReplacement().Break(l.ctx, "w2"))
 	l.measure(func() { l.fails("run", removal()...).says("w2", "stopped working", "put back") }, "w2")
 	l.runs(forms{"cp1": daemonSet, "w1": none, "w2": daemonSet})
-	l.sh("w2", `curl -fsSm3 "$1"`, testenv.WebClusterIP)
+	l.sh("w2", `curl -fsSm3 "$1"`, cluster.WebClusterIP)
 	l.rollsBackTo(start)
 }
 

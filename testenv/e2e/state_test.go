@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 const system = metav1.NamespaceSystem
@@ -215,9 +215,9 @@ func (l *lab) patchDaemonSet(podSpec string) {
 	l.awaitForms(l.all(daemonSet))
 }
 
-func (l *lab) proxies() map[string][]testenv.Process {
+func (l *lab) proxies() map[string][]cluster.Process {
 	l.t.Helper()
-	proxies := map[string][]testenv.Process{}
+	proxies := map[string][]cluster.Process{}
 	for _, node := range l.Nodes() {
 		var err error
 		proxies[node], err = l.Proxies(l.ctx, node)

@@ -9,12 +9,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 func TestRemovalSurvivesAnUpgrade(t *testing.T) {
-	l := ownLab(t, testenv.Options{})
-	l.must(l.Stage(l.ctx, testenv.NextVersion))
+	l := ownLab(t, cluster.Options{})
+	l.must(l.Stage(l.ctx, cluster.NextVersion))
 	l.startReplacement()
 	settings := l.kubectl("-n", system, "get", "configmap/kube-proxy", "-o", `jsonpath={.data.config\.conf}`)
 	l.succeeds("run", removal()...)
@@ -34,15 +34,15 @@ func TestRemovalSurvivesAnUpgrade(t *testing.T) {
 		l.kubectl("replace", "-f", l.file("config.yaml", strings.Replace(config, "proxy:\n      disabled: true", "proxy: {}", 1)))
 		// With kubeadm's default settings, the proxy would try to resize the machine's conntrack table.
 		l.kubectl("-n", system, "create", "configmap", "kube-proxy", "--from-literal=config.conf="+settings)
-		l.sh("cp1", `kubeadm upgrade apply "v$1" --yes --ignore-preflight-errors=all`, testenv.NextVersion)
+		l.sh("cp1", `kubeadm upgrade apply "v$1" --yes --ignore-preflight-errors=all`, cluster.NextVersion)
 		l.awaitForms(l.all(daemonSet))
 	})
 }
 
 // Every state is there, and two configurations each of DaemonSets and of static pods.
 func TestMixedClusterSurvivesAnUpgrade(t *testing.T) {
-	l := ownLab(t, testenv.Options{Workers: 4})
-	l.must(l.Stage(l.ctx, testenv.NextVersion))
+	l := ownLab(t, cluster.Options{Workers: 4})
+	l.must(l.Stage(l.ctx, cluster.NextVersion))
 	l.startReplacement()
 	mixed := forms{"cp1": daemonSet, "w1": static, "w2": none, "w3": daemonSet, "w4": static}
 	periods := map[string]string{"cp1": "30s", "w1": "41s", "w3": "41s", "w4": "42s"}
@@ -89,8 +89,8 @@ func TestMixedClusterSurvivesAnUpgrade(t *testing.T) {
 }
 
 func TestVersionFollowsTheControlPlane(t *testing.T) {
-	l := ownLab(t, testenv.Options{ControlPlanes: 2, Workers: 1})
-	const old, next = "v" + testenv.DefaultVersion, "v" + testenv.NextVersion
+	l := ownLab(t, cluster.Options{ControlPlanes: 2, Workers: 1})
+	const old, next = "v" + cluster.DefaultVersion, "v" + cluster.NextVersion
 	hasVersions := func(cp1, cp2, w1 string) {
 		t.Helper()
 		for node, version := range map[string]string{"cp1": cp1, "cp2": cp2, "w1": w1} {
@@ -100,13 +100,13 @@ func TestVersionFollowsTheControlPlane(t *testing.T) {
 	// Once a version is declared, kubeadm no longer upgrades the proxy with the last control-plane node.
 	auto := []string{"-e", "kube_proxy_version=auto"}
 	l.succeeds("run", auto...)
-	l.must(l.Upgrade(l.ctx, "cp1", testenv.NextVersion))
+	l.must(l.Upgrade(l.ctx, "cp1", cluster.NextVersion))
 	explicit := []string{"-e", "kube_proxy_version=" + next}
 	l.storesNothing(func() { l.fails("run", explicit...).says("cp2", old) })
 
 	waiting := l.start("run", append(explicit, "--wait-for-control-plane", "8m")...).until("Waiting for the control plane")
 	hasVersions(old, old, old)
-	l.must(l.Upgrade(l.ctx, "cp2", testenv.NextVersion))
+	l.must(l.Upgrade(l.ctx, "cp2", cluster.NextVersion))
 	waiting.wait().exits(0)
 	hasVersions(next, next, next)
 	l.isSettled(explicit...)
@@ -114,11 +114,11 @@ func TestVersionFollowsTheControlPlane(t *testing.T) {
 	hasVersions(old, old, old)
 
 	l.isSettled(auto...)
-	l.must(l.UpgradeKubelet(l.ctx, "w1", testenv.NextVersion))
+	l.must(l.UpgradeKubelet(l.ctx, "w1", cluster.NextVersion))
 	l.harmless(func() { l.succeeds("run", auto...) })
 	hasVersions(old, old, next)
 	// A new kubelet may restart its node's API server.
-	l.must(l.UpgradeKubelet(l.ctx, "cp2", testenv.NextVersion))
+	l.must(l.UpgradeKubelet(l.ctx, "cp2", cluster.NextVersion))
 	l.harmless(func() { l.succeeds("run", append(auto, "--wait-for-control-plane", "3m")...) })
 	hasVersions(old, next, next)
 	l.isSettled(auto...)
@@ -128,7 +128,7 @@ func TestVersionFollowsTheControlPlane(t *testing.T) {
 
 // 1.29 has neither the admission policy nor proxy.disabled.
 func TestOldestVersion(t *testing.T) {
-	l := ownLab(t, testenv.Options{Version: testenv.OldestVersion})
+	l := ownLab(t, cluster.Options{Version: cluster.OldestVersion})
 	start := l.contents()
 	l.seamless(func() {
 		l.succeeds("run", "--to", static)

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/kpmigrate/kpmigrate/internal/controlplane"
+	"github.com/kpmigrate/kpmigrate/testenv/controlplane"
 )
 
 //go:embed assets/cluster.yaml

@@ -24,8 +24,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/kpmigrate/kpmigrate/internal/controlplane"
-	"github.com/kpmigrate/kpmigrate/internal/wait"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+	"github.com/kpmigrate/kpmigrate/testenv/controlplane"
 )
 
 const (

@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 	"github.com/kpmigrate/kpmigrate/testenv/fleet"
 )
 
 func start(t *testing.T, options fleet.Options) (f *fleet.Fleet, command func(line string) (code int, output string)) {
-	testenv.Require(t)
+	cluster.Require(t)
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("SSH_AUTH_SOCK", "")
 	f, err := fleet.Start(t.Context(), options)

@@ -20,11 +20,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
-	"github.com/kpmigrate/kpmigrate/testenv"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
-const version = "v" + testenv.DefaultVersion
+const version = "v" + cluster.DefaultVersion
 
 // host is one machine, and what its kubelet knows of the cluster.
 type host struct {

@@ -15,7 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/sim/machine"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
 // kubelet is the real API as a simulated machine uses it.

@@ -1,0 +1,210 @@
+// Package executor carries out a plan under the cluster's lock, storing the start state before the first change.
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-multierror"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+	"github.com/kpmigrate/kpmigrate/inventory"
+	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// ErrInterrupted is the error of a run that was asked to stop, and did so between nodes.
+var ErrInterrupted = errors.New("interrupted")
+
+// Config is what a run needs besides its plan.
+type Config struct {
+	API, Management kube.Client
+	Visit           func(host inventory.Host, use func(remote.Runner))
+	Lease           record.Lease // as it was before the facts were read
+	Who             string
+	Serial          Serial
+	Forks           int
+	Timeout         time.Duration
+	Report          func(Event) // never called concurrently
+}
+
+// Result is what a run did.
+type Result struct {
+	Cluster Tally
+	Hosts   []*HostResult
+	Err     error // every failure, as a *multierror.Error
+	// Started is false when the run ended before it could change anything.
+	Started bool
+}
+
+// Tally counts steps.
+type Tally struct{ OK, Changed, Failed int }
+
+// HostResult is what a run did to one host.
+type HostResult struct {
+	Plan *migrations.NodePlan
+	Tally
+	Done    bool // it is as the plan wanted
+	PutBack bool // it failed, and has its old proxy again
+	gone    bool
+}
+
+type run struct {
+	Config
+	world *facts.World
+	plan  *migrations.Plan
+	lock  *record.Lock
+	stop  <-chan struct{}
+
+	mutex  sync.Mutex
+	result Result
+	errors *multierror.Error
+}
+
+// NewResult is the result of doing nothing.
+func NewResult(plan *migrations.Plan) Result {
+	var result Result
+	for _, n := range plan.Nodes {
+		result.Hosts = append(result.Hosts, &HostResult{Plan: n, Done: len(n.Steps()) == 0})
+	}
+	return result
+}
+
+// Execute runs the plan. When ctx is cancelled, the nodes in flight are finished and no others are started.
+func Execute(ctx context.Context, config Config, w *facts.World, plan *migrations.Plan) Result {
+	r := &run{Config: config, world: w, plan: plan, stop: ctx.Done(), result: NewResult(plan)}
+	ctx = context.WithoutCancel(ctx)
+	var err error
+	if r.lock, err = config.Lease.Acquire(ctx, config.API, config.Who); err == nil {
+		r.API, r.Management = r.API.Guarded(r.lock.Held), r.Management.Guarded(r.lock.Held)
+		err = r.recorded(ctx, r.stages)
+		if releaseErr := r.lock.Release(ctx); releaseErr != nil && err == nil {
+			r.report(Event{Kind: Notice, Text: "could not release the lock, which will expire by itself: " + releaseErr.Error()})
+		}
+	}
+	if err != nil {
+		r.errors = multierror.Append(r.errors, err)
+	}
+	if r.errors != nil && !slices.ContainsFunc(r.result.Hosts, func(h *HostResult) bool { return h.Failed > 0 }) {
+		r.result.Cluster.Failed = 1
+	}
+	r.result.Err = r.errors.ErrorOrNil()
+	return r.result
+}
+
+// stages reports whether every step succeeded.
+func (r *run) stages(ctx context.Context) bool {
+	var workers, controlPlanes, others []*HostResult
+	for _, host := range r.result.Hosts {
+		switch risky := slices.ContainsFunc(host.Plan.Phases, func(p migrations.Phase) bool { return !p.Settled }); {
+		case risky && host.Plan.Node.ControlPlane:
+			controlPlanes = append(controlPlanes, host)
+		case risky:
+			workers = append(workers, host)
+		case !host.Done:
+			others = append(others, host)
+		}
+	}
+	total := len(workers) + len(controlPlanes)
+	r.report(Event{Kind: Begin, Total: total + len(others)})
+	wide := window[*HostResult]{limit: r.Forks, stop: r.stop, width: func(int, *HostResult) int { return r.Forks }}
+	narrow := wide
+	narrow.width = func(done int, next *HostResult) int {
+		if next.Plan.Node.ControlPlane {
+			return 1
+		}
+		return r.Serial.Width(done, total)
+	}
+	phases := func(host *HostResult, t turn) bool { return r.phases(ctx, host, t) }
+	return wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.early(ctx, host) }) &&
+		r.clusterSteps(ctx, r.plan.Prepare) &&
+		narrow.slide(slices.Concat(workers, controlPlanes), phases) &&
+		wide.slide(others, phases) &&
+		r.clusterSteps(ctx, r.plan.Finish) &&
+		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) })
+}
+
+func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
+	env := r.newEnv("")
+	for _, step := range steps {
+		if closed(r.stop) || r.apply(ctx, env, step, &r.result.Cluster, false) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *run) newEnv(host string) *tasks.Env {
+	return &tasks.Env{
+		API: r.API, Management: r.Management, Timeout: r.Timeout, HostName: host, Replacement: r.world.Replacement,
+		Notice: func(text string) { r.report(Event{Kind: Notice, Host: host, Text: text}) }, Idle: func() {},
+	}
+}
+
+// apply runs one step. After a fault that may pass it runs the step again, which looks before it acts.
+func (r *run) apply(ctx context.Context, env *tasks.Env, step tasks.Step, tally *Tally, undoing bool) error {
+	description := step.Describe()
+	event := Event{Kind: Started, Host: env.HostName, Text: description.Action, Undoing: undoing}
+	r.report(event)
+	start, changed := time.Now(), false
+	err := wait.Retry(ctx, r.Timeout, func(ctx context.Context) error {
+		did, err := step.Apply(ctx, env)
+		changed = changed || did
+		if errors.Is(err, remote.ErrInterrupted) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+			return wait.Pending(err)
+		}
+		return err
+	})
+	if err != nil && env.Node != "" && !errors.Is(err, kube.ErrUnavailable) {
+		if _, nodeErr := env.ReadNode(ctx); errors.Is(nodeErr, tasks.ErrNodeGone) {
+			env.Notice("its Node has been deleted, so there is nothing more to do")
+			return nodeErr
+		}
+	}
+	r.mutex.Lock()
+	switch event.Took = time.Since(start); {
+	case err != nil:
+		event.Kind, event.Err = Failed, err
+		tally.Failed++
+		r.errors = multierror.Append(r.errors, &StepError{Host: env.HostName, Action: description.Action, Undoing: undoing, Err: err})
+	case changed:
+		event.Kind = Changed
+		tally.Changed++
+	default:
+		event.Kind = OK
+		tally.OK++
+	}
+	r.mutex.Unlock()
+	r.report(event)
+	return err
+}
+
+// StepError is a step that failed.
+type StepError struct {
+	Host    string // empty for a step on the cluster
+	Action  string
+	Undoing bool
+	Err     error
+}
+
+func (e *StepError) Error() string {
+	text := fmt.Sprintf("%s: %v", e.Action, e.Err)
+	if e.Undoing {
+		text = "while putting the old proxy back: " + text
+	}
+	if e.Host != "" {
+		text = e.Host + ": " + text
+	}
+	return text
+}
+
+func (e *StepError) Unwrap() error { return e.Err }

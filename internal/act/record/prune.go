@@ -1,0 +1,42 @@
+package record
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+// keptRuns is how many of the newest runs survive pruning.
+const keptRuns = 20
+
+// Prune returns the record with only the newest runs, and the older ones that are unfinished or that a restore needs.
+// A rollback to one of those passes through all that came after it, so a run that goes leaves its journal to the one
+// before it.
+func Prune(ctx context.Context, api kube.Client, r Record) (Record, error) {
+	old := max(0, len(r.Runs)-keptRuns)
+	var kept []Run
+	heir := -1
+	for _, run := range r.Runs[:old] {
+		switch {
+		case run.ID == r.Wanted.Origin || slices.Contains(r.Wanted.Removals, run.ID) || run.Undoes == "" && run.Outcome.Unfinished():
+			if kept = append(kept, run); run.inEffect() {
+				heir = len(kept) - 1
+			}
+		case run.inEffect() && heir >= 0:
+			earlier, err := LoadJournal(ctx, api.Reader, kept[heir])
+			if err != nil {
+				return r, err
+			}
+			later, err := LoadJournal(ctx, api.Reader, run)
+			if err != nil {
+				return r, err
+			}
+			if kept[heir].Chunks, err = SaveJournal(ctx, api, kept[heir].ID, earlier.Then(later)); err != nil {
+				return r, err
+			}
+		}
+	}
+	r.Runs = append(kept, r.Runs[old:]...)
+	return r, nil
+}

@@ -1,0 +1,141 @@
+// Package record is what the tool stores in the cluster: the wanted state, the runs with their start states, and the
+// lock. Any machine that has the inventory can therefore finish or undo a run.
+package record
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+)
+
+// formatVersion is the version of the record and of its journals.
+const formatVersion = 1
+
+// Record is the ConfigMap kube-system/kpmigrate.
+type Record struct {
+	Version int    `json:"version"`
+	Wanted  Wanted `json:"wanted"`
+	Runs    []Run  `json:"runs"` // oldest first
+}
+
+// Wanted is what the operator last asked for.
+type Wanted struct {
+	// Default is the state of unlisted nodes, such as those that join later. Empty means as they are.
+	Default layout.State              `json:"default,omitempty"`
+	Nodes   map[layout.State][]string `json:"nodes,omitempty"`
+	// Owned is set once a version, mode, configuration or patch was declared, which the installer must not overwrite.
+	Owned bool `json:"owned,omitempty"`
+	// Writer names the installer that writes static manifests, and WriterOff that the operator has stopped it.
+	Writer    string `json:"writer,omitempty"`
+	WriterOff bool   `json:"writerOff,omitempty"`
+	// Origin is the run whose start state holds the installer's DaemonSet, while that is retired.
+	Origin string `json:"origin,omitempty"`
+	// Removals are the runs that removed proxies which are still meant to stay away, oldest first.
+	Removals []string `json:"removals,omitempty"`
+}
+
+// States returns the wanted state of each of the nodes.
+func (w Wanted) States(nodes []string) map[string]layout.State {
+	states := make(map[string]layout.State, len(nodes))
+	for _, name := range nodes {
+		states[name] = w.Default
+	}
+	for state, names := range w.Nodes {
+		for _, name := range names {
+			if _, exists := states[name]; exists {
+				states[name] = state
+			}
+		}
+	}
+	return states
+}
+
+// WithStates stores the state of every node in the cluster. When they all agree, that becomes the default.
+func (w Wanted) WithStates(states map[string]layout.State) Wanted {
+	distinct := slices.Compact(slices.Sorted(maps.Values(states)))
+	if len(distinct) == 1 {
+		w.Default = distinct[0]
+	} else if w.Default == layout.None && !slices.Contains(distinct, layout.None) {
+		w.Default = ""
+	}
+	w.Nodes = map[layout.State][]string{}
+	for _, name := range slices.Sorted(maps.Keys(states)) {
+		if state := states[name]; state != w.Default {
+			w.Nodes[state] = append(w.Nodes[state], name)
+		}
+	}
+	if !slices.Contains(distinct, layout.None) {
+		w.Removals = nil
+	}
+	return w
+}
+
+// Outcome is how far a run got.
+type Outcome string
+
+// The outcomes. A run that was killed stays Running.
+const (
+	Running     Outcome = "running"
+	Failed      Outcome = "failed"
+	Partial     Outcome = "partial" // it succeeded on the hosts that it was limited to or could reach
+	Succeeded   Outcome = "succeeded"
+	RollingBack Outcome = "rolling-back"
+	RolledBack  Outcome = "rolled-back"
+)
+
+// Unfinished reports whether the next run continues this one.
+func (o Outcome) Unfinished() bool { return o != Succeeded && o != RolledBack }
+
+// Run is the header of a run or a rollback.
+type Run struct {
+	ID      string    `json:"id"`
+	Number  int       `json:"number"`           // counts up, so that it outlasts pruning
+	Undoes  string    `json:"undoes,omitempty"` // set on a rollback
+	By      string    `json:"by"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"`
+	Summary string    `json:"summary"`
+	Outcome Outcome   `json:"outcome"`
+	Chunks  []string  `json:"chunks,omitempty"` // the Secrets that hold its journal
+}
+
+func (r Run) inEffect() bool { return r.Undoes == "" && r.Outcome != RolledBack }
+
+// Find returns the run with the ID, or nil.
+func (r Record) Find(id string) *Run {
+	if i := slices.IndexFunc(r.Runs, func(run Run) bool { return run.ID == id }); i >= 0 {
+		return &r.Runs[i]
+	}
+	return nil
+}
+
+// Last returns the newest run that is not a rollback, or nil.
+func (r Record) Last() *Run {
+	for i, run := range slices.Backward(r.Runs) {
+		if run.Undoes == "" {
+			return &r.Runs[i]
+		}
+	}
+	return nil
+}
+
+// Unfinished returns the run that a retry continues, or nil.
+func (r Record) Unfinished() *Run {
+	for i, run := range r.Runs {
+		if run.Undoes == "" && run.Outcome.Unfinished() {
+			return &r.Runs[i]
+		}
+	}
+	return nil
+}
+
+// Since returns the run with the ID and all later ones that are still in effect.
+func (r Record) Since(id string) []Run {
+	start := slices.IndexFunc(r.Runs, func(run Run) bool { return run.ID == id })
+	if start < 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(r.Runs[start:]), func(run Run) bool { return !run.inEffect() })
+}

@@ -1,0 +1,84 @@
+package hostscript
+
+import (
+	"context"
+	"crypto/rand"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+const (
+	// WatchdogQuiet is how long a node goes with neither a proxy nor a Pulse before it installs its fallback. It is
+	// longer than a DaemonSet pod takes to start, and short enough that few endpoints have changed meanwhile.
+	WatchdogQuiet = 4 * time.Second
+	// WatchdogLifetime is when an abandoned watchdog deletes itself.
+	WatchdogLifetime = 15 * time.Minute
+)
+
+// Beat is a quick look at a node during a handover.
+type Beat struct {
+	Proxies
+	Fired bool   // the watchdog has installed the fallback
+	Log   string // the last lines of the newest proxy container, when asked for
+}
+
+// Pulse looks at the proxies, and keeps the watchdog from firing.
+func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) {
+	vars := variables{"logs": ""}
+	if withLog {
+		vars["logs"] = "yes"
+	}
+	r, err := call(ctx, host, script("pulse", vars, "proxies"))
+	if err != nil {
+		return Beat{}, err
+	}
+	log, err := decode(r.last("log"))
+	return Beat{Proxies: parseProxies(r), Fired: r.has("fired"), Log: strings.TrimSpace(string(log))}, err
+}
+
+// Readiness is whether the kubelet would act on a handover at once.
+type Readiness struct {
+	Now       time.Time // by the clock that dates its events
+	Trouble   string    // why it cannot act at all
+	Unwatched bool      // it would see a new manifest only at its next rescan
+	BackOff   bool      // it would delay a static proxy that has run before
+}
+
+// CheckKubelet looks at static pods only when it is given their directory.
+func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (Readiness, error) {
+	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}))
+	seconds, _ := strconv.ParseInt(r.last("now"), 10, 64) // zero makes every event look new
+	return Readiness{Now: time.Unix(seconds, 0), Trouble: r.last("trouble"), Unwatched: r.has("unwatched"), BackOff: r.has("back-off")}, err
+}
+
+// Reach tries the node's credential against an API server. A host without curl passes.
+func Reach(ctx context.Context, host remote.Runner, server string) error {
+	_, err := host.Run(ctx, script("reach", variables{"server": strings.TrimSuffix(server, "/")}))
+	return err
+}
+
+// Arm starts the watchdog, replacing an earlier one.
+func Arm(ctx context.Context, host remote.Runner, fallback File) error {
+	_, err := host.Run(ctx, script("arm", variables{
+		"path": fallback.Path, "mode": fallback.Mode, "owner": fallback.Owner, "content": encode(string(fallback.Data)),
+		"id":       rand.Text(),
+		"quiet":    strconv.Itoa(int(WatchdogQuiet.Seconds())),
+		"lifetime": strconv.Itoa(int(WatchdogLifetime.Seconds())),
+	}))
+	return err
+}
+
+// Withdraw removes the fallback if the watchdog has installed it.
+func Withdraw(ctx context.Context, host remote.Runner) error {
+	_, err := host.Run(ctx, script("withdraw", nil))
+	return err
+}
+
+// Pull fetches an image unless the host has it.
+func Pull(ctx context.Context, host remote.Runner, image string) (changed bool, err error) {
+	r, err := call(ctx, host, script("pull", variables{"image": image}))
+	return r.has("changed"), err
+}

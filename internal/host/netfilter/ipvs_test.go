@@ -1,0 +1,149 @@
+//go:build linux
+
+package netfilter_test
+
+import (
+	"context"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/testenv/netfiltertest"
+)
+
+const excludedCIDR = "192.0.2.0/25"
+
+func ipvsProxy() proxy { return proxy{mode: "ipvs", backend: "nft"} }
+
+func ipvsScope() netfilter.Scope {
+	return netfilter.Scope{ExcludeCIDRs: []string{excludedCIDR}, NodePorts: []int32{30053, 30054, 30080, 30081}}
+}
+
+func hasIPVS(t testing.TB) bool {
+	return newHost(t).command(t.Context(), fullPath, "sh", "-c", "ipvsadm -Ln && ip link add name test0 type dummy").Run() == nil
+}
+
+// needIPVS skips even in CI: TestIPVSCleanUpOnTheGuest in testenv/e2e runs these tests on a kernel that has IPVS.
+func needIPVS(t testing.TB) {
+	if !hasIPVS(t) {
+		t.Skip("SKIPPED: needs ipvsadm and a kernel with IPVS and dummy interfaces")
+	}
+}
+
+// plantServers adds what keepalived or kube-vip might have.
+func (h *host) plantServers() {
+	h.sh(`for a in 192.0.2.10 192.0.2.130; do ip addr replace $a/32 dev eth0; done
+		ipvsadm -R <<'END'
+-A -t 192.0.2.10:443 -s wlc -p 600
+-a -t 192.0.2.10:443 -r 10.244.9.9:443 -m
+-A -t 192.0.2.130:443 -s rr
+-A -t [fd00::2]:443 -s rr
+-A -f 7 -s rr
+END`)
+}
+
+func dirtyIPVSHost(t testing.TB) (*host, []string) {
+	h := newHost(t)
+	h.plantForeign("nft")
+	h.plantServers()
+	before := h.state()
+	h.sh("ipvsadm -C")
+	h.start(ipvsProxy())()
+	h.plantServers() // a running proxy would delete some of them
+	return h, before
+}
+
+func TestIPVSRemovalLeavesOnlyWhatIsForeign(t *testing.T) {
+	needIPVS(t)
+	for name, programs := range map[string][]string{"netlink": {"perl", "xtables-nft-multi"}, "programs": append(everyTool(), "ipvsadm")} {
+		t.Run(name, func(t *testing.T) {
+			h, before := dirtyIPVSHost(t)
+			h.sendUDP()
+			h.only("xtables-nft-multi", "ipset", "conntrack")
+			assert.Contains(t, strings.Join(h.survey().Leftovers(ipvsScope()).Missing, "\n"), "install ipvsadm or perl")
+
+			h.only(programs...)
+			survey, scope := h.survey(), ipvsScope()
+			require.NoError(t, survey.Supports("ipvs"))
+			scope.Keep = "ipvs"
+			assert.Equal(t, []string{"tcp 192.0.2.130:443", "tcp [fd00::2]:443"}, survey.ForeignVirtualServers(scope))
+			scope.Keep = "nftables"
+			assert.Equal(t, []string{"fwmark 7", "tcp 192.0.2.10:443", "tcp 192.0.2.130:443", "tcp [fd00::2]:443"}, survey.ForeignVirtualServers(scope))
+
+			// The node's own evidence is enough.
+			assert.Contains(t, h.clean(netfilter.Scope{}).Counts, netfilter.Count{Kind: "ipsets", N: 34})
+			assert.Equal(t, before, h.state())
+			assert.Equal(t, []string{"dst=192.0.2.53"}, h.udpDestinations())
+		})
+	}
+}
+
+func TestIPVSFinishesAfterTheEvidenceIsGone(t *testing.T) {
+	needIPVS(t)
+	h, before := dirtyIPVSHost(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := netfilter.Clean(ctx, runnerFunc(func(script string) ([]byte, error) {
+		if netfiltertest.Changes(script) {
+			defer cancel()
+			script = strings.Replace(script, "\ndelete server <<", "\n: <<", 1) // as if that one step had failed
+		}
+		return h.Run(ctx, script)
+	}), netfilter.Scope{})
+	require.ErrorIs(t, err, context.Canceled)
+	require.NotContains(t, strings.Join(h.state(), "\n"), "kube-ipvs0")
+	removed, err := netfilter.Clean(t.Context(), h, netfilter.Scope{})
+	require.NoError(t, err)
+	assert.Equal(t, "IPVS virtual servers", removed.Counts[0].Kind)
+	assert.Equal(t, before, h.state())
+}
+
+func TestIPVSServersThatKubeRouterTookOverStay(t *testing.T) {
+	needIPVS(t)
+	h, before := dirtyIPVSHost(t)
+	servers := slices.DeleteFunc(without(h.state(), before), func(line string) bool { return !strings.HasPrefix(line, "ipvs ") })
+	h.clean(netfilter.Scope{KeepVirtualServers: true})
+	assert.ElementsMatch(t, slices.Concat(before, servers), h.state())
+}
+
+func TestIPVSChangeOfMode(t *testing.T) {
+	needIPVS(t)
+	for _, c := range [][2]proxy{{nftBackend(), ipvsProxy()}, {ipvsProxy(), nftBackend()}, {ipvsProxy(), nftablesProxy()}} {
+		t.Run(c[0].mode+" to "+c[1].mode, func(t *testing.T) { changeMode(t, c[0], c[1]) })
+	}
+}
+
+func TestIPVSModelAgreesWithARealNode(t *testing.T) {
+	needIPVS(t)
+	agreeWithModel(t, "ipvs", "iptables")
+}
+
+func TestIPVSWaitsForConnectionsToEnd(t *testing.T) {
+	needIPVS(t)
+	h, before := dirtyIPVSHost(t)
+	var listener net.Listener
+	require.NoError(t, h.inside(func() (err error) { listener, err = net.Listen("tcp", "10.0.0.2:8080"); return err }))
+	defer func() { _ = listener.Close() }()
+	h.sh("ipvsadm -d -t 10.96.0.80:80 -r 10.244.0.2:8080")
+	conn, err := h.dial("tcp", "10.96.0.80:80")
+	require.NoError(t, err)
+
+	scope, reads := ipvsScope(), 0
+	scope.DrainTimeout = 10 * time.Minute
+	_, err = netfilter.Clean(t.Context(), runnerFunc(func(script string) ([]byte, error) {
+		if netfiltertest.Changes(script) {
+			require.GreaterOrEqual(t, reads, 3, "it did not wait")
+		} else if reads++; reads == 3 {
+			require.NoError(t, conn.Close())
+		}
+		return h.Run(t.Context(), script)
+	}), scope)
+	require.NoError(t, err)
+	assert.Equal(t, before, h.state())
+}

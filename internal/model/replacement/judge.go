@@ -1,0 +1,112 @@
+package replacement
+
+import (
+	"context"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+// verdict is all that is kept of one agent.
+type verdict struct {
+	settings
+	pod     kube.Ref
+	ready   bool
+	started time.Time // when it read its configuration
+}
+
+// judge returns a verdict for each node that has a pod matching fields, and for each DaemonSet's template.
+func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[string]map[string]string, fields string) (map[string]verdict, []verdict, error) {
+	verdicts := map[string]verdict{}
+	var templates []verdict
+	for _, set := range r.daemonSets {
+		maps := &configMaps{read: map[string]*corev1.ConfigMap{}, get: func(name string) (*corev1.ConfigMap, error) {
+			return kube.Get[corev1.ConfigMap](ctx, api, kube.ConfigMaps.In(set.Namespace, name))
+		}}
+		interpret, err := r.plugin.load(ctx, api, set.Namespace)
+		if err != nil {
+			return nil, nil, err
+		}
+		selector, err := metav1.LabelSelectorAsSelector(set.Spec.Selector)
+		if err != nil {
+			return nil, nil, err
+		}
+		template := &set.Spec.Template.Spec
+		templates = append(templates, verdict{settings: interpret(agent{template, r.plugin.agentOf(template), nil, maps})})
+
+		query := kube.Query{Kind: kube.Pods, Namespace: set.Namespace, Labels: selector.String(), Fields: fields, Cached: fields != ""}
+		err = kube.Each(ctx, api, query, func(pod *corev1.Pod) {
+			labels, known := nodes[pod.Spec.NodeName]
+			owner, container := metav1.GetControllerOf(pod), r.plugin.agentOf(&pod.Spec)
+			if !known || container == nil || owner != nil && owner.Name != set.Name {
+				return
+			}
+			v := verdict{
+				settings: interpret(agent{&pod.Spec, container, labels, maps}),
+				pod:      kube.Pods.In(pod.Namespace, pod.Name),
+				ready:    isReady(pod),
+				started:  started(pod, container.Name),
+			}
+			// During a rollout a node can have two.
+			if other, has := verdicts[pod.Spec.NodeName]; !has || !other.ready && (v.ready || pod.DeletionTimestamp == nil) {
+				verdicts[pod.Spec.NodeName] = v
+			}
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+		if maps.err != nil {
+			return nil, nil, maps.err
+		}
+	}
+	return verdicts, templates, nil
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func started(pod *corev1.Pod, container string) time.Time {
+	var at time.Time
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == container && status.State.Running != nil {
+			at = status.State.Running.StartedAt.Time
+		}
+	}
+	// Cilium's agent reads a copy made by an init container, which a restart of the agent alone does not renew.
+	for _, status := range pod.Status.InitContainerStatuses {
+		if status.Name == ciliumConfigContainer && status.State.Terminated != nil {
+			at = status.State.Terminated.FinishedAt.Time
+		}
+	}
+	return latest(at, pod.CreationTimestamp.Time) // the node's clock may be behind
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// isService reports whether a host, host:port or URL leads to the kubernetes Service, as no address at all does.
+func isService(server string, service *corev1.Service) bool {
+	if parsed, err := url.Parse(server); err == nil && parsed.Host != "" {
+		server = parsed.Host
+	}
+	if host, _, err := net.SplitHostPort(server); err == nil {
+		server = host
+	}
+	server = strings.ToLower(strings.Trim(server, "[]"))
+	return server == "" || server == "kubernetes.default" || strings.HasPrefix(server+".", "kubernetes.default.svc.") ||
+		service != nil && (server == service.Spec.ClusterIP || slices.Contains(service.Spec.ClusterIPs, server))
+}

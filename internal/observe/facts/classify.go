@@ -1,0 +1,131 @@
+package facts
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+)
+
+// classify works out each node's state from what should run there and what does.
+func (w *World) classify() {
+	w.readStaticSpecs()
+	refused := layout.Refused(w.Objects)
+	for _, ref := range layout.SortedRefs(w.Daemons) {
+		daemon := w.Daemons[ref]
+		selects := daemon.Selects()
+		for _, n := range w.Nodes {
+			hasPod := slices.ContainsFunc(n.Pods, func(p Pod) bool { return p.Owner == ref.Name && !p.Leaving })
+			if n.Windows || !selects(n.Object) || slices.Contains(refused, ref.Name) && !hasPod {
+				continue
+			}
+			n.ServedBy = append(n.ServedBy, ref)
+			// Where two run, the one that we put there is the one to keep.
+			if n.Spec == "" && n.SpecErr == nil || daemon.Ours() && len(n.WithRole(layout.Running)) == 0 {
+				n.Spec, n.SpecErr = daemon.SpecID, daemon.SpecErr
+			}
+		}
+	}
+	for _, n := range w.Nodes {
+		// A run that was killed while one DaemonSet took over from another leaves pods without an owner.
+		orphan := w.Record.Unfinished() != nil && n.Labels.Slot == "" &&
+			slices.ContainsFunc(n.Pods, func(p Pod) bool { return !p.Mirror && !p.Leaving && w.ownerless(p) })
+		n.Daemon = len(n.ServedBy) > 0 || orphan
+		switch {
+		case n.Err != nil && !n.Windows:
+			n.State, n.Reason = layout.Unknown, strings.TrimPrefix(n.Err.Error(), n.Host.Name+": ")
+		case n.Seen == nil:
+			n.State, n.Reason = stateFromAPI(n)
+		default:
+			n.State, n.Reason = stateFromHost(n)
+		}
+		leftovers, known := w.Leftovers(n)
+		n.Clean = known && leftovers.Total() == 0
+	}
+}
+
+func (w *World) ownerless(pod Pod) bool {
+	for ref := range w.Daemons {
+		if ref.Name == pod.Owner {
+			return false
+		}
+	}
+	return true
+}
+
+func insideK3s(n *Node) bool {
+	args, isK3s := n.Object.Annotations["k3s.io/node-args"]
+	return isK3s && !strings.Contains(args, "disable-kube-proxy")
+}
+
+const (
+	k3sReason   = "kube-proxy runs inside k3s, where only the server option --disable-kube-proxy turns it off"
+	interrupted = "a run was interrupted in mid-handover"
+)
+
+func stateFromHost(n *Node) (layout.State, string) {
+	proxies := n.Seen.Proxies
+	sources := len(n.WithRole(layout.Running))
+	if n.Daemon {
+		sources += max(1, len(n.ServedBy))
+	}
+	outside := slices.IndexFunc(proxies.Processes, func(p hostscript.Process) bool { return p.PodUID == "" })
+	switch {
+	case outside >= 0:
+		return layout.External, fmt.Sprintf("kube-proxy (process %d) runs outside Kubernetes, probably as a systemd unit, which is left to you", proxies.Processes[outside].PID)
+	case n.Seen.K3s && (insideK3s(n) || n.Object.Annotations["k3s.io/node-args"] == ""):
+		return layout.External, k3sReason
+	case sources > 1 || len(proxies.Processes) > 1:
+		return layout.Both, "more than one proxy is set to run, and they overwrite each other's rules"
+	case sources == 0 && n.Labels.Slot == layout.SlotOff:
+		return layout.Broken, interrupted
+	case sources == 0 && len(proxies.Processes) > 0:
+		return layout.Broken, "a proxy runs, but no manifest or DaemonSet asks for it"
+	case sources == 0 && slices.Contains([]layout.State{"", layout.None, layout.External}, layout.State(n.Labels.Slot)):
+		return layout.None, ""
+	case sources == 0:
+		return layout.Broken, "its manifest or DaemonSet is gone"
+	case len(proxies.Processes) == 0:
+		return layout.Broken, "no kube-proxy process runs" + podTrouble(n)
+	case !proxies.Synced && !proxies.Unverifiable:
+		return layout.Broken, "kube-proxy runs but reports no sync" + podTrouble(n)
+	case proxies.Processes[0].Static() == n.Daemon:
+		return layout.Broken, "the kubelet has not yet stopped the previous proxy"
+	case n.Daemon:
+		return layout.DaemonSet, ""
+	}
+	return layout.Static, ""
+}
+
+// stateFromAPI never says none: a static pod can run without a mirror.
+func stateFromAPI(n *Node) (layout.State, string) {
+	pods := slices.DeleteFunc(slices.Clone(n.Pods), func(p Pod) bool { return p.Leaving })
+	switch {
+	case len(pods) > 1:
+		return layout.Both, "the API shows more than one proxy pod"
+	case len(pods) == 1 && !pods[0].Ready:
+		return layout.Broken, "its pod is not ready" + podTrouble(n)
+	case len(pods) == 1 && pods[0].Mirror:
+		return layout.Static, ""
+	case len(pods) == 1:
+		return layout.DaemonSet, ""
+	case n.Daemon:
+		return layout.Broken, "its DaemonSet has no pod there"
+	case insideK3s(n):
+		return layout.External, k3sReason
+	}
+	return layout.Unknown, "the API shows no proxy, and the host was not read"
+}
+
+func podTrouble(n *Node) (trouble string) {
+	for _, pod := range n.Pods {
+		trouble = cmp.Or(trouble, pod.Trouble)
+	}
+	if trouble == "" {
+		return ""
+	}
+	return " (" + trouble + ")"
+}

@@ -1,0 +1,134 @@
+package facts
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+// Source is where facts come from.
+type Source struct {
+	API        kube.Reader
+	Management *kube.Reader // Cluster API's management cluster
+	Hosts      []inventory.Host
+	Limited    bool
+	Forks      int
+	// Cleans says whether a plan could clean a host's rules. Only then are they sure to be read. Nil means yes.
+	Cleans func(record.Record, inventory.Host) bool
+	// Visit lends out the connection to a host.
+	Visit func(host inventory.Host, use func(remote.Runner))
+}
+
+// Gather reads the API and the hosts side by side, then joins the two.
+func Gather(ctx context.Context, source Source) (*World, error) {
+	w := &World{
+		Now: time.Now(), Limited: source.Limited, Blind: len(source.Hosts) == 0,
+		Objects: map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},
+		Switches: map[layout.Switch]string{}, SwitchPlace: map[layout.Switch]installer.Switch{},
+		Daemons: map[kube.Ref]*Daemon{}, Borrowed: map[kube.Ref]string{}, Journals: map[string]*record.Journal{},
+	}
+	var err error
+	if w.Record, err = record.Load(ctx, source.API); err != nil {
+		return nil, err
+	}
+	var readings []reading
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return w.readCluster(groupCtx, source) })
+	group.Go(func() error { readings = readHosts(groupCtx, source, w.Record); return groupCtx.Err() })
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	w.match(readings)
+	w.classify()
+	w.pinJoiners()
+	w.matchPools(source.Hosts)
+	for _, id := range w.neededJournals() {
+		if err := w.LoadJournal(ctx, source.API, id); err != nil {
+			return nil, err
+		}
+	}
+	return w, w.explainBroken(ctx, source.API)
+}
+
+// neededJournals leaves out the removals' journals while no proxy could be asked back, which is the usual case.
+func (w *World) neededJournals() []string {
+	ids := []string{w.Record.Wanted.Origin}
+	if run := w.Record.Unfinished(); run != nil {
+		ids = append(ids, run.ID)
+	}
+	return ids
+}
+
+// LoadJournal adds a run's journal, if the record has that run.
+func (w *World) LoadJournal(ctx context.Context, api kube.Reader, id string) error {
+	run := w.Record.Find(id)
+	if run == nil || w.Journals[id] != nil {
+		return nil
+	}
+	journal, err := record.LoadJournal(ctx, api, *run)
+	if err == nil {
+		w.Journals[id] = journal
+	}
+	return err
+}
+
+// LoadServices adds what a removal or a clean-up needs to know of the Services.
+func (w *World) LoadServices(ctx context.Context, api kube.Reader) error {
+	services, err := probe.Choose(ctx, api)
+	w.Services = &services
+	return err
+}
+
+// LoadReferenced adds the ConfigMaps and Secrets that patches bring into the pod.
+func (w *World) LoadReferenced(ctx context.Context, api kube.Reader, references []proxy.Reference) error {
+	objects := map[kube.Ref]kube.Object{}
+	for _, reference := range references {
+		ref := layout.DataRef(kube.System, reference)
+		object, err := api.Fetch(ctx, ref)
+		if err != nil {
+			return err
+		}
+		objects[ref] = object
+	}
+	w.Referenced = layout.Data(kube.System, references, objects)
+	return nil
+}
+
+// explainBroken adds the kubelet's own words. A static pod that it refused has no mirror, only an event.
+func (w *World) explainBroken(ctx context.Context, api kube.Reader) error {
+	if !slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.State == layout.Broken }) {
+		return nil
+	}
+	latest := map[string]*corev1.Event{}
+	err := kube.Each(ctx, api, kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning"}, func(event *corev1.Event) {
+		key := event.InvolvedObject.Name
+		if previous := latest[key]; previous == nil || !event.LastTimestamp.Before(&previous.LastTimestamp) {
+			latest[key] = event
+		}
+	})
+	for _, n := range w.Nodes {
+		if n.State != layout.Broken || len(n.Pods) > 0 {
+			continue
+		}
+		for _, manifest := range n.WithRole(layout.Running) {
+			if pod, err := proxy.ParseManifest(manifest.Data); err == nil && latest[pod.Name+"-"+n.Name] != nil {
+				event := latest[pod.Name+"-"+n.Name]
+				n.Reason += fmt.Sprintf("; the kubelet says %s: %s", event.Reason, event.Message)
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,177 @@
+package facts
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+const (
+	readTimeout = time.Minute
+	// A dropped connection is tried again only this soon, so that a host that hangs costs one time-out.
+	retryWithin = time.Second
+)
+
+// reading is one host's answer.
+type reading struct {
+	host        *inventory.Host
+	seen        *hostscript.Facts
+	manifests   []layout.Manifest
+	staticFiles map[string][]byte
+	err         error
+}
+
+func readHosts(ctx context.Context, source Source, stored record.Record) []reading {
+	readings := make([]reading, len(source.Hosts))
+	var group errgroup.Group
+	group.SetLimit(max(1, source.Forks))
+	for i := range source.Hosts {
+		r := &readings[i]
+		if r.host = &source.Hosts[i]; r.host.Auxiliary {
+			continue
+		}
+		rules := hostscript.RulesIfAtRisk
+		if source.Cleans == nil || source.Cleans(stored, *r.host) {
+			rules = hostscript.RulesAlways
+		}
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, readTimeout)
+			defer cancel()
+			source.Visit(*r.host, func(host remote.Runner) {
+				_ = wait.Retry(ctx, retryWithin, func(ctx context.Context) error { // the cause is in r.err
+					if r.err = r.read(ctx, host, rules); errors.Is(r.err, remote.ErrInterrupted) {
+						return wait.Pending(r.err)
+					}
+					return nil
+				})
+			})
+			return nil
+		})
+	}
+	_ = group.Wait() // each reading holds its own error
+	return readings
+}
+
+func (r *reading) read(ctx context.Context, host remote.Runner, rules hostscript.Rules) error {
+	seen, err := hostscript.Observe(ctx, host, rules)
+	if err != nil {
+		return err
+	}
+	r.manifests, r.staticFiles = sortManifests(seen), map[string][]byte{}
+	// An installer's static pod keeps its settings in other files, which only its manifest can name.
+	asked := map[string]bool{}
+	for _, manifest := range r.manifests {
+		for manifest.Role == layout.Running && !rendered(seen, manifest) {
+			paths, _ := proxy.MissingHostFiles(manifest.Data, r.staticFiles) // FromStatic reports the same error
+			if paths = slices.DeleteFunc(paths, func(path string) bool { return asked[path] }); len(paths) == 0 {
+				break
+			}
+			files, err := hostscript.Read(ctx, host, paths...)
+			if err != nil {
+				return err
+			}
+			maps.Copy(r.staticFiles, files)
+			for _, path := range paths {
+				asked[path] = true
+			}
+		}
+	}
+	r.seen = seen
+	return nil
+}
+
+// match joins hosts and Nodes. A name alone is no proof: the machine must be the one that the Node reports.
+func (w *World) match(readings []reading) {
+	byName, byMachine, byAddress := map[string]*Node{}, map[string]*Node{}, map[string]*Node{}
+	for _, n := range w.Nodes {
+		byName[n.Name] = n
+		info := n.Object.Status.NodeInfo
+		if _, cloned := byMachine[info.MachineID+info.BootID]; cloned || info.BootID == "" {
+			byMachine[info.MachineID+info.BootID] = nil
+		} else {
+			byMachine[info.MachineID+info.BootID] = n
+		}
+		for _, address := range n.Object.Status.Addresses {
+			byAddress[address.Address] = n
+		}
+	}
+	var ordered []*Node
+	var unreachable []reading
+	attach := func(n *Node, r reading) {
+		n.Host, n.Seen, n.Err, n.Manifests, n.staticFiles = r.host, r.seen, r.err, r.manifests, r.staticFiles
+		ordered = append(ordered, n)
+	}
+	for _, r := range readings {
+		if r.seen == nil {
+			unreachable = append(unreachable, r)
+			continue
+		}
+		n := byName[r.host.NodeName]
+		if r.host.NodeName == "" {
+			n = cmp.Or(byMachine[r.seen.MachineID+r.seen.BootID], byName[strings.ToLower(cmp.Or(r.seen.Kubelet.NodeName, r.seen.Hostname))], byName[r.host.Name])
+		}
+		if stray := w.mismatch(r, n); stray != nil {
+			w.Strays = append(w.Strays, *stray)
+		} else {
+			attach(n, r)
+		}
+	}
+	for _, r := range unreachable {
+		n := cmp.Or(byName[r.host.NodeName], byName[r.host.Name], byAddress[r.host.Login.Address])
+		switch {
+		case r.err == nil:
+			// An etcd host or a bastion: it was not contacted.
+		case n != nil && n.Host == nil:
+			attach(n, r)
+		default:
+			// With every Node spoken for, this host can only be one that was retired.
+			doubt := slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.Host == nil && !n.Windows })
+			w.Strays = append(w.Strays, Stray{r.host.Name, "matches no Node, and cannot be read: " + r.err.Error(), doubt})
+		}
+	}
+	w.Nodes = slices.Concat(ordered, slices.DeleteFunc(w.Nodes, func(n *Node) bool { return n.Host != nil }))
+}
+
+func (w *World) mismatch(r reading, n *Node) *Stray {
+	stray := func(refuses bool, format string, args ...any) *Stray {
+		return &Stray{r.host.Name, fmt.Sprintf(format, args...), refuses}
+	}
+	seen := r.seen
+	if n == nil {
+		switch ca := bytes.TrimSpace(seen.Kubelet.CA); {
+		case r.host.NodeName != "" && seen.Kubelet.Running && len(ca) == 0:
+			return stray(true, "is said to be Node %s, which does not exist: check kube_node_name and the kubeconfig", r.host.NodeName)
+		case !seen.Kubelet.Running && !seen.K3s:
+			return stray(false, "runs no kubelet and is no Node, so it is left alone")
+		case len(ca) > 0 && bytes.Contains(w.CA, ca):
+			return stray(false, "has no Node (deleted, or still joining), so it is left alone; if it has one under another name, set kube_node_name")
+		}
+		return stray(true, "runs a kubelet, but not for the cluster that the API belongs to: check --kubeconfig and --context, or set kube_node_name")
+	}
+	info := n.Object.Status.NodeInfo
+	differs := func(a, b string) bool { return a != "" && b != "" && a != b }
+	switch {
+	case differs(info.MachineID, seen.MachineID) || differs(info.BootID, seen.BootID):
+		return stray(true, "is not the machine that Node %s reports: the API may be another cluster's (check --kubeconfig and --context), "+
+			"or the host has rebooted and its kubelet has not reported yet", n.Name)
+	case n.Host != nil:
+		return stray(true, "is the same machine as host %s (Node %s): remove one of them from the inventory", n.Host.Name, n.Name)
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+package facts
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/resource"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+// LoadRoom finds out whether the node is full.
+func (n *Node) LoadRoom(ctx context.Context, api kube.Reader) error {
+	pods, err := kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Fields: "spec.nodeName=" + n.Name, Cached: true})
+	n.Full = Full(n.Object, pods)
+	return err
+}
+
+// Ended reports whether a pod has given up its room.
+func Ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Full reports whether the node lacks room for one more pod the size of its proxy.
+func Full(n *corev1.Node, pods []*corev1.Pod) bool {
+	needed := map[corev1.ResourceName]int64{corev1.ResourcePods: 1000}
+	for _, pod := range pods {
+		if Ended(pod) {
+			continue
+		}
+		needed[corev1.ResourcePods] += 1000
+		for name, quantity := range resource.PodRequests(pod, resource.PodResourcesOptions{}) {
+			if needed[name] += quantity.MilliValue(); proxy.Runs(&pod.Spec) {
+				needed[name] += quantity.MilliValue()
+			}
+		}
+	}
+	for name, amount := range needed {
+		if allocatable, known := n.Status.Allocatable[name]; known && amount > allocatable.MilliValue() {
+			return true
+		}
+	}
+	return false
+}

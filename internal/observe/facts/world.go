@@ -1,0 +1,205 @@
+// Package facts reads the cluster and its hosts into one World. It is given nothing that can write to the API, and
+// runs only scripts that look.
+package facts
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+// World is everything that planning knows.
+type World struct {
+	Now     time.Time
+	Version string // of whichever API server answered
+	Address string // of the API, as nodes reach it; may be empty
+	CA      []byte
+	Record  record.Record
+
+	Nodes   []*Node // those with a host first, in the inventory's order
+	Strays  []Stray
+	Pools   []*inventory.Host // the entries that select Nodes by a label
+	Blind   bool              // there is no inventory
+	Limited bool              // some of the inventory's hosts were left out
+
+	Objects     map[kube.Ref]kube.Object
+	Specs       map[string]proxy.Spec
+	Switches    map[layout.Switch]string
+	SwitchPlace map[layout.Switch]installer.Switch
+	Daemons     map[kube.Ref]*Daemon
+	Borrowed    map[kube.Ref]string // ConfigMaps and Secrets that another DaemonSet mounts, and which one
+	HasPolicies bool                // the API serves admission policies
+	HasKubeadm  bool
+	ClusterAPI  bool
+
+	Replacement *replacement.Replacement
+
+	mirroredServer string // the API address in a worker's mirror pod, for when no worker's host is read
+
+	// The rest is read only when a plan needs it.
+	Journals   map[string]*record.Journal // by run
+	Services   *probe.Services
+	APIServers map[string]string // the version of each
+	// APIServersErr names those that could not be asked.
+	APIServersErr error
+	Referenced    map[proxy.Reference]map[string][]byte
+}
+
+// Daemon is a kube-proxy DaemonSet, with what its declaration does not say.
+type Daemon struct {
+	layout.Daemon
+	Created    time.Time
+	Paused     bool // a run was killed while it had the strategy at OnDelete
+	Rolling    bool // an update is under way
+	Reconciler *installer.Owner
+	SpecID     string
+	SpecErr    error
+}
+
+// Stray is an inventory host that is no Node of this cluster.
+type Stray struct {
+	Host    string
+	Reason  string
+	Refuses bool // it casts doubt on the inventory, so nothing may be changed
+}
+
+// Node is a Node object joined with its host.
+type Node struct {
+	layout.Node
+	UID          types.UID
+	Object       *corev1.Node // only the fields that we use
+	ControlPlane bool
+	Windows      bool
+
+	Host     *inventory.Host   // nil outside the inventory or the limit
+	Seen     *hostscript.Facts // nil unless the host was read
+	Err      error             // why it was not
+	Pool     *inventory.Host   // the entry that selects it, if it has no host of its own; Seen is then empty
+	Unpinned bool              // it joined a pool by a label of its own, and lacks ours
+
+	Reason   string // for a state that is not healthy
+	SpecErr  error  // why a running proxy has no Spec
+	ServedBy []kube.Ref
+	Pods     []Pod
+	Writer   *installer.Owner
+	Full     bool // known only after LoadRoom
+
+	staticFiles map[string][]byte
+}
+
+// Pod is a kube-proxy pod as the API shows it.
+type Pod struct {
+	Owner   string // a DaemonSet's name; empty for a mirror or an orphan
+	Mirror  bool
+	Ready   bool
+	Leaving bool
+	Image   string
+	Mounts  []kube.Ref
+	Trouble string
+	Exited  string // the container that Trouble is about, if it has exited
+}
+
+// Label is the name under which the operator knows the node.
+func (n *Node) Label() string {
+	if n.Host != nil {
+		return n.Host.Name
+	}
+	return n.Name
+}
+
+// Managed reports whether a run may change the node.
+func (n *Node) Managed() bool {
+	return n.Seen != nil && !n.Windows && n.State != layout.External && n.State != layout.Unknown
+}
+
+// APIOnly reports whether the node is changed without SSH.
+func (n *Node) APIOnly() bool { return n.Pool != nil }
+
+// Orphaned reports whether the node's pod is between two DaemonSets.
+func (n *Node) Orphaned() bool { return n.Daemon && len(n.ServedBy) == 0 }
+
+// Cordoned reports whether we have left the node cordoned.
+func (n *Node) Cordoned() bool { return n.Object.Annotations[layout.CordonAnnotation] != "" }
+
+// Addresses lists the node's IP addresses, internal ones first.
+func (n *Node) Addresses() []string {
+	var addresses []string
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		for _, address := range n.Object.Status.Addresses {
+			if address.Type == kind {
+				addresses = append(addresses, address.Address)
+			}
+		}
+	}
+	return addresses
+}
+
+// KubeletVersion is as the Node reports it.
+func (n *Node) KubeletVersion() string { return n.Object.Status.NodeInfo.KubeletVersion }
+
+// Minor returns a version's minor number, or 0.
+func Minor(text string) int {
+	parsed, err := version.ParseGeneric(text)
+	if err != nil {
+		return 0
+	}
+	return int(parsed.Minor())
+}
+
+// Scope says what counts as a leftover on a node where mode runs, or with no mode, where nothing does.
+func (w *World) Scope(n *Node, mode string) netfilter.Scope {
+	scope := netfilter.Scope{Keep: mode, KubeletMinor: Minor(n.KubeletVersion())}
+	if spec, known := w.Specs[n.Spec]; known {
+		settings := spec.Settings()
+		scope.ExcludeCIDRs, scope.Image = settings.ExcludeCIDRs, settings.Image
+	}
+	if w.Services != nil {
+		scope.NodePorts = w.Services.NodePorts
+	}
+	scope.KeepVirtualServers = w.Replacement != nil && w.Replacement.OwnsVirtualServers && w.Replacement.NotReady(n.Name) == ""
+	return scope
+}
+
+// Leftovers is what the kernel holds of a proxy or mode that has gone. It is unknown while a proxy may be in
+// trouble, because its rules may be all that keeps traffic flowing.
+func (w *World) Leftovers(n *Node) (leftovers netfilter.Leftovers, known bool) {
+	if n.Seen == nil || n.Seen.RulesUnread || n.State != layout.None && (!n.State.Healthy() || n.Seen.Proxies.Mode == "") {
+		return leftovers, false
+	}
+	return n.Seen.Netfilter.Leftovers(w.Scope(n, n.Seen.Proxies.Mode)), true
+}
+
+// Names lists the Linux nodes.
+func (w *World) Names() []string {
+	var names []string
+	for _, n := range w.Nodes {
+		if !n.Windows {
+			names = append(names, n.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Layout is the arrangement as it is.
+func (w *World) Layout() layout.Layout {
+	nodes := make(map[types.UID]layout.Node, len(w.Nodes))
+	for _, n := range w.Nodes {
+		nodes[n.UID] = n.Node
+	}
+	return layout.Layout{Nodes: nodes, Specs: w.Specs, Objects: w.Objects, Switches: w.Switches}
+}

@@ -1,0 +1,109 @@
+// Package rbac is the one table of what the tool may need from the API. The preflight checks it, and
+// `kpmigrate rbac` prints it.
+package rbac
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+// Rule is a permission that steps which write a kind need.
+type Rule struct {
+	For       kube.Kind
+	Namespace string // empty for the whole cluster
+	rbacv1.PolicyRule
+}
+
+func rule(kind kube.Kind, namespace, verbs string) Rule {
+	return Rule{kind, namespace, rbacv1.PolicyRule{APIGroups: []string{kind.Group()}, Resources: []string{kind.Resource()}, Verbs: strings.Fields(verbs)}}
+}
+
+func (r Rule) on(resource string, names ...string) Rule {
+	r.Resources, r.ResourceNames = []string{resource}, names
+	return r
+}
+
+// Reads is what status and plan need.
+func Reads() []Rule {
+	rules := []Rule{rule(kube.Events, kube.System, "list")}
+	for _, kind := range []kube.Kind{kube.Secrets, kube.ServiceAccounts, kube.Revisions, kube.Leases} {
+		rules = append(rules, rule(kind, kube.System, "get list"))
+	}
+	kinds := slices.Concat(
+		[]kube.Kind{kube.Nodes, kube.Pods, kube.ConfigMaps, kube.DaemonSets, kube.ClusterRoleBindings, kube.Policies, kube.PolicyBindings},
+		replacement.Reads(), probe.Reads(), apiservers.Reads())
+	slices.Sort(kinds)
+	for _, kind := range slices.Compact(kinds) {
+		if kind != kube.Leases {
+			rules = append(rules, rule(kind, "", "get list"))
+		}
+	}
+	return rules
+}
+
+// Writes is what run and rollback may need besides.
+func Writes() []Rule {
+	return []Rule{
+		rule(kube.Leases, kube.System, "create update"),
+		rule(kube.ConfigMaps, kube.System, "create update patch delete"),
+		rule(kube.Secrets, kube.System, "create update delete"),
+		rule(kube.ServiceAccounts, kube.System, "create delete"),
+		rule(kube.DaemonSets, kube.System, "create update delete"),
+		rule(kube.Revisions, kube.System, "delete"),
+		rule(kube.Pods, kube.System, "create patch delete"),
+		rule(kube.Evictions, "", "create").on("pods/eviction"),
+		rule(kube.Nodes, "", "patch"),
+		rule(kube.SigningRequests, "", "get create delete"),
+		rule(kube.SigningRequests, "", "update").on("certificatesigningrequests/approval"),
+		rule(kube.SigningRequests, "", "approve").on("signers", certificatesv1.KubeAPIServerClientSignerName),
+		rule(kube.ClusterRoleBindings, "", "create delete"),
+		rule(kube.ClusterRoleBindings, "", "bind").on("clusterroles", "system:node-proxier"),
+		rule(kube.Policies, "", "create"),
+		rule(kube.Policies, "", "update delete").on(kube.Policies.Resource(), layout.PolicyName),
+		rule(kube.PolicyBindings, "", "create"),
+		rule(kube.PolicyBindings, "", "update delete").on(kube.PolicyBindings.Resource(), layout.PolicyName),
+	}
+}
+
+// Missing returns the permissions that we lack to write the kinds, the record and the lock.
+func Missing(ctx context.Context, api kube.Reader, kinds []kube.Kind) ([]string, error) {
+	kinds = append(kinds, kube.Leases, kube.ConfigMaps, kube.Secrets)
+	var questions []authorizationv1.ResourceAttributes
+	for _, rule := range Writes() {
+		resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
+		for _, verb := range rule.Verbs {
+			if slices.Contains(kinds, rule.For) {
+				questions = append(questions, authorizationv1.ResourceAttributes{
+					Verb: verb, Group: rule.APIGroups[0], Resource: resource, Subresource: subresource,
+					Namespace: rule.Namespace, Name: strings.Join(rule.ResourceNames, ""),
+				})
+			}
+		}
+	}
+	missing := make([]string, len(questions))
+	var group errgroup.Group
+	for i, question := range questions {
+		group.Go(func() error {
+			allowed, err := api.Allowed(ctx, question)
+			if !allowed {
+				missing[i] = strings.TrimSuffix(fmt.Sprintf("%s %s/%s", question.Verb, question.Resource, question.Subresource), "/")
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(missing, func(text string) bool { return text == "" }), err
+}

@@ -1,0 +1,207 @@
+package ssh
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+const maxOutput = 64 << 20
+
+var errTooMuchOutput = fmt.Errorf("the host sent more than %d MiB of output", maxOutput>>20)
+
+// process is a command that has been started, here or on a host.
+type process struct {
+	life           context.Context // of the connection
+	stdin          io.Writer
+	stdout, stderr io.Reader
+	close          func()       // may block
+	reachable      func() error // may block
+}
+
+// shell is a /bin/sh that reads one script after another from its standard input.
+type shell struct {
+	stdin          io.Writer
+	stdout, stderr inbox
+	tty            bool // then both streams arrive on stdout
+	life           context.Context
+	end            context.CancelCauseFunc
+}
+
+// inbox collects one stream.
+type inbox struct {
+	chunks   chan []byte // nil once the stream has ended
+	data     []byte
+	searched int // how much of data is known not to hold the marker
+}
+
+func newShell(p *process, tty bool) *shell {
+	s := &shell{stdin: p.stdin, tty: tty}
+	s.life, s.end = context.WithCancelCause(p.life)
+	context.AfterFunc(s.life, p.close)
+	s.stdout.chunks, s.stderr.chunks = s.pump(p.stdout), s.pump(p.stderr)
+	return s
+}
+
+func (s *shell) pump(stream io.Reader) chan []byte {
+	chunks := make(chan []byte)
+	go func() {
+		defer close(chunks)
+		// The buffer is large only while output pours in, since thousands of shells may lie idle.
+		const idle, busy = 512, 32 << 10
+		for size := idle; ; {
+			buffer := make([]byte, size)
+			n, err := stream.Read(buffer)
+			if size = idle; n == len(buffer) {
+				size = busy
+			}
+			if n > 0 {
+				select {
+				case chunks <- buffer[:n]:
+				case <-s.life.Done():
+					return
+				}
+			}
+			if err != nil {
+				return
+			}
+		}
+	}()
+	return chunks
+}
+
+// cut removes and returns what comes before the marker, if that has arrived.
+func (in *inbox) cut(marker string) ([]byte, bool) {
+	at := bytes.Index(in.data[in.searched:], []byte(marker))
+	if at < 0 {
+		in.searched = max(0, len(in.data)-len(marker))
+		return nil, false
+	}
+	at += in.searched
+	before := in.data[:at:at]
+	in.data, in.searched = bytes.Clone(in.data[at+len(marker):]), 0
+	return before, true
+}
+
+func (in *inbox) add(chunk []byte, open bool) {
+	if in.data = append(in.data, chunk...); !open {
+		in.chunks = nil
+	}
+}
+
+// receive waits for more output. It returns io.EOF once both streams have ended.
+func (s *shell) receive(ctx context.Context) error {
+	const framing = 256
+	switch {
+	case s.stdout.chunks == nil && s.stderr.chunks == nil:
+		return io.EOF
+	case len(s.stdout.data)+len(s.stderr.data) > maxOutput+framing:
+		return errTooMuchOutput
+	}
+	select {
+	case chunk, open := <-s.stdout.chunks:
+		s.stdout.add(chunk, open)
+	case chunk, open := <-s.stderr.chunks:
+		s.stderr.add(chunk, open)
+	case <-ctx.Done():
+		return stopped(ctx)
+	case <-s.life.Done():
+		return stopped(s.life)
+	}
+	return nil
+}
+
+func (s *shell) readUntil(ctx context.Context, in *inbox, marker string) ([]byte, error) {
+	for {
+		if before, found := in.cut(marker); found {
+			return before, nil
+		}
+		if in.chunks == nil {
+			return nil, interrupted("the connection or the shell ended")
+		}
+		if err := s.receive(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// alive reports whether the shell can take a script. It drops what stray background processes have printed.
+func (s *shell) alive() bool {
+	for s.life.Err() == nil {
+		select {
+		case _, open := <-s.stdout.chunks:
+			if !open {
+				s.end(io.EOF)
+			}
+		default:
+			s.stdout.data, s.stdout.searched, s.stderr.data, s.stderr.searched = nil, 0, nil, 0
+			return true
+		}
+	}
+	return false
+}
+
+// send does not wait. If the write fails, the output ends too.
+func (s *shell) send(text []byte) {
+	// The SSH library keeps two buffers of the largest write for as long as the connection lives.
+	const piece = 8 << 10
+	go func() {
+		for part := range slices.Chunk(text, piece) {
+			if _, err := s.stdin.Write(part); err != nil {
+				return
+			}
+		}
+	}()
+}
+
+// frame wraps a script so that stdout carries OUTPUT marker STATUS marker, and stderr (on a terminal, stdout again)
+// ERRORS marker. The shell parses the braces whole before it runs anything, so a script that is cut off does not start.
+// The subshell keeps one script's variables, options and exit from the next.
+func frame(script, marker string, tty bool) []byte {
+	const environment = `export LC_ALL=C PATH="${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"; `
+	status := "printf " + marker + "%d" + marker + ` "$?"`
+	before, after := "{ (", ") </dev/null; "+status+"; printf "+marker+" >&2; }\n"
+	if tty {
+		before = "{ { kpmigrate_stderr=$(exec 2>&1 >&3 3>&- </dev/null; "
+		after = "); } 3>&1; " + status + "; printf %s" + marker + ` "$kpmigrate_stderr"; }` + "\n"
+	}
+	// The space keeps a leading dash from passing for an option.
+	return []byte(before + environment + "eval ' '" + remote.Quote(script) + after)
+}
+
+func (s *shell) run(ctx context.Context, script string) ([]byte, error) {
+	marker := rand.Text()
+	s.send(frame(script, marker, s.tty))
+	errorStream := &s.stderr
+	if s.tty {
+		errorStream = &s.stdout
+	}
+	var parts [3][]byte
+	for i, in := range []*inbox{&s.stdout, &s.stdout, errorStream} {
+		var err error
+		if parts[i], err = s.readUntil(ctx, in, marker); err != nil {
+			s.end(err)
+			s.stdout.data, s.stderr.data = nil, nil
+			if errors.Is(err, remote.ErrInterrupted) {
+				err = fmt.Errorf("%w while a script was running, so its outcome is unknown", err)
+			}
+			return nil, err
+		}
+	}
+	status, err := strconv.Atoi(string(parts[1]))
+	switch {
+	case err != nil:
+		s.end(err)
+		return nil, interrupted("the exit status of a script was garbled, so its outcome is unknown")
+	case status != 0:
+		return parts[0], &remote.ExitError{Status: status, Stderr: string(parts[2])}
+	}
+	return parts[0], nil
+}

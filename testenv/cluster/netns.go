@@ -1,0 +1,85 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netns"
+)
+
+// network is one of the lab's network namespaces: a node's, or lan.
+type network string
+
+// lan is the operator's side. It routes between the nodes and has no way out of the machine.
+const lan network = "lan"
+
+func (n network) path() string { return "/run/netns/kplab-" + string(n) }
+
+// enter moves this goroutine into the namespace until leave is called, which may be done more than once.
+func (n network) enter() (leave func(), err error) {
+	target, err := netns.GetFromPath(n.path())
+	if err != nil {
+		return nil, fmt.Errorf("the network of %s is down: %w", n, err)
+	}
+	defer target.Close()
+	runtime.LockOSThread()
+	home, err := netns.Get()
+	if err == nil {
+		if err = netns.Set(target); err != nil {
+			home.Close()
+		}
+	}
+	if err != nil {
+		runtime.UnlockOSThread()
+		return nil, fmt.Errorf("entering the network of %s: %w", n, err)
+	}
+	return sync.OnceFunc(func() {
+		defer home.Close()
+		// A thread that cannot return stays locked, and ends with its goroutine.
+		if netns.Set(home) == nil {
+			runtime.UnlockOSThread()
+		}
+	}), nil
+}
+
+func (n network) dial(ctx context.Context, protocol, address string) (net.Conn, error) {
+	// A name would be resolved, and dialled, by other goroutines: outside the lab.
+	if host, _, err := net.SplitHostPort(address); err != nil || net.ParseIP(host) == nil {
+		return nil, fmt.Errorf("%q is not an IP address and port: the lab has no DNS", address)
+	}
+	leave, err := n.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	// A socket keeps the namespace it was made in, so the thread is free again before the slow part.
+	dialer := net.Dialer{KeepAlive: -1, Control: func(string, string, syscall.RawConn) error { leave(); return nil }}
+	return dialer.DialContext(ctx, protocol, address)
+}
+
+func (n network) listen(address string) (net.Listener, error) {
+	leave, err := n.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp4", address)
+}
+
+func (n network) httpClient() *http.Client {
+	return &http.Client{
+		Timeout:   requestTimeout,
+		Transport: &http.Transport{DialContext: n.dial, DisableKeepAlives: true, DisableCompression: true},
+	}
+}
+
+// requestTimeout is when a request inside the lab counts as lost.
+const requestTimeout = 3 * time.Second

@@ -1,0 +1,178 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ReplacementTable is the nftables table, of family ip, in which the stand-in replacement keeps its rules.
+const ReplacementTable = "standin"
+
+// Declaring the table first makes deleting it safe, all in one transaction.
+const dropReplacement = "table ip " + ReplacementTable + "\ndelete table ip " + ReplacementTable + "\n"
+
+// Replacement stands in for the likes of Cilium. From this process it keeps an nftables table on each node that
+// translates every IPv4 ClusterIP and NodePort, ahead of kube-proxy's rules and without needing them.
+type Replacement struct {
+	cluster *Cluster
+	stop    func() error
+
+	mu      sync.Mutex
+	broken  map[string]bool
+	written map[string]writtenRules
+}
+
+// writtenRules are gone once the node has rebooted, which a new init shows.
+type writtenRules struct {
+	init  int
+	rules string
+}
+
+// StartReplacement starts the stand-in on every node, including those that join or reboot later. ctx bounds only the start.
+func (c *Cluster) StartReplacement(ctx context.Context) (*Replacement, error) {
+	r := &Replacement{cluster: c, broken: map[string]bool{}, written: map[string]writtenRules{}}
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	r.stop = sync.OnceValue(func() error {
+		cancel()
+		running.Wait()
+		var errs []error
+		for _, node := range c.Nodes() {
+			errs = append(errs, r.write(context.WithoutCancel(ctx), node, dropReplacement))
+		}
+		return errors.Join(errs...)
+	})
+	if err := r.sync(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting the replacement: %w", err), r.Stop())
+	}
+	running.Go(func() {
+		for sleep(life, 250*time.Millisecond) {
+			_ = r.sync(life) // a node that is booting, or an API that is down, is tried again at the next turn
+		}
+	})
+	return r, nil
+}
+
+// Break makes the replacement serve nothing on one node, until Repair. A kube-proxy there still works.
+func (r *Replacement) Break(ctx context.Context, node string) error {
+	return r.setBroken(ctx, node, true)
+}
+
+// Repair undoes Break.
+func (r *Replacement) Repair(ctx context.Context, node string) error {
+	return r.setBroken(ctx, node, false)
+}
+
+// Stop ends the replacement and removes its tables. It may be repeated.
+func (r *Replacement) Stop() error { return r.stop() }
+
+func (r *Replacement) setBroken(ctx context.Context, node string, broken bool) error {
+	if err := r.cluster.checkNode(node); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	r.broken[node] = broken
+	r.mu.Unlock()
+	return r.sync(ctx)
+}
+
+func (r *Replacement) sync(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	services, servicesErr := r.cluster.Client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+	endpoints, slicesErr := r.cluster.Client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{})
+	if err := errors.Join(servicesErr, slicesErr); err != nil {
+		return err
+	}
+	var errs []error
+	for _, node := range r.cluster.Nodes() {
+		served := services.Items
+		if r.broken[node] {
+			served = nil
+		}
+		errs = append(errs, r.write(ctx, node, replacementRules(r.cluster.Address(node), served, endpoints.Items)))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *Replacement) write(ctx context.Context, node, rules string) error {
+	init, err := r.cluster.initPID(node)
+	wanted := writtenRules{init, rules}
+	if off := err != nil && node != guestNode; off || r.written[node] == wanted {
+		return nil
+	}
+	cmd := r.cluster.NodeCommand(ctx, node, "nft", "-f", "-")
+	cmd.Stdin = strings.NewReader(rules)
+	if err := run(cmd); err != nil {
+		return err
+	}
+	r.written[node] = wanted
+	return nil
+}
+
+// replacementRules masquerades all that it translates, and finds that again by a conntrack mark.
+func replacementRules(nodeAddress string, services []corev1.Service, endpoints []discoveryv1.EndpointSlice) string {
+	const mark = "0x100000"
+	var fronts []string
+	for _, service := range services {
+		if !strings.Contains(service.Spec.ClusterIP, ".") {
+			continue
+		}
+		for _, port := range service.Spec.Ports {
+			protocol, targets := strings.ToLower(string(port.Protocol)), readyTargets(service, port.Name, endpoints)
+			for address, number := range map[string]int32{service.Spec.ClusterIP: port.Port, nodeAddress: port.NodePort} {
+				if number == 0 {
+					continue
+				}
+				var rules strings.Builder
+				for i, target := range targets {
+					fmt.Fprintf(&rules, "    ip daddr %s %s dport %d numgen random mod %d == 0 ct mark set ct mark or %s dnat to %s\n",
+						address, protocol, number, len(targets)-i, mark, target)
+				}
+				fronts = append(fronts, rules.String())
+			}
+		}
+	}
+	slices.Sort(fronts)
+	return dropReplacement + fmt.Sprintf(`table ip %s {
+  chain services {
+%s  }
+  chain prerouting { type nat hook prerouting priority -110; jump services; }
+  chain output { type nat hook output priority -110; jump services; }
+  chain postrouting { type nat hook postrouting priority 90; ct mark and %s != 0 masquerade fully-random; }
+}
+`, ReplacementTable, strings.Join(fronts, ""), mark)
+}
+
+func readyTargets(service corev1.Service, portName string, endpoints []discoveryv1.EndpointSlice) []string {
+	var targets []string
+	for _, slice := range endpoints {
+		if slice.Namespace != service.Namespace || slice.Labels[discoveryv1.LabelServiceName] != service.Name || slice.AddressType != discoveryv1.AddressTypeIPv4 {
+			continue
+		}
+		for _, port := range slice.Ports {
+			if port.Port == nil || *cmp.Or(port.Name, new("")) != portName {
+				continue
+			}
+			for _, endpoint := range slice.Endpoints {
+				if *cmp.Or(endpoint.Conditions.Ready, new(true)) {
+					targets = append(targets, fmt.Sprintf("%s:%d", endpoint.Addresses[0], *port.Port))
+				}
+			}
+		}
+	}
+	slices.Sort(targets)
+	return slices.Compact(targets)
+}
