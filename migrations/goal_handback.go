@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -19,7 +20,7 @@ func (p *planner) origin() *record.Journal {
 func (p *planner) handBack() bool {
 	refuse := func(why string) bool {
 		if p.options.HandBack {
-			p.Add(Refusal, "", "cannot hand the proxy back: %s", why)
+			p.Add(plan.Refusal, "", "cannot hand the proxy back: %s", why)
 		}
 		return false
 	}

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -90,9 +91,9 @@ func (p *planner) decideNodes() *placement {
 		p.goal.Nodes[n.UID] = goal
 	}
 	if len(place.newPools) > 1 {
-		level, text := Note, "the nodes' proxies differ, so each kind gets a DaemonSet of its own (%d in all); for example: %s"
+		level, text := plan.Note, "the nodes' proxies differ, so each kind gets a DaemonSet of its own (%d in all); for example: %s"
 		if len(place.newPools) > maxNewPools {
-			level, text = Refusal, "the nodes' proxies differ in %d ways, too many for a DaemonSet each: make them alike first. For example: %s"
+			level, text = plan.Refusal, "the nodes' proxies differ in %d ways, too many for a DaemonSet each: make them alike first. For example: %s"
 		}
 		p.Add(level, "", text, len(place.newPools), strings.Join(proxy.Diff(p.goal.Specs[place.newPools[0]], p.goal.Specs[place.newPools[1]]), ", "))
 	}
@@ -113,13 +114,13 @@ func (p *planner) decideStatic(n *facts.Node, w wish, goal *layout.Node) {
 	case len(running) > 0 && !w.altered && (running[0].Spec == "" || p.renders(running[0].Spec)):
 		goal.Manifests = running[:1]
 	case w.specErr != nil:
-		p.Add(Refusal, n.Label(), "cannot make a static pod: %v", w.specErr)
+		p.Add(plan.Refusal, n.Label(), "cannot make a static pod: %v", w.specErr)
 	case n.Seen.Kubelet.ManifestDir == "":
-		p.Add(Refusal, n.Label(), "its kubelet has no staticPodPath, so static pods are switched off, as STIG CNTR-K8-000440 asks: set one, or keep kube_proxy_state: daemonset")
+		p.Add(plan.Refusal, n.Label(), "its kubelet has no staticPodPath, so static pods are switched off, as STIG CNTR-K8-000440 asks: set one, or keep kube_proxy_state: daemonset")
 	default:
 		manifest, err := p.manifest(n, w.spec)
 		if err != nil {
-			p.Add(Refusal, n.Label(), "cannot make a static pod: %v", err)
+			p.Add(plan.Refusal, n.Label(), "cannot make a static pod: %v", err)
 			break
 		}
 		goal.Manifests = []layout.Manifest{manifest}
@@ -156,7 +157,7 @@ func (p *planner) decideDaemon(n *facts.Node, w wish, place *placement, goal *la
 			goal.Spec = p.world.Daemons[n.ServedBy[len(n.ServedBy)-1]].SpecID
 		}
 	case w.specErr != nil:
-		p.Add(Refusal, n.Label(), "cannot make a DaemonSet: %v", w.specErr)
+		p.Add(plan.Refusal, n.Label(), "cannot make a DaemonSet: %v", w.specErr)
 		*goal = n.Node
 	default:
 		goal.Labels.Slot = p.pool(place, w.spec)
@@ -194,7 +195,7 @@ func (p *planner) pool(place *placement, spec string) string {
 func (p *planner) addDaemon(name, spec string, placement *corev1.PodSpec) {
 	objects, err := layout.NewDaemon(name, p.goal.Specs[spec], placement)
 	if err != nil {
-		p.Add(Refusal, "", "cannot make daemonset %s: %v", name, err)
+		p.Add(plan.Refusal, "", "cannot make daemonset %s: %v", name, err)
 	}
 	p.want(objects)
 }

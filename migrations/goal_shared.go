@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -116,7 +117,7 @@ func (p *planner) retire() {
 	// Pods that we adopted still mount the ConfigMap, and could not restart without it.
 	config := kube.ConfigMaps.In(kube.System, installerName)
 	if user := p.world.Borrowed[config]; user != "" && p.goal.Objects[config] != nil {
-		p.Add(Note, "", "%s stays, because %s mounts it", config, user)
+		p.Add(plan.Note, "", "%s stays, because %s mounts it", config, user)
 	} else if !keep && !adopts {
 		delete(p.goal.Objects, config)
 	}

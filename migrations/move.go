@@ -4,6 +4,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -13,7 +14,7 @@ import (
 
 // move takes one node from its layout to another.
 type move struct {
-	*NodePlan
+	*plan.NodePlan
 	p        *planner
 	from, to layout.Node
 	// safe is where a failure puts the node: as it is, or if a killed run left it broken, as that run found it.
@@ -27,7 +28,7 @@ func (p *planner) newMove(n *facts.Node) *move {
 	if m.safe = m.from; (m.from.State == layout.Broken || m.from.State == layout.Both) && p.startOf(n).State.Healthy() {
 		m.safe = p.startOf(n)
 	}
-	m.NodePlan = &NodePlan{Node: n, To: m.to.State, Source: p.wishes[n].source}
+	m.NodePlan = &plan.NodePlan{Node: n, To: m.to.State, Source: p.wishes[n].source}
 	if !n.Managed() {
 		return m
 	}
@@ -57,7 +58,7 @@ func (m *move) plan(shared *sharedPlanner) {
 	}
 	m.holdLabels(shared)
 	if !m.Node.Managed() {
-		m.Phases = []Phase{{Steps: label(m.labels, m.to.Labels, "it says what the node runs"), Settled: true}}
+		m.Phases = []plan.Phase{{Steps: label(m.labels, m.to.Labels, "it says what the node runs"), Settled: true}}
 		return
 	}
 	m.check()
@@ -155,7 +156,7 @@ func (m *move) maintain() {
 	if spare {
 		steps = append(steps, step(tidy(m.to), "an interrupted run left them")...)
 	}
-	m.Phases = []Phase{{Steps: steps, Settled: true}}
+	m.Phases = []plan.Phase{{Steps: steps, Settled: true}}
 }
 
 // repairFiles renews the credential of a static proxy of ours, and puts back files that have gone.

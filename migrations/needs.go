@@ -3,11 +3,10 @@ package migrations
 import (
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
-	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
 // Needs is what a plan wants read beyond the usual facts.
@@ -22,15 +21,8 @@ type Needs struct {
 // roomSample bounds the reads per node that a plan makes. Each node is checked again when its turn comes.
 const roomSample = 20
 
-// MayClean reports, before a host is read, whether Run could clean the rules of a proxy that runs there. An unfinished
-// run may owe a clean-up.
-func (o Options) MayClean(stored record.Record, host inventory.Host) bool {
-	asked := []layout.State{o.To, layout.State(host.State.Value), layout.State(host.ImpliedRemoval.Value), stored.Wanted.Default}
-	return slices.Contains(asked, layout.None) || len(stored.Wanted.Nodes[layout.None]) > 0 || o.ChangeMode || stored.Unfinished() != nil
-}
-
 // NeedsOf says what to read before Run.
-func NeedsOf(w *facts.World, options Options) Needs {
+func NeedsOf(w *facts.World, options plan.Options) Needs {
 	p := newPlanner(w, options, "")
 	var needs Needs
 	for _, n := range w.Nodes {

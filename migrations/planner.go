@@ -1,3 +1,4 @@
+// Package migrations is the planner: a pure function from facts to steps.
 package migrations
 
 import (
@@ -5,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -14,9 +16,9 @@ import (
 // planner is the working state of one plan. The goal starts as a copy of the present, so whatever no rule touches
 // stays as it is.
 type planner struct {
-	*Plan
+	*plan.Plan
 	world   *facts.World
-	options Options
+	options plan.Options
 	goal    layout.Layout
 
 	recorded     map[string]layout.State // the record's wanted state of each node
@@ -32,9 +34,9 @@ type planner struct {
 	usual       *string
 }
 
-func newPlanner(w *facts.World, options Options, runID string) *planner {
+func newPlanner(w *facts.World, options plan.Options, runID string) *planner {
 	p := &planner{
-		Plan:  &Plan{RunID: runID, Wanted: w.Record.Wanted, Complete: true},
+		Plan:  &plan.Plan{RunID: runID, Wanted: w.Record.Wanted, Complete: true},
 		world: w, options: options, goal: w.Layout(),
 		recorded: w.Record.Wanted.States(w.Names()),
 		wishes:   map[*facts.Node]wish{},
@@ -79,7 +81,7 @@ func (p *planner) recallReleased() {
 
 // Run plans the way to what the options, the inventory and the record ask for. runID is used unless an unfinished
 // run is continued.
-func Run(w *facts.World, options Options, runID string) *Plan {
+func Run(w *facts.World, options plan.Options, runID string) *plan.Plan {
 	p := newPlanner(w, options, runID)
 	p.checkHosts()
 	p.decideWishes()

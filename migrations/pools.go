@@ -3,6 +3,7 @@ package migrations
 import (
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -71,9 +72,9 @@ func (p *planner) joinersSpec(entry *inventory.Host) string {
 // one write to its label moves it, and a run that is killed cannot leave it between two proxies.
 func (m *move) replaceThroughAPI() {
 	if !m.to.Daemon || len(m.Node.Pods) > 0 && m.Node.Pods[0].Mirror || m.changesMode() {
-		m.p.Add(Refusal, m.Node.Label(), "is selected by kube_node_selector, and without SSH only a DaemonSet's version, config and patches can change: give it a host of its own")
+		m.p.Add(plan.Refusal, m.Node.Label(), "is selected by kube_node_selector, and without SSH only a DaemonSet's version, config and patches can change: give it a host of its own")
 	}
-	m.p.Add(Note, "", "without SSH we cannot see a proxy's first sync (a pod that stays ready has to do), pull its image ahead, arm a watchdog, "+
+	m.p.Add(plan.Note, "", "without SSH we cannot see a proxy's first sync (a pod that stays ready has to do), pull its image ahead, arm a watchdog, "+
 		"look for a static proxy or foreign IPVS servers, or clean up rules")
 	swap := func(to layout.Node, labels layout.Labels) []tasks.Step {
 		return slices.Concat(
@@ -82,7 +83,7 @@ func (m *move) replaceThroughAPI() {
 			step(tasks.AwaitPod{Pool: to.Labels.Slot}, "if it fails, the old proxy is put back"))
 	}
 	done := step(tasks.Uncordon{}, "the handover is over")
-	m.Phases = []Phase{
+	m.Phases = []plan.Phase{
 		{Steps: m.cordon(), Undo: done},
 		{Steps: swap(m.to, m.labels), Undo: swap(m.safe, m.to.Labels)},
 		{Steps: done, Settled: true},

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 )
@@ -14,25 +15,25 @@ import (
 // checkHosts reports what is wrong between the inventory and the cluster.
 func (p *planner) checkHosts() {
 	for _, stray := range p.world.Strays {
-		level := Note
+		level := plan.Note
 		if stray.Refuses {
-			level = Refusal
+			level = plan.Refusal
 		}
 		p.Add(level, stray.Host, "%s", stray.Reason)
 	}
 	for _, n := range p.world.Nodes {
 		switch {
 		case n.Windows:
-			p.Add(Note, n.Label(), "runs Windows, and is left alone")
+			p.Add(plan.Note, n.Label(), "runs Windows, and is left alone")
 		case n.Host == nil && !p.world.Limited && !p.world.Blind:
-			p.Add(Warning, n.Name, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
+			p.Add(plan.Warning, n.Name, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
 		case n.Host == nil:
 		case n.Seen == nil && p.Rollback:
-			p.Add(Warning, n.Label(), "cannot be read: %s", n.Reason)
+			p.Add(plan.Warning, n.Label(), "cannot be read: %s", n.Reason)
 		case n.Seen == nil:
-			p.Add(Refusal, n.Label(), "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
+			p.Add(plan.Refusal, n.Label(), "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
 		case n.State == layout.External:
-			p.Add(Note, n.Label(), "is left alone: %s", n.Reason)
+			p.Add(plan.Note, n.Label(), "is left alone: %s", n.Reason)
 		}
 	}
 }
@@ -40,9 +41,9 @@ func (p *planner) checkHosts() {
 // trap refuses something that is known to go wrong, unless the operator accepts it by name.
 func (p *planner) trap(name, host, format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); slices.Contains(p.options.Allow, name) {
-		p.Add(Warning, host, "%s", text)
+		p.Add(plan.Warning, host, "%s", text)
 	} else {
-		p.Add(Refusal, host, "%s; or accept that with --allow=%s", text, name)
+		p.Add(plan.Refusal, host, "%s; or accept that with --allow=%s", text, name)
 	}
 }
 
@@ -68,19 +69,19 @@ func (m *move) check() {
 		return
 	}
 	if !n.Seen.Kubelet.Running {
-		p.Add(Refusal, host, "its kubelet is not running: start it, or leave the host out with --limit")
+		p.Add(plan.Refusal, host, "its kubelet is not running: start it, or leave the host out with --limit")
 	}
 	if n.Seen.Proxies.Unverifiable {
-		p.Add(Refusal, host, "has none of curl, wget and bash, so we could not see a proxy sync: install one")
+		p.Add(plan.Refusal, host, "has none of curl, wget and bash, so we could not see a proxy sync: install one")
 	}
 	if m.to.State == layout.None {
 		return
 	}
 	if n.Full {
-		p.Add(Warning, host, "is full and runs no proxy, so starting one evicts a pod of lower priority")
+		p.Add(plan.Warning, host, "is full and runs no proxy, so starting one evicts a pod of lower priority")
 	}
 	if !m.to.State.Healthy() {
-		p.Add(Warning, host, "was %s when the run started, and goes back to that", m.to.State)
+		p.Add(plan.Warning, host, "was %s when the run started, and goes back to that", m.to.State)
 	}
 	m.checkSettings()
 }
@@ -96,9 +97,9 @@ func (m *move) checkEdits() {
 				continue
 			}
 			if m.Swaps && m.to.State != layout.None && !m.p.options.Force {
-				m.p.Add(Refusal, m.Node.Label(), "%s was edited by hand, and the edit would be lost: put it in kube_proxy_config and pass --force", file.Path)
+				m.p.Add(plan.Refusal, m.Node.Label(), "%s was edited by hand, and the edit would be lost: put it in kube_proxy_config and pass --force", file.Path)
 			} else {
-				m.p.Add(Warning, m.Node.Label(), "%s was edited by hand; kube_proxy_config would make the edit last", file.Path)
+				m.p.Add(plan.Warning, m.Node.Label(), "%s was edited by hand; kube_proxy_config would make the edit last", file.Path)
 			}
 		}
 	}
@@ -114,12 +115,12 @@ func (m *move) checkVersion() {
 	}
 	switch err := proxy.CheckSkew(version, m.Node.KubeletVersion(), m.p.apiServers()); {
 	case m.Swaps && version != running && m.p.world.APIServersErr != nil:
-		m.p.trap(trapSkew, "", "a change of version needs every API server's: %v", m.p.world.APIServersErr)
+		m.p.trap(plan.TrapSkew, "", "a change of version needs every API server's: %v", m.p.world.APIServersErr)
 	case err == nil:
 	case m.Swaps && (version != running || !m.safe.State.Healthy()):
-		m.p.trap(trapSkew, m.Node.Label(), "%v", err)
+		m.p.trap(plan.TrapSkew, m.Node.Label(), "%v", err)
 	default:
-		m.p.Add(Warning, m.Node.Label(), "%v; kube_proxy_version: auto would follow the cluster", err)
+		m.p.Add(plan.Warning, m.Node.Label(), "%v; kube_proxy_version: auto would follow the cluster", err)
 	}
 }
 
@@ -131,12 +132,12 @@ func (m *move) checkSettings() {
 	}
 	settings := after.Settings()
 	if settings.MetricsAddress == "" {
-		p.Add(Refusal, host, "its proxy serves no metrics, so we could not see it sync: set metricsBindAddress in kube_proxy_config")
+		p.Add(plan.Refusal, host, "its proxy serves no metrics, so we could not see it sync: set metricsBindAddress in kube_proxy_config")
 	}
 	scope := m.scope(settings.Mode)
 	scope.ExcludeCIDRs = settings.ExcludeCIDRs
 	if servers := survey.ForeignVirtualServers(scope); len(servers) > 0 {
-		p.trap(trapForeignIPVS, host, "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
+		p.trap(plan.TrapForeignIPVS, host, "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
 			settings.Mode, strings.Join(servers, ", "))
 	}
 	before, known := p.goal.Specs[m.safe.Spec]
@@ -151,21 +152,21 @@ func (m *move) checkSettings() {
 		return
 	}
 	if !p.options.ChangeMode && !p.Rollback {
-		p.Add(Refusal, host, "this would change the mode from %s to %s, which can break connections: pass --change-mode", before.Settings().Mode, settings.Mode)
+		p.Add(plan.Refusal, host, "this would change the mode from %s to %s, which can break connections: pass --change-mode", before.Settings().Mode, settings.Mode)
 	}
 	for _, err := range []error{survey.Supports(settings.Mode), proxy.CheckMode(settings.Mode, settings.Version)} {
 		if err != nil {
-			p.Add(Refusal, host, "%v", err)
+			p.Add(plan.Refusal, host, "%v", err)
 		}
 	}
 	if m.wipesRules() && m.bridge() == nil {
-		p.Add(Warning, "", "a start in nftables mode deletes every IPVS server at once, so open Service connections break and new ones fail until its first sync: "+
+		p.Add(plan.Warning, "", "a start in nftables mode deletes every IPVS server at once, so open Service connections break and new ones fail until its first sync: "+
 			"going by way of iptables mode fails no new ones")
 	} else if before.Settings().Mode == "ipvs" {
-		p.Add(Warning, "", "connections that are open through IPVS get %s to end, and then break", ipvsDrain)
+		p.Add(plan.Warning, "", "connections that are open through IPVS get %s to end, and then break", ipvsDrain)
 	}
 	for _, warning := range proxy.ModeWarnings(before, after) {
-		p.Add(Warning, "", "%s", warning)
+		p.Add(plan.Warning, "", "%s", warning)
 	}
 	m.checkCleanUp(settings.Mode)
 }

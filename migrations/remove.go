@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -24,7 +25,7 @@ func (m *move) remove() {
 	if found := m.p.world.Replacement; found != nil && options.Replacement == "" {
 		replacement = step(tasks.AwaitReplacement{Name: found.Name}, "it is about to carry all Service traffic")
 	}
-	if options.Replacement != ReplacementNone {
+	if options.Replacement != plan.ReplacementNone {
 		var targets []probe.Target
 		if services := m.p.world.Services; services != nil {
 			targets = services.Targets
@@ -54,7 +55,7 @@ func (m *move) remove() {
 	if !m.Swaps {
 		settled = m.labels
 	}
-	m.Phases = []Phase{
+	m.Phases = []plan.Phase{
 		{Steps: slices.Concat(replacement, drain, baseline), Undo: m.abandon()},
 		{Steps: slices.Concat(stop, hook, clean, compare), Undo: putBack},
 		{
@@ -96,40 +97,40 @@ func (m *move) checkRemoval() {
 	p, host, found := m.p, m.Node.Label(), m.p.world.Replacement
 	m.checkCleanUp("")
 	switch {
-	case p.options.Replacement == ReplacementNone:
-		p.Add(Warning, "", "with --replacement=none, Services stop working on each node that loses its proxy")
+	case p.options.Replacement == plan.ReplacementNone:
+		p.Add(plan.Warning, "", "with --replacement=none, Services stop working on each node that loses its proxy")
 		return
-	case p.options.Replacement == ReplacementOther:
-		p.Add(Note, "", "connections that are open through kube-proxy's rules may break when the replacement takes over")
+	case p.options.Replacement == plan.ReplacementOther:
+		p.Add(plan.Note, "", "connections that are open through kube-proxy's rules may break when the replacement takes over")
 		m.checkHealthPort(false, "make the replacement answer on port 10256")
 		return
 	case found == nil:
-		p.Add(Refusal, "", "found nothing to replace kube-proxy (Cilium, Calico eBPF, kube-router or Antrea). Install one; or pass --replacement=other "+
+		p.Add(plan.Refusal, "", "found nothing to replace kube-proxy (Cilium, Calico eBPF, kube-router or Antrea). Install one; or pass --replacement=other "+
 			"for one that we do not recognise, or --replacement=none to let Services stop")
 		return
 	}
 	if reason := found.NotReady(m.Node.Name); reason != "" && p.options.NodeHook == "" {
-		p.Add(Refusal, host, "%s cannot take over: %s", found.Name, strings.ReplaceAll(reason, m.Node.Name, "the node"))
+		p.Add(plan.Refusal, host, "%s cannot take over: %s", found.Name, strings.ReplaceAll(reason, m.Node.Name, "the node"))
 	}
 	if found.ViaClusterIP != "" {
-		p.trap(trapClusterIP, "", "%s reaches the API through the kubernetes Service, so after a reboot it could not start without kube-proxy: %s", found.Name, found.ViaClusterIP)
+		p.trap(plan.TrapClusterIP, "", "%s reaches the API through the kubernetes Service, so after a reboot it could not start without kube-proxy: %s", found.Name, found.ViaClusterIP)
 	}
 	if m.cameBack() {
-		p.Add(Note, host, "kube-proxy runs beside %s, which already serves: it is removed, and not put back if a probe fails", found.Name)
+		p.Add(plan.Note, host, "kube-proxy runs beside %s, which already serves: it is removed, and not put back if a probe fails", found.Name)
 		return
 	}
 	if found.RefusesIPVS && m.Swaps && p.settings(m.safe.Spec).Mode == "ipvs" {
-		p.trap(trapIPVSToCalico, host, "going from IPVS mode straight to %s can cut the node off (calico#8530): first set kube_proxy_mode: iptables and run with --change-mode", found.Name)
+		p.trap(plan.TrapIPVSToCalico, host, "going from IPVS mode straight to %s can cut the node off (calico#8530): first set kube_proxy_mode: iptables and run with --change-mode", found.Name)
 	}
 	m.checkHealthPort(found.AnswersHealthPort, found.HealthPortSetting)
 	if found.Caution != "" && m.Swaps {
-		p.Add(Warning, "", "%s", found.Caution)
+		p.Add(plan.Warning, "", "%s", found.Caution)
 	}
 }
 
 func (m *move) checkHealthPort(answered bool, remedy string) {
 	if services := m.p.world.Services; !answered && m.Swaps && services != nil && len(services.LoadBalancers) > 0 {
-		m.p.trap(trapHealthPort, "", "cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
+		m.p.trap(plan.TrapHealthPort, "", "cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
 			len(services.LoadBalancers), services.LoadBalancers[0], remedy)
 	}
 }
@@ -141,12 +142,12 @@ func (m *move) checkCleanUp(keep string) {
 		m.Leftovers = append(m.Leftovers, count.String())
 	}
 	for _, reason := range leftovers.Missing {
-		m.p.Add(Refusal, m.Node.Label(), "cannot be cleaned: %s", reason)
+		m.p.Add(plan.Refusal, m.Node.Label(), "cannot be cleaned: %s", reason)
 	}
 	for _, reason := range leftovers.Blind {
-		m.p.Add(Warning, m.Node.Label(), "%s", reason)
+		m.p.Add(plan.Warning, m.Node.Label(), "%s", reason)
 	}
 	for _, kept := range leftovers.Kept {
-		m.p.Add(Note, m.Node.Label(), "kept: %s", kept)
+		m.p.Add(plan.Note, m.Node.Label(), "kept: %s", kept)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -23,7 +24,7 @@ const ipvsDrain = 30 * time.Second
 func (m *move) replace() {
 	m.chooseFallback()
 	staging := slices.Concat(m.stageFiles(), m.pull())
-	m.Phases = []Phase{
+	m.Phases = []plan.Phase{
 		{
 			Steps: slices.Concat(staging, m.ready(), m.arm()),
 			Ahead: len(staging),
@@ -57,7 +58,7 @@ func (m *move) chooseFallback() {
 		manifest, _ := m.p.manifest(m.Node, m.safe.Spec) // renders has checked it
 		m.fallback = []layout.Manifest{manifest}
 	default:
-		m.p.Add(Note, m.Node.Label(), "cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
+		m.p.Add(plan.Note, m.Node.Label(), "cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
 	}
 	if len(m.fallback)+len(coming) > 0 && !m.Node.Seen.Kubelet.ManifestDirExists {
 		m.Early = append(m.Early, step(tasks.MakeDir{Path: m.Node.Seen.Kubelet.ManifestDir}, "the kubelet takes up to 20 s to notice a new directory")...)
@@ -79,7 +80,7 @@ func (m *move) stageFiles() (steps []tasks.Step) {
 		}
 		r := m.p.render(manifest.Spec)
 		if r.err != nil {
-			m.p.Add(Refusal, m.Node.Label(), "cannot make a static pod: %v", r.err)
+			m.p.Add(plan.Refusal, m.Node.Label(), "cannot make a static pod: %v", r.err)
 		}
 		why := "a static pod cannot use "
 		if !isNew {

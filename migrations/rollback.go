@@ -9,6 +9,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -32,7 +33,7 @@ func RunsToUndo(r record.Record, id string) ([]record.Run, error) {
 }
 
 // Rollback plans the way back to where the first of the runs started. The world must hold their journals.
-func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
+func Rollback(w *facts.World, options plan.Options, runs []record.Run) *plan.Plan {
 	p := newPlanner(w, options, "")
 	p.Rollback, p.RunID, p.earlier = true, runs[0].ID, nil
 	for i, run := range runs {
@@ -51,7 +52,7 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 			p.Complete = false
 			continue
 		case touched && !n.Seen.Kubelet.Running && !n.SameProxy(start):
-			p.Add(Warning, n.Label(), "cannot be restored while its kubelet is not running")
+			p.Add(plan.Warning, n.Label(), "cannot be restored while its kubelet is not running")
 			p.Complete = false
 			continue
 		case touched:
@@ -65,7 +66,7 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 		p.restoreObject(ref, journal)
 	}
 	if !p.Complete {
-		p.Add(Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
+		p.Add(plan.Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
 	}
 	p.followDaemons()
 
@@ -84,7 +85,7 @@ func Rollback(w *facts.World, options Options, runs []record.Run) *Plan {
 		}
 	}
 	if _, reachable := w.Switches[layout.ClusterAPI]; !reachable && w.ClusterAPI {
-		p.Add(Note, "", "Cluster API's annotation is restored only with --management-kubeconfig")
+		p.Add(plan.Note, "", "Cluster API's annotation is restored only with --management-kubeconfig")
 	}
 	p.converge()
 	return p.Plan
@@ -112,10 +113,10 @@ func (p *planner) followDaemons() {
 			p.goal.Nodes[n.UID] = goal
 		case daemon != nil || p.touched(n) || !slices.ContainsFunc(n.ServedBy, func(ref kube.Ref) bool { return p.goal.Objects[ref] == nil }):
 		case p.options.Force:
-			p.Add(Warning, n.Label(), "joined after the run, and loses its proxy with the DaemonSet")
+			p.Add(plan.Warning, n.Label(), "joined after the run, and loses its proxy with the DaemonSet")
 		default:
 			p.Complete = false
-			p.Add(Warning, n.Label(), "joined after the run and has no other proxy to go back to, so its DaemonSet stays: "+
+			p.Add(plan.Warning, n.Label(), "joined after the run and has no other proxy to go back to, so its DaemonSet stays: "+
 				"remove the node and roll back again, or pass --force to leave it without one")
 		}
 	}
@@ -159,8 +160,8 @@ func (p *planner) restoreObject(ref kube.Ref, journal *record.Journal) {
 
 func (p *planner) drifted(host, what, now, was string) {
 	if p.options.Force {
-		p.Add(Warning, host, "%s was changed since the run, and that change will be lost", what)
+		p.Add(plan.Warning, host, "%s was changed since the run, and that change will be lost", what)
 		return
 	}
-	p.Add(Refusal, host, "%s was changed since the run; pass --force to overwrite it:\n%s", what, udiff.Unified("now", "before the run", now, was))
+	p.Add(plan.Refusal, host, "%s was changed since the run; pass --force to overwrite it:\n%s", what, udiff.Unified("now", "before the run", now, was))
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -78,7 +79,7 @@ func (s *sharedPlanner) prepare(moves []*move) {
 	}
 	for _, n := range s.world.Nodes {
 		if swaps && n.Host == nil && n.Labels.Slot != "" && slices.ContainsFunc(n.ServedBy, func(ref kube.Ref) bool { return !s.world.Daemons[ref].Ours() }) {
-			s.Add(Warning, n.Name, "is outside this run, but the gate will stop the installer's proxy that has come back there; a full run cleans up after it")
+			s.Add(plan.Warning, n.Name, "is outside this run, but the gate will stop the installer's proxy that has come back there; a full run cleans up after it")
 		}
 	}
 	s.opensDefault = !hadDefault && s.hasDefault()
@@ -229,13 +230,13 @@ func (s *sharedPlanner) release(ref kube.Ref, why string) {
 
 func (s *sharedPlanner) noteRolling(ref kube.Ref) {
 	if live := s.world.Daemons[ref]; live != nil && live.Rolling {
-		s.Add(Warning, "", "%s is in the middle of a rolling update, which the run will wait for", ref)
+		s.Add(plan.Warning, "", "%s is in the middle of a rolling update, which the run will wait for", ref)
 	}
 }
 
 func (s *sharedPlanner) add(ref kube.Ref, after kube.Object, why string, task func(tasks.Object) tasks.Task) {
 	if live := s.world.Daemons[ref]; live != nil && live.Reconciler != nil && !live.OptIn() {
-		s.Add(Refusal, "", "%s is managed by %s, which would undo our change. First %s", ref, live.Reconciler.Name, live.Reconciler.Switch)
+		s.Add(plan.Refusal, "", "%s is managed by %s, which would undo our change. First %s", ref, live.Reconciler.Name, live.Reconciler.Switch)
 	}
 	*s.stage = append(*s.stage, step(task(tasks.Object{Ref: ref, Before: s.objects[ref], After: after}), why)...)
 	s.written[ref] = append(s.written[ref], after)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -90,17 +91,17 @@ func (p *planner) decideWishes() {
 		w := p.wishFor(n)
 		switch wantsProxy := w.state.Healthy(); {
 		case w.state == "":
-			p.Add(Warning, n.Label(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
+			p.Add(plan.Warning, n.Label(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
 			continue
 		case n.APIOnly() && w.state != layout.DaemonSet:
-			p.Add(Refusal, n.Label(), "%s asks for %s, which needs SSH: give the node a host of its own in the inventory", w.source, w.state)
+			p.Add(plan.Refusal, n.Label(), "%s asks for %s, which needs SSH: give the node a host of its own in the inventory", w.source, w.state)
 			continue
 		case wantsProxy && p.recorded[n.Name] == layout.None && !p.options.RestoreProxy:
-			p.Add(Refusal, n.Label(), "%s asks for %s, but kube-proxy was removed%s. To bring it back pass --restore-proxy; otherwise set kube_proxy_state: none",
+			p.Add(plan.Refusal, n.Label(), "%s asks for %s, but kube-proxy was removed%s. To bring it back pass --restore-proxy; otherwise set kube_proxy_state: none",
 				w.source, w.state, p.removedWhen(n))
 			continue
 		case wantsProxy && !p.options.RestoreProxy && p.meantToHaveNone(n):
-			p.Add(Note, n.Label(), "was set up without a proxy, and gets none; --restore-proxy would give it one")
+			p.Add(plan.Note, n.Label(), "was set up without a proxy, and gets none; --restore-proxy would give it one")
 			continue
 		case wantsProxy:
 			p.chooseSpec(n, &w)
@@ -182,7 +183,7 @@ func (p *planner) applySettings(w *wish, host *inventory.Host, kubeletVersion st
 		if p.options.ChangeMode {
 			overrides.Mode = mode
 		} else {
-			p.Add(Note, host.Name, "runs in %s mode, while %s says %s; --change-mode would apply that", base.Settings().Mode, origin(host.Mode), mode)
+			p.Add(plan.Note, host.Name, "runs in %s mode, while %s says %s; --change-mode would apply that", base.Settings().Mode, origin(host.Mode), mode)
 		}
 	}
 	w.declared = overrides.Version != "" || overrides.Mode != "" || len(overrides.Config) > 0 || len(overrides.Patches) > 0
@@ -190,7 +191,7 @@ func (p *planner) applySettings(w *wish, host *inventory.Host, kubeletVersion st
 		return
 	}
 	if p.options.HandBack {
-		p.Add(Refusal, host.Name, "--hand-back gives the proxy's settings back to the installer, but the inventory still declares some: remove kube_proxy_version, _config and _patches")
+		p.Add(plan.Refusal, host.Name, "--hand-back gives the proxy's settings back to the installer, but the inventory still declares some: remove kube_proxy_version, _config and _patches")
 	}
 	err := w.specErr
 	if err == nil && overrides.Version == "auto" {
@@ -201,7 +202,7 @@ func (p *planner) applySettings(w *wish, host *inventory.Host, kubeletVersion st
 		id, err = p.override(base, overrides)
 	}
 	if err != nil {
-		p.Add(Refusal, host.Name, "cannot apply the inventory's settings: %v", err)
+		p.Add(plan.Refusal, host.Name, "cannot apply the inventory's settings: %v", err)
 		return
 	}
 	w.altered, w.spec = id != w.spec, id

@@ -13,11 +13,11 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/migrations"
 )
 
 const byHand = `Until the API is back, proxies that run keep their rules. On a node without one:
@@ -39,7 +39,7 @@ func (a *app) migrate(ctx context.Context, r *request) error {
 		s.errs.Say("Rolling back, as --on-failure asks.")
 		s.yes = true
 		var undoErr error
-		document.Rollback, undoErr = s.attempt(ctx, &request{rollback: true, serial: r.serial, Options: migrations.Options{Replacement: r.Replacement, Allow: r.Allow}})
+		document.Rollback, undoErr = s.attempt(ctx, &request{rollback: true, serial: r.serial, Options: plan.Options{Replacement: r.Replacement, Allow: r.Allow}})
 		if undoErr != nil && !errors.Is(undoErr, errReported) {
 			s.errs.Error(undoErr)
 		}
@@ -80,45 +80,45 @@ func (s *session) attempt(ctx context.Context, r *request) (*report.Run, error) 
 	if err != nil {
 		return nil, err
 	}
-	w, plan, err := s.plan(ctx, r)
+	w, planned, err := s.plan(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	if plan == nil {
+	if planned == nil {
 		s.text().Say("Nothing to roll back.")
-		return new(report.NewRun(&migrations.Plan{}, executor.Result{})), nil
+		return new(report.NewRun(&plan.Plan{}, executor.Result{})), nil
 	}
 	if r.dryRun && lease.Holder() != "" {
-		plan.Add(migrations.Warning, "", "%s, so this plan may soon be out of date", lease)
+		planned.Add(plan.Warning, "", "%s, so this plan may soon be out of date", lease)
 	}
 	var details report.Details
 	if r.diff {
 		details = s.details(ctx)
 	}
 	s.introduce(w)
-	s.text().Plan(plan, details)
+	s.text().Plan(planned, details)
 	switch {
-	case plan.Refused() && r.dryRun:
-		return new(report.NewPlan(plan)), errReported
-	case plan.Refused():
-		return new(report.NewRun(plan, executor.NewResult(plan))), errReported
+	case planned.Refused() && r.dryRun:
+		return new(report.NewPlan(planned)), errReported
+	case planned.Refused():
+		return new(report.NewRun(planned, executor.NewResult(planned))), errReported
 	case r.dryRun:
-		return s.endDryRun(r, plan)
+		return s.endDryRun(r, planned)
 	}
-	result := executor.NewResult(plan)
-	if !plan.Idle() {
-		if len(plan.Steps()) > 0 {
+	result := executor.NewResult(planned)
+	if !planned.Idle() {
+		if len(planned.Steps()) > 0 {
 			var unattended string
-			if plan.Removes {
+			if planned.Removes {
 				unattended = "removing a running proxy"
 			}
 			if err := s.confirm(ctx, "Go ahead?", unattended); err != nil {
 				return nil, err
 			}
 		}
-		result = s.execute(ctx, r, lease, w, plan)
+		result = s.execute(ctx, r, lease, w, planned)
 	}
-	return s.conclude(ctx, r, plan, result)
+	return s.conclude(ctx, r, planned, result)
 }
 
 // readLease waits for the lock to be free, unless asItIs.
@@ -130,7 +130,7 @@ func (s *session) readLease(ctx context.Context, asItIs bool) (record.Lease, err
 	return record.AwaitFree(ctx, s.api.Reader, func(lease record.Lease) { s.errs.Say("%s. Waiting to see whether that run is alive.", lease) })
 }
 
-func (s *session) plan(ctx context.Context, r *request) (w *facts.World, plan *migrations.Plan, err error) {
+func (s *session) plan(ctx context.Context, r *request) (w *facts.World, planned *plan.Plan, err error) {
 	cleans := r.MayClean
 	if r.rollback {
 		cleans = nil
@@ -139,36 +139,36 @@ func (s *session) plan(ctx context.Context, r *request) (w *facts.World, plan *m
 		return nil, nil, err
 	}
 	if r.rollback {
-		plan, err = s.planRollback(ctx, w, r)
+		planned, err = s.planRollback(ctx, w, r)
 	} else {
-		plan, err = s.planRun(ctx, w, r.Options)
+		planned, err = s.planRun(ctx, w, r.Options)
 	}
-	if plan == nil {
+	if planned == nil {
 		return nil, nil, err
 	}
 	if r.saved != nil {
-		r.saved.compare(plan)
+		r.saved.compare(planned)
 	}
-	return w, plan, s.checkPermissions(ctx, plan)
+	return w, planned, s.checkPermissions(ctx, planned)
 }
 
-func (s *session) endDryRun(r *request, plan *migrations.Plan) (*report.Run, error) {
+func (s *session) endDryRun(r *request, planned *plan.Plan) (*report.Run, error) {
 	if r.out != "" {
-		if err := s.savePlan(r, plan); err != nil {
+		if err := s.savePlan(r, planned); err != nil {
 			return nil, err
 		}
 		s.text().Command("Saved. To do exactly this:", s.command("run", r.out))
 	}
-	document := report.NewPlan(plan)
+	document := report.NewPlan(planned)
 	if r.detailedExit && document.Changed > 0 {
 		return &document, errPending
 	}
 	return &document, nil
 }
 
-func (s *session) execute(ctx context.Context, r *request, lease record.Lease, w *facts.World, plan *migrations.Plan) executor.Result {
+func (s *session) execute(ctx context.Context, r *request, lease record.Lease, w *facts.World, planned *plan.Plan) executor.Result {
 	defer context.AfterFunc(ctx, func() { s.errs.Say("Finishing the nodes in flight. Press Ctrl-C again to exit at once.") })()
-	progress := report.StartProgress(s.screen, s.errs.Colour, report.Work{Steps: len(plan.Steps())})
+	progress := report.StartProgress(s.screen, s.errs.Colour, report.Work{Steps: len(planned.Steps())})
 	defer progress.Close()
 	config := executor.Config{
 		API: s.api, Visit: s.connections.Visit, Lease: lease, Who: s.who(),
@@ -181,7 +181,7 @@ func (s *session) execute(ctx context.Context, r *request, lease record.Lease, w
 	if s.management != nil {
 		config.Management = *s.management
 	}
-	return executor.Execute(ctx, config, w, plan)
+	return executor.Execute(ctx, config, w, planned)
 }
 
 func (a *app) logEvent(event executor.Event) {
@@ -199,11 +199,11 @@ func (a *app) logEvent(event executor.Event) {
 }
 
 // conclude prints the recap and, after a failure, where things stand and the ways on and back.
-func (s *session) conclude(ctx context.Context, r *request, plan *migrations.Plan, result executor.Result) (*report.Run, error) {
-	document := report.NewRun(plan, result)
+func (s *session) conclude(ctx context.Context, r *request, planned *plan.Plan, result executor.Result) (*report.Run, error) {
+	document := report.NewRun(planned, result)
 	s.text().Recap(result)
-	unreachable := slices.ContainsFunc(plan.Nodes, func(n *migrations.NodePlan) bool { return n.Node.Err != nil })
-	if result.Err == nil && plan.Rollback && !plan.Complete && (unreachable || !s.limited) {
+	unreachable := slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Node.Err != nil })
+	if result.Err == nil && planned.Rollback && !planned.Complete && (unreachable || !s.limited) {
 		result.Err = errors.New("the rollback is not finished, because some hosts could not be restored")
 	}
 	if result.Err == nil {
@@ -212,10 +212,10 @@ func (s *session) conclude(ctx context.Context, r *request, plan *migrations.Pla
 	document.Error = report.ErrorText(result.Err)
 	fmt.Fprintln(s.errs)
 	s.errs.Error(result.Err)
-	if !result.Started && !plan.Rollback {
+	if !result.Started && !planned.Rollback {
 		return &document, errReported
 	}
-	defer s.nextSteps(r, plan, ctx.Err() != nil)
+	defer s.nextSteps(r, planned, ctx.Err() != nil)
 	// Look again instead of inferring, but do not make the operator wait for a dead API twice.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
@@ -236,7 +236,7 @@ func (s *session) conclude(ctx context.Context, r *request, plan *migrations.Pla
 	return &document, errReported
 }
 
-func (s *session) nextSteps(r *request, plan *migrations.Plan, interrupted bool) {
+func (s *session) nextSteps(r *request, planned *plan.Plan, interrupted bool) {
 	first := "remove the cause and "
 	if interrupted {
 		first = ""
@@ -249,7 +249,7 @@ func (s *session) nextSteps(r *request, plan *migrations.Plan, interrupted bool)
 	default:
 		s.errs.Say("To go on, %srepeat the same command.", first)
 	}
-	if !plan.Rollback {
+	if !planned.Rollback {
 		s.errs.Command("To go back:", s.command("rollback"))
 	}
 }

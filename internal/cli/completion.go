@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/migrations"
 )
 
 // completionTimeout is how long a press of Tab may hang on a cluster that does not answer.
@@ -25,8 +25,8 @@ func (a *app) addCompletions(root *cobra.Command) {
 		"output":      choices("text", "json"),
 		"to":          choices(states()...),
 		"on-failure":  choices("stop", "rollback"),
-		"replacement": choices(migrations.ReplacementOther, migrations.ReplacementNone),
-		"allow":       a.completeList(",", func(context.Context) []string { return migrations.Traps() }),
+		"replacement": choices(plan.ReplacementOther, plan.ReplacementNone),
+		"allow":       a.completeList(",", func(context.Context) []string { return plan.Traps() }),
 		"limit":       a.completeList(",:&!", a.hostsAndGroups),
 	}
 	runs := map[string]func(record.Run) bool{

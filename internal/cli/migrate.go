@@ -11,13 +11,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
-	"github.com/kpmigrate/kpmigrate/migrations"
 )
 
 // request is what run, plan and rollback were asked to do.
 type request struct {
-	migrations.Options
+	plan.Options
 	rollback bool
 	runID    string // to roll back
 	saved    *savedPlan
@@ -113,7 +113,7 @@ func (r *request) planFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&r.DrainTimeout, "drain-timeout", 10*time.Minute, "how long a drain may take")
 	flags.StringVar(&r.Replacement, "replacement", "", "the `kind` of replacement for a removal: other (one that we do not recognise) or none (Services will stop)")
 	flags.StringVar(&r.NodeHook, "node-hook", "", "a shell `command` to run here after a proxy to be removed has stopped, with $KPMIGRATE_NODE set")
-	flags.StringSliceVar(&r.Allow, "allow", nil, "accept a known `trap`: "+strings.Join(migrations.Traps(), ", "))
+	flags.StringSliceVar(&r.Allow, "allow", nil, "accept a known `trap`: "+strings.Join(plan.Traps(), ", "))
 	flags.BoolVar(&r.Force, "force", false, "overwrite what someone else has changed")
 }
 
@@ -138,11 +138,11 @@ func (r *request) validate() (err error) {
 	r.To = layout.State(strings.ToLower(string(r.To)))
 	problems := []error{
 		oneOf("to", string(r.To), states()...),
-		oneOf("replacement", r.Replacement, migrations.ReplacementOther, migrations.ReplacementNone),
+		oneOf("replacement", r.Replacement, plan.ReplacementOther, plan.ReplacementNone),
 		oneOf("on-failure", r.onFailure, "stop", "rollback"),
 	}
 	for _, trap := range r.Allow {
-		problems = append(problems, oneOf("allow", trap, migrations.Traps()...))
+		problems = append(problems, oneOf("allow", trap, plan.Traps()...))
 	}
 	if !r.dryRun && (r.out != "" || r.detailedExit) {
 		problems = append(problems, errors.New("--out and --detailed-exitcode go with plan or --dry-run"))

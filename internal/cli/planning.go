@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
@@ -22,7 +23,7 @@ import (
 )
 
 // planRun reads what the planner asks for beyond the facts, then plans.
-func (s *session) planRun(ctx context.Context, w *facts.World, options migrations.Options) (*migrations.Plan, error) {
+func (s *session) planRun(ctx context.Context, w *facts.World, options plan.Options) (*plan.Plan, error) {
 	api := s.api.Reader
 	needs := migrations.NeedsOf(w, options)
 	errs := []error{w.LoadReferenced(ctx, api, needs.References)}
@@ -45,7 +46,7 @@ func (s *session) planRun(ctx context.Context, w *facts.World, options migration
 }
 
 // planRollback returns nil when there is nothing to undo.
-func (s *session) planRollback(ctx context.Context, w *facts.World, r *request) (*migrations.Plan, error) {
+func (s *session) planRollback(ctx context.Context, w *facts.World, r *request) (*plan.Plan, error) {
 	runs, err := migrations.RunsToUndo(w.Record, r.runID)
 	if len(runs) == 0 {
 		return nil, err
@@ -115,12 +116,12 @@ func agree(servers map[string]string) error {
 	return errors.New(strings.Join(lines, ", "))
 }
 
-func (s *session) checkPermissions(ctx context.Context, plan *migrations.Plan) error {
-	if plan.Idle() {
+func (s *session) checkPermissions(ctx context.Context, planned *plan.Plan) error {
+	if planned.Idle() {
 		return nil
 	}
 	var kinds []kube.Kind
-	for _, step := range plan.Steps() {
+	for _, step := range planned.Steps() {
 		for _, kind := range step.Describe().Writes {
 			if !slices.Contains(kinds, kind) {
 				kinds = append(kinds, kind)
@@ -129,14 +130,14 @@ func (s *session) checkPermissions(ctx context.Context, plan *migrations.Plan) e
 	}
 	missing, err := rbac.Missing(ctx, s.api.Reader, kinds)
 	if len(missing) > 0 && err == nil {
-		plan.Add(migrations.Refusal, "", "the API does not let us %s: `%s rbac` prints the role that we need", strings.Join(missing, ", "), s.name)
+		planned.Add(plan.Refusal, "", "the API does not let us %s: `%s rbac` prints the role that we need", strings.Join(missing, ", "), s.name)
 	}
 	return err
 }
 
 // details reads the rules of one host in each group, since the facts hold only their number.
 func (s *session) details(ctx context.Context) report.Details {
-	return func(n *migrations.NodePlan) (before, after, rules string) {
+	return func(n *plan.NodePlan) (before, after, rules string) {
 		for _, step := range n.Steps() {
 			if clean, isClean := step.Task.(tasks.Clean); isClean {
 				s.connections.Visit(*n.Node.Host, func(host remote.Runner) {

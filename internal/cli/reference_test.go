@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/migrations"
 )
 
 const reference = "../../docs/reference.md"
@@ -95,7 +95,7 @@ func TestReferenceHasEveryVariableAndTrap(t *testing.T) {
 		}
 	}
 	require.ElementsMatch(t, slices.Compact(slices.Sorted(slices.Values(read))), documented(t, reference, "Variables"))
-	require.ElementsMatch(t, migrations.Traps(), documented(t, reference, "Traps"))
+	require.ElementsMatch(t, plan.Traps(), documented(t, reference, "Traps"))
 }
 
 // fields lists the paths in a document. The types in whole have a table of their own.
@@ -119,7 +119,7 @@ func fields(prefix string, document reflect.Type, whole ...reflect.Type) (paths 
 }
 
 func TestEveryJSONFieldIsDocumented(t *testing.T) {
-	step, finding, advice := reflect.TypeFor[report.Step](), reflect.TypeFor[migrations.Finding](), reflect.TypeFor[report.Advice]()
+	step, finding, advice := reflect.TypeFor[report.Step](), reflect.TypeFor[plan.Finding](), reflect.TypeFor[report.Advice]()
 	for heading, document := range map[string]reflect.Type{
 		"plan, run and rollback": reflect.TypeFor[report.Run](),
 		"status":                 reflect.TypeFor[report.Status](),

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
-	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -38,7 +38,7 @@ type savedPlan struct {
 	Limit     string              `json:"limit,omitempty"`
 	Serial    string              `json:"serial,omitempty"`
 	NodeHook  bool                `json:"nodeHook,omitempty"`
-	Options   migrations.Options  `json:"options"`
+	Options   plan.Options        `json:"options"`
 	Steps     map[string][]string `json:"steps"` // by host: "DIGEST ACTION"
 	// Checksum tells a file that was edited from a cluster that has changed.
 	Checksum string `json:"checksum"`
@@ -52,7 +52,7 @@ func checksum(text []byte) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(kube.Encode(content)))
 }
 
-func fingerprint(plan *migrations.Plan) map[string][]string {
+func fingerprint(planned *plan.Plan) map[string][]string {
 	lines := func(identity string, steps []tasks.Step) (out []string) {
 		for _, step := range steps {
 			description, digest := step.Describe(), sha256.New()
@@ -63,16 +63,16 @@ func fingerprint(plan *migrations.Plan) map[string][]string {
 		}
 		return out
 	}
-	steps := map[string][]string{sharedSteps: lines("", slices.Concat(plan.Prepare, plan.Finish))}
-	for _, n := range plan.Nodes {
+	steps := map[string][]string{sharedSteps: lines("", slices.Concat(planned.Prepare, planned.Finish))}
+	for _, n := range planned.Nodes {
 		steps[n.Node.Label()] = lines(string(n.Node.UID), n.Steps())
 	}
 	maps.DeleteFunc(steps, func(_ string, lines []string) bool { return len(lines) == 0 })
 	return steps
 }
 
-func (a *app) savePlan(r *request, plan *migrations.Plan) error {
-	saved := savedPlan{Version: savedPlanVersion, Limit: a.limit, Serial: r.serialText, NodeHook: r.NodeHook != "", Options: r.Options, Steps: fingerprint(plan)}
+func (a *app) savePlan(r *request, planned *plan.Plan) error {
+	saved := savedPlan{Version: savedPlanVersion, Limit: a.limit, Serial: r.serialText, NodeHook: r.NodeHook != "", Options: r.Options, Steps: fingerprint(planned)}
 	for _, source := range a.inventory.Sources {
 		if _, err := os.Stat(source); err == nil {
 			source, _ = filepath.Abs(source)
@@ -140,8 +140,8 @@ func (a *app) loadPlan(path string, r *request, flags *pflag.FlagSet) error {
 }
 
 // compare refuses a plan that differs from the saved one, and says where.
-func (s *savedPlan) compare(plan *migrations.Plan) {
-	now := fingerprint(plan)
+func (s *savedPlan) compare(planned *plan.Plan) {
+	now := fingerprint(planned)
 	hosts := slices.Concat(slices.Collect(maps.Keys(now)), slices.Collect(maps.Keys(s.Steps)))
 	action := func(line string) string {
 		_, action, _ := strings.Cut(line, " ")
@@ -167,6 +167,6 @@ func (s *savedPlan) compare(plan *migrations.Plan) {
 		default:
 			change = fmt.Sprintf("where the plan has %q, it now needs %q", action(saved[0]), action(current[0]))
 		}
-		plan.Add(migrations.Refusal, host, "has changed since the plan was saved: %s. Plan again", change)
+		planned.Add(plan.Refusal, host, "has changed since the plan was saved: %s. Plan again", change)
 	}
 }

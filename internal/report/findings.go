@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 )
 
 // findings prints notes, then warnings, then refusals, so that the worst is nearest the prompt.
 func (p Printer) findings(findings []Advice) {
 	const shown = 12
-	for _, level := range []migrations.Level{migrations.Note, migrations.Warning, migrations.Refusal} {
-		s := map[migrations.Level]style{migrations.Warning: yellow, migrations.Refusal: red}[level]
+	for _, level := range []plan.Level{plan.Note, plan.Warning, plan.Refusal} {
+		s := map[plan.Level]style{plan.Warning: yellow, plan.Refusal: red}[level]
 		ofLevel := byCause(slices.DeleteFunc(slices.Clone(findings), func(f Advice) bool { return f.Level != level }))
 		// What concerns the cluster or many hosts must not be crowded out by single hosts.
 		if len(ofLevel) > shown {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
-	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -63,16 +63,16 @@ func (v Version) String() string {
 
 // Run is the document of plan, run and rollback. In a plan, Changed counts the steps that would change something.
 type Run struct {
-	Run      string               `json:"run"`
-	DryRun   bool                 `json:"dryRun"`
-	Changed  int                  `json:"changed"`
-	Failed   int                  `json:"failed"`
-	Hosts    []Host               `json:"hosts"`
-	Prepare  []Step               `json:"prepare,omitempty"`
-	Finish   []Step               `json:"finish,omitempty"`
-	Findings []migrations.Finding `json:"findings"`
-	Error    string               `json:"error,omitempty"`
-	Rollback *Run                 `json:"rollback,omitempty"` // with --on-failure=rollback
+	Run      string         `json:"run"`
+	DryRun   bool           `json:"dryRun"`
+	Changed  int            `json:"changed"`
+	Failed   int            `json:"failed"`
+	Hosts    []Host         `json:"hosts"`
+	Prepare  []Step         `json:"prepare,omitempty"`
+	Finish   []Step         `json:"finish,omitempty"`
+	Findings []plan.Finding `json:"findings"`
+	Error    string         `json:"error,omitempty"`
+	Rollback *Run           `json:"rollback,omitempty"` // with --on-failure=rollback
 }
 
 // Host is one host in a Run.
@@ -102,15 +102,15 @@ func describe(steps []tasks.Step) []Step {
 }
 
 // NewRun describes what a run did. One that stored nothing has no ID.
-func NewRun(plan *migrations.Plan, result executor.Result) Run {
-	run := Run{Changed: result.Cluster.Changed, Failed: result.Cluster.Failed, Hosts: []Host{}, Findings: append([]migrations.Finding{}, plan.Findings...)}
+func NewRun(planned *plan.Plan, result executor.Result) Run {
+	run := Run{Changed: result.Cluster.Changed, Failed: result.Cluster.Failed, Hosts: []Host{}, Findings: append([]plan.Finding{}, planned.Findings...)}
 	if result.Started {
-		run.Run = plan.RunID
+		run.Run = planned.RunID
 	}
 	refused := map[string]bool{}
-	for _, finding := range plan.Findings {
+	for _, finding := range planned.Findings {
 		for _, host := range finding.Hosts {
-			refused[host] = refused[host] || finding.Level == migrations.Refusal
+			refused[host] = refused[host] || finding.Level == plan.Refusal
 		}
 	}
 	for _, h := range result.Hosts {
@@ -121,23 +121,23 @@ func NewRun(plan *migrations.Plan, result executor.Result) Run {
 		}
 		run.Hosts, run.Changed, run.Failed = append(run.Hosts, host), run.Changed+host.Changed, run.Failed+host.Failed
 	}
-	if plan.Refused() {
+	if planned.Refused() {
 		run.Failed = max(1, run.Failed)
 	}
 	return run
 }
 
 // NewPlan describes what a run would do.
-func NewPlan(plan *migrations.Plan) Run {
-	run := NewRun(plan, executor.NewResult(plan))
-	run.DryRun, run.Changed = true, migrations.Changes(plan.Steps())
-	run.Prepare, run.Finish = describe(plan.Prepare), describe(plan.Finish)
-	if plan.Rollback {
-		run.Run = plan.RunID
+func NewPlan(planned *plan.Plan) Run {
+	run := NewRun(planned, executor.NewResult(planned))
+	run.DryRun, run.Changed = true, plan.Changes(planned.Steps())
+	run.Prepare, run.Finish = describe(planned.Prepare), describe(planned.Finish)
+	if planned.Rollback {
+		run.Run = planned.RunID
 	}
-	for i, n := range plan.Nodes {
+	for i, n := range planned.Nodes {
 		steps := n.Steps()
-		run.Hosts[i].Changed, run.Hosts[i].Steps = migrations.Changes(steps), describe(steps)
+		run.Hosts[i].Changed, run.Hosts[i].Steps = plan.Changes(steps), describe(steps)
 	}
 	return run
 }

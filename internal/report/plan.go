@@ -8,51 +8,51 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // Details is what --diff adds for a node.
-type Details func(*migrations.NodePlan) (settingsBefore, settingsAfter, rules string)
+type Details func(*plan.NodePlan) (settingsBefore, settingsAfter, rules string)
 
 // Plan prints the steps, with the hosts that have the same ones together, and ends with what the operator must weigh.
 // details is nil without --diff.
-func (p Printer) Plan(plan *migrations.Plan, details Details) {
-	changing := slices.DeleteFunc(slices.Clone(plan.Nodes), func(n *migrations.NodePlan) bool { return len(n.Steps()) == 0 })
+func (p Printer) Plan(planned *plan.Plan, details Details) {
+	changing := slices.DeleteFunc(slices.Clone(planned.Nodes), func(n *plan.NodePlan) bool { return len(n.Steps()) == 0 })
 	diff := details != nil
 	// The steps of a refused plan are incomplete, and would only bury the reason.
-	if !plan.Refused() || diff {
+	if !planned.Refused() || diff {
 		before, after := "Before the nodes", "After the nodes"
 		if len(changing) == 0 {
 			before = "On the cluster"
 		}
-		if len(changing)+len(plan.Prepare) == 0 {
+		if len(changing)+len(planned.Prepare) == 0 {
 			after = before
 		}
-		p.stage(before, plan.Prepare, diff)
+		p.stage(before, planned.Prepare, diff)
 		p.nodeGroups(groups(changing, planKey), details)
-		p.stage(after, plan.Finish, diff)
+		p.stage(after, planned.Finish, diff)
 	}
-	advice := make([]Advice, len(plan.Findings))
-	for i, finding := range plan.Findings {
+	advice := make([]Advice, len(planned.Findings))
+	for i, finding := range planned.Findings {
 		advice[i].Finding = finding
 	}
 	p.findings(advice)
 
-	switch changes := migrations.Changes(plan.Steps()); {
-	case plan.Refused():
+	switch changes := plan.Changes(planned.Steps()); {
+	case planned.Refused():
 		p.line(red, "Refused. Nothing was changed.")
 	case changes == 0:
-		p.line(green, "Nothing to change on %s.", count(len(plan.Nodes), "host"))
+		p.line(green, "Nothing to change on %s.", count(len(planned.Nodes), "host"))
 	default:
-		p.line(bold, "Plan: up to %s (*), on %d of %s.", count(changes, "change"), len(changing), count(len(plan.Nodes), "host"))
+		p.line(bold, "Plan: up to %s (*), on %d of %s.", count(changes, "change"), len(changing), count(len(planned.Nodes), "host"))
 		for _, group := range groups(changing, move) {
 			p.wrapped(bold, "  ", "    ", move(group[0])+": "+names(labels(group)))
 		}
 	}
 }
 
-func labels(nodes []*migrations.NodePlan) []string {
+func labels(nodes []*plan.NodePlan) []string {
 	hosts := make([]string, len(nodes))
 	for i, n := range nodes {
 		hosts[i] = n.Node.Label()
@@ -61,9 +61,9 @@ func labels(nodes []*migrations.NodePlan) []string {
 }
 
 // nodeGroups keeps a fleet of many kinds of node to a screen or two, unless --diff asks for everything.
-func (p Printer) nodeGroups(grouped [][]*migrations.NodePlan, details Details) {
+func (p Printer) nodeGroups(grouped [][]*plan.NodePlan, details Details) {
 	const withSteps, withHeading = 3, 10
-	slices.SortStableFunc(grouped, func(a, b []*migrations.NodePlan) int { return len(b) - len(a) })
+	slices.SortStableFunc(grouped, func(a, b []*plan.NodePlan) int { return len(b) - len(a) })
 	brief := details == nil && len(grouped) > withSteps+1
 	for i, group := range grouped {
 		if brief && i == withHeading {
@@ -92,7 +92,7 @@ func (p Printer) nodeGroups(grouped [][]*migrations.NodePlan, details Details) {
 	}
 }
 
-func move(n *migrations.NodePlan) string {
+func move(n *plan.NodePlan) string {
 	switch {
 	case !n.Swaps:
 		return "stays " + string(n.To)
@@ -102,14 +102,14 @@ func move(n *migrations.NodePlan) string {
 	return fmt.Sprintf("%s -> %s", n.Node.State, n.To)
 }
 
-func heading(n *migrations.NodePlan) string {
+func heading(n *plan.NodePlan) string {
 	if n.Source == "" {
 		return move(n)
 	}
 	return move(n) + " (" + n.Source + ")"
 }
 
-func planKey(n *migrations.NodePlan) string {
+func planKey(n *plan.NodePlan) string {
 	var key strings.Builder
 	fmt.Fprint(&key, heading(n), n.Differences)
 	for _, step := range n.Steps() {

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
-	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -34,48 +34,48 @@ func hostName(i int) string {
 }
 
 // fleetPlan has 5,000 hosts: 4,000 alike, and the rest in so many pools.
-func fleetPlan(pools int) *migrations.Plan {
-	plan := &migrations.Plan{}
+func fleetPlan(pools int) *plan.Plan {
+	planned := &plan.Plan{}
 	for i := range 5000 {
 		image := "registry.example.test/kube-proxy:v1.34.3"
 		if i < 1000 {
 			image += fmt.Sprint("-pool", i%pools)
 		}
-		plan.Nodes = append(plan.Nodes, &migrations.NodePlan{
+		planned.Nodes = append(planned.Nodes, &plan.NodePlan{
 			Node: &facts.Node{Node: layout.Node{Name: hostName(i), State: layout.DaemonSet}}, To: layout.Static, Swaps: true,
-			Phases: []migrations.Phase{{Steps: []tasks.Step{
+			Phases: []plan.Phase{{Steps: []tasks.Step{
 				{Task: tasks.Pull{Image: image}, Why: "the handover must not wait for a download"},
 				{Task: tasks.AwaitSync{}, Why: "ready is not synced"},
 			}}},
 		})
 	}
-	return plan
+	return planned
 }
 
 func TestPlanOfALargeFleetFitsTheScreen(t *testing.T) {
-	plan := fleetPlan(200)
+	planned := fleetPlan(200)
 	for i := range 300 {
-		plan.Add(migrations.Warning, hostName(i), "has trouble number %d", i)
+		planned.Add(plan.Warning, hostName(i), "has trouble number %d", i)
 	}
-	plan.Add(migrations.Warning, "", "connections may break")
-	text := printed(func(p Printer) { p.Plan(plan, nil) })
+	planned.Add(plan.Warning, "", "connections may break")
+	text := printed(func(p Printer) { p.Plan(planned, nil) })
 	requireScreenful(t, text, 70)
 	require.True(t, strings.HasPrefix(text, hostName(1000)+" and 3999 more: daemonset -> static\n"), text)
 	for _, want := range []string{"198 smaller groups are left out", "warning: connections may break", "warning: 289 more", "up to 5000 changes (*), on 5000 of 5000 hosts"} {
 		require.Contains(t, text, want)
 	}
 
-	all := printed(func(p Printer) { p.Plan(plan, func(*migrations.NodePlan) (_, _, _ string) { return }) })
+	all := printed(func(p Printer) { p.Plan(planned, func(*plan.NodePlan) (_, _, _ string) { return }) })
 	require.Equal(t, 201, strings.Count(all, "* pull"))
 }
 
 func TestHostsWithOneCauseShareAFinding(t *testing.T) {
-	plan := &migrations.Plan{}
+	planned := &plan.Plan{}
 	for i := range 500 {
-		plan.Add(migrations.Refusal, fmt.Sprint("n", i), "cannot be read: n%d at 10.0.%d.%d:22 is silent", i, i/250, i%250)
+		planned.Add(plan.Refusal, fmt.Sprint("n", i), "cannot be read: n%d at 10.0.%d.%d:22 is silent", i, i/250, i%250)
 	}
-	plan.Add(migrations.Refusal, "cp1", "cannot be read: cp1 at 10.0.9.9:22 has another host key")
-	text := printed(func(p Printer) { p.Plan(plan, nil) })
+	planned.Add(plan.Refusal, "cp1", "cannot be read: cp1 at 10.0.9.9:22 has another host key")
+	text := printed(func(p Printer) { p.Plan(planned, nil) })
 	requireScreenful(t, text, 5)
 	require.Regexp(t, `(?s)n0, .* and 49\d more: \(as seen on n0\).*is silent\nrefusal: cp1: .* another host key`, text)
 }

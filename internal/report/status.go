@@ -10,9 +10,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
-	"github.com/kpmigrate/kpmigrate/migrations"
 )
 
 // Status is the document of `status -o json`.
@@ -23,7 +23,7 @@ type Status struct {
 
 // Advice is a finding with the commands that deal with it.
 type Advice struct {
-	migrations.Finding
+	plan.Finding
 	Commands []string `json:"commands,omitempty"`
 }
 
@@ -90,7 +90,7 @@ func (n NodeStatus) odd() bool {
 func (p Printer) Status(status Status) {
 	p.Fleet(status.Nodes)
 	p.findings(status.Findings)
-	toDo := func(f Advice) bool { return f.Level != migrations.Note }
+	toDo := func(f Advice) bool { return f.Level != plan.Note }
 	if !slices.ContainsFunc(status.Findings, toDo) && !slices.ContainsFunc(status.Nodes, NodeStatus.odd) {
 		p.line(green, "Nothing to do on %s.", count(len(status.Nodes), "node"))
 	}

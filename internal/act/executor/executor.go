@@ -13,12 +13,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 	"github.com/kpmigrate/kpmigrate/inventory"
-	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -51,7 +51,7 @@ type Tally struct{ OK, Changed, Failed int }
 
 // HostResult is what a run did to one host.
 type HostResult struct {
-	Plan *migrations.NodePlan
+	Plan *plan.NodePlan
 	Tally
 	Done    bool // it is as the plan wanted
 	PutBack bool // it failed, and has its old proxy again
@@ -60,10 +60,10 @@ type HostResult struct {
 
 type run struct {
 	Config
-	world *facts.World
-	plan  *migrations.Plan
-	lock  *record.Lock
-	stop  <-chan struct{}
+	world   *facts.World
+	planned *plan.Plan
+	lock    *record.Lock
+	stop    <-chan struct{}
 
 	mutex  sync.Mutex
 	result Result
@@ -71,17 +71,17 @@ type run struct {
 }
 
 // NewResult is the result of doing nothing.
-func NewResult(plan *migrations.Plan) Result {
+func NewResult(planned *plan.Plan) Result {
 	var result Result
-	for _, n := range plan.Nodes {
+	for _, n := range planned.Nodes {
 		result.Hosts = append(result.Hosts, &HostResult{Plan: n, Done: len(n.Steps()) == 0})
 	}
 	return result
 }
 
 // Execute runs the plan. When ctx is cancelled, the nodes in flight are finished and no others are started.
-func Execute(ctx context.Context, config Config, w *facts.World, plan *migrations.Plan) Result {
-	r := &run{Config: config, world: w, plan: plan, stop: ctx.Done(), result: NewResult(plan)}
+func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.Plan) Result {
+	r := &run{Config: config, world: w, planned: planned, stop: ctx.Done(), result: NewResult(planned)}
 	ctx = context.WithoutCancel(ctx)
 	var err error
 	if r.lock, err = config.Lease.Acquire(ctx, config.API, config.Who); err == nil {
@@ -105,7 +105,7 @@ func Execute(ctx context.Context, config Config, w *facts.World, plan *migration
 func (r *run) stages(ctx context.Context) bool {
 	var workers, controlPlanes, others []*HostResult
 	for _, host := range r.result.Hosts {
-		switch risky := slices.ContainsFunc(host.Plan.Phases, func(p migrations.Phase) bool { return !p.Settled }); {
+		switch risky := slices.ContainsFunc(host.Plan.Phases, func(p plan.Phase) bool { return !p.Settled }); {
 		case risky && host.Plan.Node.ControlPlane:
 			controlPlanes = append(controlPlanes, host)
 		case risky:
@@ -126,10 +126,10 @@ func (r *run) stages(ctx context.Context) bool {
 	}
 	phases := func(host *HostResult, t turn) bool { return r.phases(ctx, host, t) }
 	return wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.early(ctx, host) }) &&
-		r.clusterSteps(ctx, r.plan.Prepare) &&
+		r.clusterSteps(ctx, r.planned.Prepare) &&
 		narrow.slide(slices.Concat(workers, controlPlanes), phases) &&
 		wide.slide(others, phases) &&
-		r.clusterSteps(ctx, r.plan.Finish) &&
+		r.clusterSteps(ctx, r.planned.Finish) &&
 		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) })
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
-	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 )
 
 // NewRunID sorts by time, and is valid in an object's name.
@@ -21,9 +21,9 @@ func NewRunID() string {
 // recorded stores the start state and the wanted state, does the work, and stores how it ended.
 func (r *run) recorded(ctx context.Context, work func(context.Context) bool) error {
 	stored := r.begin()
-	target := stored.Find(r.plan.RunID)
+	target := stored.Find(r.planned.RunID)
 	var err error
-	if target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, r.plan.Journal); err == nil {
+	if target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, r.planned.Journal); err == nil {
 		err = record.Save(ctx, r.API, stored)
 	}
 	if err != nil {
@@ -36,11 +36,11 @@ func (r *run) recorded(ctx context.Context, work func(context.Context) bool) err
 	switch own.Ended = time.Now().UTC().Truncate(time.Second); {
 	case !succeeded:
 		own.Outcome = record.Failed
-	case !r.plan.Complete:
+	case !r.planned.Complete:
 		own.Outcome = record.Partial
 	default:
-		own.Outcome, stored.Wanted = record.Succeeded, r.plan.WantedAtEnd
-		if r.plan.Rollback {
+		own.Outcome, stored.Wanted = record.Succeeded, r.planned.WantedAtEnd
+		if r.planned.Rollback {
 			target.Outcome = record.RolledBack
 		}
 	}
@@ -65,13 +65,13 @@ func (r *run) recorded(ctx context.Context, work func(context.Context) bool) err
 // begin returns the record with this run as its last entry. A retry takes up the entry that it continues.
 func (r *run) begin() record.Record {
 	stored := r.world.Record
-	stored.Runs, stored.Wanted = slices.Clone(stored.Runs), r.plan.Wanted
-	own := record.Run{ID: r.plan.RunID, Number: r.plan.RunNumber, By: r.Who, Started: time.Now().UTC().Truncate(time.Second), Summary: summary(r.plan)}
-	if r.plan.Rollback {
-		own.ID, own.Undoes = NewRunID(), r.plan.RunID
-		stored.Find(r.plan.RunID).Outcome = record.RollingBack
+	stored.Runs, stored.Wanted = slices.Clone(stored.Runs), r.planned.Wanted
+	own := record.Run{ID: r.planned.RunID, Number: r.planned.RunNumber, By: r.Who, Started: time.Now().UTC().Truncate(time.Second), Summary: summary(r.planned)}
+	if r.planned.Rollback {
+		own.ID, own.Undoes = NewRunID(), r.planned.RunID
+		stored.Find(r.planned.RunID).Outcome = record.RollingBack
 		// Their journals are now part of the first run's.
-		for _, id := range r.plan.Absorbs {
+		for _, id := range r.planned.Absorbs {
 			stored.Find(id).Outcome = record.RolledBack
 		}
 	}
@@ -87,9 +87,9 @@ func (r *run) begin() record.Record {
 	return stored
 }
 
-func summary(plan *migrations.Plan) string {
+func summary(planned *plan.Plan) string {
 	counts := map[string]int{}
-	for _, n := range plan.Nodes {
+	for _, n := range planned.Nodes {
 		if n.Swaps && n.Node.State == n.To {
 			counts[fmt.Sprintf("%s, restarted", n.To)]++
 		} else if n.Swaps {

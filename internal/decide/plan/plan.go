@@ -1,8 +1,5 @@
-// Package migrations is the planner: a pure function from facts to steps. Run decides on a goal and Rollback takes a
-// stored one; the same code then plans the way there.
-//
-// The package serves the kpmigrate command and is not meant for other programs: its types are made of internal ones.
-package migrations
+// Package plan holds what goes into planning and what comes out of it: the options, the steps and the findings.
+package plan
 
 import (
 	"fmt"
@@ -13,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -32,6 +30,13 @@ type Options struct {
 	NodeHook     string        `json:"-"` // it may hold a secret
 }
 
+// MayClean reports, before a host is read, whether Run could clean the rules of a proxy that runs there. An unfinished
+// run may owe a clean-up.
+func (o Options) MayClean(stored record.Record, host inventory.Host) bool {
+	asked := []layout.State{o.To, layout.State(host.State.Value), layout.State(host.ImpliedRemoval.Value), stored.Wanted.Default}
+	return slices.Contains(asked, layout.None) || len(stored.Wanted.Nodes[layout.None]) > 0 || o.ChangeMode || stored.Unfinished() != nil
+}
+
 // The values of Options.Replacement besides the default, which looks for one that we recognise.
 const (
 	ReplacementOther = "other"
@@ -40,16 +45,16 @@ const (
 
 // The traps that Options.Allow can accept.
 const (
-	trapIPVSToCalico = "ipvs-to-calico"
-	trapHealthPort   = "no-health-port"
-	trapClusterIP    = "api-via-cluster-ip"
-	trapForeignIPVS  = "wipe-foreign-ipvs"
-	trapSkew         = "version-skew"
+	TrapIPVSToCalico = "ipvs-to-calico"
+	TrapHealthPort   = "no-health-port"
+	TrapClusterIP    = "api-via-cluster-ip"
+	TrapForeignIPVS  = "wipe-foreign-ipvs"
+	TrapSkew         = "version-skew"
 )
 
 // Traps lists the values of Options.Allow.
 func Traps() []string {
-	return []string{trapClusterIP, trapIPVSToCalico, trapHealthPort, trapSkew, trapForeignIPVS}
+	return []string{TrapClusterIP, TrapIPVSToCalico, TrapHealthPort, TrapSkew, TrapForeignIPVS}
 }
 
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,
