@@ -3,7 +3,6 @@
 package proxy
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 )
 
 const (
@@ -237,7 +238,7 @@ func toJSON(raw []byte) ([]byte, error) {
 	if len(raw) > maxDocument {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxDocument>>20)
 	}
-	raw = bytes.TrimPrefix(raw, []byte("\xef\xbb\xbf"))
+	raw = []byte(text.Decode(raw))
 	if json.Valid(raw) {
 		return raw, nil
 	}

@@ -12,10 +12,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	corev1 "k8s.io/api/core/v1"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 )
 
 // maxDocument is the kubelet's own limit for a manifest.
@@ -243,23 +244,18 @@ func describeType(t reflect.Type) string {
 // suggest finds the nearest field of t, or one of that name a level further down.
 func suggest(t reflect.Type, at, key string) string {
 	fields := fieldsOf(t)
-	best, bestDistance := "", min(3, len(key)/3+1)+1
-	var nested []string
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if len(key) < 2*len(name) {
-			if distance := levenshtein.ComputeDistance(strings.ToLower(key), strings.ToLower(name)); distance < bestDistance {
-				best, bestDistance = join(at, name), distance
-			}
-		}
+	names := slices.Sorted(maps.Keys(fields))
+	var meant []string
+	for _, name := range names {
 		if fieldsOf(fields[name])[key] != nil {
-			nested = append(nested, join(join(at, name), key))
+			meant = append(meant, join(join(at, name), key))
 		}
 	}
-	if len(nested) > 0 {
-		best = strings.Join(nested, `" or "`)
+	if name := text.Meant(key, names...); name != "" && meant == nil {
+		meant = append(meant, join(at, name))
 	}
-	if best == "" {
+	if meant == nil {
 		return ""
 	}
-	return `; did you mean "` + best + `"?`
+	return `; did you mean "` + strings.Join(meant, `" or "`) + `"?`
 }

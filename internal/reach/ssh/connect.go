@@ -43,7 +43,7 @@ func (c clock) pause() (resume func()) {
 func (d *Dialer) connect(ctx, life context.Context, r *route) (*link, error) {
 	var via *link
 	if r.via != nil {
-		b := d.bastions.get(r.via.id(), func() *bastion { return &bastion{handshakes: make(semaphore, bastionHandshakes)} })
+		b := d.bastions.Get(r.via.id(), func() *bastion { return &bastion{handshakes: make(semaphore, bastionHandshakes)} })
 		if err := b.handshakes.acquire(ctx); err != nil {
 			return nil, err
 		}

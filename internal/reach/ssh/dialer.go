@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/memo"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/ssh/sshconfig"
 )
@@ -37,12 +38,12 @@ type Dialer struct {
 	life    context.Context // every connection and process ends with it
 	end     context.CancelCauseFunc
 
-	keyFiles   memo[*keyFile]         // by path
-	certs      memo[*ssh.Certificate] // by path
-	agents     memo[[]identity]       // by socket
-	knownHosts memo[*knownHosts]      // by path
-	bastions   memo[*bastion]         // by route.id
-	warnings   memo[struct{}]
+	keyFiles   memo.Map[*keyFile]         // by path
+	certs      memo.Map[*ssh.Certificate] // by path
+	agents     memo.Map[[]identity]       // by socket
+	knownHosts memo.Map[*knownHosts]      // by path
+	bastions   memo.Map[*bastion]         // by route.id
+	warnings   memo.Map[struct{}]
 	terminal   sync.Mutex
 }
 
@@ -76,7 +77,7 @@ func (d *Dialer) Close() error {
 
 func (d *Dialer) warn(format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
-	d.warnings.get(message, func() struct{} {
+	d.warnings.Get(message, func() struct{} {
 		if d.options.Warn != nil {
 			d.options.Warn(message)
 		}
@@ -88,17 +89,6 @@ func (d *Dialer) prompt(question string) (string, error) {
 	d.terminal.Lock()
 	defer d.terminal.Unlock()
 	return d.options.Prompt(question)
-}
-
-// memo computes one value per key, once.
-type memo[V any] struct{ values sync.Map }
-
-func (m *memo[V]) get(key string, compute func() V) V {
-	once, found := m.values.Load(key)
-	if !found {
-		once, _ = m.values.LoadOrStore(key, sync.OnceValue(compute))
-	}
-	return once.(func() V)()
 }
 
 // semaphore is a lock whose waiters can give up.

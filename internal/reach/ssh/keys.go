@@ -17,6 +17,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 )
 
 const (
@@ -40,7 +42,7 @@ func (a *authenticator) identities() []identity {
 	certPaths := r.Paths("CertificateFile")
 	var files, locked []identity
 	for _, path := range r.Paths("IdentityFile", "~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa") {
-		file := d.keyFiles.get(path, func() *keyFile { return loadKeyFile(path) })
+		file := d.keyFiles.Get(path, func() *keyFile { return loadKeyFile(path) })
 		certPaths = append(certPaths, strings.TrimSuffix(path, ".pub")+"-cert.pub")
 		switch held := withKey(inAgent, file.public); {
 		case file.signer != nil:
@@ -100,7 +102,7 @@ func (a *authenticator) withCertificates(keys []identity, paths []string) []iden
 	}
 	for _, key := range keys {
 		for _, path := range paths {
-			if cert := a.dialer.certs.get(path, func() *ssh.Certificate {
+			if cert := a.dialer.certs.Get(path, func() *ssh.Certificate {
 				cert, _ := readPublicKey(path).(*ssh.Certificate)
 				return cert
 			}); cert != nil {
@@ -116,13 +118,8 @@ func (a *authenticator) withCertificates(keys []identity, paths []string) []iden
 
 func readPublicKey(path string) ssh.PublicKey {
 	data, _ := os.ReadFile(path)
-	key, _, _, _, _ := ssh.ParseAuthorizedKey(cleanText(data))
+	key, _, _, _, _ := ssh.ParseAuthorizedKey([]byte(text.Decode(data)))
 	return key
-}
-
-// cleanText undoes what editors on Windows do to a file.
-func cleanText(data []byte) []byte {
-	return bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
 }
 
 // keyFile is an IdentityFile. Even if it cannot sign, its public key may pick one of the agent's.
@@ -142,14 +139,14 @@ func loadKeyFile(path string) *keyFile {
 	file := &keyFile{path: path}
 	data, err := os.ReadFile(path)
 	if err == nil {
-		file.signer, err = ssh.ParsePrivateKey(cleanText(data))
+		file.signer, err = ssh.ParsePrivateKey([]byte(text.Decode(data)))
 	}
 	if file.err = err; err == nil {
 		file.public = file.signer.PublicKey()
 		return file
 	}
 	if missing, ok := errors.AsType[*ssh.PassphraseMissingError](err); ok {
-		file.encrypted, file.public = cleanText(data), missing.PublicKey
+		file.encrypted, file.public = []byte(text.Decode(data)), missing.PublicKey
 	}
 	if file.public == nil {
 		file.public = readPublicKey(strings.TrimSuffix(path, ".pub") + ".pub")
@@ -221,7 +218,7 @@ func (d *Dialer) agentIdentities(r *route) []identity {
 			return nil
 		}
 	}
-	return d.agents.get(socket, func() []identity {
+	return d.agents.Get(socket, func() []identity {
 		identities, err := (&keyAgent{socket: socket}).list()
 		if err != nil {
 			d.warn("ssh-agent at %s does not answer, so its keys are not used: %v", socket, err)

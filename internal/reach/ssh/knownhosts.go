@@ -17,6 +17,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/internal/reach/ssh/sshconfig"
 )
 
@@ -51,7 +52,7 @@ type knownKey struct {
 func (k *knownKey) origin() string { return fmt.Sprintf("%s:%d", k.path, k.line) }
 
 func (d *Dialer) loadKnownHosts(path string) *knownHosts {
-	return d.knownHosts.get(path, func() *knownHosts {
+	return d.knownHosts.Get(path, func() *knownHosts {
 		k := &knownHosts{
 			path: path, byName: map[string][]*knownKey{}, hashed: map[string][]*knownKey{},
 			hashedTypes: map[string]int{}, revoked: map[string]*knownKey{},
@@ -60,7 +61,7 @@ func (d *Dialer) loadKnownHosts(path string) *knownHosts {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			d.warn("known hosts are left out: %v", err)
 		}
-		for i, line := range strings.Split(string(cleanText(data)), "\n") {
+		for i, line := range strings.Split(text.Decode(data), "\n") {
 			if fields := strings.Fields(line); len(fields) > 0 && fields[0][0] != '#' && !k.index(fields, i+1) {
 				d.warn("%s:%d is not a host key and is skipped", path, i+1)
 			}

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 )
 
 const maxIncludeDepth = 16 // as in OpenSSH
@@ -83,7 +85,7 @@ func (r *Resolver) parseFile(path, base string, depth int) ([]directive, error) 
 	}
 	var top []directive
 	block := &top
-	for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
+	for i, line := range strings.Split(text.Decode(data), "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}
