@@ -2,11 +2,13 @@ package tasks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
@@ -146,6 +148,9 @@ func (t AwaitPolicy) Apply(ctx context.Context, env *Env) (bool, error) {
 	}
 	return false, wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
 		err := env.API.TryCreate(ctx, kube.Pods.In(kube.System, ""), pod)
+		if status := apierrors.APIStatus(nil); errors.Is(err, kube.ErrUnavailable) || err != nil && !errors.As(err, &status) {
+			return err // no answer says nothing of the policy
+		}
 		refused := err != nil && strings.Contains(err.Error(), layout.PolicyMessage)
 		if agreed++; refused != t.Refused {
 			agreed = 0

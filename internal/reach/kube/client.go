@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/flowcontrol"
 )
 
 // Client can change the cluster.
@@ -20,22 +18,10 @@ type Client struct {
 	guard func(context.Context) error
 }
 
-// NewClient retries passing faults for as long as patience.
+// NewClient waits for an outage to end for as long as patience.
 func NewClient(config *rest.Config, patience time.Duration, log *slog.Logger) (Client, error) {
-	config = rest.CopyConfig(config)
-	config.UserAgent = "kpmigrate" // also our name as a field manager
-	server, _, err := rest.DefaultServerUrlFor(config)
-	if err != nil {
-		return Client{}, err
-	}
-	client, err := rest.HTTPClientFor(config)
-	return Client{Reader: Reader{
-		server:   strings.TrimSuffix(server.String(), "/"),
-		http:     client,
-		limiter:  flowcontrol.NewTokenBucketRateLimiter(requestsPerSecond, requestBurst),
-		patience: patience,
-		log:      log,
-	}}, err
+	client, err := newREST(config)
+	return Client{Reader: Reader{rest: client, patience: patience, log: log}}, err
 }
 
 // Guarded returns a client that writes only while guard agrees.

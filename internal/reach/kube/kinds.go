@@ -4,7 +4,6 @@ package kube
 
 import (
 	"fmt"
-	"net/url"
 	"strings"
 )
 
@@ -95,11 +94,11 @@ func (r Ref) path() string {
 		path = "/api/" + r.Kind.APIVersion()
 	}
 	if r.Namespace != "" {
-		path += "/namespaces/" + url.PathEscape(r.Namespace)
+		path += "/namespaces/" + r.Namespace
 	}
 	path += "/" + r.Kind.Resource()
 	if r.Name != "" {
-		path += "/" + url.PathEscape(r.Name)
+		path += "/" + r.Name
 	}
 	return path
 }

@@ -1,13 +1,9 @@
 package kube
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -17,33 +13,20 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
-	"k8s.io/client-go/util/flowcontrol"
-
-	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+	"k8s.io/client-go/rest"
 )
 
-const (
-	requestTimeout = 30 * time.Second
-	pageSize       = 500
-	// The limit leaves room for other clients on a small control plane, and still labels 5,000 pods in 20 s.
-	requestsPerSecond, requestBurst = 250, 500
-)
-
-// ErrUnavailable is wrapped when the API stayed out of reach for as long as the client was willing to wait.
-var ErrUnavailable = errors.New("the Kubernetes API is not answering")
+const pageSize = 500
 
 // Reader can look at the cluster and cannot change it.
 type Reader struct {
-	server   string
-	http     *http.Client
-	limiter  flowcontrol.RateLimiter
+	rest     *rest.RESTClient
 	patience time.Duration
 	log      *slog.Logger
 }
 
-// Within returns a Reader that retries passing faults for this long.
+// Within returns a Reader that waits this long for an outage to end.
 func (r Reader) Within(patience time.Duration) Reader {
 	r.patience = patience
 	return r
@@ -89,8 +72,7 @@ func Each[T any](ctx context.Context, r Reader, q Query, visit func(*T)) error {
 			Metadata metav1.ListMeta `json:"metadata"`
 			Items    []*T            `json:"items"`
 		}
-		path := q.Kind.In(q.Namespace, "").path() + "?" + query.Encode()
-		err := r.decode(ctx, request{method: http.MethodGet, path: path}, &page)
+		err := r.decode(ctx, request{method: http.MethodGet, path: q.Kind.In(q.Namespace, "").path(), query: query}, &page)
 		// An expired list comes with a token that goes on from the same key.
 		if status := new(apierrors.StatusError); errors.As(err, &status) && status.ErrStatus.Continue != "" {
 			page.Metadata.Continue, err = status.ErrStatus.Continue, nil
@@ -132,88 +114,19 @@ func (r Reader) Allowed(ctx context.Context, what authorizationv1.ResourceAttrib
 // TryCreate runs an object through admission without storing it.
 func (r Reader) TryCreate(ctx context.Context, ref Ref, object Object) error {
 	ref.Name = ""
-	_, err := r.send(ctx, request{method: http.MethodPost, path: ref.path() + "?dryRun=All", body: object})
+	_, err := r.send(ctx, request{method: http.MethodPost, path: ref.path(), query: url.Values{"dryRun": {metav1.DryRunAll}}, body: object})
 	return err
 }
 
-type request struct {
-	method, path string
-	body         Object
-	// guard runs before every attempt, since a retry may come long after the first.
-	guard func(context.Context) error
+// Log returns the log of a pod's container, with the time before each line. The query takes PodLogOptions' fields.
+func (r Reader) Log(ctx context.Context, pod Ref, query url.Values) (string, error) {
+	query.Set("timestamps", "true")
+	text, err := r.sendOnce(ctx, request{method: http.MethodGet, path: pod.path() + "/log", query: query, once: true})
+	return string(text), err
 }
 
-func (r Reader) decode(ctx context.Context, req request, into any) error {
-	body, err := r.send(ctx, req)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(body, into)
-}
-
-// send retries faults that may pass. Repeating a write is safe: a create then fails with AlreadyExists, an update
-// with Conflict, and our patches set absolute values.
-func (r Reader) send(ctx context.Context, req request) (body []byte, err error) {
-	err = wait.Retry(ctx, r.patience, func(ctx context.Context) (err error) {
-		if req.guard != nil {
-			if err := req.guard(ctx); err != nil {
-				return err
-			}
-		}
-		body, err = r.sendOnce(ctx, req)
-		if !apierrors.IsForbidden(err) {
-			return err
-		}
-		// A server that has just started refuses everyone until it has read its RBAC rules.
-		if _, ready := r.sendOnce(ctx, request{method: http.MethodGet, path: "/readyz"}); apierrors.IsForbidden(ready) || apierrors.IsInternalError(ready) {
-			return wait.Pending(err)
-		}
-		body, err = r.sendOnce(ctx, req)
-		return err
-	})
-	if errors.Is(err, wait.ErrTimeout) {
-		err = fmt.Errorf("%w at %s: %w", ErrUnavailable, r.server, err)
-	}
-	return body, err
-}
-
-func (r Reader) sendOnce(ctx context.Context, req request) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	if err := r.limiter.Wait(ctx); err != nil {
-		return nil, err
-	}
-	out, err := http.NewRequestWithContext(ctx, req.method, r.server+req.path, bytes.NewReader(req.body))
-	if err != nil {
-		return nil, err
-	}
-	out.Header.Set("Accept", "application/json")
-	out.Header.Set("Content-Type", "application/json")
-	if req.method == http.MethodPatch {
-		out.Header.Set("Content-Type", "application/merge-patch+json")
-	}
-	response, err := r.http.Do(out)
-	if untrusted := new(tls.CertificateVerificationError); errors.As(err, &untrusted) {
-		return nil, err
-	}
-	if err != nil {
-		return nil, wait.Pending(err)
-	}
-	defer response.Body.Close()
-	r.log.Debug("api", "method", req.method, "path", req.path, "status", response.StatusCode)
-	body, err := io.ReadAll(response.Body)
-	if err != nil {
-		return nil, wait.Pending(err)
-	}
-	if response.StatusCode < http.StatusMultipleChoices {
-		return body, nil
-	}
-	failure := apierrors.NewGenericServerResponse(response.StatusCode, req.method, schema.GroupResource{}, "", "", 0, false)
-	if status := (metav1.Status{}); json.Unmarshal(body, &status) == nil && status.Code != 0 {
-		failure.ErrStatus = status
-	}
-	if response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= http.StatusInternalServerError {
-		return nil, wait.Pending(failure)
-	}
-	return nil, failure
+// Through has the API server ask a pod's port for a page, which for a pod on the host's network is the node's port.
+// The body is returned even beside an error status.
+func (r Reader) Through(ctx context.Context, pod Ref, port int, page string) ([]byte, error) {
+	return r.sendOnce(ctx, request{method: http.MethodGet, path: fmt.Sprintf("%s:%d/proxy/%s", pod.path(), port, page), once: true})
 }
