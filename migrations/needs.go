@@ -9,22 +9,13 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
-// Needs is what a plan wants read beyond the usual facts.
-type Needs struct {
-	Services   bool
-	APIServers bool
-	Journals   []string
-	References []proxy.Reference
-	Room       []*facts.Node
-}
-
 // roomSample bounds the reads per node that a plan makes. Each node is checked again when its turn comes.
 const roomSample = 20
 
 // NeedsOf says what to read before Run.
-func NeedsOf(w *facts.World, options plan.Options) Needs {
+func NeedsOf(w *facts.World, options plan.Options) facts.Needs {
 	p := newPlanner(w, options, "")
-	var needs Needs
+	var needs facts.Needs
 	for _, n := range w.Nodes {
 		if !n.Managed() {
 			continue

@@ -97,6 +97,7 @@ func Run(w *facts.World, options plan.Options, runID string) *plan.Plan {
 
 // converge plans the steps from the present to the goal, and the journal that can undo them.
 func (p *planner) converge() {
+	p.Goal = p.goal
 	shared := newSharedPlanner(p)
 	var moves []*move
 	for _, n := range p.world.Nodes {

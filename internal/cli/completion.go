@@ -79,7 +79,7 @@ func (a *app) runIDs(ctx context.Context, offered func(record.Run) bool) (ids []
 	if err != nil {
 		return nil
 	}
-	stored, _ := record.Load(ctx, s.api.Reader) // history explains a damaged one
+	stored, _ := s.Record(ctx) // history explains a damaged one
 	for _, run := range slices.Backward(stored.Runs) {
 		if offered(run) {
 			ids = append(ids, cobra.CompletionWithDesc(run.ID, string(run.Outcome)+": "+run.Summary))

@@ -185,6 +185,11 @@ func (l *lab) arrange(words ...string) error {
 		defer l.mutex.Unlock()
 		l.world = sim.New(options)
 		return os.WriteFile(filepath.Join(l.dir, "hosts.yaml"), []byte(l.world.Inventory()), 0o600)
+	case "twin": // another cluster that looks the same
+		root := kube.ConfigMaps.In(kube.System, "kube-root-ca.crt")
+		object := world.Object(root).Declared().With("v1", "apiVersion").With("ConfigMap", "kind")
+		world.Delete(root)
+		world.Apply(string(object))
 	case "cilium":
 		world.InstallCilium()
 	case "kops-off":

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -22,6 +21,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/internal/usecase"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
@@ -30,12 +30,6 @@ const (
 	exitOK      = 0
 	exitError   = 1
 	exitPending = 2
-)
-
-var (
-	// errReported is a failure that the command has already explained.
-	errReported = errors.New("failed")
-	errPending  = errors.New("changes are pending")
 )
 
 // System is everything outside the program.
@@ -75,10 +69,6 @@ type app struct {
 
 // Process is Main for a whole process, which also has signals to answer.
 func Process(system System) int {
-	// Left alone, the collector lets the heap double, which at 5,000 nodes is past 300 MB. The limit is a soft one.
-	if system.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(240 << 20)
-	}
 	// A closed terminal or pipe must not end the process in the middle of a handover.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -114,9 +104,9 @@ func Main(ctx context.Context, system System) int {
 	switch {
 	case err == nil:
 		return exitOK
-	case errors.Is(err, errPending):
+	case errors.Is(err, usecase.ErrPending):
 		return exitPending
-	case !errors.Is(err, errReported):
+	case !errors.Is(err, usecase.ErrReported):
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			err = errors.New("interrupted; nothing was changed")
 		}

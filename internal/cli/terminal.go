@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/internal/usecase"
 )
 
 func isTerminal[Stream any](stream Stream) bool {
@@ -36,11 +36,24 @@ func (a *app) terminalSize() func() (columns, rows int) {
 	}
 }
 
-// waiting shows what the program waits for, until done is called.
-func (a *app) waiting(text string) (done func()) {
-	progress := report.StartProgress(a.screen, a.errs.Colour, report.Work{Quiet: true})
-	progress.Event(executor.Event{Kind: executor.Started, Text: text})
-	return progress.Close
+// text is where the readable output goes: with JSON on stdout, it is progress.
+func (a *app) text() report.Printer {
+	if a.json() {
+		return a.errs
+	}
+	return a.out
+}
+
+func (a *app) console() usecase.Console {
+	return usecase.Console{Text: a.text(), Errs: a.errs, Screen: a.screen, Log: a.log, Confirm: a.confirm, Command: a.command}
+}
+
+// document prints a command's result for programs, if they asked, and returns the command's error.
+func document[T any](a *app, result T, err error) error {
+	if !a.json() {
+		return err
+	}
+	return cmp.Or(report.JSON(a.out, result), err)
 }
 
 // interruptible lets Ctrl-C end a wait for input.

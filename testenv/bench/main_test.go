@@ -66,7 +66,7 @@ func execute(b *testing.B, cmd *exec.Cmd) outcome { return expect(b, 0, cmd) }
 func expect(b *testing.B, status int, cmd *exec.Cmd) outcome {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+b.TempDir(), "LC_ALL=C.UTF-8")
+	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+b.TempDir(), "LC_ALL=C.UTF-8", "GOMEMLIMIT=240MiB")
 	start := time.Now()
 	require.NoError(b, cmd.Start())
 	ended, peak := make(chan struct{}), make(chan float64)

@@ -63,6 +63,7 @@ type Plan struct {
 	Prepare, Finish []tasks.Step
 	Nodes           []*NodePlan // every node in scope, with or without steps
 	Findings        []Finding
+	Goal            layout.Layout // where the steps lead; it knows the specs of the present too
 
 	RunID     string // the run that this starts, continues or undoes
 	RunNumber int

@@ -3,6 +3,7 @@ package facts
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -54,6 +55,7 @@ func (w *World) readAddress(ctx context.Context, api kube.Reader) error {
 		return err
 	}
 	w.CA = []byte(kube.As[corev1.ConfigMap](root).Data["ca.crt"])
+	w.ID = fmt.Sprintf("%.8x", sha256.Sum256(slices.Concat(w.CA, []byte(root.Meta().UID))))
 	info, err := api.Fetch(ctx, kube.ConfigMaps.In(metav1.NamespacePublic, "cluster-info"))
 	if config, loadErr := clientcmd.Load([]byte(kube.As[corev1.ConfigMap](info).Data["kubeconfig"])); loadErr == nil {
 		for _, cluster := range config.Clusters {

@@ -2,6 +2,7 @@ package facts
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -30,10 +31,23 @@ type Source struct {
 	Cleans func(record.Record, inventory.Host) bool
 	// Visit lends out the connection to a host.
 	Visit func(host inventory.Host, use func(remote.Runner))
+	// Needs says what a plan wants beyond the usual facts, which it is given. Nil means nothing.
+	Needs func(*World) Needs
+	// APIServers asks each API server for its version.
+	APIServers func(context.Context) (map[string]string, error)
 }
 
-// Gather reads the API and the hosts side by side, then joins the two.
-func Gather(ctx context.Context, source Source) (*World, error) {
+// Needs is what is too dear to read for every plan.
+type Needs struct {
+	Services   bool
+	APIServers bool
+	Journals   []string
+	References []proxy.Reference
+	Room       []*Node
+}
+
+// Load reads the API and the hosts side by side, joins the two, and adds what the plan needs.
+func Load(ctx context.Context, source Source) (*World, error) {
 	w := &World{
 		Now: time.Now(), Limited: source.Limited, Blind: len(source.Hosts) == 0,
 		Objects: map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},
@@ -55,25 +69,39 @@ func Gather(ctx context.Context, source Source) (*World, error) {
 	w.classify()
 	w.pinJoiners()
 	w.matchPools(source.Hosts)
-	for _, id := range w.neededJournals() {
-		if err := w.LoadJournal(ctx, source.API, id); err != nil {
-			return nil, err
-		}
+	always := Needs{Journals: []string{w.Record.Wanted.Origin}}
+	if run := w.Record.Unfinished(); run != nil {
+		always.Journals = append(always.Journals, run.ID)
+	}
+	if err = w.read(ctx, source, always); err == nil && source.Needs != nil {
+		err = w.read(ctx, source, source.Needs(w))
+	}
+	if err != nil {
+		return nil, err
 	}
 	return w, w.explainBroken(ctx, source.API)
 }
 
-// neededJournals leaves out the removals' journals while no proxy could be asked back, which is the usual case.
-func (w *World) neededJournals() []string {
-	ids := []string{w.Record.Wanted.Origin}
-	if run := w.Record.Unfinished(); run != nil {
-		ids = append(ids, run.ID)
+func (w *World) read(ctx context.Context, source Source, needs Needs) error {
+	errs := []error{w.readReferenced(ctx, source.API, needs.References)}
+	for _, id := range needs.Journals {
+		errs = append(errs, w.readJournal(ctx, source.API, id))
 	}
-	return ids
+	for _, n := range needs.Room {
+		errs = append(errs, n.readRoom(ctx, source.API))
+	}
+	if needs.Services {
+		services, err := probe.Choose(ctx, source.API)
+		w.Services, errs = &services, append(errs, err)
+	}
+	if needs.APIServers {
+		w.APIServers, w.APIServersErr = source.APIServers(ctx)
+	}
+	return errors.Join(errs...)
 }
 
-// LoadJournal adds a run's journal, if the record has that run.
-func (w *World) LoadJournal(ctx context.Context, api kube.Reader, id string) error {
+// readJournal adds a run's journal, if the record has that run.
+func (w *World) readJournal(ctx context.Context, api kube.Reader, id string) error {
 	run := w.Record.Find(id)
 	if run == nil || w.Journals[id] != nil {
 		return nil
@@ -85,15 +113,8 @@ func (w *World) LoadJournal(ctx context.Context, api kube.Reader, id string) err
 	return err
 }
 
-// LoadServices adds what a removal or a clean-up needs to know of the Services.
-func (w *World) LoadServices(ctx context.Context, api kube.Reader) error {
-	services, err := probe.Choose(ctx, api)
-	w.Services = &services
-	return err
-}
-
-// LoadReferenced adds the ConfigMaps and Secrets that patches bring into the pod.
-func (w *World) LoadReferenced(ctx context.Context, api kube.Reader, references []proxy.Reference) error {
+// readReferenced adds the ConfigMaps and Secrets that patches bring into the pod.
+func (w *World) readReferenced(ctx context.Context, api kube.Reader, references []proxy.Reference) error {
 	objects := map[kube.Ref]kube.Object{}
 	for _, reference := range references {
 		ref := layout.DataRef(kube.System, reference)

@@ -10,8 +10,8 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
-// LoadRoom finds out whether the node is full.
-func (n *Node) LoadRoom(ctx context.Context, api kube.Reader) error {
+// readRoom finds out whether the node is full.
+func (n *Node) readRoom(ctx context.Context, api kube.Reader) error {
 	pods, err := kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Fields: "spec.nodeName=" + n.Name, Cached: true})
 	n.Full = Full(n.Object, pods)
 	return err

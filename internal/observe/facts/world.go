@@ -25,6 +25,7 @@ import (
 // World is everything that planning knows.
 type World struct {
 	Now     time.Time
+	ID      string // tells this cluster from any other, by whichever address it is reached
 	Version string // of whichever API server answered
 	Address string // of the API, as nodes reach it; may be empty
 	CA      []byte
@@ -50,7 +51,7 @@ type World struct {
 
 	mirroredServer string // the API address in a worker's mirror pod, for when no worker's host is read
 
-	// The rest is read only when a plan needs it.
+	// The rest is read only as Needs asks.
 	Journals   map[string]*record.Journal // by run
 	Services   *probe.Services
 	APIServers map[string]string // the version of each
@@ -96,7 +97,7 @@ type Node struct {
 	ServedBy []kube.Ref
 	Pods     []Pod
 	Writer   *installer.Owner
-	Full     bool // known only after LoadRoom
+	Full     bool // known only for the nodes in Needs.Room
 
 	staticFiles map[string][]byte
 }

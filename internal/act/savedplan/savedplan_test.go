@@ -1,4 +1,4 @@
-package cli
+package savedplan
 
 import (
 	"os"
@@ -27,12 +27,10 @@ func TestFirstFormatIsReadHoweverItWasSaved(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "plan.json")
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-		saved, err := readPlan(path)
+		saved, err := Read(path)
 		require.NoError(t, err, name)
 		require.Equal(t, plan.Options{To: layout.Static, Cordon: true, DrainTimeout: 10 * time.Minute}, saved.Options, name)
 		require.Equal(t, []string{"/etc/cluster/hosts.yaml"}, saved.Inventory, name)
 		require.Equal(t, []string{"w1", "1,20%"}, []string{saved.Limit, saved.Serial}, name)
-		require.Len(t, saved.Steps, 2, name)
-		require.Regexp(t, `^[0-9a-f]{16} write the configuration`, saved.Steps["w1"][0], name)
 	}
 }

@@ -1,13 +1,15 @@
-package cli
+package usecase
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -22,66 +24,66 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// planRun reads what the planner asks for beyond the facts, then plans.
-func (s *session) planRun(ctx context.Context, w *facts.World, options plan.Options) (*plan.Plan, error) {
-	api := s.api.Reader
-	needs := migrations.NeedsOf(w, options)
-	errs := []error{w.LoadReferenced(ctx, api, needs.References)}
-	for _, id := range needs.Journals {
-		errs = append(errs, w.LoadJournal(ctx, api, id))
+// plan returns no plan when there is nothing to undo.
+func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned *plan.Plan, err error) {
+	if r.Rollback {
+		w, planned, err = s.planRollback(ctx, r)
+	} else {
+		w, planned, err = s.planRun(ctx, r.Options, facts.Source{Cleans: r.MayClean})
 	}
-	for _, n := range needs.Room {
-		errs = append(errs, n.LoadRoom(ctx, api))
+	if planned == nil {
+		return w, nil, err
 	}
-	if needs.Services {
-		errs = append(errs, w.LoadServices(ctx, api))
+	if r.Saved != nil {
+		r.Saved.Compare(savedplan.New(r.SaveAs, s.address(w), w, planned), planned)
 	}
-	if needs.APIServers {
-		w.APIServers, w.APIServersErr = s.apiServers(ctx)
-	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
-	return migrations.Run(w, options, executor.NewRunID()), nil
+	return w, planned, s.checkPermissions(ctx, planned)
 }
 
-// planRollback returns nil when there is nothing to undo.
-func (s *session) planRollback(ctx context.Context, w *facts.World, r *request) (*plan.Plan, error) {
-	runs, err := migrations.RunsToUndo(w.Record, r.runID)
-	if len(runs) == 0 {
-		return nil, err
+func (s *Session) planRun(ctx context.Context, options plan.Options, source facts.Source) (*facts.World, *plan.Plan, error) {
+	source.Needs = func(w *facts.World) facts.Needs { return migrations.NeedsOf(w, options) }
+	w, err := s.load(ctx, source)
+	if err != nil {
+		return nil, nil, err
 	}
-	for _, run := range runs {
-		if err := w.LoadJournal(ctx, s.api.Reader, run.ID); err != nil {
-			return nil, err
+	return w, migrations.Run(w, options, record.NewRunID()), nil
+}
+
+func (s *Session) planRollback(ctx context.Context, r *Request) (*facts.World, *plan.Plan, error) {
+	var runs []record.Run
+	var unknown error
+	w, err := s.load(ctx, facts.Source{Needs: func(w *facts.World) (needs facts.Needs) {
+		runs, unknown = migrations.RunsToUndo(w.Record, r.RunID)
+		for _, run := range runs {
+			needs = facts.Needs{Services: true, APIServers: true, Journals: append(needs.Journals, run.ID)}
 		}
+		return needs
+	}})
+	if err != nil || len(runs) == 0 {
+		return w, nil, cmp.Or(err, unknown)
 	}
-	if err := w.LoadServices(ctx, s.api.Reader); err != nil {
-		return nil, err
-	}
-	// A server that cannot be asked must not stand in the way back.
-	w.APIServers, _ = s.apiServers(ctx)
-	return migrations.Rollback(w, r.Options, runs), nil
+	w.APIServersErr = nil // a server that cannot be asked must not stand in the way back
+	return w, migrations.Rollback(w, r.Options, runs), nil
 }
 
 // apiServers keeps the answers that ended a wait: a server that restarts just after it must not refuse the run.
-func (s *session) apiServers(ctx context.Context) (map[string]string, error) {
+func (s *Session) apiServers(ctx context.Context) (map[string]string, error) {
 	if s.awaitedServers != nil {
 		return s.awaitedServers, nil
 	}
-	return apiservers.Versions(ctx, s.api.Reader, apiservers.Asker(s.config, s.log))
+	return apiservers.Versions(ctx, s.API.Reader, apiservers.Asker(s.Config, s.Log))
 }
 
 // awaitControlPlane waits until every API server answers, and allows the versions that the inventory names. For auto
 // it waits until they agree, which is when an upgrade of the control plane has ended.
-func (s *session) awaitControlPlane(ctx context.Context, timeout time.Duration) error {
+func (s *Session) awaitControlPlane(ctx context.Context, timeout time.Duration) error {
 	var wanted []string
-	for _, host := range s.hosts {
+	for _, host := range s.Hosts {
 		if version := host.Version.Value; version != "" && !slices.Contains(wanted, version) {
 			wanted = append(wanted, version)
 		}
 	}
-	defer s.waiting("wait for the control plane")()
+	defer s.Waiting("wait for the control plane")()
 	var said string
 	return wait.Until(ctx, timeout, 2*time.Second, func(ctx context.Context) error {
 		servers, err := s.apiServers(ctx)
@@ -98,7 +100,7 @@ func (s *session) awaitControlPlane(ctx context.Context, timeout time.Duration) 
 		}
 		if said != err.Error() {
 			said = err.Error()
-			s.errs.Say("Waiting for the control plane: %s", said)
+			s.Errs.Say("Waiting for the control plane: %s", said)
 		}
 		return wait.Pending(err)
 	})
@@ -116,7 +118,7 @@ func agree(servers map[string]string) error {
 	return errors.New(strings.Join(lines, ", "))
 }
 
-func (s *session) checkPermissions(ctx context.Context, planned *plan.Plan) error {
+func (s *Session) checkPermissions(ctx context.Context, planned *plan.Plan) error {
 	if planned.Idle() {
 		return nil
 	}
@@ -128,19 +130,19 @@ func (s *session) checkPermissions(ctx context.Context, planned *plan.Plan) erro
 			}
 		}
 	}
-	missing, err := rbac.Missing(ctx, s.api.Reader, kinds)
+	missing, err := rbac.Missing(ctx, s.API.Reader, kinds)
 	if len(missing) > 0 && err == nil {
-		planned.Add(plan.Refusal, "", "the API does not let us %s: `%s rbac` prints the role that we need", strings.Join(missing, ", "), s.name)
+		planned.Add(plan.Refusal, "", "the API does not let us %s: `%s` prints the role that we need", strings.Join(missing, ", "), s.Command("rbac"))
 	}
 	return err
 }
 
 // details reads the rules of one host in each group, since the facts hold only their number.
-func (s *session) details(ctx context.Context) report.Details {
+func (s *Session) details(ctx context.Context) report.Details {
 	return func(n *plan.NodePlan) (before, after, rules string) {
 		for _, step := range n.Steps() {
 			if clean, isClean := step.Task.(tasks.Clean); isClean {
-				s.connections.Visit(*n.Node.Host, func(host remote.Runner) {
+				s.Visit(*n.Node.Host, func(host remote.Runner) {
 					var err error
 					if rules, err = netfilter.Describe(ctx, host, clean.Scope); err != nil {
 						rules = "(cannot read the rules: " + err.Error() + ")\n"

@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+func (a *app) historyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "history [RUN]",
+		Short: "List the runs on record, or show one",
+		Example: `  kpmigrate history
+  kpmigrate history 20261225-031500-k3xq   # how it found each node`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			ctx := command.Context()
+			s, err := a.open(ctx, false)
+			if err != nil {
+				return err
+			}
+			history, err := s.History(ctx, strings.Join(args, ""))
+			if err != nil {
+				return err
+			}
+			if !a.json() {
+				a.out.History(history.Runs)
+				a.out.StartStates(history.Nodes)
+			}
+			return document(a, history, nil)
+		},
+	}
+}

@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/usecase"
+)
+
+// request is the flags of run, plan and rollback.
+type request struct {
+	usecase.Request
+	serial, onFailure string
+}
+
+func (a *app) migrate(ctx context.Context, r *request) error {
+	if err := r.validate(); err != nil {
+		return err
+	}
+	s, err := a.open(ctx, true)
+	if err != nil {
+		return err
+	}
+	r.SaveAs = a.toSave(r)
+	result, err := s.Migrate(ctx, &r.Request)
+	if result == nil {
+		return err
+	}
+	return document(a, result, err)
+}
+
+func (r *request) goalFlags(flags *pflag.FlagSet) {
+	flags.StringVar((*string)(&r.To), "to", "", "the `state` for every host: daemonset, static or none (default: kube_proxy_state)")
+	flags.BoolVar(&r.ChangeMode, "change-mode", false, "apply kube_proxy_mode, which can break connections")
+	flags.BoolVar(&r.RestoreProxy, "restore-proxy", false, "bring a proxy back to nodes that it was removed from")
+	flags.BoolVar(&r.HandBack, "hand-back", false, "give version and settings back to the installer's DaemonSet")
+	flags.BoolVar(&r.InstallerOff, "installer-off", false, "say that kops, RKE2 or kube-up no longer writes a static kube-proxy")
+	flags.DurationVar(&r.WaitForControlPlane, "wait-for-control-plane", 0, "wait this long for every API server to allow kube_proxy_version")
+	flags.StringVar(&r.Out, "out", "", "with a dry run, save the plan to this `file`")
+}
+
+func (r *request) planFlags(flags *pflag.FlagSet) {
+	flags.BoolVarP(&r.Diff, "diff", "D", false, "show each change to an object, a manifest, the settings and the rules")
+	flags.BoolVar(&r.FailOnDrift, "detailed-exitcode", false, "with a dry run, exit 2 when changes are pending")
+	flags.StringVar(&r.serial, "serial", "", "how many `nodes` to change at once, such as 1,5,20% (default: one canary, then up to 10%)")
+	flags.BoolVar(&r.Cordon, "cordon", false, "keep each node unschedulable until its new proxy has synced")
+	flags.BoolVar(&r.Drain, "drain", false, "drain each node before its proxy is removed")
+	flags.DurationVar(&r.DrainTimeout, "drain-timeout", plan.DefaultDrainTimeout, "how long a drain may take")
+	flags.StringVar(&r.Replacement, "replacement", "", "the `kind` of replacement for a removal: other (one that we do not recognise) or none (Services will stop)")
+	flags.StringVar(&r.NodeHook, "node-hook", "", "a shell `command` to run here after a proxy to be removed has stopped, with $KPMIGRATE_NODE set")
+	flags.StringSliceVar(&r.Allow, "allow", nil, "accept a known `trap`: "+strings.Join(plan.Traps(), ", "))
+	flags.BoolVar(&r.Force, "force", false, "overwrite what someone else has changed")
+}
+
+func (a *app) applyFlags(flags *pflag.FlagSet, r *request) {
+	flags.BoolVar(&r.DryRun, "dry-run", false, "print the plan and change nothing")
+	flags.BoolVarP(&r.DryRun, "check", "C", false, "the same as --dry-run")
+	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask")
+}
+
+func oneOf(flag, value string, choices ...string) error {
+	if value == "" || slices.Contains(choices, value) {
+		return nil
+	}
+	return fmt.Errorf("--%s %s: the choices are %s", flag, value, strings.Join(choices, ", "))
+}
+
+func states() []string {
+	return []string{string(layout.DaemonSet), string(layout.Static), string(layout.None)}
+}
+
+func (r *request) validate() (err error) {
+	r.To = layout.State(strings.ToLower(string(r.To)))
+	problems := []error{
+		oneOf("to", string(r.To), states()...),
+		oneOf("replacement", r.Replacement, plan.ReplacementOther, plan.ReplacementNone),
+		oneOf("on-failure", r.onFailure, "stop", "rollback"),
+	}
+	for _, trap := range r.Allow {
+		problems = append(problems, oneOf("allow", trap, plan.Traps()...))
+	}
+	if !r.DryRun && (r.Out != "" || r.FailOnDrift) {
+		problems = append(problems, errors.New("--out and --detailed-exitcode go with plan or --dry-run"))
+	}
+	r.RollBackOnFailure = r.onFailure == "rollback"
+	r.Serial, err = executor.ParseSerial(r.serial)
+	return errors.Join(append(problems, err)...)
+}

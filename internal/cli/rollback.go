@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kpmigrate/kpmigrate/internal/usecase"
+)
+
+func (a *app) rollbackCommand() *cobra.Command {
+	r := &request{Request: usecase.Request{Rollback: true}}
+	command := &cobra.Command{
+		Use:   "rollback [RUN]",
+		Short: "Return to where the last run, or an older one, started",
+		Example: `  kpmigrate rollback -i hosts.yaml --dry-run
+  kpmigrate rollback -i hosts.yaml
+  kpmigrate rollback -i hosts.yaml 20261225-031500-k3xq   # and every run since`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			r.RunID = strings.Join(args, "")
+			return a.migrate(command.Context(), r)
+		},
+	}
+	r.planFlags(command.Flags())
+	a.applyFlags(command.Flags(), r)
+	return command
+}

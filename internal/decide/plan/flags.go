@@ -1,0 +1,44 @@
+package plan
+
+import (
+	"strings"
+	"time"
+)
+
+// DefaultDrainTimeout is that of --drain-timeout.
+const DefaultDrainTimeout = 10 * time.Minute
+
+// flags pairs each option with its flag. The value is empty at the default, and "true" for a flag that takes none.
+func (o Options) flags() [][2]string {
+	on := func(set bool) string { return map[bool]string{true: "true"}[set] }
+	var drainTimeout string
+	if o.DrainTimeout != 0 && o.DrainTimeout != DefaultDrainTimeout {
+		drainTimeout = o.DrainTimeout.String()
+	}
+	return [][2]string{
+		{"to", string(o.To)}, {"change-mode", on(o.ChangeMode)}, {"restore-proxy", on(o.RestoreProxy)},
+		{"hand-back", on(o.HandBack)}, {"installer-off", on(o.InstallerOff)}, {"cordon", on(o.Cordon)},
+		{"drain", on(o.Drain)}, {"drain-timeout", drainTimeout}, {"replacement", o.Replacement},
+		{"allow", strings.Join(o.Allow, ",")}, {"force", on(o.Force)},
+	}
+}
+
+// FlagNames lists the flags whose options are stored.
+func FlagNames() (names []string) {
+	for _, flag := range (Options{}).flags() {
+		names = append(names, flag[0])
+	}
+	return names
+}
+
+// Args spells the stored options as flags.
+func (o Options) Args() (args []string) {
+	for _, flag := range o.flags() {
+		if name, value := "--"+flag[0], flag[1]; value == "true" {
+			args = append(args, name)
+		} else if value != "" {
+			args = append(args, name, value)
+		}
+	}
+	return args
+}

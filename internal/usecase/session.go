@@ -1,0 +1,89 @@
+// Package usecase holds what the commands do: each observes, plans, acts and reports, and knows nothing of flags.
+package usecase
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/url"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+var (
+	// ErrReported is a failure that has already been explained.
+	ErrReported = errors.New("failed")
+	// ErrPending is the answer of a dry run that was asked to fail on drift.
+	ErrPending = errors.New("changes are pending")
+)
+
+// Console is how a use case talks to the operator.
+type Console struct {
+	Text, Errs report.Printer // for results, and for progress
+	Screen     *report.Screen
+	Log        *slog.Logger
+	// Confirm asks. Without a terminal it agrees, unless unattended says why that needs --yes.
+	Confirm func(ctx context.Context, question, unattended string) error
+	// Command spells out another command against the same cluster.
+	Command func(name string, args ...string) string
+}
+
+// Session is a command's hosts and connections.
+type Session struct {
+	Console
+	Who     string
+	Hosts   []inventory.Host // within the limit
+	Limit   string           // empty unless it leaves hosts out
+	Forks   int
+	Timeout time.Duration // for each wait
+
+	Visit      func(host inventory.Host, use func(remote.Runner))
+	Config     *rest.Config
+	API        kube.Client
+	Management *kube.Client
+
+	awaitedServers map[string]string
+}
+
+// Waiting shows what the program waits for, until done is called.
+func (c Console) Waiting(text string) (done func()) {
+	progress := report.StartProgress(c.Screen, c.Errs.Colour, report.Work{Quiet: true})
+	progress.Event(executor.Event{Kind: executor.Started, Text: text})
+	return progress.Close
+}
+
+// load reads the facts. The source says only what a plan needs beyond the usual.
+func (s *Session) load(ctx context.Context, source facts.Source) (*facts.World, error) {
+	progress := report.StartProgress(s.Screen, s.Errs.Colour, report.Work{Hosts: len(s.Hosts), Steps: len(s.Hosts) + 1, Quiet: true})
+	defer progress.Close()
+	progress.Event(executor.Event{Kind: executor.Started, Text: "read the API, and wait for the hosts"})
+	source.API, source.Hosts, source.Limited, source.Forks, source.APIServers = s.API.Reader, s.Hosts, s.Limit != "", s.Forks, s.apiServers
+	source.Visit = func(host inventory.Host, use func(remote.Runner)) {
+		progress.Event(executor.Event{Kind: executor.Started, Host: host.Name, Text: "read the host"})
+		s.Visit(host, use)
+		progress.Event(executor.Event{Kind: executor.OK, Host: host.Name})
+		progress.Event(executor.Event{Kind: executor.HostDone, Host: host.Name})
+	}
+	if s.Management != nil {
+		source.Management = &s.Management.Reader
+	}
+	return facts.Load(ctx, source)
+}
+
+// address lets the operator see that it is the cluster they meant.
+func (s *Session) address(w *facts.World) string {
+	address := cmp.Or(w.Address, s.Config.Host)
+	if parsed, err := url.Parse(address); err == nil {
+		return parsed.Redacted()
+	}
+	return address
+}
