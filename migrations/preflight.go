@@ -10,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 )
 
 // checkHosts reports what is wrong between the inventory and the cluster.
@@ -113,7 +114,7 @@ func (m *move) checkVersion() {
 	if version == "" {
 		return
 	}
-	switch err := proxy.CheckSkew(version, m.Node.KubeletVersion(), m.p.apiServers()); {
+	switch err := skew.Check(version, m.Node.KubeletVersion(), m.p.apiServers()); {
 	case m.Swaps && version != running && m.p.world.APIServersErr != nil:
 		m.p.trap(plan.TrapSkew, "", "a change of version needs every API server's: %v", m.p.world.APIServersErr)
 	case err == nil:

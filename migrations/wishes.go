@@ -12,6 +12,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
@@ -195,7 +196,7 @@ func (p *planner) applySettings(w *wish, host *inventory.Host, kubeletVersion st
 	}
 	err := w.specErr
 	if err == nil && overrides.Version == "auto" {
-		overrides.Version, err = proxy.AutoVersion(kubeletVersion, p.apiServers())
+		overrides.Version, err = skew.Auto(kubeletVersion, p.apiServers())
 	}
 	var id string
 	if err == nil {

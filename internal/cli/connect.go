@@ -50,7 +50,7 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 		}
 		dialer := ssh.NewDialer(options)
 		defer func() { a.closers = append(a.closers, func() { dialer.Close() }) }()
-		open = func(target remote.Target) connect.Host { return dialer.Host(target) }
+		open = func(target remote.Target) connect.Connection { return dialer.To(target) }
 	}
 	connections := connect.NewHosts(open)
 	a.closers = append(a.closers, connections.Close)

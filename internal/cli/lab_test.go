@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -43,7 +42,7 @@ func TestMain(m *testing.M) {
 		os.Exit(cli.Process(cli.System{
 			Args: os.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv,
 			API:      &rest.Config{Host: sim.Server, Transport: lab},
-			OpenHost: func(target remote.Target) connect.Host { return labHost{lab, target.Name} },
+			OpenHost: func(target remote.Target) connect.Connection { return labHost{lab, target.Name} },
 		}))
 	}
 	testscript.Main(m, map[string]func(){"kpmigrate": program, "kubectl-kpmigrate": program})
@@ -64,10 +63,6 @@ type labHost struct {
 }
 
 func (labHost) Close() error { return nil }
-
-func (labHost) DialContext(context.Context, string, string) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
-}
 
 func (h labHost) Run(ctx context.Context, script string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://lab/hosts/"+h.name, strings.NewReader(script))
@@ -206,7 +201,7 @@ func (l *lab) arrange(words ...string) error {
 	case "unreachable":
 		world.SetUnreachable(argument, true)
 	case "join":
-		world.Join(sim.Host{Name: words[1], Windows: strings.HasSuffix(argument, " windows")})
+		world.Join(sim.Newcomer{Name: words[1], Windows: strings.HasSuffix(argument, " windows")})
 	case "remove": // one of the operator's files
 		return os.RemoveAll(filepath.Join(l.dir, argument))
 	case "label": // NODE KEY VALUE

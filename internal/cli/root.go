@@ -40,7 +40,7 @@ type System struct {
 	Getenv         func(string) string
 
 	// Tests replace SSH and the kubeconfig with these.
-	OpenHost func(remote.Target) connect.Host
+	OpenHost func(remote.Target) connect.Connection
 	API      *rest.Config
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/rbac"
@@ -91,7 +91,7 @@ func (s *Session) awaitControlPlane(ctx context.Context, timeout time.Duration) 
 			if err == nil && version == "auto" {
 				err = agree(servers)
 			} else if err == nil {
-				err = proxy.CheckSkew(version, "", servers)
+				err = skew.Check(version, "", servers)
 			}
 		}
 		if err == nil {

@@ -16,9 +16,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kballard/go-shellquote"
+
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/shell"
 )
 
 // Conditions are the state of the network and of the simulated hosts.
@@ -93,12 +96,16 @@ func (h *host) serve(conn net.Conn, config *ssh.ServerConfig) {
 	}
 }
 
-// A simulated host has no shell. It knows the two things that the tool's SSH client says to one: the command that
-// starts it, and the frame around each script.
+// A simulated host has no shell. It knows the command that starts one, and the frame around each script.
 var (
-	greeting = regexp.MustCompile(`sudo .*printf %s-ready (\w+);`)
-	framed   = regexp.MustCompile(`^\) </dev/null; printf (\w+)%d`)
+	greeting             = regexp.MustCompile(`sudo .*printf %s-ready (\w+);`)
+	frameStart, frameEnd = framePatterns()
 )
+
+func framePatterns() (start string, end *regexp.Regexp) {
+	start, rest, _ := strings.Cut(string(shell.Frame("SCRIPT", "MARKER", false)), remote.Quote("SCRIPT"))
+	return start, regexp.MustCompile(strings.ReplaceAll(regexp.QuoteMeta(rest), "MARKER", `(\w+)`) + "$")
+}
 
 func (c *connection) session(channel ssh.Channel, requests <-chan *ssh.Request) {
 	defer channel.Close()
@@ -146,30 +153,18 @@ func (c *connection) answer(channel ssh.Channel, script, marker string) {
 	fmt.Fprint(channel.Stderr(), exit.Stderr, marker)
 }
 
-// readFrame returns the quoted script that follows the next eval and its quoted space, and the marker that is to
-// end its output.
+// readFrame returns the next script, and the marker that is to end its output.
 func readFrame(input *bufio.Reader) (script, marker string, err error) {
-	for range 3 {
-		if _, err := input.ReadString('\''); err != nil {
-			return "", "", err
-		}
-	}
-	var text strings.Builder
+	var frame strings.Builder
 	for {
-		part, err := input.ReadString('\'')
+		line, err := input.ReadString('\n')
 		if err != nil {
 			return "", "", err
 		}
-		text.WriteString(part)
-		if next, _ := input.Peek(3); string(next) != `\''` {
-			break
+		frame.WriteString(line)
+		if end := frameEnd.FindStringSubmatch(line); end != nil {
+			words, err := shellquote.Split(strings.TrimSuffix(strings.TrimPrefix(frame.String(), frameStart), end[0]))
+			return strings.Join(words, ""), end[1], err
 		}
-		_, _ = input.Discard(3) // they were just seen
 	}
-	rest, err := input.ReadString('\n')
-	match := framed.FindStringSubmatch(rest)
-	if match == nil {
-		return "", "", errors.Join(err, fmt.Errorf("unknown end of a frame: %q", rest))
-	}
-	return strings.TrimSuffix(text.String(), "'"), match[1], nil
 }

@@ -343,7 +343,7 @@ func TestRollbackToAnOlderRun(t *testing.T) {
 func TestRollbackKeepsTheOnlyProxyOfANodeThatJoined(t *testing.T) {
 	within(t, sim.Options{Installer: sim.Kops, NoBootWriter: true}, func(l *lab) {
 		l.must("run --to daemonset --installer-off")
-		l.Join(sim.Host{Name: "w3"})
+		l.Join(sim.Newcomer{Name: "w3"})
 		l.settled()
 		l.fails("rollback", "w3: joined after the run")
 		l.expect(allStatic + " w3=daemonset")

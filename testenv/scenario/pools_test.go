@@ -47,7 +47,7 @@ func TestPoolsByLabelWithoutSSH(t *testing.T) {
 		assert.Contains(l.t, l.must("run").String(), "without SSH we cannot")
 		l.idle("run")
 		for name, pool := range map[string]string{"w3": "gpu", "w4": "spot", "w5": "other"} {
-			l.Join(sim.Host{Name: name, Labels: map[string]string{"pool": pool}})
+			l.Join(sim.Newcomer{Name: name, Labels: map[string]string{"pool": pool}})
 		}
 		l.KubesprayUpgrade("v1.34.3")
 		require.ElementsMatch(l.t, strings.Fields("cp1=v1.33.4 w1=v1.33.1 w2=v1.33.4 w3=v1.33.1 w4=v1.31.1 w5=v1.33.4"), strings.Fields(l.versions()))
@@ -60,14 +60,14 @@ func TestPoolsByLabelWithoutSSH(t *testing.T) {
 		l.inventory = byLabel("v1.34.3")
 		l.must("run")
 		l.idle("run")
-		l.Join(sim.Host{Name: "w6", Labels: map[string]string{"pool": "gpu"}})
+		l.Join(sim.Newcomer{Name: "w6", Labels: map[string]string{"pool": "gpu"}})
 		require.ElementsMatch(l.t, strings.Fields("cp1=v1.33.4 w1=v1.34.3 w2=v1.33.4 w3=v1.34.3 w4=v1.31.1 w5=v1.33.4 w6=v1.34.3"), strings.Fields(l.versions()))
 		assert.Zero(l.t, l.Stats("w2").Starts+l.Stats("w4").Starts+l.Stats("w5").Starts)
 
 		l.refused("run --to static", "needs SSH")
 		l.inventory = `all: {hosts: {rest: {kube_node_selector: "*"}}}`
 		l.must("run --hand-back")
-		l.Join(sim.Host{Name: "w7", Labels: map[string]string{"pool": "gpu"}})
+		l.Join(sim.Newcomer{Name: "w7", Labels: map[string]string{"pool": "gpu"}})
 		assert.Equal(l.t, len(l.Hosts()), strings.Count(l.versions(), "=v1.34.3"))
 		assert.Len(l.t, strings.Fields(l.versions()), len(l.Hosts()))
 	})

@@ -88,7 +88,7 @@ func TestOnlyOurCordonIsLifted(t *testing.T) {
 func TestJoiningNodeGetsOneProxy(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		l.must("run --to static")
-		l.Join(sim.Host{Name: "w3"})
+		l.Join(sim.Newcomer{Name: "w3"})
 		l.expect(allStatic + " w3=daemonset")
 		back := l.clone()
 		back.must("rollback")
@@ -185,9 +185,9 @@ func TestOptInDaemonSetIsUsedByItsOwnGate(t *testing.T) {
 
 func TestExternalAndWindowsNodesAreLeftAlone(t *testing.T) {
 	within(t, sim.Options{Installer: sim.Kops, NoBootWriter: true}, func(l *lab) {
-		l.Join(sim.Host{Name: "unit", External: machine.Systemd})
-		l.Join(sim.Host{Name: "k3s", External: machine.K3s})
-		l.Join(sim.Host{Name: "win", Windows: true})
+		l.Join(sim.Newcomer{Name: "unit", External: machine.Systemd})
+		l.Join(sim.Newcomer{Name: "k3s", External: machine.K3s})
+		l.Join(sim.Newcomer{Name: "win", Windows: true})
 		ran()(l)
 		l.ResetStats()
 		for _, command := range []string{"run --to daemonset --installer-off", "run --to none --yes"} {
@@ -207,14 +207,14 @@ func TestKopsNodesHaveOneProxyWhateverTheWriterDoes(t *testing.T) {
 	within(t, sim.Options{Installer: sim.Kops}, func(l *lab) {
 		assert.Contains(l.t, l.must("run --to daemonset").String(), "spec.kubeProxy.enabled: false")
 		l.Reboot("w1")
-		l.Join(sim.Host{Name: "w3"})
+		l.Join(sim.Newcomer{Name: "w3"})
 		l.expect(allDaemons + " w3=static")
 		assert.Contains(l.t, l.must("status").String(), "--installer-off")
 
 		l.SetBootWriter(false)
 		l.must("run --installer-off")
 		l.Reboot("w1")
-		l.Join(sim.Host{Name: "w4"})
+		l.Join(sim.Newcomer{Name: "w4"})
 		l.expect(allDaemons + " w3=daemonset w4=daemonset")
 		l.idle("run")
 		for _, host := range l.Hosts() {

@@ -285,7 +285,7 @@ func (s *story) join() {
 	host := fmt.Sprint("w", len(s.Hosts()))
 	s.tell("%s joins", host)
 	wanted := s.record().Wanted
-	s.Join(sim.Host{Name: host})
+	s.Join(sim.Newcomer{Name: host})
 	s.settled()
 	switch processes := len(s.Processes(host)); {
 	case wanted.Default == layout.None && !s.kops && s.Object(layout.Policy()) != nil:

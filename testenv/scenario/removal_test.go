@@ -52,7 +52,7 @@ func TestRemovedStaysRemoved(t *testing.T) {
 				l.Upgrade(map[string]string{"v1.30.2": "v1.31.1", "v1.33.4": "v1.34.3"}[version])
 				assert.Nil(l.t, l.Object(installers()))
 				l.KubesprayUpgrade("")
-				l.Join(sim.Host{Name: "w3"})
+				l.Join(sim.Newcomer{Name: "w3"})
 				l.expect(allNone + " w3=")
 
 				assert.Equal(l.t, 2, l.try("plan --detailed-exitcode").code)

@@ -36,7 +36,7 @@ func TestDeclaredSettingsOutlastTheInstaller(t *testing.T) {
 
 		l.settings = []string{"kube_proxy_version: auto"}
 		l.must("run")
-		l.Join(sim.Host{Name: "w3"})
+		l.Join(sim.Newcomer{Name: "w3"})
 		l.expect(allDaemons + " w3=daemonset")
 		assert.Equal(l.t, "v1.34.3", l.Processes("w3")[0].Version)
 

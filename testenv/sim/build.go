@@ -52,8 +52,8 @@ type Options struct {
 	Name          string // worlds of different names have different CAs
 }
 
-// Host describes a host that joins.
-type Host struct {
+// Newcomer describes a host that joins.
+type Newcomer struct {
 	Name         string
 	ControlPlane bool
 	Windows      bool         // its Node is labelled so, and no script runs there
@@ -97,10 +97,10 @@ func New(options Options) *World {
 		w.installAddon(options.Mode)
 	}
 	for i := range options.ControlPlanes {
-		w.join(Host{Name: fmt.Sprint("cp", i+1), ControlPlane: true})
+		w.join(Newcomer{Name: fmt.Sprint("cp", i+1), ControlPlane: true})
 	}
 	for i := range options.Workers {
-		w.join(Host{Name: fmt.Sprint("w", i+1)})
+		w.join(Newcomer{Name: fmt.Sprint("w", i+1)})
 	}
 	w.addWorkload("web", w.hosts[len(w.hosts)-1].Machine.Name, true)
 	w.settle()
@@ -120,18 +120,18 @@ func (w *World) lag() machine.Lag {
 }
 
 // Join adds a host and its Node.
-func (w *World) Join(spec Host) {
+func (w *World) Join(spec Newcomer) {
 	defer w.change()()
 	w.join(spec)
 }
 
-func (w *World) join(spec Host) {
+func (w *World) join(spec Newcomer) {
 	if w.findHost(spec.Name) != nil {
 		panic("sim: there is already a host named " + spec.Name)
 	}
 	fill(&spec.Version, w.options.Version)
 	n := len(w.hosts) + 10
-	h := &host{Machine: machine.New(spec.Name, w.ca.pem), Host: spec, address: fmt.Sprintf("10.0.%d.%d", n/250, n%250+1)}
+	h := &host{Machine: machine.New(spec.Name, w.ca.pem), Newcomer: spec, address: fmt.Sprintf("10.0.%d.%d", n/250, n%250+1)}
 	w.hosts = append(w.hosts, h)
 	h.Sync(cluster{w}, w.clock)
 	h.Lag = w.lag()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"sync/atomic"
 
@@ -168,7 +167,7 @@ func (c *Client) RoundTrip(in *http.Request) (*http.Response, error) {
 func (c *Client) Host(name string) remote.Runner { return runner{c, name} }
 
 // OpenHost stands in for SSH.
-func (c *Client) OpenHost(target remote.Target) connect.Host { return runner{c, target.Name} }
+func (c *Client) OpenHost(target remote.Target) connect.Connection { return runner{c, target.Name} }
 
 type runner struct {
 	*Client
@@ -176,10 +175,6 @@ type runner struct {
 }
 
 func (runner) Close() error { return nil }
-
-func (runner) DialContext(context.Context, string, string) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
-}
 
 func (r runner) Run(ctx context.Context, text string) ([]byte, error) {
 	script := machine.Parse(text)

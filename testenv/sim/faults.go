@@ -23,12 +23,6 @@ func (w *World) SetAPIDown(down bool) {
 	w.apiDown = down
 }
 
-// SetSigner switches the signing of approved certificate requests.
-func (w *World) SetSigner(on bool) {
-	defer w.change()()
-	w.options.NoSigner = !on
-}
-
 // Deny takes a permission away from every client. The verb may be "*", and the resource may be "pods/eviction".
 func (w *World) Deny(verb, resource string) {
 	defer w.enter()()

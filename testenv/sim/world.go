@@ -41,7 +41,7 @@ type World struct {
 
 type host struct {
 	*machine.Machine
-	Host
+	Newcomer
 	address     string
 	unreachable bool
 }

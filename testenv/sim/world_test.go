@@ -76,7 +76,7 @@ func TestUpgradeBringsTheProxyBackAsKubeadmDoes(t *testing.T) {
 		assert.Equal(t, c.want, proxies(w, "cp1"), c)
 		w.Delete(kube.Node("cp1"))
 		w.KubesprayUpgrade("")
-		w.Join(sim.Host{Name: "new"})
+		w.Join(sim.Newcomer{Name: "new"})
 		assert.Equal(t, "daemonset "+c.to+" ipvs true", proxies(w, "new"), c)
 	}
 }
@@ -158,7 +158,7 @@ func TestStaticPods(t *testing.T) {
 	assert.Empty(t, sim.Diff(start, w.Snapshot()))
 
 	w.SetBootWriter(false)
-	w.Join(sim.Host{Name: "bare"})
+	w.Join(sim.Newcomer{Name: "bare"})
 	assert.Empty(t, proxies(w, "bare"))
 }
 
@@ -241,9 +241,9 @@ func TestServesTheToolsOtherPackages(t *testing.T) {
 
 func TestOtherKindsOfHost(t *testing.T) {
 	w := sim.New(sim.Options{Installer: sim.Bare})
-	w.Join(sim.Host{Name: "unit", External: machine.Systemd})
-	w.Join(sim.Host{Name: "k3s", External: machine.K3s})
-	w.Join(sim.Host{Name: "windows", Windows: true})
+	w.Join(sim.Newcomer{Name: "unit", External: machine.Systemd})
+	w.Join(sim.Newcomer{Name: "k3s", External: machine.K3s})
+	w.Join(sim.Newcomer{Name: "windows", Windows: true})
 	observe := func(name string) (*hostscript.Facts, error) {
 		return hostscript.Observe(t.Context(), w.Client(nil).Host(name), hostscript.RulesAlways)
 	}

@@ -11,6 +11,8 @@ import (
 
 	"k8s.io/kube-proxy/config/v1alpha1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 const (
@@ -59,7 +61,7 @@ func configType() reflect.Type { return reflect.TypeFor[v1alpha1.KubeProxyConfig
 func configFieldType(dotted string) reflect.Type {
 	t := configType()
 	for key := range strings.SplitSeq(dotted, ".") {
-		t = fieldsOf(t)[key]
+		t = jsontree.FieldsOf(t)[key]
 	}
 	if t.Kind() == reflect.Pointer {
 		return t.Elem()
@@ -99,9 +101,9 @@ func (v values) flatten(t reflect.Type, value any, at string) {
 	case nil:
 		return
 	case object:
-		fields := fieldsOf(t)
+		fields := jsontree.FieldsOf(t)
 		for key, child := range value {
-			v.flatten(fields[key], child, join(at, key))
+			v.flatten(fields[key], child, jsontree.Join(at, key))
 		}
 		return
 	case []any:
@@ -189,7 +191,7 @@ func (p *process) effective(ignoredFlags ...string) values {
 
 // setField changes a setting that has both a flag and a field, wherever this proxy reads it.
 func (p *process) setField(flagName, value string) error {
-	put(p.config, flagFields[flagName], value)
+	jsontree.Put(p.config, flagFields[flagName], value)
 	if p.file == nil {
 		p.set(flagName, value)
 		return nil
@@ -199,7 +201,7 @@ func (p *process) setField(flagName, value string) error {
 
 func (p *process) saveConfig() error {
 	// Upstream plans to change the default mode, which must not change this proxy.
-	p.config["mode"] = cmp.Or(lookupString(p.config, "mode"), modeIPTables)
+	p.config["mode"] = cmp.Or(jsontree.LookupString(p.config, "mode"), modeIPTables)
 	raw, err := yaml.Marshal(p.config)
 	p.draft.sources[p.file.ref][p.file.key] = raw
 	return err

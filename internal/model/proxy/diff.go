@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 // Diff says in short phrases how b differs from a, without secret values. It is empty only for equal IDs.
@@ -114,7 +116,7 @@ func changedPaths(a, b any, at string) []string {
 	}
 	var paths []string
 	for _, key := range changedKeys(fieldsA, fieldsB) {
-		paths = append(paths, changedPaths(fieldsA[key], fieldsB[key], join(at, key))...)
+		paths = append(paths, changedPaths(fieldsA[key], fieldsB[key], jsontree.Join(at, key))...)
 	}
 	return paths
 }
@@ -127,7 +129,7 @@ func byName(value any) (object, bool) {
 	case []any:
 		items := object{}
 		for _, item := range value {
-			items[nameOf(item)] = item
+			items[jsontree.NameOf(item)] = item
 		}
 		return items, items[""] == nil
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 	"github.com/kpmigrate/kpmigrate/testenv/controlplane"
 )
@@ -51,8 +52,8 @@ func (api apiServer) dryRun(group, resource string, document object) ([]byte, er
 func (api apiServer) asMirror(t *testing.T, manifest []byte) error {
 	pod, err := decodeObject(manifest)
 	require.NoError(t, err)
-	put(pod, "spec.nodeName", "node-a")
-	lookup(pod, "metadata.annotations").(object)["kubernetes.io/config.mirror"] = "hash"
+	jsontree.Put(pod, "spec.nodeName", "node-a")
+	jsontree.Lookup(pod, "metadata.annotations").(object)["kubernetes.io/config.mirror"] = "hash"
 	_, err = api.dryRun("/api/v1", "pods", pod)
 	return err
 }
@@ -69,11 +70,9 @@ func (api apiServer) requireAccepted(t *testing.T, s Spec) {
 	template, err := decodeObject(objects.Template)
 	require.NoError(t, err)
 	labels := object{ownPrefix + "spec": s.ID()}
-	put(template, "spec.nodeSelector", labels)
-	if lookup(template, "metadata.labels") == nil {
-		put(template, "metadata.labels", object{})
-	}
-	merge(lookup(template, "metadata.labels").(object), labels)
+	jsontree.Put(template, "spec.nodeSelector", labels)
+	template, err = merged(template, object{"metadata": object{"labels": labels}})
+	require.NoError(t, err)
 	defaulted, err := api.dryRun("/apis/apps/v1", "daemonsets", object{
 		"metadata": object{"name": "proxy"}, "spec": object{"selector": object{"matchLabels": labels}, "template": template},
 	})

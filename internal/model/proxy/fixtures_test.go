@@ -61,8 +61,8 @@ func readDaemonSet(raw []byte) (Spec, error) {
 }
 
 // hostFor is node-a with the files that a manifest asks for.
-func hostFor(manifest []byte) Host {
-	host := Host{NodeName: "node-a", Addresses: []string{"192.0.2.11"}, APIServer: "https://api.example", Files: map[string][]byte{}}
+func hostFor(manifest []byte) Site {
+	host := Site{NodeName: "node-a", Addresses: []string{"192.0.2.11"}, APIServer: "https://api.example", Files: map[string][]byte{}}
 	for {
 		missing, _ := MissingHostFiles(manifest, host.Files) // FromStatic reports the error
 		if len(missing) == 0 {

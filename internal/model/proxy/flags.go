@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 )
 
 // flagFields maps each flag that --config silences to its field in the file.
@@ -107,38 +110,38 @@ func (l *commandLine) flagsAsConfig() (object, error) {
 			}
 			continue
 		}
-		value, err := flagValue(configFieldType(field), f.value, lookup(config, field))
+		value, err := flagValue(configFieldType(field), f.value, jsontree.Lookup(config, field))
 		if err != nil {
-			errs = append(errs, fmt.Errorf("the flag --%s must be %s", f.name, describeType(configFieldType(field))))
+			errs = append(errs, fmt.Errorf("the flag --%s must be %s", f.name, jsontree.DescribeType(configFieldType(field))))
 			continue
 		}
-		put(config, field, value)
+		jsontree.Put(config, field, value)
 	}
 	// A file's defaults for these follow bindAddress, and the flags' do not.
 	for _, a := range listeners {
-		address, isSet := lookup(config, a.field).(string)
+		address, isSet := jsontree.Lookup(config, a.field).(string)
 		host, port := splitAddress(address)
 		if config[a.field] = net.JoinHostPort(cmp.Or(host, a.host), cmp.Or(port, l.get(a.portFlag), a.port)); isSet && address == "" {
 			config[a.field] = switchedOff
 		}
 	}
-	config["mode"] = cmp.Or(lookupString(config, "mode"), modeIPTables)
+	config["mode"] = cmp.Or(jsontree.LookupString(config, "mode"), modeIPTables)
 	if config["mode"] == modeNFTables {
 		// nftables mode has no flags of its own, and obeys these.
 		for _, name := range []string{"syncPeriod", "minSyncPeriod", "masqueradeAll"} {
-			if value := lookup(config, "iptables."+name); value != nil {
-				put(config, "nftables."+name, value)
+			if value := jsontree.Lookup(config, "iptables."+name); value != nil {
+				jsontree.Put(config, "nftables."+name, value)
 			}
 		}
 	}
 	// Since 1.31 the flags start from iptables mode's defaults in every mode.
-	if config["mode"] == modeIPVS && l.get("ipvs-min-sync-period") == "" && !olderThan(parseImage(l.container.Image).version(), 31) {
-		put(config, "ipvs.minSyncPeriod", configDefaults["iptables.minSyncPeriod"])
+	if config["mode"] == modeIPVS && l.get("ipvs-min-sync-period") == "" && !skew.OlderThan(parseImage(l.container.Image).version(), 31) {
+		jsontree.Put(config, "ipvs.minSyncPeriod", configDefaults["iptables.minSyncPeriod"])
 	}
 	// In a file, zero asks for the default of one second.
 	for _, field := range []string{"iptables.minSyncPeriod", "ipvs.minSyncPeriod", "nftables.minSyncPeriod"} {
-		if lookup(config, field) == "0s" {
-			put(config, field, "1ns")
+		if jsontree.Lookup(config, field) == "0s" {
+			jsontree.Put(config, field, "1ns")
 		}
 	}
 	return config, errors.Join(errs...)

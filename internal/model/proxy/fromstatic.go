@@ -12,6 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	clientv1 "k8s.io/client-go/tools/clientcmd/api/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 // ServiceAccount is the account of a proxy that was derived from a static pod. It needs the role system:node-proxier.
@@ -24,22 +26,22 @@ var (
 	installerEnv      = []string{"FILE_HASH", "POD_HASH"}
 )
 
-// Host is the node that a static pod was found on.
-type Host struct {
+// Site is the node that a static pod was found on.
+type Site struct {
 	NodeName  string
 	Addresses []string
 	Files     map[string][]byte // by host path; see MissingHostFiles
 	APIServer string            // an address that every node reaches, used where the manifest's own is loopback
 }
 
-func (h Host) owns(address string) bool {
+func (h Site) owns(address string) bool {
 	ip := net.ParseIP(address)
 	return ip != nil && !ip.IsLoopback() && slices.ContainsFunc(h.Addresses, func(own string) bool { return ip.Equal(net.ParseIP(own)) })
 }
 
 // FromStatic turns an installer's static pod into a proxy that works on a bare
 // node. Nodes that differ only in name, address or credential give the same ID.
-func FromStatic(manifest []byte, host Host) (Spec, error) {
+func FromStatic(manifest []byte, host Site) (Spec, error) {
 	s, err := readStatic(manifest, host.Files)
 	if err != nil {
 		return Spec{}, err
@@ -75,7 +77,7 @@ func FromStatic(manifest []byte, host Host) (Spec, error) {
 }
 
 // sharedCluster is the way to the API for every node.
-func (s *staticPod) sharedCluster(host Host) (clientv1.Cluster, error) {
+func (s *staticPod) sharedCluster(host Site) (clientv1.Cluster, error) {
 	cluster := s.reach
 	cluster.Server = s.server(cluster.Server)
 	address, err := url.Parse(cluster.Server)
@@ -138,7 +140,7 @@ func foreignAddressError(setting, address string) error {
 }
 
 // generaliseFlags takes the node's own address from the downward API.
-func (s *staticPod) generaliseFlags(host Host) error {
+func (s *staticPod) generaliseFlags(host Site) error {
 	for _, name := range []string{"bind-address", "healthz-bind-address", "metrics-bind-address"} {
 		address, port := splitAddress(s.get(name))
 		if !isParticular(address) {
@@ -160,9 +162,9 @@ func (s *staticPod) generaliseFlags(host Host) error {
 }
 
 // adoptConfig moves the host's configuration file into a ConfigMap.
-func (s *staticPod) adoptConfig(host Host) error {
+func (s *staticPod) adoptConfig(host Site) error {
 	delete(s.config, "hostnameOverride")
-	if address := lookupString(s.config, "bindAddress"); isParticular(address) {
+	if address := jsontree.LookupString(s.config, "bindAddress"); isParticular(address) {
 		if !host.owns(address) {
 			return foreignAddressError("bindAddress", address)
 		}
@@ -172,7 +174,7 @@ func (s *staticPod) adoptConfig(host Host) error {
 		}
 	}
 	for _, a := range listeners {
-		if address, _ := splitAddress(lookupString(s.config, a.field)); isParticular(address) {
+		if address, _ := splitAddress(jsontree.LookupString(s.config, a.field)); isParticular(address) {
 			return fmt.Errorf("%s in %q is %s, and a file that all nodes share cannot hold one node's address: change it to 0.0.0.0 or 127.0.0.1 first", a.field, s.get("config"), address)
 		}
 	}
@@ -181,7 +183,7 @@ func (s *staticPod) adoptConfig(host Host) error {
 }
 
 // generalisePod gives the pod what a DaemonSet's needs, and removes the rest of the node and the installer.
-func (s *staticPod) generalisePod(host Host) {
+func (s *staticPod) generalisePod(host Site) {
 	template := &s.draft.pod
 	for _, metadata := range []map[string]string{template.Labels, template.Annotations} {
 		maps.DeleteFunc(metadata, func(key, _ string) bool {

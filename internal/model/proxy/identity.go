@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 func isOwn(key, _ string) bool { return strings.HasPrefix(key, ownPrefix) }
@@ -71,7 +73,7 @@ func normalForm(template *corev1.PodTemplateSpec, names map[Reference]string) (o
 	}
 	clearPodDefaults(&template.Spec)
 	normal, err := toObject(template)
-	prune(normal)
+	jsontree.Prune(normal)
 	return normal, err
 }
 

@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	clientv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 const tokenDir = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -44,7 +46,7 @@ func parseKubeconfig(raw []byte) (cluster clientv1.Cluster, user clientv1.AuthIn
 	return cluster, user, nil
 }
 
-func (p *process) kubeconfigPath() string { return lookupString(p.config, kubeconfigField) }
+func (p *process) kubeconfigPath() string { return jsontree.LookupString(p.config, kubeconfigField) }
 
 // cluster says how the proxy reaches the API, as far as the Spec tells.
 func (p *process) cluster() (clientv1.Cluster, error) {

@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 const (
@@ -51,7 +53,7 @@ func maskTree(value any, key string) any {
 		for name, child := range value {
 			value[name] = maskTree(child, name)
 		}
-		if (key == "env" || key == "httpHeaders") && value["value"] != nil && !harmlessEnv.MatchString(nameOf(value)) {
+		if (key == "env" || key == "httpHeaders") && value["value"] != nil && !harmlessEnv.MatchString(jsontree.NameOf(value)) {
 			value["value"] = masked
 		}
 		if value["kind"] == kindSecret {

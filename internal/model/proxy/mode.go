@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 )
 
 const (
@@ -21,7 +23,7 @@ func CheckMode(mode, proxyVersion string) error {
 	if !ok {
 		return fmt.Errorf("unknown mode %q: use iptables, ipvs or nftables", mode)
 	}
-	if olderThan(proxyVersion, since) {
+	if skew.OlderThan(proxyVersion, since) {
 		return fmt.Errorf("%s mode needs kube-proxy v1.%d or newer, not %s: raise kube_proxy_version first", mode, since, proxyVersion)
 	}
 	return nil

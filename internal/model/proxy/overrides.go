@@ -9,6 +9,10 @@ import (
 	"net"
 	"slices"
 	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 // Overrides are the inventory's wishes. An empty field changes nothing.
@@ -88,14 +92,16 @@ func (p *process) overrideConfig(o Overrides) error {
 	if err != nil {
 		return err
 	}
-	if err := checkFields(configType(), wanted, p.config, ""); err != nil {
+	if err := jsontree.CheckFields(configType(), wanted, p.config, ""); err != nil {
 		return err
 	}
 	before := p.effective()
-	merge(p.config, wanted)
+	if p.config, err = merged(p.config, wanted); err != nil {
+		return err
+	}
 	var overruled []string // logging flags would win over the file
 	for name, field := range loggingFields {
-		if lookup(wanted, field) != nil {
+		if jsontree.Lookup(wanted, field) != nil {
 			overruled = append(overruled, name)
 		}
 	}
@@ -113,23 +119,15 @@ func (p *process) overrideConfig(o Overrides) error {
 	return p.saveConfig()
 }
 
-// merge follows RFC 7386: mappings merge, null removes, anything else replaces.
-func merge(config, wanted object) {
-	for key, value := range wanted {
-		switch value := value.(type) {
-		case nil:
-			delete(config, key)
-		case object:
-			child, ok := config[key].(object)
-			if !ok {
-				child = object{}
-			}
-			merge(child, value)
-			config[key] = child
-		default:
-			config[key] = value
-		}
+// merged follows RFC 7386: mappings merge, null removes, anything else replaces.
+func merged(config, wanted object) (object, error) {
+	document, errDocument := json.Marshal(config)
+	patch, errPatch := json.Marshal(wanted)
+	result, err := jsonpatch.MergePatch(document, patch)
+	if err := errors.Join(errDocument, errPatch, err); err != nil {
+		return nil, err
 	}
+	return decodeObject(result)
 }
 
 // checkChanges refuses fields that are not the inventory's to set, and values at which kube-proxy would exit.

@@ -14,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 const patchesAnnotation = ownPrefix + "patches"
@@ -80,7 +82,7 @@ func PatchReferences(patches []json.RawMessage) []Reference {
 				walk(item, "", "")
 			}
 		case object:
-			if steps := strings.Split(lookupString(value, "path"), "/"); value["op"] != nil && len(steps) > 1 {
+			if steps := strings.Split(jsontree.LookupString(value, "path"), "/"); value["op"] != nil && len(steps) > 1 {
 				walk(value["value"], steps[len(steps)-2], steps[len(steps)-1])
 				return
 			}
@@ -148,7 +150,7 @@ func (d *draft) patched(o Overrides, record *patchRecord) (*draft, error) {
 }
 
 func mergePatch(template []byte, patch object) (out []byte, err error) {
-	if kind, ok := patch["kind"]; ok && kind != "Pod" || lookup(patch, "spec.template") != nil {
+	if kind, ok := patch["kind"]; ok && kind != "Pod" || jsontree.Lookup(patch, "spec.template") != nil {
 		return nil, errors.New("patches apply to the pod, not to a DaemonSet: start at the template's metadata and spec")
 	}
 	delete(patch, "apiVersion")
@@ -164,7 +166,7 @@ func mergePatch(template []byte, patch object) (out []byte, err error) {
 		if _, key, found := strings.Cut(err.Error(), "does not contain declared merge key: "); found {
 			return nil, fmt.Errorf("an item of a list lacks its %q", key)
 		}
-		return nil, errors.Join(errors.New("it does not fit the pod"), checkFields(reflect.TypeFor[corev1.PodTemplateSpec](), patch, nil, ""))
+		return nil, errors.Join(errors.New("it does not fit the pod"), jsontree.CheckFields(reflect.TypeFor[corev1.PodTemplateSpec](), patch, nil, ""))
 	}
 	return keepContainerOrder(template, out)
 }
@@ -187,14 +189,14 @@ func keepContainerOrder(before, after []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	existing, _ := lookup(old, "spec.containers").([]any)
+	existing, _ := jsontree.Lookup(old, "spec.containers").([]any)
 	rank := func(c any) int {
-		if i := slices.IndexFunc(existing, func(e any) bool { return nameOf(e) == nameOf(c) }); i >= 0 {
+		if i := slices.IndexFunc(existing, func(e any) bool { return jsontree.NameOf(e) == jsontree.NameOf(c) }); i >= 0 {
 			return i
 		}
 		return len(existing)
 	}
-	list, _ := lookup(patched, "spec.containers").([]any)
+	list, _ := jsontree.Lookup(patched, "spec.containers").([]any)
 	slices.SortStableFunc(list, func(a, b any) int { return rank(a) - rank(b) })
 	return json.Marshal(patched)
 }
@@ -219,7 +221,7 @@ func listPatch(template []byte, operations []any, earlier []string, record *patc
 	}
 	for i, item := range operations {
 		operation, _ := item.(object)
-		verb, target := lookupString(operation, "op"), lookupString(operation, "path")
+		verb, target := jsontree.LookupString(operation, "op"), jsontree.LookupString(operation, "path")
 		if !slices.Contains([]string{"add", "remove", "replace", "move", "copy", "test"}, verb) || !strings.HasPrefix(target, "/") {
 			return nil, fmt.Errorf("operation %d needs an op (add, remove, replace, move, copy or test) and a path such as /spec/containers/0/args", i+1)
 		}
@@ -247,37 +249,22 @@ func listPatch(template []byte, operations []any, earlier []string, record *patc
 func addOnce(add object, listPath string, list []any, addedBefore bool) []object {
 	value := add["value"]
 	i := slices.IndexFunc(list, func(item any) bool {
-		if name := nameOf(value); name != "" {
-			return nameOf(item) == name
+		if name := jsontree.NameOf(value); name != "" {
+			return jsontree.NameOf(item) == name
 		}
-		return addedBefore && includes(item, value)
+		return addedBefore && jsontree.Covers(item, value, true)
 	})
 	existing := listPath + "/" + strconv.Itoa(i)
 	text, _ := value.(string)
 	switch {
 	case i < 0:
 		return []object{add}
-	case nameOf(value) != "":
+	case jsontree.NameOf(value) != "":
 		return []object{{"op": "replace", "path": existing, "value": value}}
 	case strings.HasPrefix(text, "-") && strings.Contains(text, "="): // of repeated flags, the last wins
 		return []object{{"op": "remove", "path": existing}, add}
 	}
 	return []object{}
-}
-
-// includes compares an item with the value that it was made from, allowing for defaults and dropped zero values.
-func includes(item, value any) bool {
-	fields, isObject := value.(object)
-	if !isObject {
-		return reflect.DeepEqual(item, value) || item == nil && (value == "" || value == false)
-	}
-	have, _ := item.(object)
-	for key, field := range fields {
-		if !includes(have[key], field) {
-			return false
-		}
-	}
-	return true
 }
 
 // valueAt follows a JSON pointer, and returns nil where it leads nowhere.
@@ -300,11 +287,11 @@ func checkPatched(template []byte, running object) error {
 	if err != nil {
 		return err
 	}
-	if err := checkFields(reflect.TypeFor[corev1.PodTemplateSpec](), patched, running, ""); err != nil {
+	if err := jsontree.CheckFields(reflect.TypeFor[corev1.PodTemplateSpec](), patched, running, ""); err != nil {
 		return err
 	}
 	for _, field := range []string{"spec.nodeName", "spec.nodeSelector", "spec.affinity.nodeAffinity"} {
-		if lookup(patched, field) != nil {
+		if jsontree.Lookup(patched, field) != nil {
 			return fmt.Errorf("%s places the pod, which the inventory does: use groups and kube_proxy_state", field)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
 )
 
@@ -195,7 +196,7 @@ func newDraft(template []byte, data sources) (*draft, error) {
 
 func (d *draft) object() (object, error) {
 	edited, err := toObject(d.pod)
-	graft(edited, d.original, d.known)
+	jsontree.Graft(edited, d.original, d.known)
 	return edited, err
 }
 

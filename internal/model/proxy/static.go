@@ -12,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/validation"
 	clientv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 	"sigs.k8s.io/yaml"
 )
@@ -29,7 +28,6 @@ const (
 
 // StaticOptions holds what a static pod needs beyond its Spec.
 type StaticOptions struct {
-	PodName   string // "kube-proxy" if empty
 	APIServer string // used only when the Spec names none
 }
 
@@ -83,10 +81,7 @@ func (s Spec) Static(o StaticOptions) (Static, error) {
 	pod.ServiceAccountName, pod.DeprecatedServiceAccount, pod.AutomountServiceAccountToken = "", "", nil
 	pod.Affinity, pod.TopologySpreadConstraints, pod.SchedulingGates, pod.PreemptionPolicy = nil, nil, nil, nil
 	pod.PriorityClassName, pod.Priority = priorityClass, new(criticalPriority)
-	d.pod.Name, d.pod.Namespace = cmp.Or(o.PodName, "kube-proxy"), namespace
-	if problems := validation.IsDNS1123Subdomain(d.pod.Name); len(problems) > 0 {
-		return Static{}, fmt.Errorf("pod name %q: %s", d.pod.Name, problems[0])
-	}
+	d.pod.Name, d.pod.Namespace = "kube-proxy", namespace
 	annotations := map[string]string{}
 	maps.Copy(annotations, d.pod.Annotations)
 	maps.DeleteFunc(annotations, isOwn)

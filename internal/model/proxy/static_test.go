@@ -23,7 +23,7 @@ func TestStaticKeepsSettings(t *testing.T) {
 			assert.Subset(t, read.read, []string{CredentialDir + "/client.pem", CredentialDir + "/ca.crt"})
 			assert.Equal(t, s.Settings().APIServer, StaticAPIServer(static.Manifest, filesOf(static)))
 
-			derived, err := FromStatic(static.Manifest, Host{Files: filesOf(static)})
+			derived, err := FromStatic(static.Manifest, Site{Files: filesOf(static)})
 			require.NoError(t, err)
 			requireSameSettings(t, static.Manifest, filesOf(static), derived)
 
@@ -36,7 +36,7 @@ func TestStaticKeepsSettings(t *testing.T) {
 
 func TestStaticCarriesPatches(t *testing.T) {
 	s := load(t, "daemonset-patched")
-	static, err := s.Static(StaticOptions{PodName: "edge"})
+	static, err := s.Static(StaticOptions{})
 	require.NoError(t, err)
 	modes := map[string]fs.FileMode{}
 	for _, f := range static.Files {
@@ -48,7 +48,7 @@ func TestStaticCarriesPatches(t *testing.T) {
 
 	pod, err := ParseManifest(static.Manifest)
 	require.NoError(t, err)
-	assert.Equal(t, "edge", pod.Name)
+	assert.Equal(t, "kube-proxy", pod.Name)
 	assert.Equal(t, s.ID(), pod.Annotations[SpecAnnotation])
 	assert.EqualValues(t, 2000001000, *pod.Spec.Priority)
 	watcher, proxy := pod.Spec.Containers[0], pod.Spec.Containers[1]

@@ -100,7 +100,7 @@ func (w *World) staticSpec(n *Node, manifest layout.Manifest, server string) (id
 	if rendered(n.Seen, manifest) {
 		return manifest.Spec, nil
 	}
-	spec, err := proxy.FromStatic(manifest.Data, proxy.Host{NodeName: n.Name, Addresses: n.Addresses(), Files: n.staticFiles, APIServer: server})
+	spec, err := proxy.FromStatic(manifest.Data, proxy.Site{NodeName: n.Name, Addresses: n.Addresses(), Files: n.staticFiles, APIServer: server})
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", manifest.Path, err)
 	}

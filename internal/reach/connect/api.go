@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -40,6 +41,11 @@ func Kubeconfig(path, contextName string) (*rest.Config, error) {
 	return client, nil
 }
 
+// forwarder is a Connection that can open TCP connections from its host.
+type forwarder interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
 func adminKubeconfigs() []string {
 	return []string{"/etc/kubernetes/admin.conf", "/etc/rancher/rke2/rke2.yaml", "/etc/rancher/k3s/k3s.yaml", "/var/lib/k0s/pki/admin.conf"}
 }
@@ -66,7 +72,9 @@ func (h *Hosts) ThroughSSH(ctx context.Context, hosts []inventory.Host, forks in
 		for i, config := range configs {
 			if config != nil {
 				connection, _ := h.borrow(batch[i]) // kept until Close
-				config.Dial, config.Proxy = connection.DialContext, http.ProxyURL(nil)
+				if tunnel, forwards := connection.(forwarder); forwards {
+					config.Dial, config.Proxy = tunnel.DialContext, http.ProxyURL(nil)
+				}
 				return config, nil
 			}
 			if errs[i] != nil && len(failures) < 3 {

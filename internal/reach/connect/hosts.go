@@ -2,58 +2,50 @@
 package connect
 
 import (
-	"context"
-	"net"
 	"sync"
-	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
-const (
-	// maxIdle bounds file descriptors, memory and a bastion's channels. Past it, a host that a run changes is dialled
-	// a second time.
-	maxIdle = 256
-	// scriptTimeout allows for pulling an image, or cleaning a large rule set.
-	scriptTimeout = 10 * time.Minute
-)
+// maxIdle bounds file descriptors, memory and a bastion's channels. Past it, a host that a run changes is dialled a
+// second time.
+const maxIdle = 256
 
-// Host is a connection that opens when it is first used.
-type Host interface {
+// Connection leads to one host, and opens when it is first used.
+type Connection interface {
 	remote.Runner
-	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 	Close() error
 }
 
 // Hosts lends out connections.
 type Hosts struct {
-	open func(remote.Target) Host
+	open func(remote.Target) Connection
 
 	mutex sync.Mutex
 	hosts map[string]*lent
 }
 
 type lent struct {
-	Host
+	Connection
 	users int
 }
 
 // NewHosts makes connections with open.
-func NewHosts(open func(remote.Target) Host) *Hosts {
+func NewHosts(open func(remote.Target) Connection) *Hosts {
 	return &Hosts{open: open, hosts: map[string]*lent{}}
 }
 
-func (h *Hosts) borrow(host inventory.Host) (connection Host, giveBack func()) {
+func (h *Hosts) borrow(host inventory.Host) (connection Connection, giveBack func()) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	l := h.hosts[host.Name]
 	if l == nil {
-		l = &lent{Host: h.open(host.Login)}
+		l = &lent{Connection: h.open(host.Login)}
 		h.hosts[host.Name] = l
 	}
 	l.users++
-	return l.Host, func() {
+	return l.Connection, func() {
 		h.mutex.Lock()
 		l.users--
 		surplus := l.users == 0 && len(h.hosts) > maxIdle
@@ -71,11 +63,7 @@ func (h *Hosts) borrow(host inventory.Host) (connection Host, giveBack func()) {
 func (h *Hosts) Visit(host inventory.Host, use func(remote.Runner)) {
 	connection, giveBack := h.borrow(host)
 	defer giveBack()
-	use(remote.RunnerFunc(func(ctx context.Context, script string) ([]byte, error) {
-		ctx, cancel := context.WithTimeout(ctx, scriptTimeout)
-		defer cancel()
-		return connection.Run(ctx, script)
-	}))
+	use(connection)
 }
 
 // Close ends every connection.

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 // Object is the JSON of an API object. Nil stands for an object that does not exist. Methods return copies.
@@ -129,33 +131,5 @@ func (o Object) Covers(want Object) bool {
 	if o == nil || want == nil {
 		return o == nil && want == nil
 	}
-	return covers(o.tree(), want.tree())
-}
-
-func covers(have, want any) bool {
-	switch want := want.(type) {
-	case nil:
-		return true
-	case map[string]any:
-		have, _ := have.(map[string]any)
-		for key, value := range want {
-			if !covers(have[key], value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		have, _ := have.([]any)
-		if len(have) != len(want) {
-			return false
-		}
-		for i := range want {
-			if !covers(have[i], want[i]) {
-				return false
-			}
-		}
-		return true
-	default:
-		return have == want
-	}
+	return jsontree.Covers(o.tree(), want.tree(), false)
 }

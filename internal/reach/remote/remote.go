@@ -3,7 +3,6 @@ package remote
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -15,10 +14,6 @@ import (
 type Runner interface {
 	Run(ctx context.Context, script string) ([]byte, error)
 }
-
-// ErrInterrupted marks a connection that was lost or refused for a reason that may pass. The script may or may not
-// have run, so the caller must look before it acts again.
-var ErrInterrupted = errors.New("the connection was interrupted")
 
 // ExitError is a script that ran to its end and failed.
 type ExitError struct {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // keysBeforePassword leaves the password room within sshd's MaxAuthTries, which is 6 by default and often 4.
@@ -51,10 +53,10 @@ func (a *authenticator) next(state *ssh.ClientAuthContext) (ssh.AuthMethod, erro
 			return try.auth, nil
 		}
 	}
-	detail := fmt.Sprintf("the host takes %s; tried: %s", printable(strings.Join(state.AllowedMethods, ", ")),
+	detail := fmt.Sprintf("the host takes %s; tried: %s", remote.Printable(strings.Join(state.AllowedMethods, ", ")),
 		cmp.Or(strings.Join(a.notes, ", "), "nothing, for want of a key or password"))
 	if strings.Contains(a.banner, "System is booting up") { // pam_nologin
-		return nil, refusal{interrupted("the host is still booting")}
+		return nil, refusal{remote.Interrupted("the host is still booting")}
 	}
 	return nil, refused("the login was refused (%s); check the user (-u) and the key (--private-key, ssh-add) or password (-k)", detail)
 }
@@ -106,7 +108,7 @@ func (a *authenticator) hasTerminal() bool {
 func (a *authenticator) mayAsk() bool { return a.route.isJump && a.hasTerminal() }
 
 func (a *authenticator) ask(question string) (string, error) {
-	question = printable(question)
+	question = remote.Printable(question)
 	if !a.mayAsk() {
 		a.notes = append(a.notes, fmt.Sprintf("no answer to %q", question))
 		return "", errors.ErrUnsupported

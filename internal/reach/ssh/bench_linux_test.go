@@ -20,7 +20,7 @@ func BenchmarkRoundTrips(b *testing.B) {
 		*total += time.Since(start)
 	}
 	for b.Loop() {
-		host := o.dialer().Host(become(r.target("free"), ""))
+		host := o.dialer().To(become(r.target("free"), ""))
 		v, ctx, leave := host.enter(b.Context())
 		timed(&login, func() { _, err := host.connect(ctx, v); require.NoError(b, err) })
 		timed(&first, func() { o.run(host, "echo first") })
@@ -34,7 +34,7 @@ func BenchmarkRoundTrips(b *testing.B) {
 
 func BenchmarkScript(b *testing.B) {
 	o := newOperator(b)
-	host := o.dialer().Host(become(o.sshd().target("free"), ""))
+	host := o.dialer().To(become(o.sshd().target("free"), ""))
 	o.run(host, "true")
 	for b.Loop() {
 		o.run(host, "echo output")
@@ -51,9 +51,9 @@ func BenchmarkNewHost(b *testing.B) {
 		return float64(stats.HeapAlloc + stats.StackInuse)
 	}
 	before := inUse()
-	var hosts []*Host
+	var hosts []*Connection
 	for b.Loop() {
-		hosts = append(hosts, d.Host(target))
+		hosts = append(hosts, d.To(target))
 		o.run(hosts[len(hosts)-1], "true")
 	}
 	b.ReportMetric((inUse()-before)/1024/float64(len(hosts)), "KiB/open-host")

@@ -5,24 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"golang.org/x/crypto/ssh"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 const (
 	bastionHandshakes = 64              // logins in flight through one jump host
 	bastionRest       = 2 * time.Second // how long a jump host's failure answers for all the hosts behind it
-	firstBackoff      = 50 * time.Millisecond
-	maxBackoff        = time.Second
-	commandAttempts   = 3 // a ProxyCommand that ends at once is more likely broken than turned away
+	commandAttempts   = 3               // a ProxyCommand that ends at once is more likely broken than turned away
 )
 
 // errDropped is how sshd turns connections away once MaxStartups is reached.
@@ -43,11 +43,11 @@ func (c clock) pause() (resume func()) {
 func (d *Dialer) connect(ctx, life context.Context, r *route) (*link, error) {
 	var via *link
 	if r.via != nil {
-		b := d.bastions.Get(r.via.id(), func() *bastion { return &bastion{handshakes: make(semaphore, bastionHandshakes)} })
-		if err := b.handshakes.acquire(ctx); err != nil {
-			return nil, err
+		b := d.bastions.Get(r.via.id(), func() *bastion { return &bastion{handshakes: semaphore.NewWeighted(bastionHandshakes)} })
+		if b.handshakes.Acquire(ctx, 1) != nil {
+			return nil, remote.Stopped(ctx)
 		}
-		defer b.handshakes.release()
+		defer b.handshakes.Release(1)
 		var err error
 		if via, err = b.connect(ctx, d, r.via); err != nil {
 			return nil, fmt.Errorf("jump host: %w", err)
@@ -58,11 +58,11 @@ func (d *Dialer) connect(ctx, life context.Context, r *route) (*link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ssh to %s: %w", r, err)
 	}
-	d.options.Log.Debug("logged in", "to", r.String(), "server", printable(string(l.conn.ServerVersion())), "took", time.Since(start))
+	d.options.Log.Debug("logged in", "to", r.String(), "server", remote.Printable(string(l.conn.ServerVersion())), "took", time.Since(start))
 	return l, nil
 }
 
-func (d *Dialer) loginPatiently(ctx, life context.Context, r *route, via *link) (*link, error) {
+func (d *Dialer) loginPatiently(ctx, life context.Context, r *route, via *link) (l *link, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timer := time.AfterFunc(r.timeout, func() {
@@ -70,21 +70,23 @@ func (d *Dialer) loginPatiently(ctx, life context.Context, r *route, via *link) 
 	})
 	defer timer.Stop()
 	hostKeys := d.hostKeyCheck(r)
-	for attempt, backoff := 1, firstBackoff; ; attempt, backoff = attempt+1, min(2*backoff, maxBackoff) {
-		l, err := d.login(ctx, life, r, via, hostKeys, clock{timer, r.timeout})
-		if errors.Is(err, errOtherKeyType) {
-			continue
+	attempts := 0
+	// The timer ends the retries, since it leaves out the time that the user takes.
+	err = wait.Retry(ctx, 24*time.Hour, func(ctx context.Context) error {
+		attempts++
+		if l, err = d.login(ctx, life, r, via, hostKeys, clock{timer, r.timeout}); errors.Is(err, errOtherKeyType) {
+			l, err = d.login(ctx, life, r, via, hostKeys, clock{timer, r.timeout})
 		}
-		if !errors.Is(err, errDropped) || r.command != "" && attempt >= commandAttempts {
-			return l, err
+		if !errors.Is(err, errDropped) || r.command != "" && attempts >= commandAttempts {
+			return err
 		}
-		d.options.Log.Debug("turned away, trying again", "to", r.String(), "attempt", attempt)
-		select {
-		case <-time.After(backoff/2 + rand.N(backoff)): //nolint:gosec // jitter
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%w, %d times (see sshd's MaxStartups): %w", err, attempt, context.Cause(ctx))
-		}
+		d.options.Log.Debug("turned away, trying again", "to", r.String(), "attempt", attempts)
+		return wait.Pendingf("%w, %d times (see sshd's MaxStartups)", err, attempts)
+	})
+	if err != nil && ctx.Err() != nil {
+		return nil, remote.Interrupted("%w", err)
 	}
+	return l, err
 }
 
 // login makes one attempt.
@@ -101,7 +103,7 @@ func (d *Dialer) login(ctx, life context.Context, r *route, via *link, hostKeys 
 	auth := &authenticator{dialer: d, route: r, clock: c, wire: w}
 	config.AuthCallback = auth.next
 	config.BannerCallback = func(text string) error { auth.banner = text; return nil }
-	l, err := await(ctx, func() (*link, error) {
+	l, err := remote.Await(ctx, func() (*link, error) {
 		conn, channels, requests, err := ssh.NewClientConn(w, r.address(), config)
 		if err != nil {
 			return nil, explainHandshake(err, auth.started, stream)
@@ -151,16 +153,16 @@ func explainHandshake(err error, authenticating bool, stream io.Closer) error {
 	if mismatch, ok := errors.AsType[*ssh.AlgorithmNegotiationError](err); ok {
 		return fmt.Errorf("%w; allow one of the host's in ssh_config", mismatch)
 	}
-	cause := printable(strings.TrimPrefix(err.Error(), "ssh: handshake failed: "))
+	cause := remote.Printable(strings.TrimPrefix(err.Error(), "ssh: handshake failed: "))
 	switch command, proxied := stream.(*proxyCommand); {
 	case authenticating && strings.Contains(cause, "ssh: disconnect"): // the library does not export this error
 		return fmt.Errorf("the login was refused (%s); name the right key with ansible_ssh_private_key_file or IdentityFile", cause)
 	case authenticating:
-		return interrupted("the connection was lost during the login: %s", cause)
+		return remote.Interrupted("the connection was lost during the login: %s", cause)
 	case proxied:
-		return interrupted("%w; ProxyCommand said: %q", errDropped, command.complaint())
+		return remote.Interrupted("%w; ProxyCommand said: %q", errDropped, command.complaint())
 	}
-	return interrupted("%w (%s)", errDropped, cause)
+	return remote.Interrupted("%w (%s)", errDropped, cause)
 }
 
 func (d *Dialer) openStream(ctx context.Context, r *route, via *link) (io.ReadWriteCloser, error) {
@@ -183,18 +185,18 @@ func (d *Dialer) openStream(ctx context.Context, r *route, via *link) (io.ReadWr
 	dns, _ := errors.AsType[*net.DNSError](err)
 	switch {
 	case err == nil:
-		return withQuickAcks(conn.(*net.TCPConn)), nil
+		return conn, nil
 	case ctx.Err() != nil:
-		return nil, stopped(ctx)
+		return nil, remote.Stopped(ctx)
 	case dns != nil && dns.IsNotFound:
 		return nil, fmt.Errorf("%w; correct the name or set ansible_host", dns)
 	}
-	return nil, interrupted("%w; check the address and port, and that sshd is running", err)
+	return nil, remote.Interrupted("%w; check the address and port, and that sshd is running", err)
 }
 
 // bastion is the one connection to a jump host.
 type bastion struct {
-	handshakes semaphore
+	handshakes *semaphore.Weighted
 
 	mu     sync.Mutex
 	latest *bastionLogin
@@ -224,7 +226,7 @@ func (b *bastion) connect(ctx context.Context, d *Dialer, r *route) (*link, erro
 	case <-login.done:
 		return login.link, login.err
 	case <-ctx.Done():
-		return nil, stopped(ctx)
+		return nil, remote.Stopped(ctx)
 	}
 }
 

@@ -1,7 +1,5 @@
-// Package ssh runs scripts on hosts, over SSH or locally, and gains privileges with sudo.
-//
-// A Dialer holds what hosts have in common. A Host holds one connection and, on it, one long-lived shell, so that
-// the login and sudo are paid for once and each script costs one round trip.
+// Package ssh logs in to hosts as OpenSSH would. A Dialer holds what hosts have in common, and a Connection holds one
+// host's link and its shell.
 package ssh
 
 import (
@@ -10,9 +8,9 @@ import (
 	"log/slog"
 	"os"
 	"os/user"
-	"strings"
 	"sync"
-	"unicode"
+
+	"golang.org/x/sync/semaphore"
 
 	"golang.org/x/crypto/ssh"
 
@@ -31,7 +29,7 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Dialer shares keys, the agent, known_hosts, ssh_config and connections to jump hosts among its Hosts.
+// Dialer shares keys, the agent, known_hosts, ssh_config and connections to jump hosts among its Connections.
 type Dialer struct {
 	options Options
 	config  *sshconfig.Resolver
@@ -64,9 +62,9 @@ func NewDialer(options Options) *Dialer {
 	return d
 }
 
-// Host returns a host that connects on first use.
-func (d *Dialer) Host(target remote.Target) *Host {
-	return &Host{dialer: d, target: target, running: make(semaphore, 1), connecting: make(semaphore, 1)}
+// To returns a connection that opens on first use.
+func (d *Dialer) To(target remote.Target) *Connection {
+	return &Connection{dialer: d, target: target, connecting: semaphore.NewWeighted(1)}
 }
 
 // Close drops every connection, for good.
@@ -89,66 +87,4 @@ func (d *Dialer) prompt(question string) (string, error) {
 	d.terminal.Lock()
 	defer d.terminal.Unlock()
 	return d.options.Prompt(question)
-}
-
-// semaphore is a lock whose waiters can give up.
-type semaphore chan struct{}
-
-func (s semaphore) acquire(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return stopped(ctx)
-	}
-	select {
-	case s <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return stopped(ctx)
-	}
-}
-
-func (s semaphore) release() { <-s }
-
-// await gives a context to a call that takes none. If the call succeeds too late, its result is discarded.
-func await[T any](ctx context.Context, call func() (T, error), discard func(T)) (T, error) {
-	type result struct {
-		value T
-		err   error
-	}
-	done := make(chan result)
-	go func() {
-		value, err := call()
-		select {
-		case done <- result{value, err}:
-		case <-ctx.Done():
-			if err == nil && discard != nil {
-				discard(value)
-			}
-		}
-	}()
-	select {
-	case r := <-done:
-		return r.value, r.err
-	case <-ctx.Done():
-		var zero T
-		return zero, stopped(ctx)
-	}
-}
-
-// passingError is remote.ErrInterrupted in more precise words.
-type passingError struct{ error }
-
-func (e passingError) Unwrap() []error { return []error{e.error, remote.ErrInterrupted} }
-
-func interrupted(format string, args ...any) error { return passingError{fmt.Errorf(format, args...)} }
-
-func stopped(ctx context.Context) error { return passingError{context.Cause(ctx)} }
-
-// printable makes the end of a host's words fit into one line of a message.
-func printable(text string) string {
-	const limit = 600
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
-	if len(text) > limit {
-		text = "..." + text[len(text)-limit:]
-	}
-	return strings.ToValidUTF8(text, "")
 }

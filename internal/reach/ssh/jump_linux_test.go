@@ -47,9 +47,9 @@ func TestJumpChain(t *testing.T) {
 	first := o.sshd(fmt.Sprintf("PermitOpen 127.0.0.1:%d", second.port))
 	assert.Equal(t, "free", o.whoami(node.target("free", "-J", fmt.Sprintf("asked@127.0.0.1:%d,once@127.0.0.1:%d", first.port, second.port))))
 	assert.Equal(t, []int{1, 1}, []int{first.logged("Accepted publickey for asked"), second.logged("Accepted publickey for once")})
-	o.refused(o.dialer().Host(node.target("free", "-J", fmt.Sprintf("127.0.0.1:%d", first.port))), "PermitOpen")
+	o.refused(o.dialer().To(node.target("free", "-J", fmt.Sprintf("127.0.0.1:%d", first.port))), "PermitOpen")
 	o.write("config", "ProxyJump gate\n")
-	o.refused(o.dialer().Host(node.target("free")), "its own jump host")
+	o.refused(o.dialer().To(node.target("free")), "its own jump host")
 }
 
 func TestJumpHostLogin(t *testing.T) {
@@ -67,11 +67,11 @@ func TestJumpHostLogin(t *testing.T) {
 	assert.Len(t, o.questions, 1)
 
 	o.sh("sed -i /:%d/d known_hosts", bastion.port)
-	o.refused(o.dialer().Host(target), "jump host", "not in known_hosts")
+	o.refused(o.dialer().To(target), "jump host", "not in known_hosts")
 	target.SkipHostKeyCheck = true
 	assert.Equal(t, "root", o.whoami(target))
 	o.write("config", "Match user free\n StrictHostKeyChecking yes\n")
-	o.refused(o.dialer().Host(target), "jump host", "not in known_hosts")
+	o.refused(o.dialer().To(target), "jump host", "not in known_hosts")
 }
 
 func TestJumpHostFaults(t *testing.T) {
@@ -79,11 +79,11 @@ func TestJumpHostFaults(t *testing.T) {
 	node, bastion := o.sshd(), o.sshd().relay(0)
 	d := o.dialer()
 	target := node.target("free", "-J", fmt.Sprintf("127.0.0.1:%d", bastion.port))
-	host := d.Host(target)
+	host := d.To(target)
 	o.run(host, "true")
 
 	target.Port, target.Timeout = portOf(listen(t)), 300*time.Millisecond
-	_, err := d.Host(target).Run(t.Context(), "true")
+	_, err := d.To(target).Run(t.Context(), "true")
 	require.ErrorContains(t, err, "no login within")
 	o.run(host, "true")
 
@@ -116,13 +116,13 @@ func TestLoginsThroughAJumpHostAreBounded(t *testing.T) {
 func TestProxyCommand(t *testing.T) {
 	o := newOperator(t)
 	s := o.sshd()
-	checkRunner(t, o.dialer().Host(s.target("free", "-o", "ProxyCommand=busybox nc %h %p")), "free")
+	checkRunner(t, o.dialer().To(s.target("free", "-o", "ProxyCommand=busybox nc %h %p")), "free")
 	assert.Equal(t, "free", o.whoami(s.target("free", "-o", fmt.Sprintf(
 		"ProxyCommand=env ssh -F none -i %[1]s/id_ed25519 -o UserKnownHostsFile=%[1]s/known_hosts -W %%h:%%p -p %%p asked@%%h", o.dir))))
-	_, err := o.dialer().Host(s.target("free", "-o", "ProxyCommand=no-such-tunnel %h")).Run(t.Context(), "true")
+	_, err := o.dialer().To(s.target("free", "-o", "ProxyCommand=no-such-tunnel %h")).Run(t.Context(), "true")
 	require.ErrorContains(t, err, "no-such-tunnel: not found")
 
 	target := s.target("free", "-o", "ProxyCommand=busybox nc %h %p")
 	target.Address = "a;b"
-	o.refused(o.dialer().Host(target), "not safe")
+	o.refused(o.dialer().To(target), "not safe")
 }

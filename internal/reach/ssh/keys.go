@@ -19,6 +19,7 @@ import (
 	"golang.org/x/crypto/ssh/agent"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 const (
@@ -252,7 +253,7 @@ func (k *keyAgent) list() (identities []identity, err error) {
 		keys, err := client.List()
 		for _, key := range keys {
 			if public, err := ssh.ParsePublicKey(key.Blob); err == nil {
-				label := "agent key " + cmp.Or(printable(key.Comment), ssh.FingerprintSHA256(public))
+				label := "agent key " + cmp.Or(remote.Printable(key.Comment), ssh.FingerprintSHA256(public))
 				identities = append(identities, identity{label, lazySigner{public, k.signWith(public)}})
 			}
 		}

@@ -35,7 +35,6 @@ type knownHosts struct {
 	hashed      map[string][]*knownKey // by blob
 	hashedTypes map[string]int         // how many hashed lines the file has of each key type
 	revoked     map[string]*knownKey   // by blob
-	hashes      int                    // how many have been computed
 }
 
 // knownKey is a line of the file.
@@ -137,7 +136,6 @@ func (k *knownHosts) revealAll(name string) {
 
 func (k *knownHosts) revealLocked(name, blob string) {
 	for i, key := range k.hashed[blob] {
-		k.hashes++
 		mac := hmac.New(sha1.New, key.salt)
 		mac.Write([]byte(name))
 		if hmac.Equal(mac.Sum(nil), key.hash) {

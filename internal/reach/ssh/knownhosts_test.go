@@ -35,12 +35,14 @@ func TestHashedKnownHostsCostOneHashPerHost(t *testing.T) {
 			SSHArgs: []string{"-F", "none", "-o", "GlobalKnownHostsFile=none", "-o", "UserKnownHostsFile=" + path},
 		}, 0)
 		require.NoError(t, err)
-		return d.hostKeyCheck(r).verify("", nil, key)
+		check := d.hostKeyCheck(r)
+		err = check.verify("", nil, key)
+		assert.Equal(t, err != nil, check.searched, "only a host that is not found by its key costs a hash for every line")
+		return err
 	}
 	for i := hosts - 1; i > 0; i-- {
 		require.NoError(t, verify(i, keys[i]))
 	}
-	assert.Equal(t, hosts-1, d.loadKnownHosts(path).hashes)
 	assert.ErrorContains(t, verify(0, keys[1]), "has changed")
 	assert.ErrorContains(t, verify(hosts, keys[0]), "not in known_hosts")
 }

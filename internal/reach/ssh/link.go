@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/shell"
 )
 
 const (
@@ -20,9 +23,8 @@ const (
 )
 
 var (
-	errClosed    = errors.New("the connection was closed")
-	errLost      = errors.New("the connection was lost")
-	errNoSession = errors.New("no session could be opened")
+	errClosed = errors.New("the connection was closed")
+	errLost   = errors.New("the connection was lost")
 )
 
 // wire makes any stream the net.Conn that the SSH library asks for, and notes its signs of life.
@@ -114,10 +116,11 @@ func (l *link) serve(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 // alive also asks the wire, which knows of a loss before any channel does; serve learns of it last.
 func (l *link) alive() bool { return l.life.Err() == nil && !l.wire.broken.Load() }
 
-func (l *link) login() (string, time.Duration) { return l.conn.User(), l.timeout }
+// Login implements shell.Machine.
+func (l *link) Login() (string, time.Duration) { return l.conn.User(), l.timeout }
 
 func (l *link) open(ctx context.Context, kind string, payload []byte) (ssh.Channel, error) {
-	return await(ctx, func() (ssh.Channel, error) {
+	return remote.Await(ctx, func() (ssh.Channel, error) {
 		channel, requests, err := l.conn.OpenChannel(kind, payload)
 		if err == nil {
 			go ssh.DiscardRequests(requests)
@@ -149,19 +152,20 @@ func (l *link) forward(ctx context.Context, address string) (ssh.Channel, error)
 		return nil, fmt.Errorf("sshd does not allow forwarding to %s; see its AllowTcpForwarding and PermitOpen", address)
 	}
 	if err != nil {
-		return nil, interrupted("connecting to %s: %w", address, err)
+		return nil, remote.Interrupted("connecting to %s: %w", address, err)
 	}
 	return channel, nil
 }
 
-func (l *link) start(ctx context.Context, command string, tty bool) (*process, error) {
+// Start implements shell.Machine.
+func (l *link) Start(ctx context.Context, command string, tty bool) (*shell.Process, error) {
 	channel, err := l.open(ctx, "session", nil)
 	if err != nil && ctx.Err() != nil {
 		return nil, err
 	}
 	if err != nil {
 		l.end(errLost)
-		return nil, interrupted("%w: %w", errNoSession, err)
+		return nil, remote.Interrupted("%w: %w", shell.ErrNoSession, err)
 	}
 	go func() {
 		if tty {
@@ -176,13 +180,19 @@ func (l *link) start(ctx context.Context, command string, tty bool) (*process, e
 			_ = channel.Close()
 		}
 	}()
-	return &process{
-		life: l.life, stdin: channel, stdout: channel, stderr: channel.Stderr(),
-		close: func() { _ = channel.Close() },
+	return &shell.Process{
+		Life: l.life, Stdin: channel, Stdout: channel, Stderr: channel.Stderr(),
+		Close: func() { _ = channel.Close() },
 		// The host ends a session in the same way whether sudo refused or the link is going down. Only a round trip tells.
-		reachable: func() error {
-			_, _, err := l.conn.SendRequest("keepalive@openssh.com", true, nil)
-			return err
+		Lost: func(ctx context.Context) error {
+			_, err := remote.Await(ctx, func() (bool, error) {
+				ok, _, err := l.conn.SendRequest("keepalive@openssh.com", true, nil)
+				return ok, err
+			}, nil)
+			if err != nil {
+				return remote.Interrupted("%w before the shell was ready", errLost)
+			}
+			return nil
 		},
 	}, nil
 }

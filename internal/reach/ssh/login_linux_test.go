@@ -23,10 +23,10 @@ func TestKeyFiles(t *testing.T) {
 		target.KeyFile = fmt.Sprintf("~/.ssh/my key%d", i)
 		assert.Equal(t, "free", o.whoami(target), flags)
 	}
-	o.refused(o.dialer().Host(s.target("free", "-i", "~/typo")), "typo", "no such file")
+	o.refused(o.dialer().To(s.target("free", "-i", "~/typo")), "typo", "no such file")
 
-	host := o.dialer().Host(s.target("free", "-i", "~/.ssh/host"))
-	o.refused(host, "node1", "login was refused", ".ssh/host")
+	host := o.dialer().To(s.target("free", "-i", "~/.ssh/host"))
+	o.refused(host, "free@127.0.0.1", "login was refused", ".ssh/host")
 	connections := s.logged("Connection from")
 	o.refused(host, "login was refused")
 	assert.Equal(t, connections, s.logged("Connection from"), "a refusal is final")
@@ -40,8 +40,8 @@ func TestEncryptedKeys(t *testing.T) {
 		target := s.target("free", "-i", "~/.ssh/locked")
 		require.NoError(t, errors.Join(o.together(o.dialer("typo", "open sesame"), 4, target)...), flags)
 		assert.Len(t, o.questions, 2)
-		o.refused(o.dialer().Host(target), "needs a passphrase", "ssh-add")
-		o.refused(o.dialer("typo").Host(target), "could not unlock")
+		o.refused(o.dialer().To(target), "needs a passphrase", "ssh-add")
+		o.refused(o.dialer("typo").To(target), "could not unlock")
 	}
 }
 
@@ -50,14 +50,14 @@ func TestPassphraseIsAskedOnlyIfNeededAndWithoutHurry(t *testing.T) {
 	s := o.sshd()
 	o.sh("ssh-keygen -qt ed25519 -a 1 -N phrase -f locked")
 	target := s.target("free", "-i", "~/.ssh/locked")
-	o.refused(o.dialer("phrase").Host(target), "login was refused")
+	o.refused(o.dialer("phrase").To(target), "login was refused")
 	assert.Empty(t, o.questions)
 
 	o.sh("cp locked.pub authorized_keys")
 	target.Timeout = 2 * time.Second
 	d := NewDialer(Options{Prompt: func(string) (string, error) { time.Sleep(target.Timeout); return "phrase", nil }})
 	defer d.Close()
-	o.run(d.Host(target), "true")
+	o.run(d.To(target), "true")
 }
 
 func TestAgent(t *testing.T) {
@@ -72,15 +72,15 @@ func TestAgent(t *testing.T) {
 	require.Eventually(t, func() bool { _, err := os.Stat(socket); return err == nil }, time.Minute, time.Millisecond)
 	o.sh("rm id_ed25519; ssh-keygen -qt rsa -b 2048 -N '' -f rsa; cp rsa.pub authorized_keys; ssh-add rsa")
 	assert.Equal(t, "free", o.whoami(s.target("free")))
-	o.refused(o.dialer().Host(s.target("free", "-o", "IdentityAgent=none")), "login was refused")
-	o.refused(o.dialer().Host(s.target("free", "-o", "IdentitiesOnly=yes")), "login was refused")
+	o.refused(o.dialer().To(s.target("free", "-o", "IdentityAgent=none")), "login was refused")
+	o.refused(o.dialer().To(s.target("free", "-o", "IdentitiesOnly=yes")), "login was refused")
 
 	o.sh(": >authorized_keys; ssh-keygen -qs host -I test -n free rsa.pub; ssh-add rsa; rm rsa-cert.pub")
 	assert.Equal(t, "free", o.whoami(s.target("free")), "a certificate in the agent")
 
 	o.sh(`ssh-add -D; for n in 1 2 3 4 5 6 7; do ssh-keygen -qt ed25519 -N '' -f k$n; ssh-add k$n; done
 		cp k7.pub authorized_keys; ssh-keygen -qp -a 1 -N phrase -f k7`)
-	o.refused(o.dialer().Host(s.target("free")), "Too many authentication failures", "IdentityFile")
+	o.refused(o.dialer().To(s.target("free")), "Too many authentication failures", "IdentityFile")
 	assert.Equal(t, "free", o.whoami(s.target("free", "-i", "~/.ssh/k7")))
 	t.Setenv("SSH_AUTH_SOCK", "")
 	assert.Equal(t, "free", o.whoami(s.target("free", "-i", "~/.ssh/k7.pub", "-o", "IdentityAgent=~/.ssh/agent")))
@@ -94,9 +94,9 @@ func TestUserCertificates(t *testing.T) {
 	s := o.sshd("TrustedUserCAKeys ~/host.pub", "AuthorizedKeysFile none")
 	o.sh("ssh-keygen -qs host -I test -n free id_ed25519.pub")
 	assert.Equal(t, "free", o.whoami(s.target("free")))
-	o.refused(o.dialer().Host(s.target("asked")), "id_ed25519-cert.pub")
+	o.refused(o.dialer().To(s.target("asked")), "id_ed25519-cert.pub")
 	o.sh("ssh-keygen -qt rsa -b 2048 -a 1 -N phrase -f rsa; ssh-keygen -qs host -I test -n asked rsa.pub; mv rsa-cert.pub signed")
-	o.run(o.dialer("phrase").Host(s.target("asked", "-i", "~/.ssh/rsa", "-o", "CertificateFile=~/.ssh/signed")), "true")
+	o.run(o.dialer("phrase").To(s.target("asked", "-i", "~/.ssh/rsa", "-o", "CertificateFile=~/.ssh/signed")), "true")
 }
 
 func TestPasswords(t *testing.T) {
@@ -110,11 +110,11 @@ func TestPasswords(t *testing.T) {
 	} {
 		s := o.sshd(settings...)
 		target := s.target("free")
-		o.refused(o.dialer().Host(target), "login was refused", "-k")
+		o.refused(o.dialer().To(target), "login was refused", "-k")
 		target.Password = password
 		assert.Equal(t, "free", o.whoami(target), settings)
 		target.Password = "wrong"
-		o.refused(o.dialer().Host(target), "login was refused")
+		o.refused(o.dialer().To(target), "login was refused")
 		assert.Eventually(t, func() bool { return s.logged("Failed password")+s.logged("Failed keyboard") == 1 }, 5*time.Second, time.Millisecond, settings)
 	}
 }
@@ -146,7 +146,7 @@ func TestHostKeyChecking(t *testing.T) {
 	o.sh(`echo "alias $(cat host.pub)" >elsewhere; printf '%%s' "*,!*127.0.0.1* $(cat host.pub)" >known_hosts`)
 	assert.Equal(t, "free", o.whoami(s.target("free", "-o", "UserKnownHostsFile=/none ~/.ssh/elsewhere", "-o", "HostKeyAlias=alias")))
 	accepted := s.logged("Accepted publickey for")
-	o.refused(o.dialer().Host(target), "not in known_hosts", "SHA256:", "accept-new")
+	o.refused(o.dialer().To(target), "not in known_hosts", "SHA256:", "accept-new")
 	assert.Equal(t, accepted, s.logged("Accepted publickey for"))
 
 	require.NoError(t, errors.Join(o.together(o.dialer(), 4, acceptNew)...))
@@ -154,13 +154,13 @@ func TestHostKeyChecking(t *testing.T) {
 	assert.Equal(t, "free", o.whoami(target))
 
 	o.sh(`echo "@revoked * $(cat host.pub)" >>known_hosts`)
-	o.refused(o.dialer().Host(acceptNew), "revoked", "known_hosts:3")
+	o.refused(o.dialer().To(acceptNew), "revoked", "known_hosts:3")
 
 	for _, others := range []int{0, fewHashedLines} {
 		o.sh(`(echo "[127.0.0.1]:%d $(cat id_ed25519.pub)"; echo "127.0.0.1 $(cat host.pub)"
 			for n in $(seq %d); do echo "other$n $(cat host.pub)"; done) >known_hosts; ssh-keygen -Hf known_hosts`, s.port, others)
-		o.refused(o.dialer().Host(target), "has changed", "known_hosts:1", "ssh-keygen")
-		o.refused(o.dialer().Host(acceptNew), "has changed")
+		o.refused(o.dialer().To(target), "has changed", "known_hosts:1", "ssh-keygen")
+		o.refused(o.dialer().To(acceptNew), "has changed")
 	}
 
 	o.warnings, target.SkipHostKeyCheck = nil, true
@@ -180,22 +180,22 @@ func TestHostCertificates(t *testing.T) {
 		assert.Equal(t, "free", o.whoami(s.target("free")), "the plain key still counts")
 		o.sh(`echo "@cert-authority 127.0.0.* $(cat ca.pub)" >known_hosts`)
 		if problem != "" {
-			o.refused(o.dialer().Host(s.target("free")), "certificate is not valid", problem)
+			o.refused(o.dialer().To(s.target("free")), "certificate is not valid", problem)
 			continue
 		}
 		assert.Equal(t, "free", o.whoami(s.target("free")))
 		o.sh(`echo "@revoked * $(cat ca.pub)" >>known_hosts`)
-		o.refused(o.dialer().Host(s.target("free")), "revoked")
+		o.refused(o.dialer().To(s.target("free")), "revoked")
 		o.sh(`echo "@cert-authority * $(cat id_ed25519.pub)" >known_hosts`)
-		o.refused(o.dialer().Host(s.target("free")), "not in known_hosts")
+		o.refused(o.dialer().To(s.target("free")), "not in known_hosts")
 	}
 }
 
 func TestAlgorithms(t *testing.T) {
 	o := newOperator(t)
 	s := o.sshd("Ciphers aes128-cbc")
-	o.refused(o.dialer().Host(s.target("free")), "aes128-cbc", "ssh_config")
-	o.refused(o.dialer().Host(s.target("free", "-c", "rot13")), "Ciphers allows nothing")
+	o.refused(o.dialer().To(s.target("free")), "aes128-cbc", "ssh_config")
+	o.refused(o.dialer().To(s.target("free", "-c", "rot13")), "Ciphers allows nothing")
 	assert.Equal(t, "free", o.whoami(s.target("free", "-o", "Ciphers=+aes128-cbc")))
 }
 
@@ -213,5 +213,5 @@ func TestConfigFileWithoutAnSSHClient(t *testing.T) {
 	assert.Equal(t, "asked", o.whoami(remote.Target{Address: "x", SSHArgs: args}))
 	assert.Equal(t, "once", o.whoami(remote.Target{Address: "x", SSHArgs: append(args, "-l", "once")}))
 	assert.Equal(t, "root", o.whoami(remote.Target{Address: "x", User: "root", SSHArgs: append(args, "-l", "once")}))
-	o.refused(o.dialer().Host(s.target("free", "-o", "ProxyCommand=nc", "%h")), `"%h" is not an option`)
+	o.refused(o.dialer().To(s.target("free", "-o", "ProxyCommand=nc", "%h")), `"%h" is not an option`)
 }

@@ -22,10 +22,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/shell"
 )
 
 // checkRunner is what remote.Runner promises, whichever way the shell was reached.
-func checkRunner(t *testing.T, host *Host, user string) {
+func checkRunner(t *testing.T, host *Connection, user string) {
 	t.Helper()
 	o := &operator{TB: t}
 	assert.Equal(t, user+"\n", o.run(host, "id -un"))
@@ -71,12 +72,12 @@ func TestRunner(t *testing.T) {
 		"tcsh":                        become(s.target("cshy"), password),
 		"local":                       {Local: true},
 	} {
-		t.Run(name, func(t *testing.T) { checkRunner(t, o.dialer().Host(target), "root") })
+		t.Run(name, func(t *testing.T) { checkRunner(t, o.dialer().To(target), "root") })
 	}
-	t.Run("no sudo", func(t *testing.T) { checkRunner(t, o.dialer().Host(s.target("asked")), "asked") })
+	t.Run("no sudo", func(t *testing.T) { checkRunner(t, o.dialer().To(s.target("asked")), "asked") })
 	t.Run("the shell dies", func(t *testing.T) {
 		for _, user := range []string{"free", "ttyfree"} {
-			host := o.dialer().Host(become(s.target(user), ""))
+			host := o.dialer().To(become(s.target(user), ""))
 			_, err := host.Run(t.Context(), "kill -9 $$")
 			require.ErrorIs(t, err, remote.ErrInterrupted)
 			assert.Equal(t, "back\n", o.run(host, "echo back"))
@@ -88,8 +89,8 @@ func TestRunner(t *testing.T) {
 			require.NoError(t, err)
 			require.NoError(t, syscall.Mount(path, "/bin/sh", "", syscall.MS_BIND, ""))
 			defer func() { require.NoError(t, syscall.Unmount("/bin/sh", syscall.MNT_DETACH)) }()
-			checkRunner(t, o.dialer().Host(become(s.target("free"), "")), "root")
-			checkRunner(t, o.dialer().Host(become(s.target("ttyfree"), "")), "root")
+			checkRunner(t, o.dialer().To(become(s.target("free"), "")), "root")
+			checkRunner(t, o.dialer().To(become(s.target("ttyfree"), "")), "root")
 		})
 	}
 }
@@ -98,8 +99,8 @@ func TestLocalSudo(t *testing.T) {
 	if os.Getenv(sandboxVariable) == "user" {
 		d := NewDialer(Options{})
 		defer d.Close()
-		checkRunner(t, d.Host(become(remote.Target{Local: true}, password)), "root")
-		(&operator{TB: t}).refused(d.Host(become(remote.Target{Local: true}, "wrong")), "did not accept the password")
+		checkRunner(t, d.To(become(remote.Target{Local: true}, password)), "root")
+		(&operator{TB: t}).refused(d.To(become(remote.Target{Local: true}, "wrong")), "did not accept the password")
 		return
 	}
 	o := newOperator(t)
@@ -123,7 +124,7 @@ func TestSudoSettings(t *testing.T) {
 		target := become(s.target(user), password)
 		target.Become.Flags = []string{"--preserve-env=WORD"}
 		target.Become.Program = "WORD=" + remote.Quote(awkward) + " sudo"
-		assert.Equal(t, awkward, o.run(o.dialer().Host(target), `printf %s "$WORD"`), user)
+		assert.Equal(t, awkward, o.run(o.dialer().To(target), `printf %s "$WORD"`), user)
 	}
 }
 
@@ -131,20 +132,20 @@ func TestNoShell(t *testing.T) {
 	o := newOperator(t)
 	s := o.sshd()
 	d := o.dialer()
-	o.refused(d.Host(become(s.target("asked"), "")), "node1", "wants a password", "-K")
-	o.refused(d.Host(become(s.target("ttyasked"), "")), "wants a password")
-	o.refused(d.Host(become(s.target("listed"), password)), "not allowed", "run /bin/sh as root")
-	o.refused(d.Host(become(s.target("asked"), "two\nlines")), "line break")
-	o.refused(d.Host(s.target("closed")), "not available")
+	o.refused(d.To(become(s.target("asked"), "")), "for asked", "wants a password", "-K")
+	o.refused(d.To(become(s.target("ttyasked"), "")), "wants a password")
+	o.refused(d.To(become(s.target("listed"), password)), "not allowed", "run /bin/sh as root")
+	o.refused(d.To(become(s.target("asked"), "two\nlines")), "line break")
+	o.refused(d.To(s.target("closed")), "not available")
 	noTTY := o.sshd("PermitTTY no")
-	o.refused(o.dialer().Host(become(noTTY.target("ttyfree"), "")), "PermitTTY")
+	o.refused(o.dialer().To(become(noTTY.target("ttyfree"), "")), "PermitTTY")
 	missing := become(s.target("free"), "")
 	missing.Become.Program = "/opt/sudo"
-	o.refused(d.Host(missing), "sudo was not found")
+	o.refused(d.To(missing), "sudo was not found")
 
 	stuck := s.target("stuck")
 	stuck.Timeout = 2 * time.Second
-	_, err := d.Host(stuck).Run(t.Context(), "true")
+	_, err := d.To(stuck).Run(t.Context(), "true")
 	require.ErrorIs(t, err, remote.ErrInterrupted)
 	assert.ErrorContains(t, err, "Pick a menu entry")
 }
@@ -153,7 +154,7 @@ func TestWrongSudoPasswordIsSentOnce(t *testing.T) {
 	o := newOperator(t)
 	s := o.sshd()
 	for _, user := range []string{"asked", "once", "ttyasked"} {
-		host := o.dialer().Host(become(s.target(user), "wrong"))
+		host := o.dialer().To(become(s.target(user), "wrong"))
 		o.refused(host, "did not accept the password")
 		sessions := s.logged("Starting session")
 		o.refused(host, "did not accept the password")
@@ -170,7 +171,7 @@ func TestSecretsStayOutOfLogsAndProcessLists(t *testing.T) {
 	defer d.Close()
 	target := become(s.target("asked", "-o", "PubkeyAuthentication=no"), password)
 	target.Password = password
-	seen := o.run(d.Host(target), "token=s3cret; cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ /var/log/sudo.log || true")
+	seen := o.run(d.To(target), "token=s3cret; cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ /var/log/sudo.log || true")
 	assert.Contains(t, seen, "sudo")
 	assert.Contains(t, log.String(), "ran a script")
 	assert.NotContains(t, seen+log.String(), "s3cret")
@@ -178,13 +179,13 @@ func TestSecretsStayOutOfLogsAndProcessLists(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	o := newOperator(t)
-	host := o.dialer().Host(o.sshd("MaxSessions 1").target("free"))
+	host := o.dialer().To(o.sshd("MaxSessions 1").target("free"))
 	data := strings.Repeat("it's 16 bytes..\n", 8<<16)
 	assert.Equal(t, "8388608\n", o.run(host, "wc -c <<'END'\n"+data+"END"))
-	assert.Len(t, o.run(host, fmt.Sprintf("head -c %d /dev/zero", maxOutput)), maxOutput)
+	assert.Len(t, o.run(host, fmt.Sprintf("head -c %d /dev/zero", shell.MaxOutput)), shell.MaxOutput)
 	for _, script := range []string{"yes", "yes >&2"} {
 		_, err := host.Run(t.Context(), script)
-		require.ErrorIs(t, err, errTooMuchOutput)
+		require.ErrorIs(t, err, shell.ErrTooMuchOutput)
 	}
 	_, err := host.Run(t.Context(), "echo \x00")
 	require.ErrorContains(t, err, "NUL")
@@ -194,7 +195,7 @@ func TestLimits(t *testing.T) {
 func TestScriptsTakeTurnsOnOneLoginAndOneSudo(t *testing.T) {
 	o := newOperator(t)
 	s := o.sshd()
-	host := o.dialer().Host(become(s.target("free"), ""))
+	host := o.dialer().To(become(s.target("free"), ""))
 	var group sync.WaitGroup
 	for i := range 20 {
 		group.Go(func() {
@@ -213,7 +214,7 @@ func TestScriptsTakeTurnsOnOneLoginAndOneSudo(t *testing.T) {
 func TestCutScriptDoesNotStart(t *testing.T) {
 	o := newOperator(t)
 	r := o.sshd().relay(0)
-	host := o.dialer().Host(r.target("root"))
+	host := o.dialer().To(r.target("root"))
 	pid := strings.TrimSpace(o.run(host, "echo $$"))
 	r.cutAfter.Store(200 << 10)
 	_, err := host.Run(t.Context(), "touch "+o.dir+"/ran\n"+strings.Repeat(": filler\n", 100<<10))
@@ -226,7 +227,7 @@ func TestInterruptions(t *testing.T) {
 	o := newOperator(t)
 	r := o.sshd("MaxSessions 1").relay(0)
 	d := o.dialer()
-	host := d.Host(r.target("root", "-o", "ServerAliveInterval=1", "-o", "ServerAliveCountMax=1"))
+	host := d.To(r.target("root", "-o", "ServerAliveInterval=1", "-o", "ServerAliveCountMax=1"))
 	for name, c := range map[string]struct {
 		fault func(cancel func())
 		want  string
@@ -259,10 +260,10 @@ func TestUnreachableHosts(t *testing.T) {
 	hanging, refusing := listen(t), listen(t)
 	require.NoError(t, refusing.Close())
 	for port, want := range map[int]string{portOf(hanging): "no login within 300ms", portOf(refusing): "connection refused"} {
-		_, err := o.dialer().Host(remote.Target{Name: "node1", Address: "127.0.0.1", Port: port, Timeout: 300 * time.Millisecond}).Run(t.Context(), "true")
+		_, err := o.dialer().To(remote.Target{Name: "node1", Address: "127.0.0.1", Port: port, Timeout: 300 * time.Millisecond}).Run(t.Context(), "true")
 		require.ErrorIs(t, err, remote.ErrInterrupted)
 		assert.ErrorContains(t, err, want)
-		assert.ErrorContains(t, err, "node1")
+		assert.ErrorContains(t, err, fmt.Sprint("127.0.0.1:", port))
 	}
 }
 
@@ -279,7 +280,7 @@ func TestDialContext(t *testing.T) {
 	api := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { o.sh("touch asked"); fmt.Fprint(w, "pong") }))
 	defer api.Close()
 	for _, target := range []remote.Target{s.target("root"), {Local: true}} {
-		host := o.dialer().Host(target)
+		host := o.dialer().To(target)
 		o.run(host, "rm -f "+o.dir+"/asked")
 		var group sync.WaitGroup
 		group.Go(func() { o.run(host, "until [ -e "+o.dir+"/asked ]; do sleep 0.01; done") })
@@ -294,7 +295,7 @@ func TestDialContext(t *testing.T) {
 	}
 	assert.Equal(t, []int{1, 0}, []int{s.logged("Accepted publickey for"), s.logged("refused")})
 
-	host := o.dialer().Host(s.target("free"))
+	host := o.dialer().To(s.target("free"))
 	quiet := listen(t)
 	conn, err := host.DialContext(t.Context(), "tcp", quiet.Addr().String())
 	require.NoError(t, err)
@@ -309,6 +310,6 @@ func TestDialContext(t *testing.T) {
 	require.ErrorIs(t, err, remote.ErrInterrupted)
 	_, err = host.DialContext(t.Context(), "udp", quiet.Addr().String())
 	require.ErrorIs(t, err, net.UnknownNetworkError("udp"))
-	_, err = o.dialer().Host(o.sshd("AllowTcpForwarding no").target("free")).DialContext(t.Context(), "tcp", quiet.Addr().String())
+	_, err = o.dialer().To(o.sshd("AllowTcpForwarding no").target("free")).DialContext(t.Context(), "tcp", quiet.Addr().String())
 	assert.ErrorContains(t, err, "AllowTcpForwarding")
 }

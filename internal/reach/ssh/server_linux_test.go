@@ -81,7 +81,7 @@ func (o *operator) dialer(answers ...string) *Dialer {
 	return d
 }
 
-func (o *operator) run(host *Host, script string) string {
+func (o *operator) run(host *Connection, script string) string {
 	o.Helper()
 	out, err := host.Run(o.Context(), script)
 	require.NoError(o, err)
@@ -90,11 +90,11 @@ func (o *operator) run(host *Host, script string) string {
 
 func (o *operator) whoami(target remote.Target) string {
 	o.Helper()
-	return strings.TrimSpace(o.run(o.dialer().Host(target), "id -un"))
+	return strings.TrimSpace(o.run(o.dialer().To(target), "id -un"))
 }
 
 // refused expects a final error.
-func (o *operator) refused(host *Host, phrases ...string) {
+func (o *operator) refused(host *Connection, phrases ...string) {
 	o.Helper()
 	_, err := host.Run(o.Context(), "true")
 	require.Error(o, err)
@@ -110,7 +110,7 @@ func (o *operator) together(d *Dialer, count int, target remote.Target) []error 
 	errs := make([]error, count)
 	var group sync.WaitGroup
 	for i := range errs {
-		group.Go(func() { _, errs[i] = d.Host(target).Run(o.Context(), "true") })
+		group.Go(func() { _, errs[i] = d.To(target).Run(o.Context(), "true") })
 	}
 	group.Wait()
 	return errs

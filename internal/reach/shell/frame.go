@@ -1,4 +1,4 @@
-package ssh
+package shell
 
 import (
 	"bytes"
@@ -13,18 +13,11 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-const maxOutput = 64 << 20
+// MaxOutput is the most that one script may print.
+const MaxOutput = 64 << 20
 
-var errTooMuchOutput = fmt.Errorf("the host sent more than %d MiB of output", maxOutput>>20)
-
-// process is a command that has been started, here or on a host.
-type process struct {
-	life           context.Context // of the connection
-	stdin          io.Writer
-	stdout, stderr io.Reader
-	close          func()       // may block
-	reachable      func() error // may block
-}
+// ErrTooMuchOutput ends a script that prints more than MaxOutput.
+var ErrTooMuchOutput = fmt.Errorf("the host sent more than %d MiB of output", MaxOutput>>20)
 
 // shell is a /bin/sh that reads one script after another from its standard input.
 type shell struct {
@@ -42,11 +35,11 @@ type inbox struct {
 	searched int // how much of data is known not to hold the marker
 }
 
-func newShell(p *process, tty bool) *shell {
-	s := &shell{stdin: p.stdin, tty: tty}
-	s.life, s.end = context.WithCancelCause(p.life)
-	context.AfterFunc(s.life, p.close)
-	s.stdout.chunks, s.stderr.chunks = s.pump(p.stdout), s.pump(p.stderr)
+func newShell(p *Process, tty bool) *shell {
+	s := &shell{stdin: p.Stdin, tty: tty}
+	s.life, s.end = context.WithCancelCause(p.Life)
+	context.AfterFunc(s.life, p.Close)
+	s.stdout.chunks, s.stderr.chunks = s.pump(p.Stdout), s.pump(p.Stderr)
 	return s
 }
 
@@ -102,8 +95,8 @@ func (s *shell) receive(ctx context.Context) error {
 	switch {
 	case s.stdout.chunks == nil && s.stderr.chunks == nil:
 		return io.EOF
-	case len(s.stdout.data)+len(s.stderr.data) > maxOutput+framing:
-		return errTooMuchOutput
+	case len(s.stdout.data)+len(s.stderr.data) > MaxOutput+framing:
+		return ErrTooMuchOutput
 	}
 	select {
 	case chunk, open := <-s.stdout.chunks:
@@ -111,9 +104,9 @@ func (s *shell) receive(ctx context.Context) error {
 	case chunk, open := <-s.stderr.chunks:
 		s.stderr.add(chunk, open)
 	case <-ctx.Done():
-		return stopped(ctx)
+		return remote.Stopped(ctx)
 	case <-s.life.Done():
-		return stopped(s.life)
+		return remote.Stopped(s.life)
 	}
 	return nil
 }
@@ -124,7 +117,7 @@ func (s *shell) readUntil(ctx context.Context, in *inbox, marker string) ([]byte
 			return before, nil
 		}
 		if in.chunks == nil {
-			return nil, interrupted("the connection or the shell ended")
+			return nil, remote.Interrupted("the connection or the shell ended")
 		}
 		if err := s.receive(ctx); err != nil {
 			return nil, err
@@ -161,10 +154,10 @@ func (s *shell) send(text []byte) {
 	}()
 }
 
-// frame wraps a script so that stdout carries OUTPUT marker STATUS marker, and stderr (on a terminal, stdout again)
+// Frame wraps a script so that stdout carries OUTPUT marker STATUS marker, and stderr (on a terminal, stdout again)
 // ERRORS marker. The shell parses the braces whole before it runs anything, so a script that is cut off does not start.
 // The subshell keeps one script's variables, options and exit from the next.
-func frame(script, marker string, tty bool) []byte {
+func Frame(script, marker string, tty bool) []byte {
 	const environment = `export LC_ALL=C PATH="${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"; `
 	status := "printf " + marker + "%d" + marker + ` "$?"`
 	before, after := "{ (", ") </dev/null; "+status+"; printf "+marker+" >&2; }\n"
@@ -178,7 +171,7 @@ func frame(script, marker string, tty bool) []byte {
 
 func (s *shell) run(ctx context.Context, script string) ([]byte, error) {
 	marker := rand.Text()
-	s.send(frame(script, marker, s.tty))
+	s.send(Frame(script, marker, s.tty))
 	errorStream := &s.stderr
 	if s.tty {
 		errorStream = &s.stdout
@@ -199,7 +192,7 @@ func (s *shell) run(ctx context.Context, script string) ([]byte, error) {
 	switch {
 	case err != nil:
 		s.end(err)
-		return nil, interrupted("the exit status of a script was garbled, so its outcome is unknown")
+		return nil, remote.Interrupted("the exit status of a script was garbled, so its outcome is unknown")
 	case status != 0:
 		return parts[0], &remote.ExitError{Status: status, Stderr: string(parts[2])}
 	}

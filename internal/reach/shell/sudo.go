@@ -1,4 +1,4 @@
-package ssh
+package shell
 
 import (
 	"bytes"
@@ -24,8 +24,8 @@ var (
 
 // startShell starts a shell, through sudo if need be, and waits until it is ready. Nothing but the password, when sudo
 // asks for it, is sent before then.
-func startShell(ctx context.Context, m machine, become remote.Become, tty bool) (*shell, error) {
-	user, timeout := m.login()
+func startShell(ctx context.Context, m Machine, become remote.Become, tty bool) (*shell, error) {
+	user, timeout := m.Login()
 	become.User = cmp.Or(become.User, "root")
 	become.Enabled = become.Enabled && become.User != user
 	token := rand.Text()
@@ -36,7 +36,7 @@ func startShell(ctx context.Context, m machine, become remote.Become, tty bool) 
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
 		fmt.Errorf("no shell within %s; check that the user's profile and sudo do not hang, or raise ansible_ssh_timeout", timeout))
 	defer cancel()
-	p, err := m.start(ctx, command, tty)
+	p, err := m.Start(ctx, command, tty)
 	if err != nil {
 		return nil, err
 	}
@@ -49,15 +49,17 @@ func startShell(ctx context.Context, m machine, become remote.Become, tty bool) 
 	if become.Password != "" {
 		said = strings.ReplaceAll(said, string(become.Password), become.Password.String())
 	}
-	said = printable(said)
+	said = remote.Printable(said)
 	if !errors.Is(err, io.EOF) {
 		if said != "" && errors.Is(err, remote.ErrInterrupted) {
 			err = fmt.Errorf("%w (the host said: %s)", err, said)
 		}
 		return nil, err
 	}
-	if _, err := await(ctx, func() (struct{}, error) { return struct{}{}, p.reachable() }, nil); err != nil {
-		return nil, interrupted("%w before the shell was ready", errLost)
+	if p.Lost != nil {
+		if err := p.Lost(ctx); err != nil {
+			return nil, err
+		}
 	}
 	return nil, explainNoShell(said, user, become)
 }
