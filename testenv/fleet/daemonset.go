@@ -3,8 +3,6 @@
 package fleet
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"slices"
 	"time"
 
@@ -13,13 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/testenv/daemonset"
 )
-
-const hashLabel = appsv1.DefaultDaemonSetUniqueLabelKey
 
 // template is one generation of a DaemonSet. The real controller goes through every node after every change; here each
 // host compares itself with the templates.
@@ -27,11 +22,6 @@ type template struct {
 	*appsv1.DaemonSet
 	hash     string
 	selector labels.Selector
-	affinity nodeaffinity.RequiredNodeAffinity
-}
-
-func (t template) owner() []metav1.OwnerReference {
-	return []metav1.OwnerReference{*metav1.NewControllerRef(t, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
 }
 
 // runDaemonSets publishes the templates and reports their status, at most once a tick.
@@ -58,10 +48,7 @@ func (f *Fleet) syncDaemonSets() error {
 		if err != nil {
 			return err
 		}
-		t := template{
-			ds, fmt.Sprintf("%.5x", sha256.Sum256(kube.Encode(ds.Spec.Template))), selector,
-			nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: ds.Spec.Template.Spec}),
-		}
+		t := template{ds, daemonset.Revision(ds).Labels[daemonset.HashLabel], selector}
 		if !slices.ContainsFunc(old, func(o template) bool { return o.UID == t.UID && o.Generation == t.Generation }) {
 			if err := f.saveRevision(t); err != nil {
 				return err
@@ -86,14 +73,12 @@ func (f *Fleet) syncDaemonSets() error {
 
 // saveRevision makes the template's revision the latest.
 func (f *Fleet) saveRevision(t template) error {
-	revisions, name := f.client.AppsV1().ControllerRevisions(t.Namespace), t.Name+"-"+t.hash
-	if err := revisions.Delete(f.life, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+	revisions, revision := f.client.AppsV1().ControllerRevisions(t.Namespace), daemonset.Revision(t.DaemonSet)
+	revision.Revision = t.Generation
+	if err := revisions.Delete(f.life, revision.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	_, err := revisions.Create(f.life, &appsv1.ControllerRevision{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Merge(t.Spec.Template.Labels, labels.Set{hashLabel: t.hash}), OwnerReferences: t.owner()},
-		Revision:   t.Generation, Data: runtime.RawExtension{Raw: kube.Encode(t.Spec.Template)},
-	}, metav1.CreateOptions{})
+	_, err := revisions.Create(f.life, revision, metav1.CreateOptions{})
 	return err
 }
 
@@ -103,10 +88,10 @@ func (f *Fleet) report(t template) (err error) {
 	for _, item := range f.pods.List() {
 		if pod := item.(*corev1.Pod); metav1.IsControlledBy(pod, t) {
 			status.CurrentNumberScheduled++
-			if pod.Labels[hashLabel] == t.hash {
+			if pod.Labels[daemonset.HashLabel] == t.hash {
 				status.UpdatedNumberScheduled++
 			}
-			if ready(pod) {
+			if daemonset.Ready(pod) {
 				status.NumberReady++
 			}
 		}
@@ -135,12 +120,12 @@ func (h *host) placeDaemonPods() {
 	}
 	for _, t := range templates {
 		client, pods := h.fleet.client.CoreV1().Pods(t.Namespace), k.Pods(h.name)
-		setOwner := func(pod *corev1.Pod, owner []metav1.OwnerReference) {
+		setOwner := func(pod *corev1.Pod, owner ...metav1.OwnerReference) {
 			pod = pod.DeepCopy()
 			pod.OwnerReferences = owner
 			h.stored(client.Update(h.fleet.life, pod, metav1.UpdateOptions{}))
 		}
-		wanted, _ := t.affinity.Match(k.Node(h.name))
+		wanted, _ := daemonset.Placement(&t.Spec.Template.Spec, k.Node(h.name))
 		owned := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, t) })
 		orphan := slices.IndexFunc(pods, func(pod *corev1.Pod) bool {
 			return len(pod.OwnerReferences) == 0 && t.selector.Matches(labels.Set(pod.Labels))
@@ -148,21 +133,16 @@ func (h *host) placeDaemonPods() {
 		switch {
 		case t.DeletionTimestamp != nil:
 			if owned >= 0 {
-				setOwner(pods[owned], nil)
+				setOwner(pods[owned])
 			}
 		case owned >= 0:
-			if !wanted || t.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType && pods[owned].Labels[hashLabel] != t.hash {
+			if !wanted || t.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType && pods[owned].Labels[daemonset.HashLabel] != t.hash {
 				k.RemovePod(pods[owned])
 			}
 		case orphan >= 0:
-			setOwner(pods[orphan], t.owner())
+			setOwner(pods[orphan], daemonset.Owner(t.DaemonSet))
 		case wanted:
-			pod := &corev1.Pod{Spec: *t.Spec.Template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
-				GenerateName: t.Name + "-", OwnerReferences: t.owner(), Annotations: t.Spec.Template.Annotations,
-				Labels: labels.Merge(t.Spec.Template.Labels, labels.Set{hashLabel: t.hash}),
-			}}
-			// The real controller replaces the template's affinity too, so that the kubelet admits the pod.
-			pod.Spec.NodeName, pod.Spec.Affinity = h.name, nil
+			pod := daemonset.Pod(t.DaemonSet, h.name, labels.Set{daemonset.HashLabel: t.hash})
 			h.stored(client.Create(h.fleet.life, pod, metav1.CreateOptions{}))
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
+	"github.com/kpmigrate/kpmigrate/testenv/daemonset"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
@@ -133,17 +133,11 @@ func (h *host) run(script string) ([]byte, error) {
 	return h.machine.Run(h.fleet.life, kubelet{h}, parsed)
 }
 
-func ready(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 func (h *host) settled() bool {
 	h.work.Lock()
 	defer h.work.Unlock()
 	processes, pods := h.machine.Processes(), kubelet{h}.Pods(h.name)
-	return len(processes) == 1 && processes[0].Synced && len(pods) == 1 && ready(pods[0])
+	return len(processes) == 1 && processes[0].Synced && len(pods) == 1 && daemonset.Ready(pods[0])
 }
 
 func (h *host) count(c *Census) {

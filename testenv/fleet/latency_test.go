@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/shell"
 )
 
 func TestRoundTripsCountOnlyWaitingForAnAnswer(t *testing.T) {
@@ -42,7 +42,7 @@ func TestRoundTripsCountOnlyWaitingForAnAnswer(t *testing.T) {
 
 func TestReadFrameUnquotes(t *testing.T) {
 	for _, script := range []string{"", "'", "''a'\n'", `echo '\'' ) </dev/null; printf X%d`} {
-		frame := "{ (eval ' '" + remote.Quote(script) + `) </dev/null; printf M%dM "$?"; printf M >&2; }` + "\n"
+		frame := string(shell.Frame(script, "M", false))
 		input := bufio.NewReader(strings.NewReader(frame + frame))
 		for range 2 {
 			got, marker, err := readFrame(input)

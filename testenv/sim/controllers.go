@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/testenv/daemonset"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
@@ -71,7 +72,7 @@ func (w *World) schedule() {
 			continue
 		}
 		for _, node := range all[corev1.Node](w, kube.Nodes) {
-			if run, _ := placement(&pod.Spec, node); run && !node.Spec.Unschedulable && w.activePods(node.Name) < node.Status.Allocatable.Pods().Value() {
+			if run, _ := daemonset.Placement(&pod.Spec, node); run && !node.Spec.Unschedulable && w.activePods(node.Name) < node.Status.Allocatable.Pods().Value() {
 				edit(w, kube.Pods, pod, func(pod *corev1.Pod) { pod.Spec.NodeName = node.Name })
 				break
 			}

@@ -1,9 +1,6 @@
 package sim
 
 import (
-	"fmt"
-	"hash/crc32"
-	"maps"
 	"slices"
 	"strings"
 
@@ -11,21 +8,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/testenv/daemonset"
 )
 
-const (
-	hashLabel       = appsv1.DefaultDaemonSetUniqueLabelKey
-	generationLabel = "pod-template-generation"
-)
-
-func controllerRef(ds *appsv1.DaemonSet) metav1.OwnerReference {
-	return *metav1.NewControllerRef(ds, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))
-}
+const generationLabel = "pod-template-generation"
 
 // claim adopts the orphans that match the selector, releases what no longer does, and returns what is owned.
 func claim[T object](w *World, kind kube.Kind, ds *appsv1.DaemonSet) (owned []T) {
@@ -38,7 +27,7 @@ func claim[T object](w *World, kind kube.Kind, ds *appsv1.DaemonSet) (owned []T)
 		case ownedBy(o, ds):
 			disown(w, kind, o, ds)
 		case matches && metav1.GetControllerOfNoCopy(o) == nil && o.GetDeletionTimestamp() == nil:
-			owned = append(owned, edit(w, kind, o, func(o T) { o.SetOwnerReferences(append(o.GetOwnerReferences(), controllerRef(ds))) }))
+			owned = append(owned, edit(w, kind, o, func(o T) { o.SetOwnerReferences(append(o.GetOwnerReferences(), daemonset.Owner(ds))) }))
 		}
 	}
 	return owned
@@ -46,52 +35,23 @@ func claim[T object](w *World, kind kube.Kind, ds *appsv1.DaemonSet) (owned []T)
 
 // currentHash finds or makes the revision of the template, and makes it the latest.
 func (w *World) currentHash(ds *appsv1.DaemonSet) string {
-	data := fmt.Appendf(nil, `{"spec":{"template":{"$patch":"replace",%s}}`, kube.Encode(ds.Spec.Template)[1:])
+	fresh := daemonset.Revision(ds)
 	var current *appsv1.ControllerRevision
 	var latest int64
 	for _, revision := range claim[*appsv1.ControllerRevision](w, kube.Revisions, ds) {
-		if string(revision.Data.Raw) == string(data) {
+		if string(revision.Data.Raw) == string(fresh.Data.Raw) {
 			current = revision
 		} else {
 			latest = max(latest, revision.Revision)
 		}
 	}
 	if current == nil {
-		hash := fmt.Sprintf("%08x", crc32.ChecksumIEEE(data))
-		current = &appsv1.ControllerRevision{Data: runtime.RawExtension{Raw: data}, Revision: latest + 1, ObjectMeta: metav1.ObjectMeta{
-			Namespace: ds.Namespace, Name: ds.Name + "-" + hash, Annotations: ds.Annotations,
-			Labels:          labels.Merge(ds.Spec.Template.Labels, labels.Set{hashLabel: hash}),
-			OwnerReferences: []metav1.OwnerReference{controllerRef(ds)},
-		}}
+		current, fresh.Revision = fresh, latest+1
 		w.put(kube.Revisions, current)
 	} else if current.Revision <= latest {
 		edit(w, kube.Revisions, current, func(r *appsv1.ControllerRevision) { r.Revision = latest + 1 })
 	}
-	return current.Labels[hashLabel]
-}
-
-// placement says whether a node should get a pod of this spec, and whether it may keep one.
-func placement(spec *corev1.PodSpec, node *corev1.Node) (run, keep bool) {
-	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: *spec}).Match(node); !matches {
-		return false, false
-	}
-	run, keep = true, true
-	for _, taint := range node.Spec.Taints {
-		// The controller tolerates the taints of node conditions by itself.
-		tolerated := strings.HasPrefix(taint.Key, "node.kubernetes.io/") || taint.Effect == corev1.TaintEffectPreferNoSchedule ||
-			slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
-				return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) &&
-					(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
-			})
-		run, keep = run && tolerated, keep && (tolerated || taint.Effect != corev1.TaintEffectNoExecute)
-	}
-	return run, keep
-}
-
-func ready(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	return current.Labels[daemonset.HashLabel]
 }
 
 func (w *World) syncDaemonSet(ds *appsv1.DaemonSet) {
@@ -103,7 +63,7 @@ func (w *World) syncDaemonSet(ds *appsv1.DaemonSet) {
 	status := appsv1.DaemonSetStatus{ObservedGeneration: ds.Generation}
 	var outdated []*corev1.Pod
 	for _, node := range all[corev1.Node](w, kube.Nodes) {
-		run, keep := placement(&ds.Spec.Template.Spec, node)
+		run, keep := daemonset.Placement(&ds.Spec.Template.Spec, node)
 		pods := byNode[node.Name]
 		slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(string(a.UID), string(b.UID)) }) // oldest first
 		kept := false
@@ -121,14 +81,14 @@ func (w *World) syncDaemonSet(ds *appsv1.DaemonSet) {
 		}
 		status.DesiredNumberScheduled++
 		if len(pods) == 0 {
-			w.createDaemonPod(ds, node.Name, labels.Set{hashLabel: hash, generationLabel: generation})
+			w.createDaemonPod(ds, node.Name, labels.Set{daemonset.HashLabel: hash, generationLabel: generation})
 			continue
 		}
 		status.CurrentNumberScheduled++
-		if ready(pods[0]) {
+		if daemonset.Ready(pods[0]) {
 			status.NumberReady++
 		}
-		if pods[0].Labels[hashLabel] == hash || pods[0].Labels[generationLabel] == generation {
+		if pods[0].Labels[daemonset.HashLabel] == hash || pods[0].Labels[generationLabel] == generation {
 			status.UpdatedNumberScheduled++
 		} else {
 			outdated = append(outdated, pods[0])
@@ -139,7 +99,7 @@ func (w *World) syncDaemonSet(ds *appsv1.DaemonSet) {
 		budget, _ := intstr.GetScaledValueFromIntOrPercent(strategy.RollingUpdate.MaxUnavailable, int(status.DesiredNumberScheduled), true)
 		budget = max(budget, 1) - int(status.NumberUnavailable)
 		for _, pod := range outdated {
-			if !ready(pod) {
+			if !daemonset.Ready(pod) {
 				w.deletePod(pod)
 			} else if budget > 0 {
 				budget--
@@ -161,18 +121,7 @@ func (w *World) deletePod(pod *corev1.Pod) {
 }
 
 func (w *World) createDaemonPod(ds *appsv1.DaemonSet, node string, revision labels.Set) {
-	pod := &corev1.Pod{Spec: *ds.Spec.Template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
-		Namespace: ds.Namespace, GenerateName: ds.Name + "-", Annotations: maps.Clone(ds.Spec.Template.Annotations),
-		Labels: labels.Merge(ds.Spec.Template.Labels, revision), OwnerReferences: []metav1.OwnerReference{controllerRef(ds)},
-	}}
-	fill(&pod.Spec.Affinity, &corev1.Affinity{})
-	fill(&pod.Spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
-	pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-		MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
-	}}}
-	// It is bound at once. On a full node the kubelet then evicts, where a real scheduler would preempt.
-	pod.Spec.NodeName = node
-	if _, err := w.create(kube.Pods, pod); err != nil {
+	if _, err := w.create(kube.Pods, daemonset.Pod(ds, node, revision)); err != nil {
 		w.warn(ds, "FailedCreate", "Error creating: "+err.Error())
 	}
 }
