@@ -85,6 +85,7 @@ type Host struct {
 	Failed  int          `json:"failed"`
 	State   layout.State `json:"state,omitempty"` // after a failed run
 	Steps   []Step       `json:"steps,omitempty"` // in a plan
+	Undo    []Step       `json:"undo,omitempty"`  // in a plan
 }
 
 // Step is one step of a plan.
@@ -137,7 +138,7 @@ func NewPlan(planned *plan.Plan) Run {
 	}
 	for i, n := range planned.Nodes {
 		steps := n.Steps()
-		run.Hosts[i].Changed, run.Hosts[i].Steps = plan.Changes(steps), describe(steps)
+		run.Hosts[i].Changed, run.Hosts[i].Steps, run.Hosts[i].Undo = plan.Changes(steps), describe(steps), describe(n.Undo())
 	}
 	return run
 }

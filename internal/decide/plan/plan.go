@@ -112,6 +112,15 @@ func (n *NodePlan) Steps() []tasks.Step {
 	return append(steps, n.Late...)
 }
 
+// Undo lists what puts the node back if the last step that can be undone fails.
+func (n *NodePlan) Undo() (steps []tasks.Step) {
+	for _, phase := range slices.Backward(n.Phases) {
+		steps = append(steps, phase.Undo...)
+	}
+	// A step without an action only makes sure of what already holds.
+	return slices.DeleteFunc(steps, func(step tasks.Step) bool { return step.Describe().Action == "" })
+}
+
 // Steps lists all that the run does when all goes well.
 func (p *Plan) Steps() []tasks.Step {
 	steps := slices.Concat(p.Prepare, p.Finish)
