@@ -46,6 +46,6 @@ bench: ## the figures in docs/
 	@sh scripts/setup.sh bench
 	$(GO) test -timeout 3h -p 1 -tags bench -run '^$$' -bench . -benchtime 1x ./...
 
-dist: ## release binaries and a .deb in dist/
+dist: ## release binaries, a .deb and an .rpm in dist/
 	@sh scripts/setup.sh go
 	packaging/dist.sh

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Builds a release into DIRECTORY (dist): a static binary for each platform, a .deb for each Linux one, and SHA256SUMS.
+# Builds a release into DIRECTORY (dist): a static binary for each platform, a .deb and an .rpm for each Linux one,
+# and SHA256SUMS.
 #
 #   [PLATFORMS=linux/amd64] packaging/dist.sh [DIRECTORY]
 set -eu
@@ -16,56 +17,44 @@ cd "$root"
 mkdir "$work/out"
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
+sh scripts/setup.sh dist
+nfpm=${XDG_CACHE_HOME:-$HOME/.cache}/kpmigrate/dist/bin/nfpm
 
 # The Go tool stamps the tag or commit, as it does for `go install`. The flag beats GOFLAGS=-buildvcs=false.
 build() {
   GOOS=$1 GOARCH=$2 go build -trimpath -buildvcs=true -ldflags='-s -w' -o "$3" ./cmd/kpmigrate
 }
 
-deb() {
-  arch=$1 binary=$2 tree=$work/deb-$1
-  version=$(go version -m "$binary" | awk '$1 == "mod" { print $3 }')
-  # A tilde sorts a pre-release before its release. Outside a git checkout there is no version.
-  debian_version=$(printf %s "${version#v}" | tr - '~' | sed 's/^(devel)$/0~devel/')
-  mkdir -p "$tree/DEBIAN" "$tree/usr/bin" "$tree/usr/share/doc/kpmigrate"
-  cp "$binary" "$tree/usr/bin/kpmigrate"
-  ln -s kpmigrate "$tree/usr/bin/kubectl-kpmigrate"
-  install -m 755 packaging/kubectl_complete-kpmigrate "$tree/usr/bin/"
-  go run -trimpath ./packaging/manpages "$tree/usr/share"
-  gzip -9n "$tree"/usr/share/man/man1/*.1
-  ln -s kpmigrate.1.gz "$tree/usr/share/man/man1/kubectl-kpmigrate.1.gz"
-  cp -R README.md docs examples "$tree/usr/share/doc/kpmigrate/"
-  cp LICENSE "$tree/usr/share/doc/kpmigrate/copyright"
-  cat >"$tree/DEBIAN/control" <<CONTROL
-Package: kpmigrate
-Version: $debian_version
-Architecture: $arch
-Maintainer: The kpmigrate project
-Installed-Size: $(du -sk "$tree/usr" | cut -f1)
-Section: admin
-Priority: optional
-Homepage: https://github.com/kpmigrate/kpmigrate
-Description: move kube-proxy between DaemonSet, static pod and none
- kpmigrate reads an Ansible inventory and changes how kube-proxy runs, node by
- node, over SSH and the Kubernetes API, with a plan and a rollback.
-CONTROL
-  dpkg-deb --root-owner-group -Zgzip --build "$tree" "$work/out/kpmigrate_${debian_version}_$arch.deb" >/dev/null
+# What every package holds besides the binary.
+share() {
+  go run -trimpath ./packaging/manpages "$work/share"
+  gzip -9n "$work"/share/man/man1/*.1
+  mkdir -p "$work/share/doc/kpmigrate"
+  cp -R README.md CHANGELOG.md docs examples "$work/share/doc/kpmigrate/"
+  cp LICENSE "$work/share/doc/kpmigrate/copyright"
+  cp packaging/kubectl_complete-kpmigrate "$work/"
+}
+
+package() {
+  [ -d "$work/share" ] || share
+  cp "$2" "$work/kpmigrate"
+  # Outside a git checkout there is no version.
+  version=$(go version -m "$2" | awk '$1 == "mod" { sub(/\(devel\)/, "0.0.0-devel"); print $3 }')
+  for format in deb rpm; do
+    (cd "$work" && ARCH=$1 VERSION=$version "$nfpm" package -f "$root/packaging/nfpm.yaml" -p $format -t out >/dev/null)
+  done
 }
 
 for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
   os=${platform%/*} arch=${platform#*/}
   echo "building $platform" >&2
   build "$os" "$arch" "$work/out/kpmigrate-$os-$arch"
-  if [ "$os" = linux ] && command -v dpkg-deb >/dev/null; then
-    deb "$arch" "$work/out/kpmigrate-$os-$arch"
-  elif [ "$os" = linux ]; then
-    echo "left out the .deb for $arch: this machine has no dpkg-deb" >&2
-  fi
+  [ "$os" != linux ] || package "$arch" "$work/out/kpmigrate-$os-$arch"
 done
 
 cd "$work/out"
 if command -v sha256sum >/dev/null; then sha256sum kpmigrate*; else shasum -a 256 kpmigrate*; fi >SHA256SUMS
 # An earlier release goes only now that this one is whole.
-rm -f "$out"/kpmigrate-linux-* "$out"/kpmigrate-darwin-* "$out"/kpmigrate_*.deb
+rm -f "$out"/kpmigrate-linux-* "$out"/kpmigrate-darwin-* "$out"/kpmigrate_*.deb "$out"/kpmigrate-*.rpm
 mv ./* "$out/"
 cat "$out/SHA256SUMS"

@@ -54,7 +54,8 @@ func fromDeb(t *testing.T, repository string) (bin string) {
 	dist, root := t.TempDir(), t.TempDir()
 	env := []string{"DIST=" + dist, "PLATFORMS=linux/" + runtime.GOARCH, "GOFLAGS=-buildvcs=false"}
 	shell(t, repository, `packaging/dist.sh "$DIST"`, env...)
-	require.Equal(t, 2, strings.Count(shell(t, dist, "sha256sum --check SHA256SUMS"), ": OK"))
+	require.FileExists(t, filepath.Join(dist, shell(t, dist, "ls kpmigrate-0.9.1~rc.1-1.*.rpm")))
+	require.Equal(t, 3, strings.Count(shell(t, dist, "sha256sum --check SHA256SUMS"), ": OK"))
 	require.Equal(t, "0.9.1~rc.1", shell(t, dist, "dpkg-deb --field *.deb Version"))
 	shell(t, root, `dpkg-deb --extract "$DIST"/*.deb .`, env...)
 

@@ -1,12 +1,13 @@
 #!/bin/sh
-# Installs what a make target needs and the machine lacks. Usage: setup.sh go | lint | test | bench
-# Go and golangci-lint go to a cache of the user's, which the Makefile puts on the PATH. Packages need root on Debian.
+# Installs what a make target needs and the machine lacks. Usage: setup.sh go | lint | test | bench | dist
+# Go, golangci-lint and nfpm go to a cache of the user's, which the Makefile puts on the PATH. Packages need root on Debian.
 set -eu
 cd "$(dirname "$0")/.."
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/kpmigrate
 PATH=$tools/go/bin:$tools/lint/bin:$PATH
 go_version=1.26.8
 lint_version=2.12.2
+nfpm_version=2.47.0
 
 has() { command -v "$1" >/dev/null 2>&1; }
 
@@ -72,6 +73,7 @@ case $1 in
   go) ;;
   lint) install_lint ;;
   test) install_test ;;
+  dist) [ -x "$tools/dist/bin/nfpm" ] || GOBIN=$tools/dist/bin go install "github.com/goreleaser/nfpm/v2/cmd/nfpm@v$nfpm_version" ;;
   bench) install_test && packages ansible-mitogen ;;
   *) sed -n '2s/^# //p' "$0" >&2 && exit 2 ;;
 esac
