@@ -82,7 +82,7 @@ func (h *Hosts) ThroughSSH(ctx context.Context, hosts []inventory.Host, forks in
 			}
 		}
 	}
-	summary := fmt.Errorf("there is no kubeconfig here, and no control-plane host gave us its %s: pass --kubeconfig, or --become if we are not root there", adminKubeconfigs()[0])
+	summary := errors.New("there is no kubeconfig here: pass --kubeconfig FILE. No control-plane host gave us its own either")
 	return nil, errors.Join(append([]error{summary}, failures...)...)
 }
 
@@ -108,5 +108,5 @@ func readAdminConfig(ctx context.Context, host remote.Runner) (*rest.Config, err
 		}
 		return clientcmd.NewDefaultClientConfig(*config, nil).ClientConfig()
 	}
-	return nil, nil
+	return nil, fmt.Errorf("it has no %s that we may read; pass --become if we are not root there", adminKubeconfigs()[0])
 }

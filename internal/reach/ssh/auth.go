@@ -21,6 +21,7 @@ type authenticator struct {
 	route  *route
 	clock  clock
 	wire   *wire
+	keys   *hostKeyCheck
 
 	started      bool
 	banner       string
@@ -68,7 +69,9 @@ func (a *authenticator) plan() {
 			keys = append(keys, attempt{"publickey", id.label, ssh.PublicKeys(id.signer)})
 		}
 	}
-	if a.route.password != "" || a.mayAsk() {
+	if hasSecret := a.route.password != "" || a.mayAsk(); hasSecret && a.keys.doubt != nil {
+		a.notes = append(a.notes, fmt.Sprintf("no password, because %v", a.keys.doubt))
+	} else if hasSecret {
 		if a.allows("password", "PasswordAuthentication") {
 			secrets = append(secrets, attempt{"password", "password", ssh.PasswordCallback(a.password)})
 		}

@@ -100,7 +100,7 @@ func (d *Dialer) login(ctx, life context.Context, r *route, via *link, hostKeys 
 		return nil, err
 	}
 	w := &wire{ReadWriteCloser: stream}
-	auth := &authenticator{dialer: d, route: r, clock: c, wire: w}
+	auth := &authenticator{dialer: d, route: r, clock: c, wire: w, keys: hostKeys}
 	config.AuthCallback = auth.next
 	config.BannerCallback = func(text string) error { auth.banner = text; return nil }
 	l, err := remote.Await(ctx, func() (*link, error) {

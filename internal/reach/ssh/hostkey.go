@@ -40,13 +40,17 @@ type hostKeyCheck struct {
 	record *knownHosts   // where new hosts go
 	// searched is set once every hashed line has been tried, before a handshake or for the next one.
 	searched bool
+	// doubt is why the key would have been refused, had checking been on. OpenSSH then sends no password.
+	doubt error
 }
 
 func (d *Dialer) hostKeyCheck(r *route) *hostKeyCheck {
 	c := &hostKeyCheck{dialer: d, route: r, host: strings.ToLower(cmp.Or(r.Get("HostKeyAlias"), r.HostName()))}
 	if r.trusting {
 		d.warn("host key checking is off, so another machine could pose as a host; StrictHostKeyChecking=accept-new is safer")
-		return c
+		if r.password == "" && !r.isJump {
+			return c // no password is at stake
+		}
 	}
 	if r.Port() != 22 && r.Get("HostKeyAlias") == "" {
 		c.names = append(c.names, fmt.Sprintf("[%s]:%d", c.host, r.Port()))
@@ -131,7 +135,16 @@ func (c *hostKeyCheck) putKnownFirst(algorithms []string) {
 
 // verify is the library's HostKeyCallback.
 func (c *hostKeyCheck) verify(_ string, _ net.Addr, presented ssh.PublicKey) error {
-	if c.route.trusting {
+	err := c.check(presented)
+	if c.route.trusting && !errors.Is(err, errOtherKeyType) {
+		c.doubt = err
+		return nil
+	}
+	return err
+}
+
+func (c *hostKeyCheck) check(presented ssh.PublicKey) error {
+	if len(c.names) == 0 {
 		return nil
 	}
 	key := plainKey(presented)
@@ -207,9 +220,13 @@ func (c *hostKeyCheck) changed(key ssh.PublicKey, known []*knownKey) error {
 
 func (c *hostKeyCheck) unknown(key ssh.PublicKey) error {
 	name := c.names[0]
+	if c.route.trusting {
+		return nil
+	}
 	if !c.route.Is("StrictHostKeyChecking", "accept-new") {
-		return refused("the host key %s %s is not in known_hosts; log in once with ssh to check and record it, "+
-			"or add -o StrictHostKeyChecking=accept-new to ansible_ssh_common_args", key.Type(), ssh.FingerprintSHA256(key))
+		c.dialer.warn("some hosts are not in known_hosts: log in to each once with ssh, to check and record its key, " +
+			"or add -o StrictHostKeyChecking=accept-new to ansible_ssh_common_args")
+		return refused("unknown host key %s %s", key.Type(), ssh.FingerprintSHA256(key))
 	}
 	if strings.ContainsAny(name, ",*?!#|@") || strings.ContainsFunc(name, unicode.IsSpace) {
 		return refused("the name %q cannot be recorded in known_hosts; use a plain name", name)

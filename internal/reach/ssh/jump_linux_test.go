@@ -67,11 +67,11 @@ func TestJumpHostLogin(t *testing.T) {
 	assert.Len(t, o.questions, 1)
 
 	o.sh("sed -i /:%d/d known_hosts", bastion.port)
-	o.refused(o.dialer().To(target), "jump host", "not in known_hosts")
+	o.refused(o.dialer().To(target), "jump host", "unknown host key")
 	target.SkipHostKeyCheck = true
 	assert.Equal(t, "root", o.whoami(target))
 	o.write("config", "Match user free\n StrictHostKeyChecking yes\n")
-	o.refused(o.dialer().To(target), "jump host", "not in known_hosts")
+	o.refused(o.dialer().To(target), "jump host", "unknown host key")
 }
 
 func TestJumpHostFaults(t *testing.T) {

@@ -44,5 +44,5 @@ func TestHashedKnownHostsCostOneHashPerHost(t *testing.T) {
 		require.NoError(t, verify(i, keys[i]))
 	}
 	assert.ErrorContains(t, verify(0, keys[1]), "has changed")
-	assert.ErrorContains(t, verify(hosts, keys[0]), "not in known_hosts")
+	assert.ErrorContains(t, verify(hosts, keys[0]), "unknown host key")
 }

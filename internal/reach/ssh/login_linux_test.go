@@ -146,7 +146,8 @@ func TestHostKeyChecking(t *testing.T) {
 	o.sh(`echo "alias $(cat host.pub)" >elsewhere; printf '%%s' "*,!*127.0.0.1* $(cat host.pub)" >known_hosts`)
 	assert.Equal(t, "free", o.whoami(s.target("free", "-o", "UserKnownHostsFile=/none ~/.ssh/elsewhere", "-o", "HostKeyAlias=alias")))
 	accepted := s.logged("Accepted publickey for")
-	o.refused(o.dialer().To(target), "not in known_hosts", "SHA256:", "accept-new")
+	o.refused(o.dialer().To(target), "unknown host key", "SHA256:")
+	assert.Contains(t, o.warnings[len(o.warnings)-1], "accept-new")
 	assert.Equal(t, accepted, s.logged("Accepted publickey for"))
 
 	require.NoError(t, errors.Join(o.together(o.dialer(), 4, acceptNew)...))
@@ -169,6 +170,23 @@ func TestHostKeyChecking(t *testing.T) {
 	assert.Contains(t, o.warnings[0], "host key checking is off")
 }
 
+func TestNoPasswordGoesToAChangedKeyThoughCheckingIsOff(t *testing.T) {
+	o := newOperator(t)
+	s := o.sshd()
+	byKey, byPassword := s.target("free"), s.target("asked", "-o", "PubkeyAuthentication=no")
+	byKey.SkipHostKeyCheck, byPassword.SkipHostKeyCheck = true, true
+	byKey.Password, byPassword.Password = password, password
+	o.sh(`: >known_hosts`)
+	assert.Equal(t, "asked", o.whoami(byPassword), "an unknown host gets it")
+	for _, others := range []int{0, fewHashedLines} {
+		o.sh(`(echo "[127.0.0.1]:%d $(cat id_ed25519.pub)"
+			for n in $(seq %d); do echo "other$n $(cat host.pub)"; done) >known_hosts; ssh-keygen -Hf known_hosts`, s.port, others)
+		o.refused(o.dialer().To(byPassword), "no password", "has changed", "ssh-keygen")
+		assert.Equal(t, "free", o.whoami(byKey))
+	}
+	assert.Equal(t, 1, s.logged("password for asked"))
+}
+
 func TestHostCertificates(t *testing.T) {
 	o := newOperator(t)
 	o.sh("ssh-keygen -qt ed25519 -N '' -f ca")
@@ -187,7 +205,7 @@ func TestHostCertificates(t *testing.T) {
 		o.sh(`echo "@revoked * $(cat ca.pub)" >>known_hosts`)
 		o.refused(o.dialer().To(s.target("free")), "revoked")
 		o.sh(`echo "@cert-authority * $(cat id_ed25519.pub)" >known_hosts`)
-		o.refused(o.dialer().To(s.target("free")), "not in known_hosts")
+		o.refused(o.dialer().To(s.target("free")), "unknown host key")
 	}
 }
 
