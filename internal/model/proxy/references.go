@@ -60,13 +60,19 @@ func uses(pod *corev1.PodSpec) []use {
 		all = append(all, volumeUses(&pod.Volumes[i])...)
 	}
 	for _, c := range containers(pod) {
-		for _, from := range c.EnvFrom {
-			all = append(all, envFromUses(from)...)
-		}
-		for _, env := range c.Env {
-			if u, _, ok := envUse(env); ok {
-				all = append(all, u)
-			}
+		all = append(all, envUses(c)...)
+	}
+	return all
+}
+
+func envUses(c *corev1.Container) []use {
+	var all []use
+	for _, from := range c.EnvFrom {
+		all = append(all, envFromUses(from)...)
+	}
+	for _, env := range c.Env {
+		if u, _, ok := envUse(env); ok {
+			all = append(all, u)
 		}
 	}
 	return all

@@ -156,6 +156,11 @@ func (p *process) staticObstacles() []string {
 		}
 	}
 	for _, c := range containers(pod) {
+		for _, u := range envUses(c) {
+			if ref := u.reference(); ref.Kind == kindSecret && len(p.draft.sources[ref]) > 0 {
+				found = append(found, fmt.Sprintf("a variable from %s, whose value anyone who may read pods would see (a volume would hide it)", ref))
+			}
+		}
 		if c != p.container && p.draft.needsToken(c) {
 			found = append(found, fmt.Sprintf("the container %q, which needs a service-account token", c.Name))
 		}

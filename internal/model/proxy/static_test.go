@@ -34,6 +34,17 @@ func TestStaticKeepsSettings(t *testing.T) {
 	}
 }
 
+func TestStaticRefusesVariablesFromSecrets(t *testing.T) {
+	for _, edit := range [][]string{
+		{"{configMapKeyRef: {name: tuning, key: LEVEL}}", "{secretKeyRef: {name: access, key: uplink}}"},
+		{"{name: absent, optional: true}", "{name: access}"},
+	} {
+		_, err := load(t, "daemonset-patched", edit...).Static(StaticOptions{})
+		assert.ErrorContains(t, err, "a variable from")
+		assert.ErrorContains(t, err, "access")
+	}
+}
+
 func TestStaticCarriesPatches(t *testing.T) {
 	s := load(t, "daemonset-patched")
 	static, err := s.Static(StaticOptions{})
@@ -52,7 +63,7 @@ func TestStaticCarriesPatches(t *testing.T) {
 	assert.Equal(t, s.ID(), pod.Annotations[SpecAnnotation])
 	assert.EqualValues(t, 2000001000, *pod.Spec.Priority)
 	watcher, proxy := pod.Spec.Containers[0], pod.Spec.Containers[1]
-	assert.Equal(t, []corev1.EnvVar{{Name: "W_LEVEL", Value: "3"}, {Name: "UPLINK", Value: "hunter2$$(LEVEL)"}}, watcher.Env[:2])
+	assert.Equal(t, []corev1.EnvVar{{Name: "W_LEVEL", Value: "3"}, {Name: "UPLINK", Value: "3"}}, watcher.Env[:2])
 	assert.False(t, mounts(&watcher, credentialVolume))
 	assert.Empty(t, proxy.Ports)
 	assert.Equal(t, "20256", proxy.LivenessProbe.HTTPGet.Port.String())

@@ -15,7 +15,7 @@ spec:
         hostNetwork: true
         envFrom: [{prefix: W_, configMapRef: {name: tuning}}, {secretRef: {name: absent, optional: true}}]
         env:
-        - {name: UPLINK, valueFrom: {secretKeyRef: {name: access, key: uplink}}}
+        - {name: UPLINK, valueFrom: {configMapKeyRef: {name: tuning, key: LEVEL}}}
         - {name: MEMORY, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
         lifecycle: {preStop: {httpGet: {port: 9000}}}
         volumeMounts: [{name: scripts, mountPath: /scripts}, {name: about, mountPath: /about}, {name: scratch, mountPath: /tmp}]
