@@ -10,6 +10,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/skew"
@@ -41,19 +42,19 @@ func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned
 }
 
 func (s *Session) planRun(ctx context.Context, options plan.Options, source facts.Source) (*facts.World, *plan.Plan, error) {
-	source.Needs = func(w *facts.World) facts.Needs { return migrations.NeedsOf(w, options) }
+	source.Needs = func(w *facts.World) facts.Needs { return goal.NeedsOf(w, options) }
 	w, err := s.load(ctx, source)
 	if err != nil {
 		return nil, nil, err
 	}
-	return w, migrations.Run(w, options, record.NewRunID()), nil
+	return w, migrations.Plan(goal.ForRun(w, options, record.NewRunID())), nil
 }
 
 func (s *Session) planRollback(ctx context.Context, r *Request) (*facts.World, *plan.Plan, error) {
 	var runs []record.Run
 	var unknown error
 	w, err := s.load(ctx, facts.Source{Needs: func(w *facts.World) (needs facts.Needs) {
-		runs, unknown = migrations.RunsToUndo(w.Record, r.RunID)
+		runs, unknown = goal.RunsToUndo(w.Record, r.RunID)
 		for _, run := range runs {
 			needs = facts.Needs{Services: true, APIServers: true, Journals: append(needs.Journals, run.ID)}
 		}
@@ -63,7 +64,7 @@ func (s *Session) planRollback(ctx context.Context, r *Request) (*facts.World, *
 		return w, nil, cmp.Or(err, unknown)
 	}
 	w.APIServersErr = nil // a server that cannot be asked must not stand in the way back
-	return w, migrations.Rollback(w, r.Options, runs), nil
+	return w, migrations.Plan(goal.ForRollback(w, r.Options, runs)), nil
 }
 
 // apiServers keeps the answers that ended a wait: a server that restarts just after it must not refuse the run.

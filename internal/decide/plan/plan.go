@@ -34,7 +34,8 @@ type Options struct {
 // run may owe a clean-up.
 func (o Options) MayClean(stored record.Record, host inventory.Host) bool {
 	asked := []layout.State{o.To, layout.State(host.State.Value), layout.State(host.ImpliedRemoval.Value), stored.Wanted.Default}
-	return slices.Contains(asked, layout.None) || len(stored.Wanted.Nodes[layout.None]) > 0 || o.ChangeMode || stored.Unfinished() != nil
+	removes := slices.Contains(asked, layout.None) || len(stored.Wanted.Nodes[layout.None]) > 0
+	return removes || o.ChangeMode || stored.Unfinished() != nil
 }
 
 // The values of Options.Replacement besides the default, which looks for one that we recognise.

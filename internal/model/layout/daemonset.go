@@ -23,6 +23,8 @@ const (
 	OwnerLabel = "kpmigrate.io/daemonset"
 	// DefaultName is our DaemonSet for unlabelled nodes, which an installer's upgrade cannot overwrite.
 	DefaultName = "kube-proxy-default"
+	// InstallerName is what kubeadm, kube-up, k0s, Talos and EKS call the DaemonSet, and kubeadm its ConfigMap.
+	InstallerName = "kube-proxy"
 	// pausedAnnotation holds a DaemonSet's update strategy while we have it at OnDelete.
 	pausedAnnotation = "kpmigrate.io/update-strategy"
 )
@@ -34,12 +36,17 @@ type Daemon struct {
 	*appsv1.DaemonSet
 }
 
+// DaemonOf decodes a DaemonSet.
+func DaemonOf(ref kube.Ref, object kube.Object) Daemon {
+	return Daemon{ref, object, kube.As[appsv1.DaemonSet](object)}
+}
+
 // Daemons returns the DaemonSets among the objects, by name.
 func Daemons(objects map[kube.Ref]kube.Object) []Daemon {
 	var daemons []Daemon
 	for _, ref := range SortedRefs(objects) {
 		if ref.Kind == kube.DaemonSets && objects[ref] != nil {
-			daemons = append(daemons, Daemon{ref, objects[ref], kube.As[appsv1.DaemonSet](objects[ref])})
+			daemons = append(daemons, DaemonOf(ref, objects[ref]))
 		}
 	}
 	return daemons
@@ -50,6 +57,12 @@ func Installers(objects map[kube.Ref]kube.Object) []Daemon {
 	return slices.DeleteFunc(Daemons(objects), Daemon.Ours)
 }
 
+// Active returns the installers' DaemonSets that neither the policy nor parking holds back.
+func Active(objects map[kube.Ref]kube.Object) []Daemon {
+	refused := Refused(objects)
+	return slices.DeleteFunc(Installers(objects), func(d Daemon) bool { return d.Parked() || slices.Contains(refused, d.Name) })
+}
+
 // SortedRefs gives map keys a stable order.
 func SortedRefs[T any](objects map[kube.Ref]T) []kube.Ref {
 	return slices.SortedFunc(maps.Keys(objects), func(a, b kube.Ref) int { return strings.Compare(a.String(), b.String()) })
@@ -57,6 +70,12 @@ func SortedRefs[T any](objects map[kube.Ref]T) []kube.Ref {
 
 // Ours reports whether we made it.
 func (d Daemon) Ours() bool { return d.Labels[ManagedLabel] == ManagedValue }
+
+// IsPool reports whether it serves the nodes whose slot is its name.
+func (d Daemon) IsPool() bool { return d.Ours() && d.Ref != Default() }
+
+// NeedsGate reports whether only our gate can keep it off a node.
+func (d Daemon) NeedsGate() bool { return !d.OptIn() && !d.Parked() }
 
 // OptIn reports whether it has kube-up's gate, so that we never need to edit it.
 func (d Daemon) OptIn() bool { return d.Spec.Template.Spec.NodeSelector[ReadyLabel] != "" }

@@ -29,7 +29,7 @@ func (s Selector) requirement(operator corev1.NodeSelectorOperator) corev1.NodeS
 
 // TakesJoiners reports whether a pool also serves unlabelled nodes.
 func (d Daemon) TakesJoiners() bool {
-	return d.Ours() && d.Ref != Default() && d.Spec.Template.Spec.NodeSelector[SlotLabel] == ""
+	return d.IsPool() && d.Spec.Template.Spec.NodeSelector[SlotLabel] == ""
 }
 
 // WithoutJoiners returns a pool that serves only the nodes that carry its name.

@@ -3,6 +3,7 @@
 package layout
 
 import (
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -122,6 +123,20 @@ func (n Node) OwnSpecs() []string {
 
 // OnDefault reports whether the default DaemonSet serves the node.
 func (n Node) OnDefault() bool { return n.Daemon && n.Labels.Slot == "" }
+
+// Exposed reports whether a default DaemonSet would start a proxy that the node is not meant to have.
+func (n Node) Exposed() bool { return !n.Daemon && n.Labels.Slot == "" }
+
+// Intruded reports whether the installer's pod runs on the node although its slot says otherwise, as happens when an
+// upgrade overwrites the gate.
+func (n Node) Intruded(objects map[kube.Ref]kube.Object) bool {
+	return n.Daemon && n.Labels.Slot != "" && objects[Pool(n.Labels.Slot)] == nil
+}
+
+// AnyLabelled reports whether some node has a slot.
+func AnyLabelled(nodes map[types.UID]Node) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(nodes)), func(n Node) bool { return n.Labels.Slot != "" })
+}
 
 // SameProxy reports whether getting from n to other leaves the process alone.
 func (n Node) SameProxy(other Node) bool {

@@ -35,6 +35,15 @@ func PolicyBinding() kube.Ref { return kube.PolicyBindings.In("", PolicyName) }
 // Default names our DaemonSet for unlabelled nodes.
 func Default() kube.Ref { return kube.DaemonSets.In(kube.System, DefaultName) }
 
+// Pool names the DaemonSet of a slot.
+func Pool(slot string) kube.Ref { return kube.DaemonSets.In(kube.System, slot) }
+
+// InstallerConfig names kubeadm's ConfigMap, from which it makes the proxy again.
+func InstallerConfig() kube.Ref { return kube.ConfigMaps.In(kube.System, InstallerName) }
+
+// Ours reports whether we made an object.
+func Ours(object kube.Object) bool { return object.Meta().Labels[ManagedLabel] == ManagedValue }
+
 // ManagedKinds are the kinds of shared object that we make, in an order in which they can be created.
 func ManagedKinds() []kube.Kind {
 	return []kube.Kind{kube.ServiceAccounts, kube.ClusterRoleBindings, kube.ConfigMaps, kube.Secrets, kube.DaemonSets, kube.Policies, kube.PolicyBindings}

@@ -1,4 +1,4 @@
-package migrations
+package goal
 
 import (
 	"slices"
@@ -12,15 +12,15 @@ import (
 // roomSample bounds the reads per node that a plan makes. Each node is checked again when its turn comes.
 const roomSample = 20
 
-// NeedsOf says what to read before Run.
+// NeedsOf says what to read before ForRun.
 func NeedsOf(w *facts.World, options plan.Options) facts.Needs {
-	p := newPlanner(w, options, "")
+	g := begin(w, options, "")
 	var needs facts.Needs
 	for _, n := range w.Nodes {
 		if !n.Managed() {
 			continue
 		}
-		if p.wishFor(n).state == layout.None {
+		if g.wishFor(n).state == layout.None {
 			needs.Services = needs.Services || n.State != layout.None || !n.Clean
 			continue
 		}

@@ -1,0 +1,175 @@
+package goal
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// RunsToUndo returns the run with the ID, or else the last, and all that came after it. It is empty when there is
+// nothing to undo.
+func RunsToUndo(r record.Record, id string) ([]record.Run, error) {
+	target := cmp.Or(r.Unfinished(), r.Last())
+	if id != "" {
+		if target = r.Find(id); target == nil || target.Undoes != "" {
+			return nil, fmt.Errorf("there is no run %q to roll back: `kpmigrate history` lists them", id)
+		}
+	}
+	if target == nil || target.Outcome == record.RolledBack {
+		return nil, nil
+	}
+	return r.Since(target.ID), nil
+}
+
+// ForRollback aims at where the first of the runs started. The world must hold their journals.
+func ForRollback(w *facts.World, options plan.Options, runs []record.Run) *Goal {
+	g := begin(w, options, "")
+	g.Plan.Rollback, g.Plan.RunID, g.Earlier = true, runs[0].ID, nil
+	for i, run := range runs {
+		if g.Earlier = g.Earlier.Then(w.Journals[run.ID]); i > 0 {
+			g.Plan.Absorbs = append(g.Plan.Absorbs, run.ID)
+		}
+	}
+	states := g.restoreNodes()
+	for _, ref := range layout.SortedRefs(g.Earlier.Objects) {
+		g.restoreObject(ref)
+	}
+	if !g.Plan.Complete {
+		g.Plan.Add(plan.Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
+	}
+	g.followDaemons()
+	g.restoreRecord(states)
+	g.restoreSwitches()
+	return g
+}
+
+// restoreNodes returns the state that the record will want of each node.
+func (g *Goal) restoreNodes() map[string]layout.State {
+	states, startStates := maps.Clone(g.recorded), g.Earlier.Wanted.States(g.World.Names())
+	for _, n := range g.World.Nodes {
+		switch {
+		case g.outOfReach(n):
+			g.Plan.Complete = false
+			continue
+		case g.Touched(n) && !n.Seen.Kubelet.Running && !n.SameProxy(g.startOf(n)):
+			g.Plan.Add(plan.Warning, n.Label(), "cannot be restored while its kubelet is not running")
+			g.Plan.Complete = false
+			continue
+		case g.Touched(n):
+			g.restoreNode(n)
+		}
+		if !n.Windows && n.Seen != nil {
+			states[n.Name] = startStates[n.Name]
+		}
+	}
+	return states
+}
+
+func (g *Goal) restoreNode(n *facts.Node) {
+	start := g.startOf(n)
+	for _, manifest := range n.WithRole(layout.Running) {
+		if slices.ContainsFunc(start.Manifests, manifest.Same) || g.Earlier.Files[manifest.Digest()] {
+			continue
+		}
+		var was string
+		if running := start.WithRole(layout.Running); len(running) > 0 {
+			was = proxy.MaskManifest(running[0].Data)
+		}
+		g.drifted(n.Label(), manifest.Path, proxy.MaskManifest(manifest.Data), was)
+	}
+	if start.Intruded(g.Earlier.Start.Objects) { // that proxy is not ours to start again
+		if start.Daemon, start.State = false, layout.None; len(start.WithRole(layout.Running)) > 0 {
+			start.State = layout.Static
+		}
+	}
+	g.Nodes[n.UID] = start
+	g.wishes[n] = wish{source: "before run " + g.Plan.RunID}
+}
+
+func (g *Goal) restoreObject(ref kube.Ref) {
+	live, start := g.World.Objects[ref], g.Earlier.Start.Objects[ref]
+	ours := live == nil || live.Equal(start) || slices.ContainsFunc(g.Earlier.Objects[ref], func(written kube.Object) bool {
+		// The server fills in what we made ourselves. An installer's object had all its fields when we read it.
+		return live.Equal(written) || layout.Ours(live) && live.Covers(written)
+	})
+	if !ours {
+		now, was := tasks.Object{Ref: ref, Before: live, After: start}.Describe().Diff()
+		g.drifted("", ref.String(), now, was)
+	}
+	if g.Objects[ref] = start; start == nil {
+		delete(g.Objects, ref)
+	}
+}
+
+func (g *Goal) drifted(host, what, now, was string) {
+	if g.Options.Force {
+		g.Plan.Add(plan.Warning, host, "%s was changed since the run, and that change will be lost", what)
+		return
+	}
+	g.refuse(host, "%s was changed since the run; pass --force to overwrite it:\n%s", what, udiff.Unified("now", "before the run", now, was))
+}
+
+// followDaemons gives each node the spec that its DaemonSet will have, which an upgrade may have changed since, and
+// looks after nodes that joined a DaemonSet which the rollback deletes.
+func (g *Goal) followDaemons() {
+	installers, daemons := layout.Active(g.Objects), map[string]*layout.Daemon{}
+	for _, daemon := range layout.Daemons(g.Objects) {
+		daemons[daemon.Name] = &daemon
+	}
+	deleted := func(ref kube.Ref) bool { return g.Objects[ref] == nil }
+	for _, n := range g.World.Nodes {
+		goal := g.Nodes[n.UID]
+		if !goal.Daemon || g.outOfReach(n) {
+			continue
+		}
+		daemon := daemons[goal.Labels.Slot]
+		if daemon == nil && (goal.OnDefault() || n.Unpinned) {
+			daemon, goal.Labels.Slot = cmp.Or(daemons[layout.DefaultName], installerFor(n, installers)), ""
+		}
+		switch {
+		case daemon != nil && goal.State == layout.DaemonSet:
+			goal.Spec = g.specOf(*daemon)
+			g.Nodes[n.UID] = goal
+		case daemon != nil || g.Touched(n) || !slices.ContainsFunc(n.ServedBy, deleted):
+		case g.Options.Force:
+			g.Plan.Add(plan.Warning, n.Label(), "joined after the run, and loses its proxy with the DaemonSet")
+		default:
+			g.Plan.Complete = false
+			g.Plan.Add(plan.Warning, n.Label(), "joined after the run and has no other proxy to go back to, so its DaemonSet stays: "+
+				"remove the node and roll back again, or pass --force to leave it without one")
+		}
+	}
+}
+
+// restoreRecord writes the states ahead, so that a later run does not undo what a killed rollback has done.
+func (g *Goal) restoreRecord(states map[string]layout.State) {
+	p, now, start := g.Plan, g.World.Record.Wanted, g.Earlier.Wanted
+	p.Wanted = now.WithStates(states)
+	p.Wanted.Removals = slices.Compact(slices.Sorted(slices.Values(slices.Concat(now.Removals, start.Removals))))
+	p.Wanted.Origin = cmp.Or(now.Origin, start.Origin)
+	if p.WantedAtEnd, p.Amends = start, p.Complete; !p.Complete {
+		p.WantedAtEnd = p.Wanted
+	}
+}
+
+func (g *Goal) restoreSwitches() {
+	for name := range g.World.Switches {
+		if value, known := g.Earlier.Start.Switches[name]; known {
+			g.Switches[name] = value
+		}
+	}
+	if _, reachable := g.World.Switches[layout.ClusterAPI]; !reachable && g.World.ClusterAPI {
+		g.Plan.Add(plan.Note, "", "Cluster API's annotation is restored only with --management-kubeconfig")
+	}
+}

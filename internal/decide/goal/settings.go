@@ -1,0 +1,85 @@
+package goal
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+// chooseSpec applies the inventory's settings to the proxy that the node runs, or ran, or that its peers run.
+func (g *Goal) chooseSpec(n *facts.Node, w *wish) {
+	_, beforeRemoval := g.removal(n)
+	w.spec, w.specErr = g.Nodes[n.UID].Spec, n.SpecErr
+	if w.spec == "" && w.specErr == nil {
+		w.spec = cmp.Or(g.startOf(n).Spec, beforeRemoval.Spec, g.usual())
+	}
+	g.applySettings(w, n.Host, n.KubeletVersion())
+}
+
+func (g *Goal) applySettings(w *wish, host *inventory.Host, kubeletVersion string) {
+	base, known := g.Specs[w.spec]
+	if !known && w.specErr == nil {
+		w.specErr = errors.New("there is no kube-proxy to copy: install one first, for example with `kubeadm init phase addon kube-proxy`")
+	}
+	overrides := proxy.Overrides{
+		Version: host.Version.Value, Mode: g.newMode(host, g.Settings(w.spec).Mode),
+		Config: host.Config, Patches: patchesOf(host), Data: g.World.Referenced,
+	}
+	if w.declared = declaresSettings(host) || overrides.Mode != ""; !w.declared {
+		return
+	}
+	if g.Options.HandBack {
+		g.refuse(host.Name, "--hand-back gives the proxy's settings back to the installer, but the inventory still declares some: remove kube_proxy_version, _config and _patches")
+	}
+	err := w.specErr
+	if err == nil && overrides.Version == "auto" {
+		overrides.Version, err = skew.Auto(kubeletVersion, APIServers(g.World))
+	}
+	var id string
+	if err == nil {
+		id, err = g.override(base, overrides)
+	}
+	if err != nil {
+		g.refuse(host.Name, "cannot apply the inventory's settings: %v", err)
+		return
+	}
+	w.altered, w.spec = id != w.spec, id
+}
+
+// newMode is empty unless the mode is to change. Installers read kube_proxy_mode too, so by itself it asks for nothing.
+func (g *Goal) newMode(host *inventory.Host, running string) string {
+	switch mode := host.Mode.Value; {
+	case mode == "" || running == "" || mode == running:
+	case g.Options.ChangeMode:
+		return mode
+	default:
+		g.Plan.Add(plan.Note, host.Name, "runs in %s mode, while %s says %s; --change-mode would apply that", running, declaredAt(host.Mode), mode)
+	}
+	return ""
+}
+
+func declaresSettings(host *inventory.Host) bool {
+	return host.Version.Value != "" || len(host.Config) > 0 || len(host.Patches) > 0
+}
+
+func patchesOf(host *inventory.Host) []json.RawMessage {
+	var patches []json.RawMessage
+	for _, patch := range host.Patches {
+		patches = append(patches, patch.JSON)
+	}
+	return patches
+}
+
+// APIServers gives the version of each API server, or of the one that answered if the others were not asked.
+func APIServers(w *facts.World) map[string]string {
+	if len(w.APIServers) > 0 {
+		return w.APIServers
+	}
+	return map[string]string{"(the one that answered)": w.Version}
+}

@@ -1,0 +1,108 @@
+package preflight
+
+import (
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+func gateWillBeOverwritten(g *goal.Goal) findings {
+	if g.Installer != goal.HeldBack || !slices.ContainsFunc(layout.Active(g.Objects), layout.Daemon.NeedsGate) {
+		return nil
+	}
+	until := "until a run covers every Node"
+	if goal.Accounted(g.World) {
+		until = "while more than one of its DaemonSets serves nodes"
+	}
+	return warn(cluster, "the installer's DaemonSet stays in charge %s: an upgrade would overwrite our gate and start its proxy on every node", until)
+}
+
+// installerCanReturn names what could still bring the installer's proxy back once the plan has run.
+func installerCanReturn(g *goal.Goal) (all findings) {
+	if g.Installer == goal.InCharge {
+		return nil
+	}
+	if writer := g.Writer(); writer != nil {
+		all = append(all, warn(cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
+			"To finish: %s; then run again with --installer-off", writer.Name, writer.Switch)...)
+	}
+	if goal.InstallerNeedsObjects(g.World) {
+		all = append(all, warn(cluster, "kubespray re-creates kube-proxy at every upgrade, and its playbooks fail without it, so its objects are kept. "+
+			"To finish: set kube_proxy_remove: true (with kube_proxy_state for the nodes that keep a proxy) in group_vars/k8s_cluster, and run again")...)
+	}
+	if _, reachable := g.World.Switches[layout.ClusterAPI]; g.World.ClusterAPI && !reachable {
+		all = append(all, warn(cluster, "Cluster API manages kube-proxy: annotate the KubeadmControlPlane with %s, or pass --management-kubeconfig", installer.SkipAnnotation)...)
+	}
+	for _, daemon := range layout.Installers(g.World.Objects) {
+		if owner := g.World.Daemons[daemon.Ref].Reconciler; owner != nil && daemon.OptIn() {
+			all = append(all, note(cluster, "%s keeps %s, which runs only on nodes labelled %s. To be rid of it: %s", owner.Name, daemon.Ref, layout.ReadyLabel, owner.Switch)...)
+		}
+	}
+	if _, hasSwitch := g.World.Switches[layout.Kubeadm]; !g.World.HasKubeadm || hasSwitch {
+		return all
+	}
+	switch {
+	case facts.Minor(g.World.Version) >= 31:
+		all = append(all, note(cluster, "kubeadm-config is not in the v1beta4 form that kubeadm writes, so proxy.disabled is not set: the admission policy protects the cluster")...)
+	case g.World.HasPolicies:
+		all = append(all, note(cluster, "kubeadm before 1.31 cannot store proxy.disabled: the admission policy protects the cluster meanwhile. Run again after upgrading to 1.31")...)
+	case g.Objects[layout.InstallerConfig()] != nil:
+		all = append(all, warn(cluster, "nothing on Kubernetes 1.%d can stop `kubeadm upgrade` from starting kube-proxy again while its ConfigMap is in use: "+
+			"upgrade with --skip-phases=addon/kube-proxy, or run again right after it", facts.Minor(g.World.Version))...)
+	default:
+		all = append(all, warn(cluster, "on Kubernetes 1.%d only the missing ConfigMap keeps kubeadm from re-creating kube-proxy, and kubeadm 1.32 ignores that. "+
+			"Run again after upgrading to 1.30 (admission policy) and to 1.31 (proxy.disabled)", facts.Minor(g.World.Version))...)
+	}
+	return all
+}
+
+func gateStopsProxyOutsideTheRun(g *goal.Goal) (all findings) {
+	gates := slices.ContainsFunc(g.Plan.Nodes, func(n *plan.NodePlan) bool { return n.Swaps })
+	for _, n := range g.World.Nodes {
+		if gates && n.Host == nil && n.Intruded(g.World.Objects) {
+			all = append(all, warn(n.Name, "is outside this run, but the gate will stop the installer's proxy that has come back there; a full run cleans up after it")...)
+		}
+	}
+	return all
+}
+
+// written lists the DaemonSets that exist and that the plan changes. awaited are those whose pods must be at rest for that.
+func written(g *goal.Goal) (all, awaited []*facts.Daemon) {
+	for _, step := range slices.Concat(g.Plan.Prepare, g.Plan.Finish) {
+		switch task := step.Task.(type) {
+		case tasks.Object:
+			all = append(all, g.World.Daemons[task.Ref])
+		case tasks.DaemonSet:
+			awaited = append(awaited, g.World.Daemons[task.Ref])
+		case tasks.Release:
+			awaited = append(awaited, g.World.Daemons[task.Ref])
+		}
+	}
+	absent := func(d *facts.Daemon) bool { return d == nil }
+	return slices.DeleteFunc(append(all, awaited...), absent), slices.DeleteFunc(awaited, absent)
+}
+
+func daemonSetHasAnotherOwner(g *goal.Goal) (all findings) {
+	daemons, _ := written(g)
+	for _, d := range daemons {
+		if d.Reconciler != nil && !d.OptIn() {
+			all = append(all, refuse(cluster, "%s is managed by %s, which would undo our change. First %s", d.Ref, d.Reconciler.Name, d.Reconciler.Switch)...)
+		}
+	}
+	return all
+}
+
+func daemonSetIsRolling(g *goal.Goal) (all findings) {
+	_, daemons := written(g)
+	for _, d := range daemons {
+		if d.Rolling {
+			all = append(all, warn(cluster, "%s is in the middle of a rolling update, which the run will wait for", d.Ref)...)
+		}
+	}
+	return all
+}

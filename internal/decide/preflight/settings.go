@@ -1,0 +1,117 @@
+package preflight
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
+)
+
+// filesWereEdited notices changes by hand to a static proxy's files, which its stored spec does not have.
+func filesWereEdited(c goal.Change) (all findings) {
+	if !slices.Contains(c.From.OwnSpecs(), c.From.Spec) {
+		return nil
+	}
+	r := c.Render(c.From.Spec)
+	for i, file := range r.Files {
+		switch digest, name := c.Node.Seen.Digests[file.Path], path.Base(file.Path); {
+		case digest == "" || digest == r.Digests[i]:
+		case name == layout.SpecFile || name == layout.ManifestCopy:
+		case c.Starts() && !c.Options.Force:
+			all = append(all, refuse(c.Node.Label(), "%s was edited by hand, and the edit would be lost: put it in kube_proxy_config and pass --force", file.Path)...)
+		default:
+			all = append(all, warn(c.Node.Label(), "%s was edited by hand; kube_proxy_config would make the edit last", file.Path)...)
+		}
+	}
+	return all
+}
+
+func versionIsSkewed(c goal.Change) findings {
+	version := c.New().Version
+	if !c.Swaps {
+		version = cmp.Or(version, c.Node.Seen.Proxies.Version)
+	}
+	if version == "" || c.To.State == layout.None {
+		return nil
+	}
+	changes := c.Swaps && version != c.Old().Version
+	switch err := skew.Check(version, c.Node.KubeletVersion(), goal.APIServers(c.World)); {
+	case changes && c.World.APIServersErr != nil:
+		return trap(c, plan.TrapSkew, cluster, "a change of version needs every API server's: %v", c.World.APIServersErr)
+	case err == nil:
+		return nil
+	case changes || c.Swaps && !c.Safe.State.Healthy():
+		return trap(c, plan.TrapSkew, c.Node.Label(), "%v", err)
+	default:
+		return warn(c.Node.Label(), "%v; kube_proxy_version: auto would follow the cluster", err)
+	}
+}
+
+func servesNoMetrics(c goal.Change) findings {
+	if settings := c.New(); settings.Image == "" || settings.MetricsAddress != "" {
+		return nil
+	}
+	return refuse(c.Node.Label(), "its proxy serves no metrics, so we could not see it sync: set metricsBindAddress in kube_proxy_config")
+}
+
+func staticPodCannotBeMade(c goal.Change) findings {
+	for _, manifest := range c.StaticProxies() {
+		if err := c.Render(manifest.Spec).Err; err != nil {
+			return refuse(c.Node.Label(), "cannot make a static pod: %v", err)
+		}
+	}
+	return nil
+}
+
+func wipesForeignIPVS(c goal.Change) findings {
+	settings := c.New()
+	scope := c.Scope(settings.Mode)
+	scope.ExcludeCIDRs = settings.ExcludeCIDRs
+	servers := c.Node.Seen.Netfilter.ForeignVirtualServers(scope)
+	if settings.Mode == "" || len(servers) == 0 {
+		return nil
+	}
+	return trap(c, plan.TrapForeignIPVS, c.Node.Label(), "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
+		settings.Mode, strings.Join(servers, ", "))
+}
+
+func modeChangeIsUnasked(c goal.Change) findings {
+	if c.Options.ChangeMode || c.Plan.Rollback {
+		return nil
+	}
+	return refuse(c.Node.Label(), "this would change the mode from %s to %s, which can break connections: pass --change-mode", c.Old().Mode, c.New().Mode)
+}
+
+func modeIsUnsupported(c goal.Change) (all findings) {
+	settings := c.New()
+	for _, err := range []error{c.Node.Seen.Netfilter.Supports(settings.Mode), proxy.CheckMode(settings.Mode, settings.Version)} {
+		if err != nil {
+			all = append(all, refuse(c.Node.Label(), "%v", err)...)
+		}
+	}
+	return all
+}
+
+func modeChangeBreaksConnections(c goal.Change) findings {
+	switch {
+	case c.WipesRules() && !c.Bridges():
+		return warn(cluster, "a start in nftables mode deletes every IPVS server at once, so open Service connections break and new ones fail until its first sync: "+
+			"going by way of iptables mode fails no new ones")
+	case c.Old().Mode == "ipvs":
+		return warn(cluster, "connections that are open through IPVS get %s to end, and then break", goal.IPVSDrain)
+	}
+	return nil
+}
+
+func modeBehavesDifferently(c goal.Change) (all findings) {
+	for _, warning := range proxy.ModeWarnings(c.Specs[c.Safe.Spec], c.Specs[c.To.Spec]) {
+		all = append(all, warn(cluster, "%s", warning)...)
+	}
+	return all
+}

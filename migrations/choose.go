@@ -1,0 +1,90 @@
+package migrations
+
+import (
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// runbook lists the phases of one node's work.
+type runbook func(move) []plan.Phase
+
+// route says which runbook leads from one state to another.
+type route struct {
+	from, to layout.State
+	runbook  runbook
+}
+
+const anyState layout.State = "*"
+
+// routes are tried in order.
+func routes() []route {
+	return []route{
+		{layout.DaemonSet, layout.Static, daemonSetToStatic},
+		{layout.Static, layout.DaemonSet, staticToDaemonSet},
+		{layout.DaemonSet, layout.DaemonSet, reconfigureDaemonSet},
+		{layout.Static, layout.Static, reconfigureStatic},
+		{anyState, layout.None, remove},
+		{layout.None, anyState, restore},
+	}
+}
+
+func choose(c goal.Change) runbook {
+	switch {
+	case !c.Node.Managed():
+		return leaveAlone
+	case !c.Swaps && !c.Removes():
+		return maintain
+	case c.Node.APIOnly():
+		return reconfigureWithoutSSH
+	}
+	matches := func(pattern, state layout.State) bool { return pattern == anyState || pattern == state }
+	for _, r := range routes() {
+		if matches(r.from, c.From.State) && matches(r.to, c.To.State) {
+			return r.runbook
+		}
+	}
+	return repair
+}
+
+// The words in which runbooks are written.
+
+type steps = []tasks.Step
+
+func step(task tasks.Task, why string) steps { return steps{{Task: task, Why: why}} }
+
+// when is the steps if they apply.
+func when(applies bool, list steps) steps {
+	if !applies {
+		return nil
+	}
+	return list
+}
+
+// phase is one that has yet to say how it is undone.
+type phase plan.Phase
+
+func do(list ...steps) phase { return phase{}.then(list...) }
+
+// ahead begins a phase with steps that touch nothing which runs, and so need not wait for the node's turn.
+func ahead(list ...steps) phase {
+	first := slices.Concat(list...)
+	return phase{Steps: first, Ahead: len(first)}
+}
+
+func (p phase) then(list ...steps) phase {
+	p.Steps = append(p.Steps, slices.Concat(list...)...)
+	return p
+}
+
+func (p phase) undo(list ...steps) plan.Phase {
+	p.Undo = slices.Concat(list...)
+	return plan.Phase(p)
+}
+
+func settled(list ...steps) plan.Phase {
+	return plan.Phase{Steps: slices.Concat(list...), Settled: true}
+}

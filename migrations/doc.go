@@ -1,0 +1,38 @@
+// Package migrations turns a goal into steps. Each migration is a runbook in a file of its name: a flat list of
+// phases, each with the steps that undo it. choose.go says which runbook a node gets, and a step is empty where it
+// does not apply. Planning is a pure function of the facts, and a rollback is planned from the same runbooks.
+//
+// The package serves the kpmigrate command and is not meant for other programs: its types are made of internal ones.
+//
+// # The order of a run
+//
+//  1. Early, on every node: labels that must be there before a DaemonSet comes (labels.go).
+//  2. Prepare: the shared objects that nodes will need, and the gate (shared.go, installer.go).
+//  3. Each node's runbook, the canary first.
+//  4. Finish: retire the installer or lift its gate, and delete what no node uses.
+//  5. Late, on every node: labels that could go only after their DaemonSet.
+//
+// # Glossary
+//
+//   - accounted: of a cluster, that we know what each of its Nodes runs. Only then is anything shared deleted.
+//   - adopt: a DaemonSet takes over the running pods of one that was deleted, and restarts none.
+//   - default: the DaemonSet that serves nodes without a slot: the installer's, or our kube-proxy-default.
+//   - dormant: of a manifest, that it starts nothing, being unreadable or hidden by a later file with its pod name.
+//   - fallback: the static pod that a node's watchdog starts if the run dies in mid-handover.
+//   - form: the way in which a proxy is run: by a DaemonSet, or from a static manifest.
+//   - gate: the affinity that keeps a default DaemonSet off every node that has a slot.
+//   - handover: the time on one node from stopping the old proxy to the new one's first sync.
+//   - intruded: of a node, that an installer's pod runs there in spite of its slot, since an upgrade wiped the gate.
+//   - joiner: a node that enters the cluster after the run, and so has no slot.
+//   - origin: the run whose journal holds the installer's objects while the installer is retired.
+//   - owned: of a cluster, that the inventory has declared settings which the installer would overwrite.
+//   - park: to keep a DaemonSet off all nodes, for an installer that fails when it is missing.
+//   - pool: a DaemonSet of ours for one spec. It never changes, and serves the nodes whose slot is its name.
+//   - retire: to take the proxy from its installer: its objects go, its switch is set, and a policy refuses its pods.
+//   - settled: of a phase, that it comes after the new proxy has proved itself, so its failure undoes nothing.
+//   - shadow: our manifest that starts nothing, and hides the one that a writer puts back at each boot.
+//   - slot: the value of the Node label kpmigrate.io/proxy, which decides which DaemonSet runs there.
+//   - spec: a proxy's image, command and configuration, whatever its form. Its ID is a hash of these.
+//   - wish: the form and spec that one node should run, with where that was asked for.
+//   - writer: an installer that writes a static manifest at each boot and on each new node, such as kops.
+package migrations

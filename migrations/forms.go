@@ -1,0 +1,38 @@
+package migrations
+
+import (
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+)
+
+// form is one way to run a proxy. It serves the steps that cannot know a node's form beforehand.
+type form struct {
+	runs        func(layout.Node) bool
+	stop, start func(move) steps
+}
+
+// forms start in this order, and stop in the reverse.
+func forms() []form {
+	return []form{
+		{func(n layout.Node) bool { return len(n.WithRole(layout.Running)) > 0 }, move.removeManifest, move.writeManifest},
+		{func(n layout.Node) bool { return n.Daemon }, move.labelOff, move.labelNew},
+	}
+}
+
+// stopProxy stops whatever the node runs. Where the label stops nothing, it marks the handover.
+func (m move) stopProxy() steps {
+	list := when(!m.From.Daemon, m.labelOff())
+	for _, f := range slices.Backward(forms()) {
+		list = append(list, when(f.runs(m.From), f.stop(m))...)
+	}
+	return list
+}
+
+// startProxy starts whatever the node should run. Where the label starts nothing, it comes last.
+func (m move) startProxy() (list steps) {
+	for _, f := range forms() {
+		list = append(list, when(f.runs(m.To), f.start(m))...)
+	}
+	return slices.Concat(list, m.awaitFirstSync(), when(!m.To.Daemon, m.labelNew()))
+}

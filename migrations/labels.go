@@ -1,0 +1,53 @@
+package migrations
+
+import (
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// While a default DaemonSet exists, it would start a proxy on any unlabelled node that runs something else. Such a
+// node takes a label before that DaemonSet comes, and gives it up only after it has gone.
+
+// labelEarly sets the labels that the node has when its turn comes, and those that a put-back gives it.
+func (m *move) labelEarly(cluster *shared) (list steps) {
+	switch m.labels = m.From.Labels; {
+	case m.runsOnlyAnIntruder():
+		m.labels.Slot, m.Safe.Labels.Slot = "", ""
+		list = label(m.From.Labels, m.labels, "the gate would stop the proxy that has come back, before this node's turn")
+	case m.From.Exposed():
+		if !m.Swaps {
+			m.labels.Slot = m.To.Labels.Slot
+		} else if cluster.opensDefault {
+			m.labels.Slot = string(m.From.State)
+		}
+		list = label(m.From.Labels, m.labels, "no DaemonSet may start a proxy there")
+	case m.Node.Unpinned:
+		list = label(layout.Labels{Ready: m.labels.Ready}, m.labels, "it joined that pool, and must stay when the pool's selector changes")
+	}
+	if m.Safe.Exposed() && cluster.hasDefault {
+		m.Safe.Labels.Slot = string(m.Safe.State)
+	}
+	return list
+}
+
+// runsOnlyAnIntruder holds where the only proxy is one that an upgrade brought back, and the node is to have one.
+func (m move) runsOnlyAnIntruder() bool {
+	intruded := m.From.State == layout.DaemonSet && m.From.Intruded(m.World.Objects) && m.World.Daemons[layout.Default()] == nil
+	return intruded && m.Swaps && m.To.State.Healthy()
+}
+
+// labelLate makes the runbook end with a label, if the goal has none and a default DaemonSet is still there.
+func (m *move) labelLate(cluster *shared) steps {
+	final := m.To.Labels
+	if !m.To.Exposed() || !cluster.hasDefault {
+		return nil
+	}
+	if m.To.Labels.Slot = m.labels.Slot; m.Swaps {
+		m.To.Labels.Slot = string(m.To.State)
+	}
+	return when(m.Plan.Complete, label(m.To.Labels, final, "no DaemonSet is left to keep off the node"))
+}
+
+func label(before, after layout.Labels, why string) steps {
+	return when(before != after, step(tasks.Label{Before: before, After: after}, why))
+}

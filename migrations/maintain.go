@@ -1,0 +1,63 @@
+package migrations
+
+import (
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// maintain looks after a node whose proxy stays as it is.
+func maintain(m move) []plan.Phase {
+	return []plan.Phase{
+		settled(m.labelNew(), m.repairFiles(), m.updateIdleManifests(), m.cleanOldMode(), m.finishInterruptedRun()),
+	}
+}
+
+// leaveAlone keeps DaemonSets off a node whose proxy is not ours to change.
+func leaveAlone(m move) []plan.Phase { return []plan.Phase{settled(m.labelNew())} }
+
+// repairFiles renews the credential of a static proxy of ours, and puts back files that have gone.
+func (m move) repairFiles() (list steps) {
+	seen := m.Node.Seen
+	for _, manifest := range m.To.WithRole(layout.Running) {
+		if manifest.Spec == "" {
+			continue
+		}
+		r := m.Render(manifest.Spec)
+		missing := slices.DeleteFunc(slices.Clone(r.Files), func(file hostscript.File) bool { return seen.Digests[file.Path] != "" })
+		list = slices.Concat(list,
+			when(len(missing) > 0, step(tasks.Files{Spec: manifest.Spec, Files: missing}, "part of it is missing")),
+			when(tasks.RenewalDue(seen.Certificate, m.World.Now),
+				step(tasks.Credential{CA: m.World.CA, NonRoot: r.NonRoot}, "the present one is missing or in the last third of its life")))
+	}
+	return list
+}
+
+func (m move) updateIdleManifests() (list steps) {
+	for _, manifest := range idle(m.From) {
+		why := "the installer no longer writes its own"
+		if manifest.Foreign() {
+			why = "it could start a proxy later"
+		}
+		kept := slices.ContainsFunc(m.To.Manifests, func(other layout.Manifest) bool { return other.Path == manifest.Path })
+		list = append(list, when(!kept, erase(manifest, false, why))...)
+	}
+	for _, manifest := range slices.Backward(idle(m.To)) {
+		list = append(list, when(!slices.ContainsFunc(m.From.Manifests, manifest.Same), write(manifest, true))...)
+	}
+	return list
+}
+
+func (m move) finishInterruptedRun() steps {
+	seen, keep := m.Node.Seen, m.To.OwnSpecs()
+	spare := seen.Armed || seen.HasCredential && len(keep) == 0
+	for id := range seen.Specs {
+		spare = spare || !slices.Contains(keep, id)
+	}
+	return slices.Concat(
+		when(m.Node.Cordoned(), step(tasks.Uncordon{}, "an interrupted run left it cordoned")),
+		when(spare, step(tidy(m.To), "an interrupted run left them")))
+}

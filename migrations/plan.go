@@ -1,0 +1,87 @@
+package migrations
+
+import (
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+// Plan finds the steps from the present to a goal, checks them, and writes the journal that can undo them.
+func Plan(g *goal.Goal) *plan.Plan {
+	p, changes := g.Plan, g.Changes()
+	cluster := newShared(g, changes)
+	p.Goal, p.Prepare = g.Layout, cluster.prepare()
+	var moves []move
+	for _, c := range changes {
+		m := move{Change: c}
+		p.Nodes = append(p.Nodes, m.planNode(cluster))
+		p.Removes = p.Removes || m.stopsProxyForGood()
+		moves = append(moves, m)
+	}
+	if p.Complete {
+		p.Finish = cluster.finish()
+	}
+	for _, finding := range preflight.Check(g, changes) {
+		p.Add(finding.Level, finding.Hosts[0], "%s", finding.Text)
+	}
+	p.Journal = g.Earlier.Then(journal(g, moves, cluster.written))
+	return p
+}
+
+// move is a change on its way through a runbook.
+type move struct {
+	goal.Change
+	labels  layout.Labels // when the node's turn comes
+	between layout.Labels // from the old proxy's end to the new one's start
+	force   bool          // it undoes a failure, and so assumes nothing of the node
+}
+
+func (m *move) planNode(cluster *shared) *plan.NodePlan {
+	n := &plan.NodePlan{Node: m.Node, To: m.To.State, Source: m.Source, Swaps: m.Swaps}
+	if m.Node.Seen == nil || m.Node.Windows {
+		return n
+	}
+	n.Early = slices.Concat(m.labelEarly(cluster), m.makeManifestDir())
+	n.Late = slices.Concat(m.labelLate(cluster), m.updateAddons())
+	if m.between = (layout.Labels{Slot: layout.SlotOff}); m.From.State == layout.None || !m.Swaps {
+		m.between = m.labels
+	}
+	n.Phases = choose(m.Change)(*m)
+	if m.Reconfigures() {
+		n.Specs, n.Differences = [2]*proxy.Spec{new(m.Specs[m.Safe.Spec]), new(m.Specs[m.To.Spec])}, m.Diff(m.Safe.Spec, m.To.Spec)
+	}
+	for _, count := range m.Leftovers().Counts {
+		n.Leftovers = append(n.Leftovers, count.String())
+	}
+	return n
+}
+
+func (m move) stopsProxyForGood() bool {
+	return m.Node.Managed() && m.Removes() && len(m.Node.Seen.Proxies.Processes) > 0
+}
+
+func journal(g *goal.Goal, moves []move, written map[kube.Ref][]kube.Object) *record.Journal {
+	j := record.NewJournal(g.World.Record.Wanted)
+	j.Start.Objects, j.Start.Switches, j.Objects = g.World.Objects, g.World.Switches, written
+	for i, m := range moves {
+		if len(g.Plan.Nodes[i].Steps()) == 0 {
+			continue
+		}
+		j.Start.Nodes[m.Node.UID] = m.From
+		for _, id := range append(m.From.OwnSpecs(), m.From.Spec) {
+			if spec, known := g.Specs[id]; known {
+				j.Start.Specs[id] = spec
+			}
+		}
+		for _, manifest := range slices.Concat(m.To.Manifests, m.Fallback) {
+			j.Files[manifest.Digest()] = true
+		}
+	}
+	return j
+}

@@ -1,0 +1,18 @@
+package migrations
+
+import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
+
+// repair is for a node that is broken or runs two proxies, as after a killed run, and for a rollback to such a state.
+// It stops the proxies of every form that the node has, and starts the wanted one.
+func repair(m move) []plan.Phase {
+	return []plan.Phase{
+		ahead(m.writeStaticFiles(), m.giveCredential(), m.pullImage()).
+			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
+			undo(m.abandon()),
+		do(m.bridgeModes(), m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone()).
+			undo(m.startOldProxy()),
+		do(m.startProxy()).
+			undo(m.stopNewProxy()),
+		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.cleanOldMode(), m.awaitNetwork()),
+	}
+}

@@ -1,0 +1,17 @@
+package migrations
+
+import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
+
+// restore starts a proxy on a node that has none, so there is nothing to stop and nothing to fall back on.
+func restore(m move) []plan.Phase {
+	return []plan.Phase{
+		ahead(m.writeStaticFiles(), m.giveCredential(), m.pullImage()).
+			then(m.checkKubelet(), m.cordon()).
+			undo(m.abandon()),
+		do(m.removeIdleManifests()).
+			undo(m.startOldProxy()),
+		do(m.startProxy()).
+			undo(m.stopNewProxy()),
+		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.cleanOldMode()),
+	}
+}

@@ -1,0 +1,268 @@
+package migrations
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// Before the handover.
+
+func (m move) makeManifestDir() steps {
+	kubelet, static := m.Node.Seen.Kubelet, len(m.Fallback)+len(m.To.WithRole(layout.Running)) > 0
+	return when(m.HandsOver() && static && !kubelet.ManifestDirExists,
+		step(tasks.MakeDir{Path: kubelet.ManifestDir}, "the kubelet takes up to 20 s to notice a new directory"))
+}
+
+func (m move) onlyFallback(manifest layout.Manifest) bool {
+	return !slices.Contains(m.To.OwnSpecs(), manifest.Spec)
+}
+
+func (m move) cannotUse(manifest layout.Manifest, what string) string {
+	if m.onlyFallback(manifest) {
+		return "the fallback is a static pod, and cannot use " + what
+	}
+	return "a static pod cannot use " + what
+}
+
+func (m move) writeStaticFiles() (list steps) {
+	for _, manifest := range m.StaticProxies() {
+		r := m.Render(manifest.Spec)
+		if !m.onlyFallback(manifest) && manifest.Spec == m.To.Spec && !slices.Equal(manifest.Data, r.Manifest) {
+			// It comes from the record, where another release may have rendered it, and must still pass for unedited.
+			copied := hostscript.Private(path.Join(layout.SpecDir(manifest.Spec), layout.ManifestCopy), manifest.Data)
+			r.Files = append(slices.DeleteFunc(slices.Clone(r.Files), func(f hostscript.File) bool { return f.Path == copied.Path }), copied)
+		}
+		list = append(list, step(tasks.Files{Spec: manifest.Spec, Files: r.Files}, m.cannotUse(manifest, "a ConfigMap"))...)
+	}
+	return list
+}
+
+func (m move) giveCredential() steps {
+	manifests := m.StaticProxies()
+	if len(manifests) == 0 {
+		return nil
+	}
+	r := m.Render(manifests[0].Spec)
+	list := slices.Concat(
+		step(tasks.Credential{CA: m.World.CA, NonRoot: r.NonRoot}, m.cannotUse(manifests[0], "a service account")),
+		step(tasks.Reach{Server: r.Server}, "a fault found now costs no traffic"))
+	if m.onlyFallback(manifests[0]) {
+		for i := range list {
+			list[i].Task = tasks.ForFallback{Task: list[i].Task}
+		}
+	}
+	return list
+}
+
+func (m move) pullImage() steps {
+	image := m.New().Image
+	present := m.Safe.State.Healthy() && image == m.Old().Image
+	return when(image != "" && !present, step(tasks.Pull{Image: image}, "the handover must not wait for a download"))
+}
+
+func (m move) checkKubelet() steps {
+	kubelet := tasks.AwaitKubelet{}
+	if len(m.To.WithRole(layout.Running)) > 0 {
+		// Waiting costs nothing only while a proxy serves, or is not needed.
+		kubelet.ManifestDir, kubelet.Reused = m.Node.Seen.Kubelet.ManifestDir, m.reusesManifest() && m.From.State != layout.Broken
+	}
+	return when(m.Swaps, step(kubelet, "it must act at once"))
+}
+
+// reusesManifest reports whether the node's kubelet may remember the new static pod.
+func (m move) reusesManifest() bool {
+	return slices.ContainsFunc(m.To.WithRole(layout.Running), func(manifest layout.Manifest) bool {
+		return m.Touched(m.Node) || manifest.Foreign() || !slices.Equal(manifest.Data, m.Render(manifest.Spec).Manifest)
+	})
+}
+
+func (m move) cordon() steps {
+	if m.Options.Cordon || m.Options.Drain && m.Removes() {
+		return when(m.Swaps, step(tasks.Cordon{Always: true}, "as asked"))
+	}
+	return when(m.Swaps, step(tasks.Cordon{}, "a pending pod could take the proxy's room"))
+}
+
+func (m move) armWatchdog() steps {
+	if len(m.Fallback) == 0 {
+		return nil
+	}
+	return step(tasks.Arm{Fallback: m.Fallback[0].File}, "if this run dies, the node starts a proxy by itself")
+}
+
+// Stopping the old proxy.
+
+func (m move) bridgeModes() steps {
+	from := m.Old().Mode
+	return when(m.Bridges(), step(tasks.Bridge{From: from, Scope: m.Scope(from)}, "the new proxy deletes them before it writes its own"))
+}
+
+// removeIdleManifests comes first: a hidden manifest would start when what hides it goes, and the shadow would hide
+// the fallback.
+func (m move) removeIdleManifests() (list steps) {
+	why := map[layout.Role]string{layout.Dormant: "it could start later", layout.Shadow: "it would hide a static proxy"}
+	for _, manifest := range idle(m.From) {
+		list = append(list, erase(manifest, false, why[manifest.Role])...)
+	}
+	return when(m.Swaps, list)
+}
+
+func (m move) labelOff() steps {
+	why := "it marks the handover"
+	if m.From.Daemon {
+		why = "the DaemonSet then takes its pod off this node only"
+	}
+	return when(m.force || m.labels != m.between, step(tasks.Label{Before: m.labels, After: m.between}, why))
+}
+
+func (m move) removeManifest() (list steps) {
+	for _, manifest := range m.From.WithRole(layout.Running) {
+		list = append(list, erase(manifest, m.force, "the kubelet then stops the proxy")...)
+	}
+	return list
+}
+
+func (m move) awaitOldProxyGone() steps {
+	crashed := m.From.State == layout.Broken && m.From.Labels.Slot != layout.SlotOff
+	task := tasks.AwaitGone{Pods: !m.From.State.Healthy() || m.Node.Orphaned(), Forget: crashed && m.reusesManifest()}
+	return when(m.From.State != layout.None, step(task, "its rules keep serving meanwhile"))
+}
+
+// Starting the new one.
+
+// writeManifest also writes the idle manifests, in the order of their names, so that each hides the ones before it.
+func (m move) writeManifest() (list steps) {
+	for _, manifest := range m.To.Manifests {
+		list = append(list, when(manifest.Role != layout.Addon, write(manifest, m.force || m.Removes()))...)
+	}
+	return list
+}
+
+func (m move) labelNew() steps {
+	why := "it says what the node runs"
+	if m.To.Daemon && m.Swaps {
+		why = "the DaemonSet then starts its pod"
+	}
+	return when(m.force || m.between != m.To.Labels, step(tasks.Label{Before: m.between, After: m.To.Labels}, why))
+}
+
+func (m move) awaitFirstSync() steps {
+	return when(m.To.State.Healthy(), step(tasks.AwaitSync{
+		Static: !m.To.Daemon, Reused: m.reusesManifest(), Mode: m.New().Mode, Families: families(m.Node), Hostname: hostname(m.Node),
+		KeepFallback: len(m.Fallback) > 0 && slices.ContainsFunc(m.To.WithRole(layout.Running), m.Fallback[0].Same),
+	}, "ready is not synced; if it fails, the old proxy is put back"))
+}
+
+// families are the node's first IP family, and its second if the old proxy serves that too.
+func families(n *facts.Node) (families []corev1.IPFamily) {
+	for i, address := range n.Addresses() {
+		family := corev1.IPv4Protocol
+		if strings.Contains(address, ":") {
+			family = corev1.IPv6Protocol
+		}
+		if i == 0 || slices.Contains(n.Seen.Proxies.Families, family) && !slices.Contains(families, family) {
+			families = append(families, family)
+		}
+	}
+	return families
+}
+
+// hostname is empty where the old proxy did not go by the Node's name either, so that the check would be unfair.
+func hostname(n *facts.Node) string {
+	for _, process := range n.Seen.Proxies.Processes {
+		if strings.ToLower(cmp.Or(process.NodeName, n.Seen.Hostname)) != n.Name {
+			return ""
+		}
+	}
+	return n.Seen.Hostname
+}
+
+// After the handover.
+
+// writeIdleManifests is for a node without a static proxy, where they would have hidden the fallback.
+func (m move) writeIdleManifests() steps {
+	return when(len(m.To.WithRole(layout.Running)) == 0, m.writeManifest())
+}
+
+func (m move) disarm() steps { return step(tidy(m.To), "the handover is over") }
+
+func (move) uncordon() steps { return step(tasks.Uncordon{}, "the handover is over") }
+
+func (m move) cleanOldMode() steps {
+	return when(m.ChangesMode() || m.OwesCleanUp(), m.cleanOtherModes())
+}
+
+// cleanOtherModes removes what a proxy in another mode, or in the other iptables back end, left behind.
+func (m move) cleanOtherModes() steps {
+	scope := m.Scope(m.New().Mode)
+	scope.DrainTimeout = goal.IPVSDrain
+	return when(m.To.State.Healthy() && scope.Keep != "" && !m.Node.APIOnly(),
+		step(tasks.Clean{Scope: scope}, "stale rules would send traffic to endpoints that have gone"))
+}
+
+func (m move) awaitNetwork() steps {
+	return when(m.ChangesMode(), step(tasks.AwaitNetwork{}, "if it does not, the run stops at this node"))
+}
+
+// Undoing a failure.
+
+// reversed is the move from the failed proxy back to the safe one, whose steps undo those of m.
+func (m move) reversed() move {
+	m.From, m.To, m.labels, m.between, m.force = m.To, m.Safe, m.To.Labels, layout.Labels{Slot: layout.SlotOff}, true
+	return m
+}
+
+func (m move) stopNewProxy() steps {
+	return append(m.reversed().stopProxy(), step(tasks.AwaitGone{Pods: true, Briefly: true}, "the old proxy needs its place")...)
+}
+
+func (m move) startOldProxy() steps {
+	back := m.reversed()
+	return slices.Concat(back.startProxy(), back.writeIdleManifests(), when(m.ChangesMode(), back.cleanOtherModes()))
+}
+
+// abandon ends a handover that failed. If it failed early, what ran before it still runs, and keeps its files.
+func (m move) abandon() steps {
+	ours := slices.DeleteFunc(slices.Clone(m.From.Manifests), func(manifest layout.Manifest) bool { return manifest.Spec == "" })
+	m.To = layout.Node{Manifests: slices.Concat(m.Safe.Manifests, ours)}
+	return slices.Concat(m.disarm(), m.uncordon())
+}
+
+// Manifests.
+
+func idle(n layout.Node) []layout.Manifest {
+	return slices.Concat(n.WithRole(layout.Dormant), n.WithRole(layout.Shadow))
+}
+
+func write(manifest layout.Manifest, force bool) steps {
+	why := map[layout.Role]string{
+		layout.Running: "the kubelet starts the proxy from it",
+		layout.Dormant: "it was there before",
+		layout.Shadow:  "it hides the static pod that the installer writes at boot",
+	}
+	return step(tasks.Manifest{Before: hostscript.File{Path: manifest.Path}, After: manifest.File, Force: force}, why[manifest.Role])
+}
+
+func erase(manifest layout.Manifest, force bool, why string) steps {
+	return step(tasks.Manifest{Before: manifest.File, After: hostscript.File{Path: manifest.Path}, Backup: manifest.Foreign(), Force: force}, why)
+}
+
+func tidy(n layout.Node) tasks.Tidy {
+	task := tasks.Tidy{Keep: n.OwnSpecs()}
+	for _, manifest := range n.Manifests {
+		if manifest.Foreign() {
+			task.Restored = append(task.Restored, manifest.Digest())
+		}
+	}
+	return task
+}
