@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/inventory/ansible"
 )
 
 // fleet is a kubespray inventory with a bastion, a rack for every 50 hosts, and host_vars for every tenth.
@@ -48,7 +50,7 @@ func BenchmarkFleet(b *testing.B) {
 				var inv *Inventory
 				for b.Loop() {
 					var err error
-					inv, err = Load(b.Context(), Options{Sources: []string{"hosts"}, Getenv: environment(nil)})
+					inv, err = Load(b.Context(), ansible.Options{Sources: []string{"hosts"}, Getenv: environment(nil)})
 					require.NoError(b, err)
 					names, err := inv.Select("kube_node")
 					require.NoError(b, err)

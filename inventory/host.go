@@ -1,16 +1,36 @@
+// Package inventory turns an Ansible inventory into typed hosts: how to log in, and what is wanted of kube-proxy there.
 package inventory
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible"
 )
 
-// ErrUnsupportedLogin marks a host that Ansible reaches in a way that we do not, such as WinRM or su. Inventory.Host
-// returns it together with a Host that is complete but for its Login.
-var ErrUnsupportedLogin = errors.New("unsupported login")
+// Inventory is a loaded inventory. It is safe for concurrent use.
+type Inventory struct {
+	*ansible.Inventory
+	hasKubesprayGroups bool
+	bastion            func() (remote.Target, error)
+}
+
+// Load reads an inventory. Variables are evaluated later, by Host.
+func Load(ctx context.Context, o ansible.Options) (*Inventory, error) {
+	loaded, err := ansible.Load(ctx, o, ansible.Play{Groups: kubesprayGroups, Variables: []string{
+		"kube_proxy_state", "kube_proxy_mode", "kube_proxy_version", "kube_proxy_config", "kube_proxy_patches",
+		"kube_node_name", "kube_node_selector", removeVariable,
+	}})
+	if err != nil {
+		return nil, err
+	}
+	inv := &Inventory{Inventory: loaded, hasKubesprayGroups: len(loaded.Members("kube_control_plane")) > 0}
+	inv.bastion = sync.OnceValues(inv.findBastion)
+	return inv, nil
+}
 
 // Host is one host, with the variables that we use resolved.
 type Host struct {
@@ -52,19 +72,21 @@ type Patch struct {
 	Source string // the file that holds it
 }
 
-// Host resolves the variables that we use for one host, and evaluates no others.
+// Host resolves the variables that we use for one host, and evaluates no others. With ansible.ErrUnsupportedLogin, it
+// returns a Host that is complete but for its Login.
 func (inv *Inventory) Host(name string) (Host, error) {
-	h := inv.hosts[name]
-	if h == nil {
-		return Host{}, fmt.Errorf("the inventory has no host %q%s", name, suggest(name, hostNames(inv.hostOrder)...))
+	variables, err := inv.Reader(name)
+	if err != nil {
+		return Host{}, err
 	}
-	r := inv.newReader(h)
+	r := reader{variables}
+	direct, groups := r.Groups()
 	result := Host{
 		Name:             name,
-		NodeName:         r.text("kube_override_hostname", "kube_node_name").Value,
+		NodeName:         r.word("kube_override_hostname", "kube_node_name").Value,
 		NodeSelector:     r.nodeSelector(),
-		ControlPlaneHint: h.hasRole(controlPlane),
-		Auxiliary:        inv.isAuxiliary(h),
+		ControlPlaneHint: hasRole(groups, controlPlane),
+		Auxiliary:        inv.isAuxiliary(name, direct, groups),
 		State:            r.state(),
 		ImpliedRemoval:   r.impliedRemoval(),
 		Mode:             r.choice("kube_proxy_mode", "iptables", "ipvs", "nftables"),
@@ -74,18 +96,18 @@ func (inv *Inventory) Host(name string) (Host, error) {
 	}
 	result.Config, result.ConfigSource = r.proxyConfig()
 	result.KubespraySkipsProxy = r.kubespraySkipsProxy(result.ImpliedRemoval)
-	if r.err != nil {
-		return Host{}, r.err
+	if r.Err != nil {
+		return Host{}, r.Err
 	}
 	if result.NodeSelector != "" {
 		result.Auxiliary, result.ControlPlaneHint = true, false
 		return result, nil
 	}
-	result.Login = r.login()
-	if errors.Is(r.err, ErrUnsupportedLogin) {
+	result.Login = inv.login(r, groups)
+	if errors.Is(r.Err, ansible.ErrUnsupportedLogin) {
 		result.Login = remote.Target{Name: name}
-	} else if r.err != nil {
-		return Host{}, r.err
+	} else if r.Err != nil {
+		return Host{}, r.Err
 	}
-	return result, r.err
+	return result, r.Err
 }

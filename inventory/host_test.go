@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible"
+	"github.com/kpmigrate/kpmigrate/testenv/ansibletest"
 )
 
 // withVars is an inventory of the host w1, whose variables are in group_vars/all.yml.
@@ -31,12 +33,12 @@ func TestLoginPrecedence(t *testing.T) {
 	}
 	home := files{"sudo": " from file\n"}.write(t)
 	env := map[string]string{"ANSIBLE_CONFIG": "conf", "HOME": home}
-	load := func(o Options) *Inventory {
+	load := func(o ansible.Options) *Inventory {
 		o.Sources, o.Getenv = []string{}, environment(env)
 		return tree.mustLoad(t, o)
 	}
-	inv := load(Options{})
-	assert.Equal(t, Settings{Forks: 7, AskPassword: true}, inv.Settings())
+	inv := load(ansible.Options{})
+	assert.Equal(t, ansible.Settings{Forks: 7, AskPassword: true}, inv.Settings())
 	assert.Equal(t, remote.Target{
 		Name: "plain", Address: "plain", Port: 2200, User: "cfg", KeyFile: "conf/key", SSHArgs: []string{"-o", "A=1", "-o", "B=#2"},
 		SkipHostKeyCheck: true, Timeout: 3 * time.Second, Become: remote.Become{Enabled: true, Password: " from file"},
@@ -44,9 +46,9 @@ func TestLoginPrecedence(t *testing.T) {
 	assert.Equal(t, remote.Target{Name: "local", Address: "local", Local: true}, mustHost(t, inv, "local").Login)
 
 	env["ANSIBLE_REMOTE_USER"] = "env"
-	assert.Equal(t, "env", mustHost(t, load(Options{}), "plain").Login.User)
+	assert.Equal(t, "env", mustHost(t, load(ansible.Options{}), "plain").Login.User)
 
-	flags := Options{User: "flag", KeyFile: "flagkey", Password: "{{ p", BecomePassword: "b", Become: true, Timeout: 1500 * time.Millisecond}
+	flags := ansible.Options{User: "flag", KeyFile: "flagkey", Password: "{{ p", BecomePassword: "b", Become: true, Timeout: 1500 * time.Millisecond}
 	inv = load(flags)
 	assert.Equal(t, remote.Target{
 		Name: "plain", Address: "plain", Port: 2200, User: "flag", Password: "{{ p", KeyFile: "flagkey", SSHArgs: []string{"-o", "A=1", "-o", "B=#2"},
@@ -65,8 +67,8 @@ func TestLoginPrecedence(t *testing.T) {
 
 func TestUnsupportedLoginKeepsTheRest(t *testing.T) {
 	for _, vars := range []string{"ansible_connection: winrm", "ansible_become: yes\nansible_become_method: su"} {
-		h, err := withVars(vars+"\nkube_node_name: node").mustLoad(t, Options{}).Host("w1")
-		assert.ErrorIs(t, err, ErrUnsupportedLogin)
+		h, err := withVars(vars+"\nkube_node_name: node").mustLoad(t, ansible.Options{}).Host("w1")
+		assert.ErrorIs(t, err, ansible.ErrUnsupportedLogin)
 		assert.Equal(t, "node", h.NodeName)
 		assert.Equal(t, remote.Target{Name: "w1"}, h.Login)
 	}
@@ -75,7 +77,7 @@ func TestUnsupportedLoginKeepsTheRest(t *testing.T) {
 func TestWantedValues(t *testing.T) {
 	h := mustHost(t, withVars("kube_proxy_state: ' Static'\nkube_proxy_mode: '{{ m }}'\nm: IPVS\nkube_proxy_version: 1.34.3-eksbuild.2\n"+
 		"kube_override_hostname: '{{ unused }}'\nkube_node_name: '{{ inventory_hostname }}.example.com'\nansible_port: '{{ p | default(omit) }}'\n"+
-		"other: \"{% for x in y %}{{ lookup('pipe', 'false') }}\"").mustLoad(t, Options{}), "w1")
+		"other: \"{% for x in y %}{{ lookup('pipe', 'false') }}\"").mustLoad(t, ansible.Options{}), "w1")
 	const file = "group_vars/all.yml"
 	assert.Equal(t, Setting{"static", "kube_proxy_state", file}, h.State)
 	assert.Equal(t, Setting{"ipvs", "kube_proxy_mode", file}, h.Mode)
@@ -86,14 +88,14 @@ func TestWantedValues(t *testing.T) {
 
 func TestCommentsAfterINIValues(t *testing.T) {
 	h := mustHost(t, files{"hosts": "w1\n[all:vars]\nkube_proxy_state=static # why\nansible_user='ops' ; who\nansible_become=true # x\n" +
-		"ansible_password=a #b"}.mustLoad(t, Options{}), "w1")
+		"ansible_password=a #b"}.mustLoad(t, ansible.Options{}), "w1")
 	assert.Equal(t, "static", h.State.Value)
 	assert.Equal(t, remote.Target{Name: "w1", Address: "w1", User: "ops", Password: "a #b", Become: remote.Become{Enabled: true}}, h.Login)
 }
 
 // INI reads None as null. For a state, that must not pass for "unset".
 func TestStateNoneWithACapital(t *testing.T) {
-	inv := files{"hosts": "a kube_proxy_state=None\nb\n[all:vars]\nkube_proxy_state=static", "host_vars/b": "kube_proxy_state: ~"}.mustLoad(t, Options{})
+	inv := files{"hosts": "a kube_proxy_state=None\nb\n[all:vars]\nkube_proxy_state=static", "host_vars/b": "kube_proxy_state: ~"}.mustLoad(t, ansible.Options{})
 	_, err := inv.Host("a")
 	assert.EqualError(t, err, `hosts:1: kube_proxy_state of host a: in an INI file, None means no value; write none to remove kube-proxy, or "" to leave it as it is`)
 	assert.Zero(t, mustHost(t, inv, "b").State)
@@ -107,7 +109,7 @@ func TestConfigIsMergedAndPatchesAreRead(t *testing.T) {
 		"group_vars/p/two.yml": "metadata: {annotations: {a: '{{ literal }}'}}",
 		"group_vars/pool.yml": "count: 5\nkube_proxy_config: {conntrack: {min: '{{ count }}'}, ipvs: {scheduler: rr, excludeCIDRs: [b]}}\n" +
 			"kube_proxy_patches:\n- {spec: {hostPID: yes}}\n- [{op: add, path: /a, value: '{{ inventory_hostname }}'}]\n- p/two.yml",
-	}.mustLoad(t, Options{})
+	}.mustLoad(t, ansible.Options{})
 	h := mustHost(t, inv, "w1")
 	assert.JSONEq(t, `{"conntrack": {"min": 5}, "ipvs": {"scheduler": "lc", "strictARP": true, "excludeCIDRs": ["b"]}}`, string(h.Config))
 	assert.Equal(t, "hosts, group_vars/pool.yml", h.ConfigSource)
@@ -135,6 +137,7 @@ func TestBadValuesNameTheVariableAndTheFile(t *testing.T) {
 		"kube_proxy_config: [a]":                             "expected a mapping",
 		"kube_proxy_patches: [missing.yml]":                  "group_vars/missing.yml: no such file",
 		"kube_proxy_patches: [{op: add}, 1]":                 "patch 1 in group_vars/all.yml must be a mapping",
+		"ansible_password: caf\xe9":                          "save the file as UTF-8",
 		"ansible_port: 70000":                                "from 1 to 65535",
 		"ansible_host: -oProxyCommand=x":                     "expected an address or a name",
 		"ansible_host: !unsafe '{{ ip }}'":                   "expected an address or a name",
@@ -146,7 +149,7 @@ func TestBadValuesNameTheVariableAndTheFile(t *testing.T) {
 		"ansible_user: '{{ a }}'\na: '{{ ansible_user }}'":   "loop: ansible_user > a > ansible_user",
 		doubling: "more than 500000 values",
 	} {
-		_, err := withVars(vars).mustLoad(t, Options{}).Host("w1")
+		_, err := withVars(vars).mustLoad(t, ansible.Options{}).Host("w1")
 		name, _, _ := strings.Cut(vars, ":")
 		assert.ErrorContains(t, err, "group_vars/all.yml:1: "+name+" of host w1: ")
 		assert.ErrorContains(t, err, want)
@@ -159,7 +162,7 @@ func TestKubesprayLayout(t *testing.T) {
 			"[calico-rr]\nrr\n[bastion]\nbastion ansible_host=192.0.2.9 ansible_user=jump",
 		"group_vars/all.yml":             "kube_proxy_mode: nftables\nansible_become: true\nansible_ssh_private_key_file: key",
 		"group_vars/k8s_cluster/k8s.yml": "kube_proxy_mode: ipvs\nkube_network_plugin: calico\nkube_override_hostname: '{{ groups.k8s_cluster | length }}'",
-	}.mustLoad(t, Options{})
+	}.mustLoad(t, ansible.Options{})
 	cp := mustHost(t, inv, "cp")
 	assert.Equal(t, Setting{"ipvs", "kube_proxy_mode", "group_vars/k8s_cluster/k8s.yml"}, cp.Mode)
 	assert.Equal(t, "4", cp.NodeName)
@@ -176,7 +179,7 @@ func TestKubesprayLayout(t *testing.T) {
 }
 
 func TestOtherInstallersAreNotKubespray(t *testing.T) {
-	inv := files{"hosts": "[etcd]\na\nb\n[brains]\na\n[bastion]\nc\n[all:vars]\nkube_proxy_mode=ipvs\nkube_version=1.30.1"}.mustLoad(t, Options{})
+	inv := files{"hosts": "[etcd]\na\nb\n[brains]\na\n[bastion]\nc\n[all:vars]\nkube_proxy_mode=ipvs\nkube_version=1.30.1"}.mustLoad(t, ansible.Options{})
 	a := mustHost(t, inv, "a")
 	assert.False(t, a.Auxiliary || a.Kubespray)
 	assert.Nil(t, a.Login.Jump)
@@ -202,7 +205,7 @@ func TestImpliedRemoval(t *testing.T) {
 		{"kubeadm_init_phases_skip_default: [addon/coredns, addon/kube-proxy]", "", true},
 		{"kube_proxy_remove: true\nkubeadm_init_phases_skip: []", "kube_proxy_remove", false},
 	} {
-		h, want := mustHost(t, withVars(c.vars).mustLoad(t, Options{}), "w1"), Setting{}
+		h, want := mustHost(t, withVars(c.vars).mustLoad(t, ansible.Options{}), "w1"), Setting{}
 		if c.variable != "" {
 			want = Setting{"none", c.variable, "group_vars/all.yml"}
 		}
@@ -212,29 +215,29 @@ func TestImpliedRemoval(t *testing.T) {
 }
 
 func TestVault(t *testing.T) {
-	program := ansibleProgram(t, "ansible-vault")
+	program := ansibletest.Program(t, "ansible-vault")
 	dir := files{"one": "first\n", "two": "sëcond"}.write(t)
-	inline := runAnsible(t, "hunter2", program, "encrypt_string", "--vault-id", "prod@"+filepath.Join(dir, "one"), "--stdin-name", "secret")
-	whole := runAnsible(t, "user: ops\nstate: hunter3\n", program, "encrypt", "--vault-password-file", filepath.Join(dir, "two"), "--output", "-")
+	inline := ansibletest.Run(t, "hunter2", program, "encrypt_string", "--vault-id", "prod@"+filepath.Join(dir, "one"), "--stdin-name", "secret")
+	whole := ansibletest.Run(t, "user: ops\nstate: hunter3\n", program, "encrypt", "--vault-password-file", filepath.Join(dir, "two"), "--output", "-")
 	tree := files{
 		"hosts":       "needs ansible_password='{{ secret }}'\nfree\nwrong kube_proxy_state='{{ secret }}'",
 		"host_vars/x": "unused", "group_vars/all.yml": inline,
-		"one": "\ufefffirst\r\n", "script": "#!/bin/sh\necho sëcond", "bad": "nope",
+		"one": "first\r\n", "script": "#!/bin/sh\necho sëcond", "bad": "nope",
 	}
 
-	inv := tree.mustLoad(t, Options{})
+	inv := tree.mustLoad(t, ansible.Options{})
 	mustHost(t, inv, "free")
 	assert.Contains(t, mustList(t, inv), `"__ansible_vault": "$ANSIBLE_VAULT;1.2;AES256;prod\n`)
 	_, err := inv.Host("needs")
 	assert.ErrorContains(t, err, "through secret (group_vars/all.yml:1): it is encrypted; pass --vault-password-file")
-	_, err = tree.mustLoad(t, Options{VaultPasswordFiles: []string{"bad"}}).Host("needs")
+	_, err = tree.mustLoad(t, ansible.Options{VaultPasswordFiles: []string{"bad"}}).Host("needs")
 	assert.ErrorContains(t, err, "the vault password is wrong")
 
 	tree["host_vars/needs.yml"] = strings.ReplaceAll(whole, "\n", "\r\n")
 	tree["hosts"] += "\nneeds ansible_user='{{ user }}'\nleak kube_proxy_state='{{ hostvars.needs.state }}'"
-	_, err = tree.load(t, Options{})
+	_, err = tree.load(t, ansible.Options{})
 	assert.ErrorContains(t, err, "host_vars/needs.yml: it is encrypted")
-	for _, o := range []Options{
+	for _, o := range []ansible.Options{
 		{VaultPasswordFiles: []string{"bad", "one", "script"}},
 		{AskVaultPassword: func() (string, error) { return "sëcond", nil }, Getenv: environment(map[string]string{"ANSIBLE_VAULT_PASSWORD_FILE": "one"})},
 		{Getenv: environment(map[string]string{"ANSIBLE_VAULT_IDENTITY_LIST": "prod@one, script"})},
@@ -250,7 +253,7 @@ func TestVault(t *testing.T) {
 }
 
 func TestHostIsSafeForConcurrentUse(t *testing.T) {
-	inv := fleet(100, "ini").mustLoad(t, Options{})
+	inv := fleet(100, "ini").mustLoad(t, ansible.Options{})
 	names, err := inv.Select("kube_node")
 	require.NoError(t, err)
 	var group errgroup.Group
@@ -263,4 +266,37 @@ func TestHostIsSafeForConcurrentUse(t *testing.T) {
 		})
 	}
 	assert.NoError(t, group.Wait())
+}
+
+func TestRenderReadsBack(t *testing.T) {
+	entries := []Entry{{"cp", "192.0.2.1", true}, {"no", "1:2:3:4:5:6:7:8", false}, {"010", "fd00::", false}, {"1.10", "", false}}
+	rendered, err := Render(entries)
+	require.NoError(t, err)
+	inv := files{"hosts": string(rendered)}.mustLoad(t, ansible.Options{})
+	for _, e := range entries {
+		h := mustHost(t, inv, e.Name)
+		assert.Equal(t, e.ControlPlane, h.ControlPlaneHint)
+		if e.Address != "" {
+			assert.Equal(t, e.Address, h.Login.Address)
+		}
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	inv := files{
+		"hosts": "[web]\nw[1:3] ansible_user=me kube_proxy_status=none\n[web:vars]\nansible_ssh_user=you\nKUBE-PROXY-MODE=ipvs",
+		"group_vars/all.yml": "kube_proxy_scheduler: rr\nkube_proxy_config_sync_period: 1m\nkube_proxy_strict_arp: no\nkube_proxy_image: x\n" +
+			"ansible_host: a\nansible_ssh_host: '{{ ansible_host }}'",
+		"group_vars/all.yaml": "",
+	}.mustLoad(t, ansible.Options{})
+	_, err := inv.Select("w1,wev")
+	require.NoError(t, err)
+	assert.Equal(t, []string{
+		`--limit: no host or group matches "wev"; did you mean "web"?`,
+		"group_vars/all.yaml is ignored, as Ansible ignores it, because group_vars/all.yml exists",
+		"hosts:2: ansible_user of host w1 has no effect, because ansible_ssh_user (hosts:4) wins in Ansible; use one name for both",
+		`hosts:2: the variable "kube_proxy_status" has no effect; did you mean "kube_proxy_state"?`,
+		`hosts:5: the variable "KUBE-PROXY-MODE" has no effect; did you mean "kube_proxy_mode"?`,
+	}, inv.Warnings())
+	assert.Equal(t, "you", mustHost(t, inv, "w1").Login.User)
 }

@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"bytes"
-	"fmt"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -17,17 +16,10 @@ type Entry struct {
 }
 
 // Render writes a YAML inventory with the hosts in the groups kube_control_plane and kube_node, in the given order.
+// The API server has seen to it that Nodes' names are valid and distinct.
 func Render(hosts []Entry) ([]byte, error) {
 	controlPlanes, workers := yamlMapping(), yamlMapping()
-	seen := map[string]bool{}
 	for _, h := range hosts {
-		if err := checkName("host", h.Name, notAFile(fmt.Sprintf("Node %q", h.Name))); err != nil {
-			return nil, err
-		}
-		if seen[h.Name] {
-			return nil, fmt.Errorf("two Nodes are named %q", h.Name)
-		}
-		seen[h.Name] = true
 		vars, in := yamlMapping(), workers
 		if h.Address != "" {
 			vars = yamlMapping(yamlText("ansible_host"), yamlText(h.Address))

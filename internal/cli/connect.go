@@ -19,6 +19,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/ssh"
 	"github.com/kpmigrate/kpmigrate/internal/usecase"
 	"github.com/kpmigrate/kpmigrate/inventory"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible"
 )
 
 // defaultForks is far above Ansible's 5, because a host costs us one goroutine and not a process.
@@ -39,7 +40,7 @@ func (a *app) loadInventory(ctx context.Context) (*inventory.Inventory, error) {
 func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, error) {
 	s := &usecase.Session{Console: a.console(), Who: a.who(), Timeout: a.waitTimeout}
 	all, err := a.selectHosts(ctx, s)
-	if err != nil && (needsHosts || !errors.Is(err, inventory.ErrNoSources)) {
+	if err != nil && (needsHosts || !errors.Is(err, ansible.ErrNoSources)) {
 		return nil, err
 	}
 	open := a.OpenHost
@@ -110,7 +111,7 @@ func (a *app) selectHosts(ctx context.Context, s *usecase.Session) (all []invent
 	for _, name := range names {
 		_, inLimit := slices.BinarySearch(selected, name)
 		host, err := loaded.Host(name)
-		if errors.Is(err, inventory.ErrUnsupportedLogin) {
+		if errors.Is(err, ansible.ErrUnsupportedLogin) {
 			// Such as a Windows node. Its Node counts as one that was not read.
 			a.warn(err.Error())
 			continue
@@ -138,7 +139,7 @@ func (a *app) selectHosts(ctx context.Context, s *usecase.Session) (all []invent
 	return all, mistakes.ErrorOrNil()
 }
 
-func (a *app) askPasswords(ctx context.Context, settings inventory.Settings) (password, becomePassword remote.Secret, err error) {
+func (a *app) askPasswords(ctx context.Context, settings ansible.Settings) (password, becomePassword remote.Secret, err error) {
 	var answer string
 	question := "BECOME password: "
 	if a.ask.password || settings.AskPassword {

@@ -22,7 +22,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/usecase"
-	"github.com/kpmigrate/kpmigrate/inventory"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible"
 )
 
 // The exit codes.
@@ -53,7 +53,7 @@ type app struct {
 	log       *slog.Logger
 	closers   []func()
 
-	inventory   inventory.Options
+	inventory   ansible.Options
 	limit       string
 	forks       int
 	timeout     int

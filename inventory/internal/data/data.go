@@ -62,6 +62,13 @@ func (m *Map) Get(key string) (Value, bool) {
 	return nil, false
 }
 
+// Has reports whether a value is a mapping with the key.
+func Has(v Value, key string) bool {
+	m, _ := v.(*Map)
+	_, found := m.Get(key)
+	return found
+}
+
 // Entries returns the entries in order.
 func (m *Map) Entries() []Entry {
 	if m == nil {

@@ -1,9 +1,10 @@
-package inventory
+package ansible
 
 import (
 	"strings"
 	"unicode"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -16,7 +17,7 @@ func (inv *Inventory) readYAML(text string, at place) error {
 	if plugin, _ := top.Get("plugin"); data.Kind(plugin) == data.Kind("") {
 		return at.errorf("this configures an inventory plugin, which only Ansible can run; %s", exportHint(at.file))
 	}
-	if meta, _ := top.Get("_meta"); hasKey(meta, "hostvars") {
+	if meta, _ := top.Get("_meta"); data.Has(meta, "hostvars") {
 		return at.errorf("this is the output of an inventory script, not an inventory; pass the script, or %s", exportHint("SOURCE"))
 	}
 	for _, e := range top.Entries() {
@@ -29,12 +30,6 @@ func (inv *Inventory) readYAML(text string, at place) error {
 
 func exportHint(source string) string {
 	return "write a plain inventory with: ansible-inventory -i " + source + " --list --export --yaml"
-}
-
-func hasKey(v data.Value, key string) bool {
-	m, _ := v.(*data.Map)
-	_, found := m.Get(key)
-	return found
 }
 
 // readYAMLGroup returns nil for an entry that is no group. Ansible skips those, and people keep anchors in them.
@@ -68,7 +63,7 @@ func (inv *Inventory) readYAMLSection(g *group, section data.Entry, at place) er
 	}[section.Key]
 	if !known {
 		inv.warnings.add("%s: %q in group %q is skipped: a group has only hosts, children and vars%s",
-			at, section.Key, g.name, suggest(section.Key, "hosts", "children", "vars"))
+			at, section.Key, g.name, text.Suggest(section.Key, "hosts", "children", "vars"))
 		return nil
 	}
 	switch content := section.Value.(type) {

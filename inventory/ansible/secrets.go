@@ -1,6 +1,7 @@
-package inventory
+package ansible
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,16 +9,18 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/memo"
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/vault"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
-	"github.com/kpmigrate/kpmigrate/inventory/internal/vault"
 )
 
 // secrets opens vaults. A password file is read, or run, only when a vault first needs it.
 type secrets struct {
 	ctx       context.Context // Load's, for the password scripts that Host may have to run
 	passwords []func() (string, error)
-	files     memo[string]
-	opened    memo[[]byte]
+	files     memo.Map[string]
+	opened    memo.Map[[]byte]
 	encrypted sync.Map // the paths of the files that were vaults
 }
 
@@ -58,7 +61,7 @@ func (inv *Inventory) openSecrets(ctx context.Context) error {
 
 // passwordIn returns the content of a password file, or its output if it is a program.
 func (s *secrets) passwordIn(path string, args ...string) (string, error) {
-	return s.files.get(fmt.Sprint(path, args), func() (string, error) {
+	return s.files.Try(fmt.Sprint(path, args), func() (string, error) {
 		read := readBytes
 		if isProgram(path) {
 			read = func(path string) ([]byte, error) { return runProgram(s.ctx, path, args...) }
@@ -67,17 +70,10 @@ func (s *secrets) passwordIn(path string, args ...string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		password := string(raw)
-		// A password may be any bytes, so only a file that declares itself text is decoded.
-		if strings.HasPrefix(password, "\ufeff") || strings.HasPrefix(password, "\xff\xfe") {
-			if password, err = decode(raw, place{file: path}); err != nil {
-				return "", err
-			}
-		}
-		if strings.TrimSpace(password) == "" {
+		if len(bytes.TrimSpace(raw)) == 0 {
 			return "", fmt.Errorf("%s: the password is empty", path)
 		}
-		return password, nil
+		return string(raw), nil
 	})
 }
 
@@ -85,7 +81,7 @@ func (s *secrets) decrypt(text string) ([]byte, error) {
 	if len(s.passwords) == 0 {
 		return nil, errors.New("it is encrypted; pass --vault-password-file or --ask-vault-pass")
 	}
-	return s.opened.get(text, func() ([]byte, error) {
+	return s.opened.Try(text, func() ([]byte, error) {
 		failure := vault.ErrWrongPassword
 		for _, source := range s.passwords {
 			password, err := source()
@@ -104,8 +100,12 @@ func (s *secrets) decrypt(text string) ([]byte, error) {
 // reveal turns unsafe and encrypted text into a string.
 func (s *secrets) reveal(v data.Value) (data.Value, error) {
 	switch v := v.(type) {
+	case string:
+		if strings.Contains(v, "\ufffd") {
+			return nil, errors.New("it has a character that is not UTF-8; save the file as UTF-8")
+		}
 	case data.Unsafe:
-		return string(v), nil
+		return s.reveal(string(v))
 	case data.Vaulted:
 		plain, err := s.decrypt(string(v))
 		return string(plain), err
@@ -115,16 +115,16 @@ func (s *secrets) reveal(v data.Value) (data.Value, error) {
 
 // readText reads a file that may be encrypted as a whole.
 func (s *secrets) readText(path string) (string, error) {
-	text, err := readText(path)
-	if err != nil || !vault.IsEncrypted(text) {
-		return text, err
+	content, err := readText(path)
+	if err != nil || !vault.IsEncrypted(content) {
+		return content, err
 	}
-	plain, err := s.decrypt(text)
+	plain, err := s.decrypt(content)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
 	s.encrypted.Store(path, true)
-	return decode(plain, place{file: path})
+	return text.Decode(plain), nil
 }
 
 func (s *secrets) isEncrypted(path string) bool {

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"cmp"
@@ -96,7 +96,7 @@ var configComment = regexp.MustCompile(`\s;.*`)
 // parse follows Python's configparser: only ";" starts a comment after a value, and a deeper line continues one.
 func (c *config) parse(text, file string) error {
 	var section string
-	var last *variable
+	var last *Variable
 	var lastIndent int
 	for i, raw := range strings.Split(text, "\n") {
 		if data.IsComment(raw) {
@@ -108,7 +108,7 @@ func (c *config) parse(text, file string) error {
 		separator, bracket := strings.IndexAny(line, "=:"), strings.LastIndex(line, "]")
 		switch {
 		case last != nil && indent > lastIndent:
-			last.value = fmt.Sprint(last.value, "\n", line)
+			last.Value = fmt.Sprint(last.Value, "\n", line)
 		case line[0] == '[' && bracket > 1:
 			section, last = line[1:bracket], nil
 		case section == "":
@@ -125,14 +125,14 @@ func (c *config) parse(text, file string) error {
 }
 
 // find returns the strongest source that is set, with text for its value.
-func (c *config) find(s sources) *variable {
-	var found *variable
+func (c *config) find(s sources) *Variable {
+	var found *Variable
 	for name := range strings.FieldsSeq(string(s)) {
 		if v := c.values[name]; v != nil {
-			found = &variable{name: name, value: data.Unquote(strings.TrimSpace(v.value.(string))), at: v.at}
+			found = &Variable{name: name, Value: data.Unquote(strings.TrimSpace(v.Value.(string))), at: v.at}
 		} else if !strings.Contains(name, ".") {
 			if text := c.getenv(name); text != "" {
-				found = &variable{name: name, value: text, at: notAFile("the environment")}
+				found = &Variable{name: name, Value: text, at: notAFile("the environment")}
 			}
 		}
 	}
@@ -141,7 +141,7 @@ func (c *config) find(s sources) *variable {
 
 func (c *config) text(s sources) string {
 	if v := c.find(s); v != nil {
-		return v.value.(string)
+		return v.Value.(string)
 	}
 	return ""
 }
@@ -151,7 +151,7 @@ func (c *config) flag(s sources) (bool, error) {
 	if v == nil {
 		return false, nil
 	}
-	value, ok := data.Bool(v.value)
+	value, ok := data.Bool(v.Value)
 	if !ok {
 		return false, v.at.errorf("%s must be true or false", v.name)
 	}

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"fmt"
@@ -20,8 +20,8 @@ func (g generator) some(most int, items ...string) []string {
 	return items[:g.IntN(min(most, len(items))+1)]
 }
 
-// groupNames are in an order in which a group may only contain later ones.
-func groupNames() []string {
+// someGroups are in an order in which a group may only contain later ones.
+func someGroups() []string {
 	return []string{"all", "site", "k8s_cluster", "kube-node", "Zone_B", "zone.a", "etcd", "bastion", "edge"}
 }
 
@@ -73,7 +73,7 @@ func (g generator) ini() string {
 		}
 		return lines
 	}
-	names := groupNames()
+	names := someGroups()
 	for i, name := range names {
 		sections = append(sections, "["+name+"]"+g.pick("", " # note")+"\n"+hostLines())
 		if children := g.some(2, names[i+1:]...); len(children) > 0 {
@@ -99,7 +99,7 @@ func (g generator) yamlVars(indent string, most int) (lines string) {
 }
 
 func (g generator) yamlGroup(indent, name string) string {
-	names := append(groupNames(), "ungrouped")
+	names := append(someGroups(), "ungrouped")
 	text := indent + name + ":\n"
 	for _, section := range g.some(5, "hosts", "vars", "children") {
 		text += indent + "  " + section + ":\n"
@@ -111,7 +111,7 @@ func (g generator) yamlGroup(indent, name string) string {
 		case "vars":
 			text += g.yamlVars(inner, 3) + g.pick("", "", fmt.Sprintf("%sansible_group_priority: %d\n", inner, g.IntN(4)))
 		case "children":
-			for _, child := range g.some(3, groupNames()[min(slices.Index(names, name)+1, len(names)-1):]...) {
+			for _, child := range g.some(3, someGroups()[min(slices.Index(names, name)+1, len(names)-1):]...) {
 				text += g.yamlGroup(inner, child)
 			}
 		}
@@ -121,7 +121,7 @@ func (g generator) yamlGroup(indent, name string) string {
 
 func (g generator) yaml() string {
 	text := g.pick("", "---\n", "# note\n") + g.yamlGroup("", "all")
-	for _, name := range g.some(6, append(groupNames()[1:], "ungrouped")...) {
+	for _, name := range g.some(6, append(someGroups()[1:], "ungrouped")...) {
 		text += g.yamlGroup("", name)
 	}
 	return text
@@ -140,7 +140,7 @@ func (g generator) inventory(content, extension string) (tree files, sources []s
 		sources = append(sources, "n1:2201,extra,[::1]:22")
 	}
 	for range g.IntN(10) {
-		owner := g.pick("group_vars/"+g.pick(groupNames()...), "group_vars/"+g.pick("all", "ungrouped", "site"), "host_vars/"+g.pick("n1", "n2", "bastion", "192.0.2.7"))
+		owner := g.pick("group_vars/"+g.pick(someGroups()...), "group_vars/"+g.pick("all", "ungrouped", "site"), "host_vars/"+g.pick("n1", "n2", "bastion", "192.0.2.7"))
 		form := g.pick(".yml", ".yaml", ".json", "/b.yml", "/a", "/sub/c.yaml", "/.hidden.yml", "/d.txt", "/e.d/f.yml")
 		tree[g.pick("inv/", "inv/", "other/", "")+owner+form] = g.yamlVars("", 4)
 	}
@@ -150,7 +150,7 @@ func (g generator) inventory(content, extension string) (tree files, sources []s
 func (g generator) limit() string {
 	var terms []string
 	for range 1 + g.IntN(3) {
-		term := g.pick(g.pick(groupNames()...), g.pick("n1", "n2", "n*", "*", "db*", "*.example.com", "n?", "rack[ab]-*", "n[!1]", "~n[12]",
+		term := g.pick(g.pick(someGroups()...), g.pick("n1", "n2", "n*", "*", "db*", "*.example.com", "n?", "rack[ab]-*", "n[!1]", "~n[12]",
 			"~(db|rack).*1$", "~e", "192.0.2.*", "192.0.2.7", "2001:db8::1", "missing", "ungrouped", "zone*"),
 			// Only a group with no children has an order that Ansible keeps from run to run.
 			g.pick("edge", "ungrouped", "n*")+g.pick("[0]", "[1]", "[-1]", "[0:1]", "[1:]", "[0:0]", "[1:9]", "[2:1]", "[7]"))

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"cmp"
@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/hostname"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
-	"github.com/kpmigrate/kpmigrate/inventory/internal/hostname"
 )
 
 type group struct {
@@ -30,7 +30,7 @@ type host struct {
 	leftUngrouped bool // it was listed there, but has a group
 
 	groups     []*group // every group above it but all, weakest first
-	playGroups []*group // the same, with those that kubespray adds when it runs
+	playGroups []*group // the same, with those that the play adds
 }
 
 type membership struct {
@@ -47,7 +47,7 @@ type graph struct {
 	hosts          map[string]*host
 	groupOrder     []*group
 	hostOrder      []*host
-	playGroups     map[string][]*host // the members of the groups that kubespray fills when it runs
+	playGroups     map[string][]*host // the members of the groups that the play fills
 
 	members     map[membership]bool
 	edges       map[edge]place
@@ -74,8 +74,8 @@ func (g *graph) create(name string) *group {
 }
 
 func checkName(kind, name string, at place) error {
-	if name == "" || len(name) > hostname.MaxLength || strings.ContainsFunc(name, unicode.IsControl) {
-		return at.errorf("a %s name needs 1 to %d characters, and no control characters", kind, hostname.MaxLength)
+	if name == "" || len(name) > hostname.MaxLength || strings.ContainsFunc(name, unicode.IsControl) || strings.Contains(name, "\ufffd") {
+		return at.errorf("a %s name needs 1 to %d characters of UTF-8, and no control characters", kind, hostname.MaxLength)
 	}
 	return nil
 }
@@ -248,6 +248,31 @@ func (g *graph) measure(current *group, below []*group, measured map[*group]bool
 	return nil
 }
 
+func (g *graph) addPlayGroups(rules [][]string) {
+	g.playGroups = map[string][]*host{}
+	for _, h := range g.hostOrder {
+		h.playGroups = h.groups
+	}
+	hosts := hostsUnder(g.all)
+	for _, rule := range rules {
+		target := g.groups[rule[0]]
+		if target == nil {
+			target = newGroup(rule[0])
+			target.depth = 1
+		}
+		for _, h := range hosts {
+			if slices.ContainsFunc(rule, h.isIn) {
+				h.playGroups = g.ranked(append(slices.Clone(h.playGroups), target))
+				g.playGroups[target.name] = append(g.playGroups[target.name], h)
+			}
+		}
+	}
+}
+
+func (h *host) isIn(name string) bool {
+	return slices.ContainsFunc(h.playGroups, func(g *group) bool { return g.name == name })
+}
+
 // ranked returns the groups and their ancestors, without all, in the order in which their variables apply.
 func (g *graph) ranked(direct []*group) []*group {
 	groups := reachable(direct, func(from *group) []*group { return from.parents })
@@ -299,6 +324,13 @@ func hostNames(hosts []*host) []string {
 	names := make([]string, len(hosts))
 	for i, h := range hosts {
 		names[i] = h.name
+	}
+	return names
+}
+
+func groupNames(groups []*group) (names []string) {
+	for _, g := range groups {
+		names = append(names, g.name)
 	}
 	return names
 }

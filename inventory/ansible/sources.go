@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"context"
@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/hostname"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
-	"github.com/kpmigrate/kpmigrate/inventory/internal/hostname"
 )
 
 // ErrNoSources is returned by Load when neither the options, the environment nor ansible.cfg name an inventory.
@@ -64,7 +64,7 @@ func (inv *Inventory) readSources(ctx context.Context) error {
 	if err := inv.finish(); err != nil {
 		return err
 	}
-	inv.addPlayGroups()
+	inv.addPlayGroups(inv.play.Groups)
 	return nil
 }
 

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"encoding/json"
@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/testenv/ansibletest"
 )
 
 type question struct {
@@ -25,13 +27,13 @@ type answer struct {
 }
 
 func askAnsible(t *testing.T, questions ...question) []answer {
-	program, err := os.ReadFile(ansibleProgram(t, "ansible-inventory"))
+	program, err := os.ReadFile(ansibletest.Program(t, "ansible-inventory"))
 	require.NoError(t, err)
 	shebang, _, _ := strings.Cut(strings.TrimPrefix(string(program), "#!"), "\n")
 	input, err := json.Marshal(questions)
 	require.NoError(t, err)
 	var answers []answer
-	output := runAnsible(t, string(input), append(strings.Fields(shebang), "testdata/oracle.py")...)
+	output := ansibletest.Run(t, string(input), append(strings.Fields(shebang), "testdata/oracle.py")...)
 	require.NoError(t, json.Unmarshal([]byte(output), &answers))
 	require.Len(t, answers, len(questions))
 	return answers
@@ -39,7 +41,7 @@ func askAnsible(t *testing.T, questions ...question) []answer {
 
 func (q question) load(t *testing.T) *Inventory {
 	t.Chdir(q.Dir)
-	inv, err := Load(t.Context(), Options{Sources: q.Sources, Getenv: environment(map[string]string{"FROM_ENV": "outside"})})
+	inv, err := Load(t.Context(), Options{Sources: q.Sources, Getenv: environment(map[string]string{"FROM_ENV": "outside"})}, Play{})
 	require.NoError(t, err)
 	return inv
 }
@@ -129,14 +131,15 @@ func TestTemplatesMatchAnsible(t *testing.T) {
 	want := askAnsible(t, q)[0].Values
 	inv := q.load(t)
 	for i, name := range q.Variables {
-		r := inv.newReader(inv.hosts["one.example.com"])
-		assert.Equal(t, want[name], r.asText(r.get(name)), templates[i])
-		assert.NoError(t, r.err)
+		r, err := inv.Reader("one.example.com")
+		require.NoError(t, err)
+		assert.Equal(t, want[name], r.AsText(r.Get(name)), templates[i])
+		assert.NoError(t, r.Err)
 	}
 }
 
 func TestMergedMappingsAndExtraVarsMatchAnsible(t *testing.T) {
-	program := ansibleProgram(t, "ansible-inventory")
+	program := ansibletest.Program(t, "ansible-inventory")
 	extra := []string{`a=1 b="x y" c={{ d | e('f') }} g=h=i j='k\nl'`, `{"m": {"extra": true}, "a": 2}`, "@more.yml"}
 	inv := files{
 		"ansible.cfg":        "[defaults]\ninventory = inv/hosts, inv/more ; two\nhash_behaviour: merge\n",
@@ -145,6 +148,6 @@ func TestMergedMappingsAndExtraVarsMatchAnsible(t *testing.T) {
 		"inv/group_vars/all": "m: {all: 1, deep: {x: 0, y: 0}}",
 		"more.yml":           "n: [off]",
 	}.mustLoad(t, Options{ExtraVars: extra})
-	want := runAnsible(t, "", program, "--list", "-e", extra[0], "-e", extra[1], "-e", extra[2])
+	want := ansibletest.Run(t, "", program, "--list", "-e", extra[0], "-e", extra[1], "-e", extra[2])
 	assert.Equal(t, want, mustList(t, inv))
 }

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"errors"
@@ -8,7 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/inventory/internal/hostname"
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/hostname"
 )
 
 // Select returns the hosts that a --limit pattern picks, in the inventory's order. An empty pattern picks all.
@@ -74,7 +75,7 @@ func (inv *Inventory) reportUnknown(unknown []string, pickedNone bool) error {
 	for i, term := range unknown {
 		problem := fmt.Sprintf("no host or group matches %q", term)
 		if i < mostSuggestions {
-			problem += suggest(term, append(inv.Groups(), hostNames(inv.hostOrder)...)...)
+			problem += text.Suggest(term, append(inv.Groups(), hostNames(inv.hostOrder)...)...)
 		}
 		if pickedNone || policy == "error" {
 			return errors.New(problem)

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"slices"
@@ -6,19 +6,25 @@ import (
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
-// variable is one definition of a variable.
-type variable struct {
+// Variable is one definition of a variable.
+type Variable struct {
 	name     string
-	value    data.Value
+	Value    data.Value
 	at       place
-	replaced *variable // the earlier definition in the same layer
+	replaced *Variable // the earlier definition in the same layer
 }
 
+// Origin returns the variable's name, and the file that sets it.
+func (v *Variable) Origin() (name, file string) { return v.name, v.at.file }
+
+// InINI reports whether an INI inventory sets it.
+func (v *Variable) InINI() bool { return v.at.ini }
+
 // layer holds the variables that share one precedence.
-type layer map[string]*variable
+type layer map[string]*Variable
 
 func (l layer) set(name string, value data.Value, at place) {
-	l[name] = &variable{name: name, value: value, at: at, replaced: l[name]}
+	l[name] = &Variable{name: name, Value: value, at: at, replaced: l[name]}
 }
 
 func (l layer) setAll(vars *data.Map, at place) {
@@ -59,7 +65,7 @@ func (inv *Inventory) layersOf(h *host, groups []*group) layers {
 }
 
 // strongest returns the definition that wins, and its rank among the layers.
-func (stack layers) strongest(name string) (*variable, int) {
+func (stack layers) strongest(name string) (*Variable, int) {
 	for rank, l := range slices.Backward(stack) {
 		if v := l[name]; v != nil {
 			return v, rank
@@ -69,8 +75,8 @@ func (stack layers) strongest(name string) (*variable, int) {
 }
 
 // definitions returns every definition of a variable, weakest first.
-func (stack layers) definitions(name string) []*variable {
-	var found []*variable
+func (stack layers) definitions(name string) []*Variable {
+	var found []*Variable
 	for _, l := range slices.Backward(stack) {
 		for v := l[name]; v != nil; v = v.replaced {
 			found = append(found, v)
@@ -81,14 +87,14 @@ func (stack layers) definitions(name string) []*variable {
 }
 
 // effective returns a variable as Ansible sees it, with its templates not yet evaluated.
-func (inv *Inventory) effective(stack layers, name string) *variable {
+func (inv *Inventory) effective(stack layers, name string) *Variable {
 	winner, _ := stack.strongest(name)
 	if winner == nil || !inv.mergeMaps {
 		return winner
 	}
-	merged := variable{name: name, at: winner.at}
+	merged := Variable{name: name, at: winner.at}
 	for _, v := range stack.definitions(name) {
-		merged.value = data.Merge(merged.value, v.value)
+		merged.Value = data.Merge(merged.Value, v.Value)
 	}
 	return &merged
 }

@@ -1,6 +1,6 @@
-// Package inventory reads Ansible inventories and turns them into typed hosts: how to log in, and what is wanted of
-// kube-proxy there. docs/inventory.md is its manual.
-package inventory
+// Package ansible reads inventories as Ansible does: sources, groups, precedence, vaults, templates, --limit and the
+// login variables. It knows nothing of kube-proxy. docs/inventory.md is its manual.
+package ansible
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/base/memo"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -50,10 +50,17 @@ type Settings struct {
 	AskBecomePassword bool
 }
 
+// Play is what the caller does with an inventory, in the place of a playbook.
+type Play struct {
+	Groups    [][]string // as by group_by: a group, and those whose hosts join it, so that its group_vars apply
+	Variables []string   // those that it reads; a name that is nearly one draws a warning
+}
+
 // Inventory is a loaded inventory. It is safe for concurrent use.
 type Inventory struct {
 	*graph
 	options  Options
+	play     Play
 	config   *config
 	settings Settings
 	secrets  *secrets
@@ -63,19 +70,17 @@ type Inventory struct {
 	extra     layer
 	mergeMaps bool // hash_behaviour = merge
 
-	bastion      func() (*remote.Target, error)
-	patchFiles   memo[data.Value]
-	groupMembers memo[data.Value]
+	documents    memo.Map[data.Value]
+	groupMembers memo.Map[data.Value]
 	lint         sync.Once
 }
 
 // Load reads the inventory, its group_vars and host_vars, and the extra variables. It evaluates no template.
-func Load(ctx context.Context, o Options) (*Inventory, error) {
+func Load(ctx context.Context, o Options, play Play) (*Inventory, error) {
 	if o.Getenv == nil {
 		o.Getenv = os.Getenv
 	}
-	inv := &Inventory{graph: newGraph(), options: o, warnings: &warnings{}, extra: layer{}}
-	inv.bastion = sync.OnceValues(inv.findBastion)
+	inv := &Inventory{graph: newGraph(), options: o, play: play, warnings: &warnings{}, extra: layer{}}
 	for _, step := range []func(context.Context) error{
 		inv.readConfig, inv.openSecrets, inv.readSources, inv.readVarsDirs, inv.readExtraVars,
 	} {
@@ -89,18 +94,17 @@ func Load(ctx context.Context, o Options) (*Inventory, error) {
 // Groups returns the names of the groups, sorted.
 func (inv *Inventory) Groups() []string { return slices.Sorted(maps.Keys(inv.groups)) }
 
+// Members returns the hosts of a group and its descendants, with those that the play adds.
+func (inv *Inventory) Members(name string) []string {
+	var hosts []*host
+	if g := inv.groups[name]; g != nil {
+		hosts = hostsUnder(g)
+	}
+	return hostNames(distinct(append(hosts, inv.playGroups[name]...)))
+}
+
 // Settings returns the settings for the whole run.
 func (inv *Inventory) Settings() Settings { return inv.settings }
-
-// Warnings returns what looks like a mistake but does not stop a run, each thing once. Call it after Select, which
-// adds the patterns that matched nothing.
-func (inv *Inventory) Warnings() []string {
-	inv.lint.Do(func() {
-		inv.warnOfNearMisses()
-		inv.warnOfAliasClashes()
-	})
-	return inv.warnings.sorted()
-}
 
 // playbookDir is empty when it is left to its default, the working directory.
 func (inv *Inventory) playbookDir() string {

@@ -1,6 +1,6 @@
 //go:build e2e
 
-package inventory
+package ansible
 
 import "testing"
 

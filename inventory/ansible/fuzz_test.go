@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"encoding/json"
@@ -34,7 +34,7 @@ func FuzzYAML(f *testing.F) { fuzzSource(f, generator.yaml, (*Inventory).readYAM
 
 func FuzzPattern(f *testing.F) {
 	g := newGenerator(0)
-	inv, err := Load(f.Context(), Options{Sources: []string{files{"hosts": g.ini()}.write(f)}, Getenv: environment(nil)})
+	inv, err := Load(f.Context(), Options{Sources: []string{files{"hosts": g.ini()}.write(f)}, Getenv: environment(nil)}, Play{})
 	require.NoError(f, err)
 	all := hostNames(inv.hostOrder)
 	for range 20 {

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"fmt"
@@ -34,7 +34,7 @@ func TestMistakesAreRefusedWithFileAndLine(t *testing.T) {
 		"h[1:999][1:999]":                               "more than 100000 hosts",
 		"a[1:60000]\nb[1:60000]":                        "hosts:2: the inventory has more than 100000 hosts",
 		"h\nh\x1b[1:2]":                                 "hosts:2: a host name needs",
-		"h\ncaf\xe9":                                    "hosts:2: this is not UTF-8",
+		"h\ncaf\xe9":                                    "hosts:2: a host name needs 1 to 1024 characters of UTF-8",
 		chain + "[g200]":                                "groups are nested more than 100 deep",
 		"all:\n  hosts:\n\tw1:":                         "hosts:3: invalid YAML: indent with spaces, not tabs",
 		"all:\n  vars:\n    a:\u00a01\n    b: 2":        "hosts:3: invalid YAML: replace the no-break space",
@@ -83,7 +83,7 @@ func TestBadSourcesAndOptions(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	require.NoError(t, os.Truncate("huge", maxFileSize+1))
-	_, err := Load(t.Context(), Options{Sources: []string{"huge"}, Getenv: environment(nil)})
+	_, err := Load(t.Context(), Options{Sources: []string{"huge"}, Getenv: environment(nil)}, Play{})
 	assert.EqualError(t, err, "huge: larger than the limit of 32 MiB")
 }
 
@@ -101,7 +101,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	require.NoError(t, os.Chmod("hosts", 0o700))
-	inv, err := Load(t.Context(), Options{Sources: []string{"hosts"}, Getenv: environment(nil)})
+	inv, err := Load(t.Context(), Options{Sources: []string{"hosts"}, Getenv: environment(nil)}, Play{})
 	require.NoError(t, err, "an executable bit does not make a script")
 	assert.Equal(t, want, mustList(t, inv))
 }
@@ -127,31 +127,12 @@ func TestDirectories(t *testing.T) {
 func TestAPublicWorkingDirectoryIsNotTrusted(t *testing.T) {
 	t.Chdir(files{"inv/hosts": "h", "ansible.cfg": "[defaults]\nremote_port=1", "group_vars/all": "ansible_user: planted"}.write(t))
 	require.NoError(t, os.Chmod(".", 0o777))
-	inv, err := Load(t.Context(), Options{Sources: []string{"inv/hosts"}, Getenv: environment(nil)})
+	inv, err := Load(t.Context(), Options{Sources: []string{"inv/hosts"}, Getenv: environment(nil)}, Play{})
 	require.NoError(t, err)
-	login := mustHost(t, inv, "h").Login
+	login := mustConnection(t, inv, "h")
 	assert.Zero(t, login.User)
 	assert.Zero(t, login.Port)
 	assert.Len(t, inv.Warnings(), 2)
-}
-
-func TestWarnings(t *testing.T) {
-	inv := files{
-		"hosts": "[web]\nw[1:3] ansible_user=me kube_proxy_status=none\n[web:vars]\nansible_ssh_user=you\nKUBE-PROXY-MODE=ipvs",
-		"group_vars/all.yml": "kube_proxy_scheduler: rr\nkube_proxy_config_sync_period: 1m\nkube_proxy_strict_arp: no\nkube_proxy_image: x\n" +
-			"ansible_host: a\nansible_ssh_host: '{{ ansible_host }}'",
-		"group_vars/all.yaml": "",
-	}.mustLoad(t, Options{})
-	_, err := inv.Select("w1,wev")
-	require.NoError(t, err)
-	assert.Equal(t, []string{
-		`--limit: no host or group matches "wev"; did you mean "web"?`,
-		"group_vars/all.yaml is ignored, as Ansible ignores it, because group_vars/all.yml exists",
-		"hosts:2: ansible_user of host w1 has no effect, because ansible_ssh_user (hosts:4) wins in Ansible; use one name for both",
-		`hosts:2: the variable "kube_proxy_status" has no effect; did you mean "kube_proxy_state"?`,
-		`hosts:5: the variable "KUBE-PROXY-MODE" has no effect; did you mean "kube_proxy_mode"?`,
-	}, inv.Warnings())
-	assert.Equal(t, "you", mustHost(t, inv, "w1").Login.User)
 }
 
 func TestSelect(t *testing.T) {
@@ -171,20 +152,4 @@ func TestSelect(t *testing.T) {
 	}
 	_, err := files{"hosts": "# nothing yet"}.mustLoad(t, Options{}).Select("")
 	assert.EqualError(t, err, "the inventory hosts has no hosts")
-}
-
-func TestRenderReadsBack(t *testing.T) {
-	entries := []Entry{{"cp", "192.0.2.1", true}, {"no", "1:2:3:4:5:6:7:8", false}, {"010", "fd00::", false}, {"1.10", "", false}}
-	rendered, err := Render(entries)
-	require.NoError(t, err)
-	inv := files{"hosts": string(rendered)}.mustLoad(t, Options{})
-	for _, e := range entries {
-		h := mustHost(t, inv, e.Name)
-		assert.Equal(t, e.ControlPlane, h.ControlPlaneHint)
-		if e.Address != "" {
-			assert.Equal(t, e.Address, h.Login.Address)
-		}
-	}
-	_, err = Render([]Entry{{Name: "a"}, {Name: "a"}})
-	assert.ErrorContains(t, err, `two Nodes are named "a"`)
 }

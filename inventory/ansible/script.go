@@ -1,8 +1,9 @@
-package inventory
+package ansible
 
 import (
 	"context"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -53,11 +54,7 @@ func (r *scriptReader) run(ctx context.Context, args ...string) (*data.Map, erro
 		return nil, err
 	}
 	at := place{file: "the output of " + r.at.file + " " + args[0]}
-	text, err := decode(output, at)
-	if err != nil {
-		return nil, err
-	}
-	return parseMapping(text, at, "groups or variables")
+	return parseMapping(text.Decode(output), at, "groups or variables")
 }
 
 // setAll drops the line numbers, which are those of the output and not of the script.
@@ -99,7 +96,7 @@ func (r *scriptReader) namesIn(parent *data.Map, key, parentName string) ([]stri
 // fullForm rewrites a group's two short forms: a list of hosts, and the variables of one host with the group's name.
 func fullForm(name string, body data.Value) *data.Map {
 	m, isMap := body.(*data.Map)
-	if hasKey(m, "hosts") || hasKey(m, "vars") || hasKey(m, "children") {
+	if data.Has(m, "hosts") || data.Has(m, "vars") || data.Has(m, "children") {
 		return m
 	}
 	full := &data.Map{}

@@ -1,9 +1,11 @@
-package inventory
+package ansible
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -29,10 +31,10 @@ type mention struct {
 	parents []*group // none for [name:vars]
 }
 
-func (inv *Inventory) readINI(text string, at place) error {
+func (inv *Inventory) readINI(content string, at place) error {
 	r := &iniReader{inv: inv, group: inv.ungrouped, awaited: map[string]*mention{}}
 	r.readLine, at.ini = r.readHost, true
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(content) {
 		at.line++
 		if data.IsComment(line) {
 			continue
@@ -52,20 +54,14 @@ func (inv *Inventory) readINI(text string, at place) error {
 	}
 	for _, m := range r.mentions {
 		if r.awaited[m.name] == m {
-			return m.at.errorf("the group %q has no section; add [%s] or [%s:children]%s", m.name, m.name, m.name, suggest(m.name, r.declared()...))
+			return m.at.errorf("the group %q has no section; add [%s] or [%s:children]%s", m.name, m.name, m.name, text.Suggest(m.name, r.declared()...))
 		}
 	}
 	return nil
 }
 
 func (r *iniReader) declared() []string {
-	var names []string
-	for _, g := range r.inv.groupOrder {
-		if r.awaited[g.name] == nil {
-			names = append(names, g.name)
-		}
-	}
-	return names
+	return slices.DeleteFunc(groupNames(r.inv.groupOrder), func(name string) bool { return r.awaited[name] != nil })
 }
 
 func (r *iniReader) await(name string, at place) *mention {
@@ -92,7 +88,7 @@ func (r *iniReader) startSection(name, kind string, at place) (err error) {
 		}
 		return nil
 	default:
-		return at.errorf("a section ends in :vars or :children, not :%s%s", kind, suggest(kind, "vars", "children"))
+		return at.errorf("a section ends in :vars or :children, not :%s%s", kind, text.Suggest(kind, "vars", "children"))
 	}
 	if m := r.awaited[name]; m != nil {
 		for _, parent := range m.parents {

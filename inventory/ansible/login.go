@@ -1,7 +1,7 @@
-package inventory
+package ansible
 
 import (
-	"cmp"
+	"errors"
 	"math"
 	"slices"
 	"strconv"
@@ -13,6 +13,9 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
+
+// ErrUnsupportedLogin marks a host that Ansible reaches in a way that we do not, such as WinRM or su.
+var ErrUnsupportedLogin = errors.New("unsupported login")
 
 // option is one thing about a login: its variables, weakest first and apart by spaces, and its settings.
 type option struct {
@@ -47,46 +50,32 @@ var (
 )
 
 // option returns the strongest of the variables, the flag's value, the environment and ansible.cfg.
-func (r *reader) option(o option, flag string) *variable {
+func (r *Reader) option(o option, flag string) *Variable {
 	names := strings.Fields(o.variables)
-	if v := r.get(names...); v != nil {
+	if v := r.Get(names...); v != nil {
 		return v
 	}
 	if flag != "" {
-		return &variable{name: names[0], value: flag, at: notAFile("the command line")}
+		return &Variable{name: names[0], Value: flag, at: notAFile("the command line")}
 	}
 	return r.inv.config.find(o.settings)
 }
 
-func (r *reader) login() remote.Target {
-	target := r.connection()
-	target.Become = r.become()
-	if r.err == nil && !target.Local && r.inv.jumpsThroughBastion(r, target) {
-		bastion, err := r.inv.bastion()
-		if bastion != nil {
-			jump := *bastion
-			jump.KeyFile = cmp.Or(jump.KeyFile, target.KeyFile) // kubespray offers the host's key to the bastion
-			target.Jump = &jump
-		}
-		r.err = err
-	}
-	return target
-}
-
-func (r *reader) connection() remote.Target {
+// Connection returns how to log in to the host, but for Become.
+func (r *Reader) Connection() remote.Target {
 	target := remote.Target{Name: r.host.name, Address: r.host.name}
 	plugin := r.option(connectionOption, "")
-	switch pluginName(r.asWord(plugin)) {
+	switch pluginName(r.AsWord(plugin)) {
 	case "", "ssh", "smart", "paramiko", "paramiko_ssh", "libssh", "mitogen_ssh":
 	case "local":
 		target.Local = true
 		return target
 	default:
-		r.fail(plugin, "%w: %s is neither ssh nor local", ErrUnsupportedLogin, r.show(plugin))
+		r.Fail(plugin, "%w: %s is neither ssh nor local", ErrUnsupportedLogin, r.Show(plugin))
 	}
 	flags := r.inv.options
 	if target.Address = r.asName(r.option(addressOption, "")); target.Address == "" {
-		target.Address = r.asName(&variable{name: "the name", value: r.host.name, at: r.host.source})
+		target.Address = r.asName(&Variable{name: "the name", Value: r.host.name, at: r.host.source})
 	}
 	if inner, ok := strings.CutPrefix(target.Address, "["); ok {
 		target.Address = strings.TrimSuffix(inner, "]")
@@ -95,7 +84,7 @@ func (r *reader) connection() remote.Target {
 	target.User = r.asName(r.option(userOption, flags.User))
 	target.Password = r.password(passwordOption, flags.Password, passwordFileSetting)
 	if key := r.option(keyFileOption, flags.KeyFile); key != nil {
-		target.KeyFile = r.inv.config.expand(r.asText(key))
+		target.KeyFile = r.inv.config.expand(r.AsText(key))
 		if r.inv.config.values[key.name] != nil {
 			target.KeyFile = r.inv.config.path(keyFileOption.settings)
 		}
@@ -103,32 +92,33 @@ func (r *reader) connection() remote.Target {
 	for _, o := range sshArgsOptions {
 		target.SSHArgs = append(target.SSHArgs, r.asArguments(r.option(o, ""))...)
 	}
-	if check := r.option(hostKeyOption, ""); check != nil && check.value != "" {
-		target.SkipHostKeyCheck = !r.asBool(check)
+	if check := r.option(hostKeyOption, ""); check != nil && check.Value != "" {
+		target.SkipHostKeyCheck = !r.AsBool(check)
 	}
 	const day = 24 * 60 * 60
-	if target.Timeout = flags.Timeout; target.Timeout == 0 || r.get(timeoutOption.variables) != nil {
+	if target.Timeout = flags.Timeout; target.Timeout == 0 || r.Get(timeoutOption.variables) != nil {
 		target.Timeout = time.Duration(r.asNumber(r.option(timeoutOption, ""), day)) * time.Second
 	}
 	return target
 }
 
-func (r *reader) become() remote.Become {
+// Become returns how to become root there.
+func (r *Reader) Become() remote.Become {
 	flag := ""
 	if r.inv.options.Become {
 		flag = "true"
 	}
-	if !r.asBool(r.option(becomeOption, flag)) {
+	if !r.AsBool(r.option(becomeOption, flag)) {
 		return remote.Become{}
 	}
-	if method := r.option(becomeMethodOption, ""); !slices.Contains([]string{"", "sudo"}, pluginName(r.asWord(method))) {
-		r.fail(method, "%w: only sudo is supported, not %s; use sudo or log in as root", ErrUnsupportedLogin, r.show(method))
+	if method := r.option(becomeMethodOption, ""); !slices.Contains([]string{"", "sudo"}, pluginName(r.AsWord(method))) {
+		r.Fail(method, "%w: only sudo is supported, not %s; use sudo or log in as root", ErrUnsupportedLogin, r.Show(method))
 	}
 	return remote.Become{
 		Enabled:  true,
 		User:     r.asName(r.option(becomeUserOption, "")),
 		Password: r.password(becomePasswordOption, r.inv.options.BecomePassword, becomeFileSetting),
-		Program:  r.asText(r.option(becomeProgramOption, "")),
+		Program:  r.AsText(r.option(becomeProgramOption, "")),
 		Flags:    r.asArguments(r.option(becomeFlagsOption, "")),
 	}
 }
@@ -138,9 +128,9 @@ func pluginName(name string) string {
 	return strings.ToLower(name[strings.LastIndex(name, ".")+1:])
 }
 
-func (r *reader) password(o option, flag string, file sources) remote.Secret {
+func (r *Reader) password(o option, flag string, file sources) remote.Secret {
 	if v := r.option(o, flag); v != nil {
-		return remote.Secret(r.asText(v))
+		return remote.Secret(r.AsText(v))
 	}
 	path := r.inv.config.path(file)
 	if path == "" {
@@ -148,24 +138,24 @@ func (r *reader) password(o option, flag string, file sources) remote.Secret {
 	}
 	password, err := r.inv.secrets.passwordIn(path)
 	if err != nil {
-		r.fail(r.inv.config.find(file), "%w", err)
+		r.Fail(r.inv.config.find(file), "%w", err)
 	}
 	return remote.Secret(strings.TrimRight(password, "\r\n"))
 }
 
 // asName reads an address or a user name, which ssh must not be able to take for an option.
-func (r *reader) asName(v *variable) string {
-	text := r.asWord(v)
+func (r *Reader) asName(v *Variable) string {
+	text := r.AsWord(v)
 	if strings.HasPrefix(text, "-") || strings.ContainsFunc(text, unicode.IsControl) || strings.Contains(text, "{{") {
-		r.fail(v, "expected an address or a name, found %s", r.show(v))
+		r.Fail(v, "expected an address or a name, found %s", r.Show(v))
 	}
 	return text
 }
 
-func (r *reader) asArguments(v *variable) []string {
-	words, err := shellquote.Split(r.asText(v))
+func (r *Reader) asArguments(v *Variable) []string {
+	words, err := shellquote.Split(r.AsText(v))
 	if err != nil {
-		r.fail(v, "%w", err)
+		r.Fail(v, "%w", err)
 	}
 	if len(words) == 0 {
 		return nil
@@ -173,11 +163,11 @@ func (r *reader) asArguments(v *variable) []string {
 	return words
 }
 
-func (r *reader) asNumber(v *variable, most int) int {
-	text := r.asWord(v)
+func (r *Reader) asNumber(v *Variable, most int) int {
+	text := r.AsWord(v)
 	n, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
 	if text != "" && (err != nil || n < 1 || n > most) {
-		r.fail(v, "expected a whole number from 1 to %d, found %s", most, r.show(v))
+		r.Fail(v, "expected a whole number from 1 to %d, found %s", most, r.Show(v))
 	}
 	return n
 }

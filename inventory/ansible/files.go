@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -62,18 +63,7 @@ func readBytes(path string) ([]byte, error) {
 
 func readText(path string) (string, error) {
 	raw, err := readBytes(path)
-	if err != nil {
-		return "", err
-	}
-	return decode(raw, place{file: path})
-}
-
-func decode(raw []byte, at place) (string, error) {
-	text, err := data.Text(raw)
-	if err != nil {
-		return "", at.wrap(err)
-	}
-	return text, nil
+	return text.Decode(raw), err
 }
 
 // parseMapping reads a document that is a mapping or empty. keys describes the mapping for an error.

@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"errors"
@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/jinja"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
-	"github.com/kpmigrate/kpmigrate/inventory/internal/jinja"
 )
 
 // Limits on the templates behind one host's variables.
@@ -44,7 +44,7 @@ func (inv *Inventory) newScope(h *host, e *evaluation) *scope {
 
 // variableError names the variable, reached through templates, in which something went wrong.
 type variableError struct {
-	variable *variable
+	variable *Variable
 	cause    error
 }
 
@@ -55,7 +55,7 @@ func (e *variableError) Error() string {
 func (e *variableError) Unwrap() error { return e.cause }
 
 // evaluate returns a variable's value with no template and no vault left in it.
-func (s *scope) evaluate(v *variable) (data.Value, error) {
+func (s *scope) evaluate(v *Variable) (data.Value, error) {
 	e := s.evaluation
 	if i := slices.Index(e.active, reference{s.host, v.name}); i >= 0 {
 		var chain []string
@@ -71,10 +71,10 @@ func (s *scope) evaluate(v *variable) (data.Value, error) {
 	defer func() { e.active = e.active[:len(e.active)-1] }()
 	e.decrypted = e.decrypted || s.inv.secrets.isEncrypted(v.at.file)
 
-	if err := e.spend(v.value); err != nil {
+	if err := e.spend(v.Value); err != nil {
 		return nil, err
 	}
-	return data.MapText(v.value, s.evaluateText)
+	return data.MapText(v.Value, s.evaluateText)
 }
 
 func (e *evaluation) spend(v data.Value) error {
@@ -84,12 +84,13 @@ func (e *evaluation) spend(v data.Value) error {
 	return nil
 }
 
-func (s *scope) evaluateText(text data.Value) (data.Value, error) {
-	template, isTemplate := text.(string)
-	if !isTemplate {
-		_, isVault := text.(data.Vaulted)
-		s.evaluation.decrypted = s.evaluation.decrypted || isVault
-		return s.inv.secrets.reveal(text)
+func (s *scope) evaluateText(written data.Value) (data.Value, error) {
+	_, isVault := written.(data.Vaulted)
+	s.evaluation.decrypted = s.evaluation.decrypted || isVault
+	plain, err := s.inv.secrets.reveal(written)
+	template, isTemplate := written.(string)
+	if err != nil || !isTemplate {
+		return plain, err
 	}
 	value, err := jinja.Render(template, jinja.Env{Variables: s.lookUp, Getenv: s.inv.options.Getenv})
 	if err != nil {
@@ -135,12 +136,7 @@ func (s *scope) magic(name string) (data.Value, bool) {
 	case "playbook_dir":
 		return absolute(s.inv.playbookDir()), true
 	case "group_names":
-		var names []string
-		for _, g := range s.host.playGroups {
-			names = append(names, g.name)
-		}
-		slices.Sort(names)
-		return textList(names), true
+		return textList(slices.Sorted(slices.Values(groupNames(s.host.playGroups)))), true
 	case "groups":
 		return jinja.Object(s.inv.membersOf), true
 	case "hostvars":
@@ -160,15 +156,10 @@ func (s *scope) variablesOf(name string) (data.Value, error) {
 }
 
 func (inv *Inventory) membersOf(name string) (data.Value, error) {
-	return inv.groupMembers.get(name, func() (data.Value, error) {
-		var hosts []*host
-		if g := inv.groups[name]; g != nil {
-			hosts = hostsUnder(g)
-		} else if inv.playGroups[name] == nil {
-			return nil, &jinja.Undefined{Name: "groups['" + name + "']"}
-		}
-		return textList(hostNames(distinct(append(hosts, inv.playGroups[name]...)))), nil
-	})
+	if inv.groups[name] == nil && inv.playGroups[name] == nil {
+		return nil, &jinja.Undefined{Name: "groups['" + name + "']"}
+	}
+	return inv.groupMembers.Get(name, func() data.Value { return textList(inv.Members(name)) }), nil
 }
 
 func textList(texts []string) []data.Value {

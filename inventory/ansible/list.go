@@ -1,4 +1,4 @@
-package inventory
+package ansible
 
 import (
 	"bytes"
@@ -19,10 +19,7 @@ type listedGroup struct {
 func (inv *Inventory) List() ([]byte, error) {
 	document := map[string]any{}
 	for _, g := range inv.groupOrder {
-		var listed listedGroup
-		for _, child := range g.children {
-			listed.Children = append(listed.Children, child.name)
-		}
+		listed := listedGroup{Children: groupNames(g.children)}
 		if g != inv.all {
 			listed.Hosts = hostNames(g.hosts)
 		}
@@ -61,7 +58,7 @@ func (inv *Inventory) listedVars(h *host) *data.Map {
 	for _, l := range slices.Backward(stack) {
 		for name := range l {
 			if _, listed := vars.Get(name); !listed && !isMagic(name) {
-				vars.Set(data.Entry{Key: name, Value: inv.effective(stack, name).value})
+				vars.Set(data.Entry{Key: name, Value: inv.effective(stack, name).Value})
 			}
 		}
 	}
