@@ -142,9 +142,9 @@ func (g *Goal) idleManifests(n *facts.Node, goal layout.Node) []layout.Manifest 
 }
 
 // Writer is the installer that still writes its static manifest at boot, or nil.
-func (g *Goal) Writer() *installer.Owner {
+func (g *Goal) Writer() *installer.Installer {
 	if g.Plan.Wanted.WriterOff {
 		return nil
 	}
-	return installer.WriterNamed(g.Plan.Wanted.Writer)
+	return installer.Named(g.Plan.Wanted.Writer)
 }

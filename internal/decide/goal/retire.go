@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -97,7 +98,7 @@ func (g *Goal) canRetire() bool {
 func (g *Goal) retire() {
 	adopts := g.decideDefault()
 	retired := g.removeInstallersObjects(adopts)
-	makesDaemonSet := len(retired) > 0 || g.World.HasKubeadm || g.Plan.Wanted.Origin != ""
+	makesDaemonSet := len(retired) > 0 || g.Plan.Wanted.Origin != "" || g.anInstaller(func(i installer.Installer) bool { return i.MakesDaemonSet })
 	if !makesDaemonSet && !g.removesEverywhere() {
 		return
 	}
@@ -119,7 +120,7 @@ func (g *Goal) retire() {
 
 // removeInstallersObjects returns the names of the DaemonSets. Those of an installer that fails without them are parked.
 func (g *Goal) removeInstallersObjects(adopts bool) (names []string) {
-	installers, keep := layout.Installers(g.Objects), InstallerNeedsObjects(g.World)
+	installers, keep := layout.Installers(g.Objects), g.anInstaller(func(i installer.Installer) bool { return i.NeedsObjects })
 	if origin := g.origin(); len(installers) == 0 && keep && origin != nil {
 		installers = layout.Installers(origin.Start.Objects)
 	}
@@ -139,10 +140,8 @@ func (g *Goal) removeInstallersObjects(adopts bool) (names []string) {
 	return names
 }
 
-// InstallerNeedsObjects is true of kubespray, whose playbooks fail without the DaemonSet and the ConfigMap until its
-// own switch is set.
-func InstallerNeedsObjects(w *facts.World) bool {
-	return slices.ContainsFunc(w.Nodes, func(n *facts.Node) bool { return n.Host != nil && n.Host.Kubespray && !n.Host.KubespraySkipsProxy })
+func (g *Goal) anInstaller(holds func(installer.Installer) bool) bool {
+	return slices.ContainsFunc(g.World.Installers, holds)
 }
 
 // decideDefault sets the DaemonSet for unlabelled nodes, which is what gives a node that joins its proxy. It reports

@@ -169,7 +169,9 @@ func (g *Goal) restoreSwitches() {
 			g.Switches[name] = value
 		}
 	}
-	if _, reachable := g.World.Switches[layout.ClusterAPI]; !reachable && g.World.ClusterAPI {
-		g.Plan.Add(plan.Note, "", "Cluster API's annotation is restored only with --management-kubeconfig")
+	for _, i := range g.World.Installers {
+		if _, reachable := g.World.Switches[i.Switch]; !reachable && i.Places != nil && i.Places(nil)[0].Management {
+			g.Plan.Add(plan.Note, "", "%s's annotation is restored only with --management-kubeconfig", i.Name)
+		}
 	}
 }

@@ -29,36 +29,34 @@ func installerCanReturn(g *goal.Goal) (all findings) {
 	}
 	if writer := g.Writer(); writer != nil {
 		all = append(all, warn(cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
-			"To finish: %s; then run again with --installer-off", writer.Name, writer.Switch)...)
-	}
-	if goal.InstallerNeedsObjects(g.World) {
-		all = append(all, warn(cluster, "kubespray re-creates kube-proxy at every upgrade, and its playbooks fail without it, so its objects are kept. "+
-			"To finish: set kube_proxy_remove: true (with kube_proxy_state for the nodes that keep a proxy) in group_vars/k8s_cluster, and run again")...)
-	}
-	if _, reachable := g.World.Switches[layout.ClusterAPI]; g.World.ClusterAPI && !reachable {
-		all = append(all, warn(cluster, "Cluster API manages kube-proxy: annotate the KubeadmControlPlane with %s, or pass --management-kubeconfig", installer.SkipAnnotation)...)
+			"To finish: %s; then run again with --installer-off", writer.Name, writer.Advice)...)
 	}
 	for _, daemon := range layout.Installers(g.World.Objects) {
 		if owner := g.World.Daemons[daemon.Ref].Reconciler; owner != nil && daemon.OptIn() {
-			all = append(all, note(cluster, "%s keeps %s, which runs only on nodes labelled %s. To be rid of it: %s", owner.Name, daemon.Ref, layout.ReadyLabel, owner.Switch)...)
+			all = append(all, note(cluster, "%s keeps %s, which runs only on nodes labelled %s. To be rid of it: %s", owner.Name, daemon.Ref, layout.ReadyLabel, owner.Advice)...)
 		}
 	}
-	if _, hasSwitch := g.World.Switches[layout.Kubeadm]; !g.World.HasKubeadm || hasSwitch {
-		return all
-	}
-	switch {
-	case facts.Minor(g.World.Version) >= 31:
-		all = append(all, note(cluster, "kubeadm-config is not in the v1beta4 form that kubeadm writes, so proxy.disabled is not set: the admission policy protects the cluster")...)
-	case g.World.HasPolicies:
-		all = append(all, note(cluster, "kubeadm before 1.31 cannot store proxy.disabled: the admission policy protects the cluster meanwhile. Run again after upgrading to 1.31")...)
-	case g.Objects[layout.InstallerConfig()] != nil:
-		all = append(all, warn(cluster, "nothing on Kubernetes 1.%d can stop `kubeadm upgrade` from starting kube-proxy again while its ConfigMap is in use: "+
-			"upgrade with --skip-phases=addon/kube-proxy, or run again right after it", facts.Minor(g.World.Version))...)
-	default:
-		all = append(all, warn(cluster, "on Kubernetes 1.%d only the missing ConfigMap keeps kubeadm from re-creating kube-proxy, and kubeadm 1.32 ignores that. "+
-			"Run again after upgrading to 1.30 (admission policy) and to 1.31 (proxy.disabled)", facts.Minor(g.World.Version))...)
+	for _, i := range g.World.Installers {
+		all = append(all, threat(g, i)...)
 	}
 	return all
+}
+
+func threat(g *goal.Goal, i installer.Installer) findings {
+	if i.Threat == nil {
+		return nil
+	}
+	_, hasSwitch := g.World.Switches[i.Switch]
+	text, guarded := i.Threat(installer.Defences{
+		Minor: facts.Minor(g.World.Version), SwitchIsSet: hasSwitch, HasPolicy: g.World.HasPolicies, KeepsConfig: g.Objects[layout.InstallerConfig()] != nil,
+	})
+	switch {
+	case text == "":
+		return nil
+	case guarded:
+		return note(cluster, "%s", text)
+	}
+	return warn(cluster, "%s", text)
 }
 
 func gateStopsProxyOutsideTheRun(g *goal.Goal) (all findings) {
@@ -91,7 +89,7 @@ func daemonSetHasAnotherOwner(g *goal.Goal) (all findings) {
 	daemons, _ := written(g)
 	for _, d := range daemons {
 		if d.Reconciler != nil && !d.OptIn() {
-			all = append(all, refuse(cluster, "%s is managed by %s, which would undo our change. First %s", d.Ref, d.Reconciler.Name, d.Reconciler.Switch)...)
+			all = append(all, refuse(cluster, "%s is managed by %s, which would undo our change. First %s", d.Ref, d.Reconciler.Name, d.Reconciler.Advice)...)
 		}
 	}
 	return all

@@ -55,13 +55,6 @@ type Layout struct {
 // Switch is an installer's setting that keeps it from re-creating kube-proxy.
 type Switch string
 
-const (
-	// Kubeadm's value is the text of the proxy block in its ClusterConfiguration.
-	Kubeadm Switch = "kubeadm"
-	// ClusterAPI's value is "skip" while the control plane carries the annotation.
-	ClusterAPI Switch = "cluster-api"
-)
-
 // Node is the arrangement of one node.
 type Node struct {
 	Name      string     `json:"name"`

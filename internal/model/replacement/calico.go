@@ -20,6 +20,17 @@ const (
 	felixSwitch = "bpfEnabled"
 )
 
+func calicoPlugin() plugin {
+	return plugin{
+		name: "Calico eBPF", program: "calico-node", load: loadCalico, refusesIPVS: true,
+		serverSetting: "put the API server's own address in KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT of ConfigMap " +
+			"kubernetes-services-endpoint, in tigera-operator (kube-system without the operator)",
+		healthPortSetting: "use Calico 3.31 or later, with bpfKubeProxyHealthzPort: 10256 in FelixConfiguration default",
+		caution:           "open connections should survive, but switching Calico's eBPF data plane off again breaks them",
+		reads:             []kube.Kind{felixConfigurations, nativeFelixConfigurations, installations},
+	}
+}
+
 type felixConfiguration struct {
 	Metadata metav1.ObjectMeta
 	Spec     map[string]json.RawMessage

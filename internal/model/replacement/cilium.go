@@ -21,6 +21,16 @@ const (
 	ciliumConfigContainer = "config"
 )
 
+func ciliumPlugin() plugin {
+	return plugin{
+		name: "Cilium", program: "cilium-agent", load: loadCilium, needsRestart: true,
+		serverSetting:     "set the Helm values k8sServiceHost and k8sServicePort to the API server's own address",
+		healthPortSetting: "set the Helm value kubeProxyReplacementHealthzBindAddr=0.0.0.0:10256",
+		caution:           "connections that are open through a Service may break, since Cilium and kube-proxy do not share their NAT state",
+		reads:             []kube.Kind{ciliumNodeConfigs, oldCiliumNodeConfigs},
+	}
+}
+
 type ciliumNodeConfig struct {
 	Metadata metav1.ObjectMeta
 	Spec     struct {

@@ -35,10 +35,11 @@ type Replacement struct {
 
 // Reads lists the kinds that this package gets or lists.
 func Reads() []kube.Kind {
-	return []kube.Kind{
-		kube.Nodes, kube.Pods, kube.Services, kube.ConfigMaps,
-		ciliumNodeConfigs, oldCiliumNodeConfigs, felixConfigurations, nativeFelixConfigurations, installations,
+	kinds := []kube.Kind{kube.Nodes, kube.Pods, kube.Services, kube.ConfigMaps}
+	for _, p := range plugins() {
+		kinds = append(kinds, p.reads...)
 	}
+	return kinds
 }
 
 // Find looks among the DaemonSets of all namespaces; nodes maps each node's name to its labels. It returns nil when no

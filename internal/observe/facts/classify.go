@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 )
 
@@ -56,15 +57,11 @@ func (w *World) ownerless(pod Pod) bool {
 	return true
 }
 
-func insideK3s(n *Node) bool {
-	args, isK3s := n.Object.Annotations["k3s.io/node-args"]
-	return isK3s && !strings.Contains(args, "disable-kube-proxy")
-}
+const interrupted = "a run was interrupted in mid-handover"
 
-const (
-	k3sReason   = "kube-proxy runs inside k3s, where only the server option --disable-kube-proxy turns it off"
-	interrupted = "a run was interrupted in mid-handover"
-)
+func inside(i *installer.Installer) string {
+	return "kube-proxy runs inside " + i.Name + ", where " + i.Advice
+}
 
 func stateFromHost(n *Node) (layout.State, string) {
 	proxies := n.Seen.Proxies
@@ -76,8 +73,8 @@ func stateFromHost(n *Node) (layout.State, string) {
 	switch {
 	case outside >= 0:
 		return layout.External, fmt.Sprintf("kube-proxy (process %d) runs outside Kubernetes, probably as a systemd unit, which is left to you", proxies.Processes[outside].PID)
-	case n.Seen.K3s && (insideK3s(n) || n.Object.Annotations["k3s.io/node-args"] == ""):
-		return layout.External, k3sReason
+	case n.Seen.K3s && (installer.Embedder(n.Object.Annotations) != nil || n.Object.Annotations["k3s.io/node-args"] == ""):
+		return layout.External, inside(installer.Named("k3s"))
 	case sources > 1 || len(proxies.Processes) > 1:
 		return layout.Both, "more than one proxy is set to run, and they overwrite each other's rules"
 	case sources == 0 && n.Labels.Slot == layout.SlotOff:
@@ -114,8 +111,9 @@ func stateFromAPI(n *Node) (layout.State, string) {
 		return layout.DaemonSet, ""
 	case n.Daemon:
 		return layout.Broken, "its DaemonSet has no pod there"
-	case insideK3s(n):
-		return layout.External, k3sReason
+	}
+	if embedder := installer.Embedder(n.Object.Annotations); embedder != nil {
+		return layout.External, inside(embedder)
 	}
 	return layout.Unknown, "the API shows no proxy, and the host was not read"
 }

@@ -41,7 +41,7 @@ func (w *World) readCluster(ctx context.Context, source Source) error {
 	}
 	group, groupCtx = errgroup.WithContext(ctx)
 	group.Go(func() error { return w.readPods(groupCtx, api) })
-	group.Go(func() error { return w.readSwitches(groupCtx, source) })
+	group.Go(func() error { return w.readInstallers(groupCtx, source) })
 	group.Go(func() (err error) {
 		w.Replacement, err = replacement.Find(groupCtx, api, daemonSets, labels)
 		return err
@@ -212,38 +212,4 @@ func Summarise(pod *corev1.Pod) Pod {
 		}
 	}
 	return summary
-}
-
-func (w *World) readSwitches(ctx context.Context, source Source) error {
-	add := func(api kube.Reader, name layout.Switch, place installer.Switch) (bool, error) {
-		value, supported, err := place.Read(ctx, api)
-		if supported {
-			w.Switches[name], w.SwitchPlace[name] = value, place
-		}
-		return supported, err
-	}
-	config, err := source.API.Fetch(ctx, installer.Kubeadm().Ref)
-	if err != nil {
-		return err
-	}
-	w.HasKubeadm = config != nil
-	if _, err := add(source.API, layout.Kubeadm, installer.Kubeadm()); err != nil {
-		return err
-	}
-	for _, n := range w.Nodes {
-		namespace, name := installer.ControlPlaneOf(n.Object.Annotations)
-		if name == "" {
-			continue
-		}
-		if w.ClusterAPI = true; source.Management == nil {
-			return nil
-		}
-		for _, kind := range installer.ControlPlanes() {
-			if found, err := add(*source.Management, layout.ClusterAPI, installer.ClusterAPI(kind.In(namespace, name))); found || err != nil {
-				return err
-			}
-		}
-		return fmt.Errorf("the management cluster has no KubeadmControlPlane %s/%s: check --management-kubeconfig", namespace, name)
-	}
-	return nil
 }

@@ -42,10 +42,9 @@ type World struct {
 	Switches    map[layout.Switch]string
 	SwitchPlace map[layout.Switch]installer.Switch
 	Daemons     map[kube.Ref]*Daemon
-	Borrowed    map[kube.Ref]string // ConfigMaps and Secrets that another DaemonSet mounts, and which one
-	HasPolicies bool                // the API serves admission policies
-	HasKubeadm  bool
-	ClusterAPI  bool
+	Borrowed    map[kube.Ref]string   // ConfigMaps and Secrets that another DaemonSet mounts, and which one
+	HasPolicies bool                  // the API serves admission policies
+	Installers  []installer.Installer // those that manage the whole cluster
 
 	Replacement *replacement.Replacement
 
@@ -66,7 +65,7 @@ type Daemon struct {
 	Created    time.Time
 	Paused     bool // a run was killed while it had the strategy at OnDelete
 	Rolling    bool // an update is under way
-	Reconciler *installer.Owner
+	Reconciler *installer.Installer
 	SpecID     string
 	SpecErr    error
 }
@@ -96,7 +95,7 @@ type Node struct {
 	SpecErr  error  // why a running proxy has no Spec
 	ServedBy []kube.Ref
 	Pods     []Pod
-	Writer   *installer.Owner
+	Writer   *installer.Installer
 	Full     bool // known only for the nodes in Needs.Room
 
 	staticFiles map[string][]byte

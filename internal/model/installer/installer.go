@@ -1,0 +1,108 @@
+// Package installer knows who brings kube-proxy back, how to recognise them, and the setting that stops them. Each has
+// a file of its own and an entry in All. Several can match one cluster: kubespray sits on kubeadm.
+package installer
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+// All lists the installers. Where marks of two match one object, the first wins.
+func All() []Installer {
+	return []Installer{
+		kubespray(), clusterAPI(), kubeadm(),
+		kops(), rke2(), kubeUp(), k3s(),
+		addonManager(), k0s(), eks(), gardener(),
+		argoCD(), flux(), helm(),
+	}
+}
+
+// Installer is something that keeps a kube-proxy in place. A mark is KEY or KEY=VALUE, or several of those with spaces
+// between them, which must all hold.
+type Installer struct {
+	Name   string // the record stores a writer's, so those never change
+	Advice string // how the operator switches its proxy off
+
+	// Reconciles are the marks of a DaemonSet to which it would undo our edits: labels, annotations, or manager=NAME.
+	Reconciles []string
+	// Writes are the marks of a static pod that it writes at each boot and on each new node: labels, or dir=PATH.
+	Writes []string
+	// Manages are the marks of its clusters: a Node's labels or annotations, or inventory=NAME.
+	Manages []string
+	// Keeps is an object that only its clusters have.
+	Keeps kube.Ref
+	// Embeds reports, by a Node's annotations, whether the proxy runs inside the installer's own process there.
+	Embeds func(annotations map[string]string) bool
+
+	MakesDaemonSet bool // an upgrade creates the DaemonSet if that is missing
+	NeedsObjects   bool // it fails without the DaemonSet and the ConfigMap
+
+	// Switch is the name under which journals hold its setting in the API.
+	Switch layout.Switch
+	// Places lists where that setting may be, given the annotations of a Node that it manages.
+	Places func(annotations map[string]string) []Switch
+	// Threat says how it could bring its proxy back to a cluster that it manages. Empty means that it cannot.
+	Threat func(Defences) (text string, guarded bool)
+}
+
+// Defences is what stands between an installer and the proxy once a run has ended.
+type Defences struct {
+	Minor       int  // of Kubernetes
+	SwitchIsSet bool // this installer's
+	HasPolicy   bool
+	KeepsConfig bool // kubeadm's ConfigMap is still there
+}
+
+// Reconciler returns who would undo our edits to a DaemonSet, or nil.
+func Reconciler(ds metav1.ObjectMeta) *Installer {
+	sets := []map[string]string{ds.Labels, ds.Annotations}
+	for _, entry := range ds.ManagedFields {
+		sets = append(sets, map[string]string{"manager": entry.Manager})
+	}
+	return find(func(i Installer) bool { return marked(i.Reconciles, sets...) })
+}
+
+// Writer returns who would write a static pod's manifest again, or nil.
+func Writer(podLabels map[string]string, manifestDir string) *Installer {
+	return find(func(i Installer) bool { return marked(i.Writes, podLabels, map[string]string{"dir": manifestDir}) })
+}
+
+// Embedder returns who runs the proxy inside its own process on a Node, or nil.
+func Embedder(annotations map[string]string) *Installer {
+	return find(func(i Installer) bool { return i.Embeds != nil && i.Embeds(annotations) })
+}
+
+// Named returns the installer of that name, or nil.
+func Named(name string) *Installer { return find(func(i Installer) bool { return i.Name == name }) }
+
+// Managed reports whether one of the sets shows that the cluster is the installer's.
+func (i Installer) Managed(sets ...map[string]string) bool { return marked(i.Manages, sets...) }
+
+func find(matches func(Installer) bool) *Installer {
+	all := All()
+	if at := slices.IndexFunc(all, matches); at >= 0 {
+		return &all[at]
+	}
+	return nil
+}
+
+func marked(marks []string, sets ...map[string]string) bool {
+	return slices.ContainsFunc(marks, func(mark string) bool {
+		return slices.ContainsFunc(sets, func(set map[string]string) bool { return carries(set, mark) })
+	})
+}
+
+func carries(set map[string]string, mark string) bool {
+	for term := range strings.FieldsSeq(mark) {
+		key, want, hasValue := strings.Cut(term, "=")
+		if value, found := set[key]; !found || hasValue && value != want {
+			return false
+		}
+	}
+	return true
+}

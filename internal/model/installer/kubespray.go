@@ -1,0 +1,12 @@
+package installer
+
+// kubespray obeys nothing in the cluster, only its inventory.
+func kubespray() Installer {
+	return Installer{
+		Name: "kubespray", Manages: []string{"inventory=kubespray"}, NeedsObjects: true,
+		Threat: func(Defences) (string, bool) {
+			return "kubespray re-creates kube-proxy at every upgrade, and its playbooks fail without it, so its objects are kept. " +
+				"To finish: set kube_proxy_remove: true (with kube_proxy_state for the nodes that keep a proxy) in group_vars/k8s_cluster, and run again", false
+		},
+	}
+}

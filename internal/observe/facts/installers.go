@@ -1,0 +1,63 @@
+package facts
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+// readInstallers recognises those that manage the whole cluster, and reads their switches.
+func (w *World) readInstallers(ctx context.Context, source Source) error {
+	inventoried := map[string]string{}
+	if slices.ContainsFunc(source.Hosts, func(h inventory.Host) bool { return h.Kubespray && !h.KubespraySkipsProxy }) {
+		inventoried["inventory"] = "kubespray"
+	}
+	for _, i := range installer.All() {
+		var annotations map[string]string
+		manages := i.Managed(inventoried)
+		if at := slices.IndexFunc(w.Nodes, func(n *Node) bool { return i.Managed(n.Object.Labels, n.Object.Annotations) }); at >= 0 {
+			manages, annotations = true, w.Nodes[at].Object.Annotations
+		} else if i.Keeps.Name != "" {
+			object, err := source.API.Fetch(ctx, i.Keeps)
+			if manages = object != nil; err != nil {
+				return err
+			}
+		}
+		if manages {
+			w.Installers = append(w.Installers, i)
+		}
+		if manages && i.Places != nil {
+			if err := w.readSwitch(ctx, source, i.Switch, i.Places(annotations)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// readSwitch takes the first of the places that can hold the setting.
+func (w *World) readSwitch(ctx context.Context, source Source, name layout.Switch, places []installer.Switch) error {
+	api, elsewhere := &source.API, places[0].Management
+	if elsewhere {
+		if api = source.Management; api == nil {
+			return nil
+		}
+	}
+	for _, place := range places {
+		value, supported, err := place.Read(ctx, *api)
+		if supported {
+			w.Switches[name], w.SwitchPlace[name] = value, place
+		}
+		if supported || err != nil {
+			return err
+		}
+	}
+	if elsewhere {
+		return fmt.Errorf("the management cluster has no %s: check --management-kubeconfig", places[0].Ref)
+	}
+	return nil
+}
