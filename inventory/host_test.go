@@ -65,6 +65,24 @@ func TestLoginPrecedence(t *testing.T) {
 	assert.Equal(t, "extra", mustHost(t, load(flags), "own").Login.User)
 }
 
+func TestConnectionFlagsLoseToVariablesOnly(t *testing.T) {
+	inv := files{
+		"hosts":       "plain\nown ansible_ssh_common_args=-4 ansible_become_user=own ansible_password=own ansible_become_pass=own",
+		"ansible.cfg": "[defaults]\ntransport = local\n[ssh_connection]\nssh_common_args = -6\n[sudo_become_plugin]\npassword = cfg",
+		"login":       "\xe9\n", "sudo": "#!/bin/sh\necho run",
+	}.mustLoad(t, ansible.Options{
+		Connection: "ssh", SSHCommonArgs: "-o 'ProxyJump=a b'", SSHExtraArgs: "-p 2", Become: true, BecomeMethod: "sudo", BecomeUser: "adm",
+		PasswordFile: "login", BecomePasswordFile: "sudo",
+	})
+	assert.Equal(t, remote.Target{
+		Name: "plain", Address: "plain", Password: "\xe9", SSHArgs: []string{"-o", "ProxyJump=a b", "-p", "2"},
+		Become: remote.Become{Enabled: true, User: "adm", Password: "run"},
+	}, mustHost(t, inv, "plain").Login)
+	assert.Equal(t, remote.Target{
+		Name: "own", Address: "own", Password: "own", SSHArgs: []string{"-4", "-p", "2"}, Become: remote.Become{Enabled: true, User: "own", Password: "own"},
+	}, mustHost(t, inv, "own").Login)
+}
+
 func TestUnsupportedLoginKeepsTheRest(t *testing.T) {
 	for _, vars := range []string{"ansible_connection: winrm", "ansible_become: yes\nansible_become_method: su"} {
 		h, err := withVars(vars+"\nkube_node_name: node").mustLoad(t, ansible.Options{}).Host("w1")
@@ -145,7 +163,7 @@ func TestBadValuesNameTheVariableAndTheFile(t *testing.T) {
 		"ansible_host: '{{ ip }}'":                           `"ip" is not defined`,
 		"ansible_host: '{{ ansible_default_ipv4.address }}'": "facts are not gathered",
 		"ansible_host: '{{ ip }}'\nip: '{{ x | ipaddr }}'":   `through ip (group_vars/all.yml:2): the filter "ipaddr" is not supported`,
-		"ansible_user: '{% if a %}b{% endif %}'":             "statements ({% ... %}) are not supported",
+		"ansible_user: '{% include a %}'":                    "only if, for, set and raw",
 		"ansible_user: '{{ a }}'\na: '{{ ansible_user }}'":   "loop: ansible_user > a > ansible_user",
 		doubling: "more than 500000 values",
 	} {
@@ -239,7 +257,8 @@ func TestVault(t *testing.T) {
 	assert.ErrorContains(t, err, "host_vars/needs.yml: it is encrypted")
 	for _, o := range []ansible.Options{
 		{VaultPasswordFiles: []string{"bad", "one", "script"}},
-		{AskVaultPassword: func() (string, error) { return "sëcond", nil }, Getenv: environment(map[string]string{"ANSIBLE_VAULT_PASSWORD_FILE": "one"})},
+		{VaultIDs: []string{"prod@one", "prompt"}, AskVaultPassword: func() (string, error) { return "sëcond", nil }},
+		{AskVault: true, AskVaultPassword: func() (string, error) { return "sëcond", nil }, Getenv: environment(map[string]string{"ANSIBLE_VAULT_PASSWORD_FILE": "one"})},
 		{Getenv: environment(map[string]string{"ANSIBLE_VAULT_IDENTITY_LIST": "prod@one, script"})},
 	} {
 		inv := tree.mustLoad(t, o)

@@ -15,7 +15,13 @@ func (a *app) command(name string, args ...string) string {
 	for _, file := range a.inventory.VaultPasswordFiles {
 		words = append(words, "--vault-password-file", file)
 	}
+	for _, id := range a.inventory.VaultIDs {
+		words = append(words, "--vault-id", id)
+	}
 	for _, flag := range [][2]string{
+		{"-c", a.inventory.Connection}, {"--ssh-common-args", a.inventory.SSHCommonArgs}, {"--ssh-extra-args", a.inventory.SSHExtraArgs},
+		{"--connection-password-file", a.inventory.PasswordFile}, {"--become-password-file", a.inventory.BecomePasswordFile},
+		{"--become-method", a.inventory.BecomeMethod}, {"--become-user", a.inventory.BecomeUser},
 		{"--playbook-dir", a.inventory.PlaybookDir}, {"-u", a.inventory.User}, {"--private-key", a.inventory.KeyFile},
 		{"--kubeconfig", a.kubeconfig.path}, {"--context", a.kubeconfig.context}, {"--management-kubeconfig", a.kubeconfig.management},
 	} {
@@ -26,7 +32,7 @@ func (a *app) command(name string, args ...string) string {
 	for _, flag := range []struct {
 		name string
 		set  bool
-	}{{"-b", a.inventory.Become}, {"-k", a.ask.password}, {"-K", a.ask.becomePassword}, {"--ask-vault-pass", a.ask.vaultPassword}, {"--api-via-ssh", a.viaSSH}} {
+	}{{"-b", a.inventory.Become}, {"-k", a.ask.password}, {"-K", a.ask.becomePassword}, {"--ask-vault-pass", a.inventory.AskVault}, {"--api-via-ssh", a.viaSSH}} {
 		if flag.set {
 			words = append(words, flag.name)
 		}

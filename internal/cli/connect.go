@@ -30,9 +30,7 @@ func (a *app) warn(message string) { a.errs.Say("warning: %s", message) }
 func (a *app) loadInventory(ctx context.Context) (*inventory.Inventory, error) {
 	options := a.inventory
 	options.Getenv, options.Timeout = a.Getenv, time.Duration(a.timeout)*time.Second
-	if a.ask.vaultPassword {
-		options.AskVaultPassword = func() (string, error) { return a.askSecret(ctx, "Vault password: ") }
-	}
+	options.AskVaultPassword = func() (string, error) { return a.askSecret(ctx, "Vault password: ") }
 	return inventory.Load(ctx, options)
 }
 

@@ -58,7 +58,7 @@ type app struct {
 	forks       int
 	timeout     int
 	waitTimeout time.Duration
-	ask         struct{ password, becomePassword, vaultPassword bool }
+	ask         struct{ password, becomePassword bool }
 	kubeconfig  struct{ path, context, management string }
 	viaSSH      bool
 	output      string
@@ -155,19 +155,8 @@ Exit codes:
 		return fmt.Errorf("%w; see `%s --help`", err, command.CommandPath())
 	})
 	flags := root.PersistentFlags()
-	flags.StringArrayVarP(&a.inventory.Sources, "inventory", "i", nil, "an Ansible inventory; the `source` is a file, a directory, a script or a list of hosts; may be repeated")
-	flags.StringArrayVarP(&a.inventory.ExtraVars, "extra-vars", "e", nil, "`variables` that beat the inventory's: k=v, JSON or @file; may be repeated")
-	flags.StringVar(&a.inventory.PlaybookDir, "playbook-dir", "", "one more `directory` with group_vars and host_vars (default: the current one)")
-	flags.StringVarP(&a.limit, "limit", "l", "", "only the hosts that match this Ansible `pattern`")
-	flags.StringVarP(&a.inventory.User, "user", "u", "", "log in as this user, unless the inventory names one")
-	flags.StringVar(&a.inventory.KeyFile, "private-key", "", "log in with this key `file`")
-	flags.BoolVarP(&a.inventory.Become, "become", "b", false, "become root with sudo")
-	flags.BoolVarP(&a.ask.password, "ask-pass", "k", false, "ask for the SSH password")
-	flags.BoolVarP(&a.ask.becomePassword, "ask-become-pass", "K", false, "ask for the sudo password")
-	flags.BoolVar(&a.ask.vaultPassword, "ask-vault-pass", false, "ask for the vault password")
-	flags.StringArrayVar(&a.inventory.VaultPasswordFiles, "vault-password-file", nil, "read the vault password from this `file`; may be repeated")
-	flags.IntVarP(&a.forks, "forks", "f", 0, fmt.Sprintf("hosts to talk to at once (default %d, or ansible.cfg's)", defaultForks))
-	flags.IntVarP(&a.timeout, "timeout", "T", 0, "`seconds` to wait for an SSH login (default 10)")
+	a.addAnsibleFlags(flags)
+	root.SetGlobalNormalizationFunc(otherSpellings)
 	flags.DurationVar(&a.waitTimeout, "wait-timeout", 2*time.Minute, "how long to wait for a kubelet, a proxy or an API server that is down")
 	flags.StringVar(&a.kubeconfig.path, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl; with none, a control-plane host's, through SSH)")
 	flags.StringVar(&a.kubeconfig.context, "context", "", "the kubeconfig's context")

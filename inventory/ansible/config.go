@@ -1,7 +1,6 @@
 package ansible
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -9,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/jinja"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -181,15 +181,7 @@ func (c *config) resolve(s sources, path string) string {
 	return c.find(s).at.resolve(c.expand(path))
 }
 
-var environmentReference = regexp.MustCompile(`\$(\w+|\{\w+\})`)
-
 // expand replaces a leading ~ and the environment variables that are set.
 func (c *config) expand(path string) string {
-	path = environmentReference.ReplaceAllStringFunc(path, func(reference string) string {
-		return cmp.Or(c.getenv(strings.Trim(reference, "${}")), reference)
-	})
-	if home := c.getenv("HOME"); home != "" && (path == "~" || strings.HasPrefix(path, "~/")) {
-		return home + path[1:]
-	}
-	return path
+	return jinja.ExpandUser(jinja.ExpandVars(path, c.getenv), c.getenv)
 }

@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"context"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -14,7 +15,7 @@ func fuzzSource(f *testing.F, seed func(generator) string, read func(*Inventory,
 		f.Add(seed(newGenerator(i)))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		inv := &Inventory{graph: newGraph(), warnings: &warnings{}}
+		inv := &Inventory{graph: newGraph(), warnings: &warnings{}, constructed: map[string]bool{}, config: &config{getenv: environment(nil)}}
 		inv.assignments = maxAssignments - 5000 // keeps a large range cheap
 		err := read(inv, text, place{file: "hosts"})
 		if err == nil {
@@ -29,8 +30,10 @@ func fuzzSource(f *testing.F, seed func(generator) string, read func(*Inventory,
 	})
 }
 
-func FuzzINI(f *testing.F)  { fuzzSource(f, generator.ini, (*Inventory).readINI) }
-func FuzzYAML(f *testing.F) { fuzzSource(f, generator.yaml, (*Inventory).readYAML) }
+func FuzzINI(f *testing.F) { fuzzSource(f, generator.ini, (*Inventory).readINI) }
+func FuzzYAML(f *testing.F) {
+	fuzzSource(f, generator.yaml, func(inv *Inventory, text string, at place) error { return inv.readYAML(context.Background(), text, at) })
+}
 
 func FuzzPattern(f *testing.F) {
 	g := newGenerator(0)

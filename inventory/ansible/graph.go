@@ -189,11 +189,8 @@ func (g *graph) finish() error {
 	if err := g.settleUngrouped(); err != nil {
 		return err
 	}
-	measured := map[*group]bool{}
-	for _, each := range g.groupOrder {
-		if err := g.measure(each, nil, measured); err != nil {
-			return err
-		}
+	if err := g.measureAll(); err != nil {
+		return err
 	}
 	for _, h := range g.hostOrder {
 		h.groups = slices.DeleteFunc(g.ranked(h.direct), func(in *group) bool { return in == g.ungrouped && h.leftUngrouped })
@@ -219,6 +216,16 @@ func (g *graph) settleUngrouped() error {
 		}
 	}
 	g.ungrouped.hosts = slices.DeleteFunc(g.ungrouped.hosts, func(h *host) bool { return h.leftUngrouped })
+	return nil
+}
+
+func (g *graph) measureAll() error {
+	measured := map[*group]bool{}
+	for _, each := range g.groupOrder {
+		if err := g.measure(each, nil, measured); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -32,6 +32,9 @@ type mention struct {
 }
 
 func (inv *Inventory) readINI(content string, at place) error {
+	if err := data.CheckSize(content); err != nil {
+		return at.wrap(err)
+	}
 	r := &iniReader{inv: inv, group: inv.ungrouped, awaited: map[string]*mention{}}
 	r.readLine, at.ini = r.readHost, true
 	for line := range strings.Lines(content) {

@@ -32,13 +32,18 @@ type Options struct {
 	ExtraVars          []string // -e
 	PlaybookDir        string   // --playbook-dir: the last place for group_vars and host_vars; by default the working directory
 	VaultPasswordFiles []string
-	AskVaultPassword   func() (string, error) // set with --ask-vault-pass; Load calls it once
+	VaultIDs           []string // [LABEL@]FILE, or [LABEL@]prompt
+	AskVault           bool
+	AskVaultPassword   func() (string, error) // Load calls it once for AskVault, and for each prompt among the VaultIDs
 
 	// These lose to variables, and beat the environment and ansible.cfg.
-	User, KeyFile            string
-	Become                   bool
-	Password, BecomePassword string
-	Timeout                  time.Duration
+	User, KeyFile                        string
+	Become                               bool
+	Password, BecomePassword             string
+	PasswordFile, BecomePasswordFile     string
+	Connection, BecomeMethod, BecomeUser string
+	SSHCommonArgs, SSHExtraArgs          string
+	Timeout                              time.Duration
 
 	Getenv func(string) string // nil means os.Getenv
 }
@@ -66,6 +71,9 @@ type Inventory struct {
 	secrets  *secrets
 	warnings *warnings
 
+	sourceDirs  []string        // of the files read so far
+	constructed map[string]bool // the files of that plugin, and whether each saw a host
+
 	varsDirs  []*varsDir // beside each source, then the playbook directory
 	extra     layer
 	mergeMaps bool // hash_behaviour = merge
@@ -75,14 +83,15 @@ type Inventory struct {
 	lint         sync.Once
 }
 
-// Load reads the inventory, its group_vars and host_vars, and the extra variables. It evaluates no template.
+// Load reads the inventory, its group_vars and host_vars, and the extra variables. It evaluates only the templates of
+// constructed files.
 func Load(ctx context.Context, o Options, play Play) (*Inventory, error) {
 	if o.Getenv == nil {
 		o.Getenv = os.Getenv
 	}
-	inv := &Inventory{graph: newGraph(), options: o, play: play, warnings: &warnings{}, extra: layer{}}
+	inv := &Inventory{graph: newGraph(), options: o, play: play, warnings: &warnings{}, extra: layer{}, constructed: map[string]bool{}}
 	for _, step := range []func(context.Context) error{
-		inv.readConfig, inv.openSecrets, inv.readSources, inv.readVarsDirs, inv.readExtraVars,
+		inv.readConfig, inv.openSecrets, inv.readExtraVars, inv.readSources, inv.readVarsDirs,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, err

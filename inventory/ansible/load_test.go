@@ -52,6 +52,8 @@ func TestMistakesAreRefusedWithFileAndLine(t *testing.T) {
 		"- hosts: all":                                  "expected a YAML mapping",
 		"plugin: aws_ec2":                               "ansible-inventory -i hosts --list --export --yaml",
 		"all: " + strings.Repeat("[", 200) + strings.Repeat("]", 200): "nested more than 100 deep",
+		"all: [" + strings.Repeat("1,", 5_100_000) + "]":              "hosts: the file holds more than 5000000 values",
+		"h a=[" + strings.Repeat("1,", 5_100_000) + "]":               "hosts: the file holds more than 5000000 values",
 		aliases:                                "more than 5000000 values",
 		"#!/bin/sh\necho no token >&2; exit 3": `running hosts --list: exit status 3: "no token"`,
 		"#!/bin/sh\nexec yes":                  "its output is larger than the limit of 32 MiB",

@@ -64,7 +64,8 @@ func (r *Reader) option(o option, flag string) *Variable {
 // Connection returns how to log in to the host, but for Become.
 func (r *Reader) Connection() remote.Target {
 	target := remote.Target{Name: r.host.name, Address: r.host.name}
-	plugin := r.option(connectionOption, "")
+	flags := r.inv.options
+	plugin := r.option(connectionOption, flags.Connection)
 	switch pluginName(r.AsWord(plugin)) {
 	case "", "ssh", "smart", "paramiko", "paramiko_ssh", "libssh", "mitogen_ssh":
 	case "local":
@@ -73,7 +74,6 @@ func (r *Reader) Connection() remote.Target {
 	default:
 		r.Fail(plugin, "%w: %s is neither ssh nor local", ErrUnsupportedLogin, r.Show(plugin))
 	}
-	flags := r.inv.options
 	if target.Address = r.asName(r.option(addressOption, "")); target.Address == "" {
 		target.Address = r.asName(&Variable{name: "the name", Value: r.host.name, at: r.host.source})
 	}
@@ -82,15 +82,15 @@ func (r *Reader) Connection() remote.Target {
 	}
 	target.Port = r.asNumber(r.option(portOption, ""), math.MaxUint16)
 	target.User = r.asName(r.option(userOption, flags.User))
-	target.Password = r.password(passwordOption, flags.Password, passwordFileSetting)
+	target.Password = r.password(passwordOption, flags.Password, flags.PasswordFile, passwordFileSetting)
 	if key := r.option(keyFileOption, flags.KeyFile); key != nil {
 		target.KeyFile = r.inv.config.expand(r.AsText(key))
 		if r.inv.config.values[key.name] != nil {
 			target.KeyFile = r.inv.config.path(keyFileOption.settings)
 		}
 	}
-	for _, o := range sshArgsOptions {
-		target.SSHArgs = append(target.SSHArgs, r.asArguments(r.option(o, ""))...)
+	for i, flag := range []string{"", flags.SSHCommonArgs, flags.SSHExtraArgs} {
+		target.SSHArgs = append(target.SSHArgs, r.asArguments(r.option(sshArgsOptions[i], flag))...)
 	}
 	if check := r.option(hostKeyOption, ""); check != nil && check.Value != "" {
 		target.SkipHostKeyCheck = !r.AsBool(check)
@@ -111,13 +111,13 @@ func (r *Reader) Become() remote.Become {
 	if !r.AsBool(r.option(becomeOption, flag)) {
 		return remote.Become{}
 	}
-	if method := r.option(becomeMethodOption, ""); !slices.Contains([]string{"", "sudo"}, pluginName(r.AsWord(method))) {
+	if method := r.option(becomeMethodOption, r.inv.options.BecomeMethod); !slices.Contains([]string{"", "sudo"}, pluginName(r.AsWord(method))) {
 		r.Fail(method, "%w: only sudo is supported, not %s; use sudo or log in as root", ErrUnsupportedLogin, r.Show(method))
 	}
 	return remote.Become{
 		Enabled:  true,
-		User:     r.asName(r.option(becomeUserOption, "")),
-		Password: r.password(becomePasswordOption, r.inv.options.BecomePassword, becomeFileSetting),
+		User:     r.asName(r.option(becomeUserOption, r.inv.options.BecomeUser)),
+		Password: r.password(becomePasswordOption, r.inv.options.BecomePassword, r.inv.options.BecomePasswordFile, becomeFileSetting),
 		Program:  r.AsText(r.option(becomeProgramOption, "")),
 		Flags:    r.asArguments(r.option(becomeFlagsOption, "")),
 	}
@@ -128,17 +128,21 @@ func pluginName(name string) string {
 	return strings.ToLower(name[strings.LastIndex(name, ".")+1:])
 }
 
-func (r *Reader) password(o option, flag string, file sources) remote.Secret {
-	if v := r.option(o, flag); v != nil {
+func (r *Reader) password(o option, flag, fileFlag string, file sources) remote.Secret {
+	namedBy, path := r.inv.config.find(file), r.inv.config.path(file)
+	if fileFlag != "" {
+		namedBy, path = &Variable{name: "the password file", at: notAFile("the command line")}, r.inv.config.expand(fileFlag)
+	}
+	// The flag's file beats a password in the environment or ansible.cfg, but not a variable.
+	if v := r.option(o, flag); v != nil && (fileFlag == "" || r.Get(strings.Fields(o.variables)...) != nil) {
 		return remote.Secret(r.AsText(v))
 	}
-	path := r.inv.config.path(file)
 	if path == "" {
 		return ""
 	}
 	password, err := r.inv.secrets.passwordIn(path)
 	if err != nil {
-		r.Fail(r.inv.config.find(file), "%w", err)
+		r.Fail(namedBy, "%w", err)
 	}
 	return remote.Secret(strings.TrimRight(password, "\r\n"))
 }

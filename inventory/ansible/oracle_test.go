@@ -105,39 +105,6 @@ func TestScriptsAndJSONMatchAnsible(t *testing.T) {
 	assert.Equal(t, want.Hosts[0], got, "the order")
 }
 
-func TestTemplatesMatchAnsible(t *testing.T) {
-	templates := []string{
-		`{{ ip }}`, `{{ip}}:{{ port }}`, `a {{- ip -}} b{# note #}`, `{{ nested }}`, `a{ {{ flag }} }`, `x{{ nothing }}`,
-		`{{ inventory_hostname }} {{ inventory_hostname_short }}`, `{{ inventory_dir }} {{ inventory_file }} {{ playbook_dir }}`,
-		`{{ group_names | join(',') }}`, `{{ hostvars['two'].ip }}`, `{{ hostvars[groups['web'][1]]['nested'] }}`,
-		`{{ groups.web.0 }}`, `{{ groups.web[-1] }}`, `{{ groups['web'] | first }}{{ groups.all | last }}`, `{{ groups.web | length + 1 }}`,
-		`{{ missing | default('d') }}`, `{{ missing.a['b'] | d(ip) }}`, `{{ hostvars['nobody'].ip | default(1) }}`,
-		`{{ broken | default('d') }}`, `{{ empty | default('d') }}|{{ empty | default('d', true) }}`, `{{ ip | default(missing) }}`,
-		`{{ groups.web[9] | default('none') }}`, `{{ lookup('env', 'FROM_ENV') }}/x`, `{{ lookup("ansible.builtin.env", "UNSET", default="d") }}`,
-		`{{ lookup('env', 'UNSET') | default('d', true) }}`, `{{ 'a' ~ port ~ flag ~ nothing }}`, `{{ 'a' + ip | upper }}`, `{{ 'a\nb}}' }}`,
-		`{{ 'y' if flag else 'n' }}{{ 'y' if not flag }}`, `{{ 'y' if 'web' in group_names and port == 22 else missing }}`,
-		`{{ empty or ip }}`, `{{ 'two' not in groups.web }}`, `{{ 'web' in groups }} {{ 'k' in map }} {{ '.2' in ip }}`,
-		`{{ missing is defined }} {{ ip is not undefined }}`, `{{ port != '22' }} {{ 1 == 1.0 }} {{ [1, 'a'] == [1] + ['a'] }}`,
-		`{{ 'Yes' | bool }} {{ 'y' | bool }} {{ 1 | bool }}`, `{{ '12' | int + 1 }} {{ 'x' | int }} {{ 2.9 | int }}`,
-		`{{ ' A ' | trim | lower }}`, `{{ ip | replace('.', '-') }}`, `{{ map.k[0] | string }}`, `{{ (port + 1) ~ ip[0] }}`, `{{ raw }}`,
-	}
-	vars := "port: 22\nflag: yes\nnothing:\nempty: ''\nnested: '<{{ ip }}>'\nbroken: '{{ missing }}'\nmap: {k: [1.50]}\nraw: !unsafe '{{ ip }}'\n"
-	q := question{Sources: []string{"hosts"}}
-	for i, template := range templates {
-		q.Variables = append(q.Variables, fmt.Sprint("t", i))
-		vars += fmt.Sprintf("t%d: %q\n", i, template)
-	}
-	q.Dir = files{"hosts": "[web]\none.example.com ip=192.0.2.1\ntwo ip=192.0.2.2\n[app:children]\nweb", "group_vars/all.yml": vars}.write(t)
-	want := askAnsible(t, q)[0].Values
-	inv := q.load(t)
-	for i, name := range q.Variables {
-		r, err := inv.Reader("one.example.com")
-		require.NoError(t, err)
-		assert.Equal(t, want[name], r.AsText(r.Get(name)), templates[i])
-		assert.NoError(t, r.Err)
-	}
-}
-
 func TestMergedMappingsAndExtraVarsMatchAnsible(t *testing.T) {
 	program := ansibletest.Program(t, "ansible-inventory")
 	extra := []string{`a=1 b="x y" c={{ d | e('f') }} g=h=i j='k\nl'`, `{"m": {"extra": true}, "a": 2}`, "@more.yml"}

@@ -3,12 +3,14 @@ package ansible
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/jinja"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/vault"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -20,9 +22,11 @@ const (
 
 // evaluation is the state of resolving one host, shared with the other hosts that its templates read.
 type evaluation struct {
-	active    []reference
-	spent     int
-	decrypted bool // what is being read came from a vault, so no message may show it
+	active       []reference
+	spent        int
+	work         int  // within templates
+	constructing bool // the groups are still being made
+	decrypted    bool // what is being read came from a vault, so no message may show it
 }
 
 type reference struct {
@@ -35,12 +39,15 @@ type scope struct {
 	inv        *Inventory
 	host       *host
 	layers     layers
+	groupNames []string
 	evaluation *evaluation
 }
 
 func (inv *Inventory) newScope(h *host, e *evaluation) *scope {
-	return &scope{inv: inv, host: h, layers: inv.layersOf(h, h.playGroups), evaluation: e}
+	return &scope{inv: inv, host: h, layers: inv.layersOf(h, h.playGroups), groupNames: sortedNames(h.playGroups), evaluation: e}
 }
+
+func sortedNames(groups []*group) []string { return slices.Sorted(slices.Values(groupNames(groups))) }
 
 // variableError names the variable, reached through templates, in which something went wrong.
 type variableError struct {
@@ -69,7 +76,7 @@ func (s *scope) evaluate(v *Variable) (data.Value, error) {
 	}
 	e.active = append(e.active, reference{s.host, v.name})
 	defer func() { e.active = e.active[:len(e.active)-1] }()
-	e.decrypted = e.decrypted || s.inv.secrets.isEncrypted(v.at.file)
+	e.decrypted = e.decrypted || v.at.secret || s.inv.secrets.isEncrypted(v.at.file)
 
 	if err := e.spend(v.Value); err != nil {
 		return nil, err
@@ -92,11 +99,33 @@ func (s *scope) evaluateText(written data.Value) (data.Value, error) {
 	if err != nil || !isTemplate {
 		return plain, err
 	}
-	value, err := jinja.Render(template, jinja.Env{Variables: s.lookUp, Getenv: s.inv.options.Getenv})
+	value, err := jinja.Render(template, s.env())
 	if err != nil {
 		return nil, err
 	}
 	return value, s.evaluation.spend(value)
+}
+
+func (s *scope) env() jinja.Env {
+	return jinja.Env{Variable: s.lookUp, Getenv: s.inv.options.Getenv, ReadFile: s.readFile, Work: &s.evaluation.work}
+}
+
+// readFile serves lookup('file'). What it reads is often a password, so it stays bytes, and no message shows it.
+func (s *scope) readFile(name string) (string, error) {
+	s.evaluation.decrypted = true
+	path := s.inv.config.expand(name)
+	if !filepath.IsAbs(path) {
+		if path = filepath.Join(s.inv.playbookDir(), "files", name); !exists(path) {
+			path = filepath.Join(s.inv.playbookDir(), name)
+		}
+	}
+	return s.inv.secrets.files.Try(path, func() (string, error) {
+		raw, err := readBytes(path)
+		if err == nil && vault.IsEncrypted(string(raw)) {
+			raw, err = s.inv.secrets.decrypt(string(raw))
+		}
+		return string(raw), err
+	})
 }
 
 // lookUp returns a variable for a template.
@@ -134,13 +163,13 @@ func (s *scope) magic(name string) (data.Value, bool) {
 	case "inventory_dir":
 		return filepath.Dir(absolute(s.host.source.file)), s.host.source.isFile()
 	case "playbook_dir":
-		return absolute(s.inv.playbookDir()), true
+		return absolute(s.inv.playbookDir()), !s.evaluation.constructing
 	case "group_names":
-		return textList(slices.Sorted(slices.Values(groupNames(s.host.playGroups)))), true
+		return data.Texts(s.groupNames), true
 	case "groups":
-		return jinja.Object(s.inv.membersOf), true
+		return &jinja.Object{Keys: s.inv.groupKeys, Get: s.inv.membersOf}, !s.evaluation.constructing
 	case "hostvars":
-		return jinja.Object(s.variablesOf), true
+		return &jinja.Object{Keys: func() []string { return hostNames(s.inv.hostOrder) }, Get: s.variablesOf}, !s.evaluation.constructing
 	case "omit":
 		return nil, true
 	}
@@ -152,20 +181,32 @@ func (s *scope) variablesOf(name string) (data.Value, error) {
 	if h == nil {
 		return nil, &jinja.Undefined{Name: "hostvars['" + name + "']"}
 	}
-	return jinja.Object(s.inv.newScope(h, s.evaluation).lookUp), nil
+	other := s.inv.newScope(h, s.evaluation)
+	return &jinja.Object{Keys: other.names, Get: other.lookUp}, nil
+}
+
+func (s *scope) names() []string {
+	names := []string{"inventory_hostname", "inventory_hostname_short", "group_names"}
+	for _, l := range s.layers {
+		names = slices.AppendSeq(names, maps.Keys(l))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (inv *Inventory) groupKeys() []string {
+	names := groupNames(inv.groupOrder)
+	for _, rule := range inv.play.Groups {
+		if inv.groups[rule[0]] == nil && inv.playGroups[rule[0]] != nil {
+			names = append(names, rule[0])
+		}
+	}
+	return names
 }
 
 func (inv *Inventory) membersOf(name string) (data.Value, error) {
 	if inv.groups[name] == nil && inv.playGroups[name] == nil {
 		return nil, &jinja.Undefined{Name: "groups['" + name + "']"}
 	}
-	return inv.groupMembers.Get(name, func() data.Value { return textList(inv.Members(name)) }), nil
-}
-
-func textList(texts []string) []data.Value {
-	list := make([]data.Value, len(texts))
-	for i, text := range texts {
-		list[i] = text
-	}
-	return list
+	return inv.groupMembers.Get(name, func() data.Value { return data.Texts(inv.Members(name)) }), nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -30,12 +31,9 @@ func (inv *Inventory) openSecrets(ctx context.Context) error {
 	addFile := func(path string, args ...string) {
 		s.passwords = append(s.passwords, func() (string, error) { return s.passwordIn(path, args...) })
 	}
-	if ask := inv.options.AskVaultPassword; ask != nil {
-		password, err := ask()
-		if err != nil {
-			return fmt.Errorf("asking for the vault password: %w", err)
-		}
-		s.passwords = append(s.passwords, func() (string, error) { return password, nil })
+	identities := slices.Clone(inv.options.VaultIDs)
+	if inv.options.AskVault {
+		identities = append(identities, "prompt")
 	}
 	for _, path := range inv.options.VaultPasswordFiles {
 		addFile(inv.config.expand(path))
@@ -43,13 +41,19 @@ func (inv *Inventory) openSecrets(ctx context.Context) error {
 	if path := inv.config.path(vaultFileSetting); path != "" {
 		addFile(path)
 	}
-	for _, identity := range inv.config.list(vaultIdentitiesSetting) {
+	for i, identity := range append(identities, inv.config.list(vaultIdentitiesSetting)...) {
 		label, path, labelled := strings.Cut(identity, "@")
 		if !labelled {
 			label, path = "default", identity
 		}
 		switch path = inv.config.expand(path); {
-		case path == "prompt": // --ask-vault-pass does that
+		case path == "prompt" && i < len(identities):
+			password, err := inv.options.AskVaultPassword()
+			if err != nil {
+				return fmt.Errorf("asking for the vault password: %w", err)
+			}
+			s.passwords = append(s.passwords, func() (string, error) { return password, nil })
+		case path == "prompt": // a setting alone never makes a run wait for an answer
 		case strings.HasSuffix(strings.TrimSuffix(path, filepath.Ext(path)), "-client"):
 			addFile(path, "--vault-id", label)
 		default:
@@ -63,6 +67,9 @@ func (inv *Inventory) openSecrets(ctx context.Context) error {
 func (s *secrets) passwordIn(path string, args ...string) (string, error) {
 	return s.files.Try(fmt.Sprint(path, args), func() (string, error) {
 		read := readBytes
+		if path == "-" {
+			path = "/dev/stdin"
+		}
 		if isProgram(path) {
 			read = func(path string) ([]byte, error) { return runProgram(s.ctx, path, args...) }
 		}

@@ -61,6 +61,11 @@ func (inv *Inventory) readSources(ctx context.Context) error {
 			return err
 		}
 	}
+	for file, hadHosts := range inv.constructed {
+		if !hadHosts {
+			inv.warnings.add("%s has no effect, as in Ansible: it sees only the hosts of the sources before it; give it a later name", file)
+		}
+	}
 	if err := inv.finish(); err != nil {
 		return err
 	}
@@ -104,28 +109,40 @@ func (inv *Inventory) readDirectory(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	var skipped []string
-	before := inv.assignments
+	var later []string // the *.ini files, and the constructed ones that follow them
+	foundOthers := false
 	for _, file := range files {
 		if filepath.Ext(file) == ini && slices.Contains(extensions, ini) {
-			skipped = append(skipped, file)
-		} else if err := inv.readFile(ctx, file); err != nil {
+			later = append(later, file)
+			continue
+		}
+		before := inv.assignments
+		if err := inv.readFile(ctx, file); err != nil {
 			// Ansible carries on past any file. A broken inventory would lose hosts or variables, so only a file that
 			// is plainly something else is let go.
+			if _, isConstructed := inv.constructed[file]; isConstructed {
+				return err
+			}
 			if isProgram(file) || slices.Contains([]string{"", ini, ".yml", ".yaml", ".json", ".toml"}, filepath.Ext(file)) {
 				return fmt.Errorf("%w (if the file is no inventory, add it to inventory_ignore_patterns in ansible.cfg)", err)
 			}
 			inv.warnings.add("not read as an inventory: %v", err)
 		}
+		if _, isConstructed := inv.constructed[file]; !isConstructed {
+			foundOthers = foundOthers || inv.assignments > before
+		} else if later != nil {
+			later = append(later, file)
+		}
 	}
 	// Older releases of Ansible skip *.ini in a directory, and newer ones do not. Where there is nothing else, the
 	// user has a newer one.
-	foundOthers := inv.assignments > before
-	for _, file := range skipped {
-		if foundOthers {
+	for _, file := range later {
+		if !foundOthers {
+			if err := inv.readFile(ctx, file); err != nil {
+				return err
+			}
+		} else if filepath.Ext(file) == ini {
 			inv.warnings.add("%s is skipped, as Ansible skips *.ini in a directory; name it with -i to use it", file)
-		} else if err := inv.readFile(ctx, file); err != nil {
-			return err
 		}
 	}
 	return nil
@@ -160,6 +177,9 @@ func filesUnder(dir string, depth int, keep func(name string, isDir bool) bool) 
 }
 
 func (inv *Inventory) readFile(ctx context.Context, path string) error {
+	if dir := filepath.Dir(path); !slices.Contains(inv.sourceDirs, dir) {
+		defer func() { inv.sourceDirs = append(inv.sourceDirs, dir) }()
+	}
 	if isProgram(path) {
 		return inv.readScript(ctx, path)
 	}
@@ -171,9 +191,9 @@ func (inv *Inventory) readFile(ctx context.Context, path string) error {
 	case strings.HasPrefix(text, "#!/") && !looksLikeYAML(text):
 		return at.errorf("this inventory script is not executable; run chmod +x on it")
 	case filepath.Ext(path) == ".toml":
-		return at.errorf("TOML inventories are not supported; %s", exportHint(path))
+		return at.errorf("TOML inventories are not supported; %s", inv.exportHint())
 	case looksLikeYAML(text):
-		return inv.readYAML(text, at)
+		return inv.readYAML(ctx, text, at)
 	}
 	err = inv.readINI(text, at)
 	if err != nil && slices.Contains([]string{".yml", ".yaml", ".json"}, filepath.Ext(path)) && !strings.Contains("\n"+text, "\n[") {

@@ -15,7 +15,7 @@ import (
 // varsDir is the group_vars and host_vars of one directory, by group and by host.
 type varsDir struct{ groups, hosts map[string]layer }
 
-func (inv *Inventory) readVarsDirs(ctx context.Context) error {
+func (inv *Inventory) readVarsDirs(ctx context.Context) (err error) {
 	var dirs []string
 	for _, source := range inv.sourcePaths() {
 		if isDir(source) {
@@ -31,6 +31,11 @@ func (inv *Inventory) readVarsDirs(ctx context.Context) error {
 	} else if isDir("group_vars") || isDir("host_vars") {
 		inv.warnings.add("./group_vars and ./host_vars are ignored: anyone can write to this directory; set ANSIBLE_PLAYBOOK_DIR=. to use them")
 	}
+	inv.varsDirs, err = inv.readVarsIn(ctx, dirs)
+	return err
+}
+
+func (inv *Inventory) readVarsIn(ctx context.Context, dirs []string) (read []*varsDir, _ error) {
 	// Like Ansible, leave the files of empty groups unread: they may be encrypted with another password.
 	used := map[string]bool{inv.all.name: true}
 	for _, h := range inv.hostOrder {
@@ -44,15 +49,15 @@ func (inv *Inventory) readVarsDirs(ctx context.Context) error {
 		}
 		groups, err := inv.readVars(ctx, filepath.Join(dir, "group_vars"), func(name string) bool { return used[name] })
 		if err != nil {
-			return err
+			return nil, err
 		}
 		hosts, err := inv.readVars(ctx, filepath.Join(dir, "host_vars"), func(name string) bool { return inv.hosts[name] != nil })
 		if err != nil {
-			return err
+			return nil, err
 		}
-		inv.varsDirs = append(inv.varsDirs, &varsDir{groups: groups, hosts: hosts})
+		read = append(read, &varsDir{groups: groups, hosts: hosts})
 	}
-	return nil
+	return read, nil
 }
 
 // readVars reads the files of the wanted names. Of NAME, NAME.yml, NAME.yaml and NAME.json only the first counts.

@@ -1,24 +1,30 @@
 package ansible
 
 import (
+	"context"
 	"strings"
 	"unicode"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
+
+	"github.com/kballard/go-shellquote"
 )
 
 // readYAML reads a YAML or JSON inventory.
-func (inv *Inventory) readYAML(text string, at place) error {
+func (inv *Inventory) readYAML(ctx context.Context, text string, at place) error {
 	top, err := parseMapping(text, at, "group names, such as all:")
 	if err != nil {
 		return err
 	}
-	if plugin, _ := top.Get("plugin"); data.Kind(plugin) == data.Kind("") {
-		return at.errorf("this configures an inventory plugin, which only Ansible can run; %s", exportHint(at.file))
+	if plugin, isPlugin := get(top, "plugin").(string); isPlugin {
+		if pluginName(plugin) == "constructed" {
+			return inv.readConstructed(ctx, top, at)
+		}
+		return at.errorf("this configures an inventory plugin, which only Ansible can run; %s", inv.exportHint())
 	}
 	if meta, _ := top.Get("_meta"); data.Has(meta, "hostvars") {
-		return at.errorf("this is the output of an inventory script, not an inventory; pass the script, or %s", exportHint("SOURCE"))
+		return at.errorf("this is the output of an inventory script, not an inventory; pass the script, or %s", "convert it with: ansible-inventory -i SCRIPT --list --export --yaml")
 	}
 	for _, e := range top.Entries() {
 		if _, err := inv.readYAMLGroup(e, at); err != nil {
@@ -28,8 +34,13 @@ func (inv *Inventory) readYAML(text string, at place) error {
 	return nil
 }
 
-func exportHint(source string) string {
-	return "write a plain inventory with: ansible-inventory -i " + source + " --list --export --yaml"
+// exportHint names every source, since one may build on another.
+func (inv *Inventory) exportHint() string {
+	command := []string{"ansible-inventory"}
+	for _, source := range inv.sourcePaths() {
+		command = append(command, "-i", source)
+	}
+	return "write a plain inventory with: " + shellquote.Join(command...) + " --list --export --yaml"
 }
 
 // readYAMLGroup returns nil for an entry that is no group. Ansible skips those, and people keep anchors in them.

@@ -33,7 +33,7 @@ def evaluated(cli, names):
     for name in names:
         try:
             values[name] = str(templar.template(variables[name]))
-        except AnsibleError as error:
+        except Exception as error:
             values[name] = f"Ansible failed: {error}"
     return values
 

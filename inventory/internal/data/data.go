@@ -173,11 +173,20 @@ func Kind(v Value) string {
 	return "text"
 }
 
+// Texts makes a list.
+func Texts(texts []string) []Value {
+	list := make([]Value, len(texts))
+	for i, text := range texts {
+		list[i] = text
+	}
+	return list
+}
+
 // Int makes a number.
 func Int(n int) json.Number { return json.Number(strconv.Itoa(n)) }
 
-// float spells a number as Python does. JSON has no infinity, so that becomes text.
-func float(f float64) Value {
+// Float spells a number as Python does. JSON has no infinity, so that becomes text.
+func Float(f float64) Value {
 	if math.IsInf(f, 0) {
 		return strings.TrimPrefix(fmt.Sprint(f), "+") + "inity"
 	}

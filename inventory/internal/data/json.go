@@ -48,7 +48,7 @@ func (r *jsonReader) value(depth int) (Value, error) {
 	}
 	if number, ok := token.(json.Number); ok && strings.ContainsAny(string(number), ".eE") {
 		f, _ := number.Float64() // out of range is infinity, as in Python
-		return float(f), nil
+		return Float(f), nil
 	}
 	return token, nil
 }

@@ -163,7 +163,7 @@ func (p *literalParser) number() Value {
 	if text := pythonFloat.FindString(p.rest); text != "" {
 		p.rest = p.rest[len(text):]
 		f, _ := strconv.ParseFloat(sign+strings.ReplaceAll(text, "_", ""), 64) // out of range is infinity
-		return float(f)
+		return Float(f)
 	}
 	text := pythonInt.FindString(p.rest)
 	if len(text) > maxNumberLength {

@@ -60,7 +60,7 @@ func plainScalar(text string) Value {
 		if negative {
 			sum = -sum
 		}
-		return float(sum)
+		return Float(sum)
 	}
 	return isoTimestamp(text)
 }

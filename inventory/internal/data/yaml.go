@@ -232,7 +232,7 @@ func yamlScalar(n *yaml.Node) (Value, error) {
 		return n.Value, nil
 	case "!!float":
 		if f, err := strconv.ParseFloat(n.Value, 64); err == nil && !strings.EqualFold(n.Value, "nan") {
-			return float(f), nil
+			return Float(f), nil
 		}
 		return plainScalar(n.Value), nil
 	case "!!int", "!!bool", "!!null", "!!timestamp":

@@ -1,7 +1,9 @@
-// Package jinja evaluates the closed subset of Jinja that docs/inventory.md describes. Everything else is an error.
+// Package jinja evaluates the closed subset of Jinja that docs/inventory.md describes, with Ansible's filters and
+// tests. Everything else is an error.
 package jinja
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,23 +11,28 @@ import (
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
-// Limits on one template.
 const (
 	maxTokens = 1000
-	maxSize   = 1 << 20 // bytes of text, or items of a list
+	maxSize   = 1 << 20   // bytes of one text, or items of one list
+	maxWork   = 1_000_000 // values made, and turns of loops
 )
 
 var errTooLarge = errors.New("the result of the template is larger than 1 MiB")
 
 // Env is what a template can see.
 type Env struct {
-	Variables Object
+	Variable  func(name string) (data.Value, error) // returns an *Undefined error for a name that it lacks
 	Getenv    func(string) string
+	ReadFile  func(name string) (string, error)
+	NoLookups bool
+	Work      *int // done so far, by all the templates that share one limit
 }
 
-// Object is a mapping whose values are worked out on demand, such as hostvars. It returns an *Undefined error for a
-// key that it lacks.
-type Object func(key string) (data.Value, error)
+// Object is a mapping whose values are worked out on demand, such as hostvars.
+type Object struct {
+	Keys func() []string
+	Get  func(key string) (data.Value, error) // returns an *Undefined error for a key that it lacks
+}
 
 // Undefined is the error for a missing variable, key or item. The default filter and the defined test catch it.
 type Undefined struct{ Name string }
@@ -37,99 +44,139 @@ func isUndefined(err error) bool {
 	return undefined
 }
 
-// expression is a parsed expression, ready to be evaluated.
-type expression func(Env) (data.Value, error)
+// misuse is an error that Ansible has too, as opposed to one that comes from the bounds of this package.
+type misuse string
 
-func constant(v data.Value) expression {
-	return func(Env) (data.Value, error) { return v, nil }
+func (m misuse) Error() string { return string(m) }
+
+func misused(format string, args ...any) error { return misuse(fmt.Sprintf(format, args...)) }
+
+// FailsInAnsible reports whether Ansible could not evaluate the template either.
+func FailsInAnsible(err error) bool {
+	_, isMisuse := errors.AsType[misuse](err)
+	return isMisuse || isUndefined(err)
 }
 
-// Render evaluates a template. One that is a single expression keeps that expression's type.
+// deferred stands for a value whose error counts only if it is used, as in the branch that ternary does not take.
+type deferred struct{ err error }
+
+// frame is the state of one rendering. A loop's body has a copy with locals of its own.
+type frame struct {
+	Env
+	locals map[string]data.Value
+	output *[]data.Value
+}
+
+func (f frame) spend(v data.Value) error {
+	if s, isText := v.(string); isText && len(s) > maxSize {
+		return errTooLarge
+	}
+	if *f.Work += data.Size(v, maxWork); *f.Work > maxWork {
+		return fmt.Errorf("the templates take more than %d steps", maxWork)
+	}
+	return nil
+}
+
+func (f frame) variable(name string) (data.Value, error) {
+	if v, isLocal := f.locals[name]; isLocal {
+		return used(v)
+	}
+	return f.Variable(name)
+}
+
+// expression is a parsed expression, ready to be evaluated.
+type expression func(frame) (data.Value, error)
+
+func constant(v data.Value) expression {
+	return func(frame) (data.Value, error) { return v, nil }
+}
+
+// IsTemplate reports whether text has a tag in it.
+func IsTemplate(s string) bool { return strings.Contains(s, "{") && tagOpening.MatchString(s) }
+
+// Text spells a value of a document as Python does.
+func Text(v data.Value) string {
+	s, _ := text(v) // only what a template makes can fail
+	return s
+}
+
+// Render evaluates a template. One that puts out a single expression keeps that expression's type.
 func Render(template string, env Env) (data.Value, error) {
-	if !strings.Contains(template, "{") {
+	if !IsTemplate(template) {
 		return template, nil
 	}
-	parts, err := parseTemplate(template)
+	// Jinja drops the last newline, and Ansible gives it back to a result that is text.
+	body, err := parse(strings.TrimSuffix(template, "\n"))
 	if err != nil {
 		return nil, fmt.Errorf("%w; write the plain value, or override it with -e", err)
 	}
-	values, err := evaluateAll(env, parts)
-	if err != nil {
+	var output []data.Value
+	if err := body(frame{Env: env, locals: map[string]data.Value{}, output: &output}); err != nil {
 		return nil, err
 	}
-	// A YAML block leaves a newline after the expression, which should not turn a list into text.
-	if len(values) == 1 || len(values) == 2 && values[1] == "\n" && data.Kind(values[0]) != data.Kind("") {
-		return values[0], nil
+	result, err := gather(output)
+	if s, isText := result.(string); isText {
+		newlines := func(s string) int { return len(s) - len(strings.TrimRight(s, "\n")) }
+		result = s + strings.Repeat("\n", max(0, newlines(template)-newlines(s)))
 	}
-	for i, v := range values {
-		if v == nil {
-			values[i] = ""
-		}
-	}
-	return join(values, "")
+	return result, err
 }
 
-// evaluateAll evaluates expressions whose results must be plain values.
-func evaluateAll(env Env, expressions []expression) ([]data.Value, error) {
-	values := make([]data.Value, len(expressions))
-	for i, e := range expressions {
-		var err error
-		if values[i], err = e(env); err != nil {
-			return nil, err
-		}
-		if _, isObject := values[i].(Object); isObject {
-			return nil, errors.New("hostvars and groups can only be indexed, as in hostvars['name'].ip")
+// literalText is output that stood outside the tags.
+type literalText string
+
+func gather(output []data.Value) (data.Value, error) {
+	for i, v := range output {
+		switch literal, isLiteral := v.(literalText); {
+		case isLiteral:
+			output[i] = string(literal)
+		case len(output) == 1:
+			return plain(v)
+		case v == nil:
+			output[i] = ""
 		}
 	}
-	return values, nil
+	joined, err := join(output, "")
+	// Ansible reads what looks like a list, a mapping or a boolean as one.
+	if joined == "True" || joined == "False" || strings.HasPrefix(joined, "[") || strings.HasPrefix(joined, "{") {
+		if json.Valid([]byte(joined)) {
+			return data.Parse(joined)
+		}
+		return data.Literal(joined), nil
+	}
+	return joined, err
 }
 
-func parseTemplate(template string) ([]expression, error) {
-	p := &parser{rest: template, length: len(template)}
-	var parts []expression
-	for p.rest != "" && p.err == nil {
-		text, opening := p.textUpToTag()
-		if text != "" {
-			parts = append(parts, constant(text))
+// plain returns a value with nothing of this package left in it.
+func plain(v data.Value) (data.Value, error) {
+	var err error
+	switch v := v.(type) {
+	case deferred:
+		return nil, v.err
+	case []data.Value:
+		list := make([]data.Value, len(v))
+		for i := 0; i < len(v) && err == nil; i++ {
+			list[i], err = plain(v[i])
 		}
-		switch opening {
-		case "{%":
-			p.fail("statements ({%% ... %%}) are not supported")
-		case "{#":
-			comment, rest, closed := strings.Cut(p.rest, "#}")
-			if p.rest = rest; !closed {
-				p.fail("a comment has no closing #}")
+		return list, err
+	case *data.Map:
+		copied := &data.Map{}
+		for _, e := range v.Entries() {
+			if e.Value, err = plain(e.Value); err != nil {
+				return nil, err
 			}
-			p.trimAfter(comment)
-		case "{{":
-			p.advance()
-			parts = append(parts, p.conditional())
-			if p.token != "}}" && p.token != "-}}" {
-				p.unexpected()
-			}
-			p.trimAfter(strings.TrimSuffix(p.token, "}}"))
+			copied.Set(e)
 		}
+		return copied, nil
+	case *Object:
+		return nil, errors.New("hostvars and groups cannot be used whole; index them, as in hostvars['name'].ip")
 	}
-	return parts, p.err
+	return v, nil
 }
 
-// textUpToTag consumes plain text and the opening of the next tag, if there is one.
-func (p *parser) textUpToTag() (text, opening string) {
-	found := tagOpening.FindStringIndex(p.rest)
-	if found == nil {
-		text, p.rest = p.rest, ""
-		return text, ""
+func used(v data.Value) (data.Value, error) {
+	if d, isDeferred := v.(deferred); isDeferred {
+		return nil, d.err
 	}
-	text, opening, p.rest = p.rest[:found[0]], p.rest[found[0]:found[1]], p.rest[found[1]:]
-	if strings.HasSuffix(opening, "-") {
-		text = strings.TrimRight(text, space)
-	}
-	return text, opening[:2]
-}
-
-// trimAfter drops the white space after a tag whose content ends in a dash.
-func (p *parser) trimAfter(content string) {
-	if strings.HasSuffix(content, "-") {
-		p.rest = strings.TrimLeft(p.rest, space)
-	}
+	return v, nil
 }

@@ -1,56 +1,122 @@
 package jinja
 
 import (
+	"cmp"
 	"encoding/json"
-	"fmt"
+	"errors"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
-// function is an operator or a filter, applied to evaluated arguments.
-type function func(args []data.Value) (data.Value, error)
+// maxWhole bounds the whole numbers that a float64 holds exactly.
+const maxWhole = 1 << 53
 
-func apply(f function, args ...expression) expression {
-	return func(env Env) (data.Value, error) {
-		values, err := evaluateAll(env, args)
-		if err != nil {
-			return nil, err
-		}
-		return f(values)
+func kind(v data.Value) string {
+	if _, isObject := v.(*Object); isObject {
+		return "a mapping"
 	}
+	return data.Kind(v)
 }
 
-func negated(e expression) expression {
-	return apply(func(args []data.Value) (data.Value, error) { return !data.Truthy(args[0]), nil }, e)
+// numeric follows Python, where True is 1.
+func numeric(v data.Value) (float64, bool) {
+	if n, isNumber := v.(json.Number); isNumber {
+		f, err := n.Float64()
+		return f, err == nil
+	}
+	b, isBool := v.(bool)
+	if b {
+		return 1, true
+	}
+	return 0, isBool
 }
 
-func text(v data.Value) (string, error) {
-	if v == nil {
-		return "None", nil
-	}
-	if s, ok := data.Scalar(v); ok {
-		return s, nil
-	}
-	return "", fmt.Errorf("the template uses %s as text", data.Kind(v))
+func isFraction(v data.Value) bool {
+	n, _ := v.(json.Number)
+	return strings.ContainsAny(string(n), ".e")
 }
 
-func join(values []data.Value, separator string) (data.Value, error) {
-	var joined strings.Builder
-	for i, v := range values {
-		s, err := text(v)
-		if err != nil {
-			return nil, err
-		}
-		if i > 0 {
-			joined.WriteString(separator)
-		}
-		if joined.WriteString(s); joined.Len() > maxSize {
-			return nil, errTooLarge
-		}
+func whole(v data.Value) (int, bool) {
+	n, ok := numeric(v)
+	if !ok || isFraction(v) || math.Abs(n) >= maxWhole {
+		return 0, false
 	}
-	return joined.String(), nil
+	return int(n), true
+}
+
+func (c *call) numberOf(n float64, fraction bool) data.Value {
+	if math.IsNaN(n) || math.IsInf(n, 0) || !fraction && math.Abs(n) >= maxWhole {
+		c.check(errors.New("a number in the template is too large"))
+		return nil
+	}
+	if fraction {
+		return data.Float(n)
+	}
+	return data.Int(int(n))
+}
+
+func makeList(c *call) data.Value { return c.args }
+
+func operator(symbol string) func(*call) data.Value {
+	return func(c *call) data.Value { return c.operate(symbol, c.args[0], c.args[1]) }
+}
+
+func (c *call) operate(symbol string, a, b data.Value) data.Value {
+	x, aIsNumber := numeric(a)
+	y, bIsNumber := numeric(b)
+	if aIsNumber && bIsNumber && symbol != "~" {
+		return c.calculate(symbol, x, y, isFraction(a) || isFraction(b))
+	}
+	if symbol == "*" && aIsNumber {
+		a, b = b, a
+	}
+	s, isText := a.(string)
+	list, isList := a.([]data.Value)
+	times, repeats := whole(b)
+	switch repeats = repeats && symbol == "*"; {
+	case symbol == "~", symbol == "+" && isText && kind(b) == kind(a):
+		return c.must(join([]data.Value{a, b}, ""))
+	case symbol == "+" && isList && kind(b) == kind(a):
+		return append(slices.Clone(list), c.listOf(b)...)
+	case symbol == "%" && isText:
+		return c.percentFormat(s, b)
+	case repeats && float64(len(s)+len(list))*float64(times) > maxSize:
+		return c.must(nil, errTooLarge)
+	case repeats && isText:
+		return strings.Repeat(s, max(times, 0))
+	case repeats && isList:
+		return slices.Repeat(list, min(max(times, 0), maxSize))
+	}
+	return c.misuse("the template applies %s to %s and %s", symbol, kind(a), kind(b))
+}
+
+func (c *call) calculate(symbol string, x, y float64, fraction bool) data.Value {
+	switch {
+	case symbol == "+":
+		return c.numberOf(x+y, fraction)
+	case symbol == "-":
+		return c.numberOf(x-y, fraction)
+	case symbol == "*":
+		return c.numberOf(x*y, fraction)
+	case symbol == "**":
+		return c.numberOf(math.Pow(x, y), fraction || y < 0)
+	case y == 0:
+		return c.misuse("the template divides by zero")
+	case symbol == "/":
+		return c.numberOf(x/y, true)
+	}
+	remainder := math.Mod(x, y)
+	if remainder != 0 && remainder < 0 != (y < 0) { // Python's has the divisor's sign
+		remainder += y
+	}
+	if symbol == "%" {
+		return c.numberOf(remainder, fraction)
+	}
+	return c.numberOf(math.Round((x-remainder)/y), fraction)
 }
 
 func same(a, b data.Value) bool {
@@ -72,60 +138,26 @@ func same(a, b data.Value) bool {
 	return a == b
 }
 
-// numeric follows Python, where True is 1.
-func numeric(v data.Value) (float64, bool) {
-	switch v {
-	case true:
-		return 1, true
-	case false:
-		return 0, true
+func (c *call) order(a, b data.Value) int {
+	x, aIsNumber := numeric(c.must(used(a)))
+	y, bIsNumber := numeric(c.must(used(b)))
+	if aIsNumber && bIsNumber {
+		return cmp.Compare(x, y)
 	}
-	number, _ := v.(json.Number)
-	f, err := number.Float64()
-	return f, err == nil
+	if s, isText := a.(string); isText && kind(a) == kind(b) {
+		return strings.Compare(s, c.textOf(b))
+	}
+	if list, isList := a.([]data.Value); isList && kind(a) == kind(b) {
+		return slices.CompareFunc(list, c.listOf(b), c.order)
+	}
+	c.misuse("the template compares %s with %s", kind(a), kind(b))
+	return 0
 }
 
-func whole(v data.Value) (int, bool) {
-	number, _ := v.(json.Number)
-	n, err := number.Int64()
-	return int(n), err == nil && n < 1<<53 && n > -1<<53
+func item(c *call) data.Value {
+	c.picked = true
+	return c.must(itemOf(c.args[0], c.args[1]))
 }
-
-func equal(args []data.Value) (data.Value, error) { return same(args[0], args[1]), nil }
-
-func add(args []data.Value) (data.Value, error) {
-	switch left := args[0].(type) {
-	case string:
-		if _, ok := args[1].(string); ok {
-			return join(args, "")
-		}
-	case []data.Value:
-		if right, ok := args[1].([]data.Value); ok {
-			if len(left)+len(right) > maxSize {
-				return nil, errTooLarge
-			}
-			return slices.Concat(left, right), nil
-		}
-	}
-	left, leftIsWhole := whole(args[0])
-	if right, rightIsWhole := whole(args[1]); leftIsWhole && rightIsWhole {
-		return data.Int(left + right), nil
-	}
-	return nil, fmt.Errorf("the template adds %s to %s; + takes two texts, lists or whole numbers", data.Kind(args[1]), data.Kind(args[0]))
-}
-
-// withContainer evaluates a container, which may be an Object, and a plain value.
-func withContainer(container, item expression, f func(container, item data.Value) (data.Value, error)) expression {
-	return func(env Env) (data.Value, error) {
-		c, err := container(env)
-		if err != nil {
-			return nil, err
-		}
-		return apply(func(args []data.Value) (data.Value, error) { return f(c, args[0]) }, item)(env)
-	}
-}
-
-func index(container, key expression) expression { return withContainer(container, key, itemOf) }
 
 func itemOf(container, key data.Value) (data.Value, error) {
 	name, err := text(key)
@@ -133,8 +165,10 @@ func itemOf(container, key data.Value) (data.Value, error) {
 		return nil, err
 	}
 	switch container := container.(type) {
-	case Object:
-		return container(name)
+	case deferred:
+		return nil, container.err
+	case *Object:
+		return container.Get(name)
 	case *data.Map:
 		if v, found := container.Get(name); found {
 			return v, nil
@@ -145,35 +179,67 @@ func itemOf(container, key data.Value) (data.Value, error) {
 		}
 	case string:
 		if _, ok := whole(key); ok {
-			return itemOf(characters(container), key)
+			return itemOf(data.Texts(strings.Split(container, "")), key)
 		}
 	}
 	return nil, &Undefined{Name: name}
 }
 
-func characters(s string) []data.Value {
-	var list []data.Value
-	for _, c := range s {
-		list = append(list, string(c))
+// attribute follows a path such as "a.0.b". With no path, it returns the value itself.
+func (c *call) attribute(v, path data.Value) data.Value {
+	if path == nil {
+		return v
 	}
-	return list
+	for part := range strings.SplitSeq(c.textOf(path), ".") {
+		var key data.Value = part
+		if n, err := strconv.Atoi(part); err == nil {
+			key = data.Int(n)
+		}
+		v = c.tolerate(itemOf(v, key))
+	}
+	return v
 }
 
-func contains(item, container expression) expression {
-	return withContainer(container, item, func(container, item data.Value) (data.Value, error) {
-		switch container := container.(type) {
-		case []data.Value:
-			return slices.ContainsFunc(container, func(each data.Value) bool { return same(each, item) }), nil
-		case string:
-			part, err := text(item)
-			return strings.Contains(container, part), err
-		case Object, *data.Map:
-			_, err := itemOf(container, item)
-			if isUndefined(err) {
-				return false, nil
+// slice takes a subject, a start, a stop and a step.
+func slice(c *call) data.Value {
+	list, step := c.list(0), 1
+	if c.args[3] != nil {
+		step = c.whole(3)
+	}
+	if step == 0 {
+		return c.misuse("a slice's step cannot be 0")
+	}
+	low, high := 0, len(list)
+	bounds := []int{low, high}
+	if step < 0 {
+		low, high = -1, len(list)-1
+		bounds = []int{high, low}
+	}
+	for i := range bounds {
+		if c.args[1+i] != nil {
+			if bounds[i] = c.whole(1 + i); bounds[i] < 0 {
+				bounds[i] += len(list)
 			}
-			return true, err
+			bounds[i] = min(max(bounds[i], low), high)
 		}
-		return nil, fmt.Errorf("the template looks for something in %s", data.Kind(container))
-	})
+	}
+	part := []data.Value{}
+	for i := bounds[0]; cmp.Compare(bounds[1], i) == cmp.Compare(step, 0); i += step {
+		part = append(part, list[i])
+	}
+	if _, isText := c.args[0].(string); isText {
+		return c.must(join(part, ""))
+	}
+	return part
+}
+
+func (c *call) contains(container, v data.Value) bool {
+	switch container := container.(type) {
+	case string:
+		return strings.Contains(container, c.textOf(v))
+	case *Object, *data.Map:
+		_, absent := c.tolerate(itemOf(container, v)).(deferred)
+		return !absent
+	}
+	return slices.ContainsFunc(c.listOf(container), func(other data.Value) bool { return same(other, v) })
 }

@@ -3,17 +3,23 @@ package jinja
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
-const space = " \t\r\n"
+const (
+	space      = " \t\r\n"
+	bareTokens = `-?\}\}|[-+]?%\}|[=!<>]=|//|\*\*|[A-Za-z_]\w*|\d[\d_]*(\.\d+)?([eE][-+]?\d+)?|.`
+)
 
 var (
-	tagOpening = regexp.MustCompile(`\{[{%#]-?`)
-	tokenForm  = regexp.MustCompile(`(?s)^(-?\}\}|[=!]=|[A-Za-z_]\w*|\d+(\.\d+)?|"[^"]*"|'[^']*'|.)`)
-	nameForm   = regexp.MustCompile(`^[A-Za-z_]`)
+	// Ansible keeps the backslashes in the strings of {{ }}, but not in those of {% %}.
+	tokenForm          = regexp.MustCompile(`(?s)^("[^"]*"|'[^']*'|` + bareTokens + `)`)
+	statementTokenForm = regexp.MustCompile(`(?s)^("([^"\\]|\\.)*"|'([^'\\]|\\.)*'|` + bareTokens + `)`)
+	nameForm           = regexp.MustCompile(`^[A-Za-z_]`)
+	keywordForm        = regexp.MustCompile(`^\s*=[^=]`)
 )
 
 // parser descends by Jinja's precedence. After its first error it sees only the end of the text.
@@ -21,6 +27,8 @@ type parser struct {
 	token, rest string
 	length      int // of the whole template
 	tokens      int
+	braces      int // the mappings that are open, in which }} ends no tag
+	inStatement bool
 	err         error
 }
 
@@ -34,7 +42,7 @@ func (p *parser) fail(format string, args ...any) {
 // unexpected does not show the token: the "template" may be a password with braces in it.
 func (p *parser) unexpected() {
 	if p.token == "" {
-		p.fail("the template has no closing }}")
+		p.fail("the template has no closing }} or %%}")
 	}
 	p.fail("the template is outside the supported subset at character %d", p.length-len(p.rest)-len(p.token)+1)
 }
@@ -43,9 +51,20 @@ func isQuoted(token string) bool { return len(token) > 1 && (token[0] == '"' || 
 
 // advance returns the current token and reads the next.
 func (p *parser) advance() string {
-	taken := p.token
+	taken, form := p.token, tokenForm
+	if p.inStatement {
+		form = statementTokenForm
+	}
 	p.rest = strings.TrimLeft(p.rest, space)
-	p.token = tokenForm.FindString(p.rest)
+	switch p.token = form.FindString(p.rest); {
+	case p.token == "{":
+		p.braces++
+	case p.braces > 0 && strings.HasPrefix(p.token, "}"):
+		p.token = "}"
+		p.braces--
+	case taken == "." && !isQuoted(p.token): // a.0.1 holds no fraction
+		p.token, _, _ = strings.Cut(p.token, ".")
+	}
 	p.rest = p.rest[len(p.token):]
 	if p.tokens++; p.tokens > maxTokens {
 		p.fail("the template has more than %d parts", maxTokens)
@@ -74,6 +93,18 @@ func (p *parser) name() string {
 	return p.advance()
 }
 
+// tuple reads an expression, or several with commas between them. Tuples are lists here.
+func (p *parser) tuple() expression {
+	items := []expression{p.conditional()}
+	if p.token != "," {
+		return items[0]
+	}
+	for p.take(",") && p.token != ")" {
+		items = append(items, p.conditional())
+	}
+	return apply(makeList, items...)
+}
+
 func (p *parser) conditional() expression {
 	then := p.or()
 	if !p.take("if") {
@@ -83,137 +114,101 @@ func (p *parser) conditional() expression {
 	if p.take("else") {
 		otherwise = p.conditional()
 	}
-	return func(env Env) (data.Value, error) {
-		holds, err := condition(env)
+	return func(f frame) (data.Value, error) {
+		holds, err := condition(f)
 		if err != nil {
 			return nil, err
 		}
 		if data.Truthy(holds) {
-			return then(env)
+			return then(f)
 		}
-		return otherwise(env)
+		return otherwise(f)
 	}
 }
 
 func (p *parser) or() expression  { return p.logical("or", true, p.and) }
 func (p *parser) and() expression { return p.logical("and", false, p.not) }
 
-// logical reads an operator that stops at the first operand whose truth is decisive.
 func (p *parser) logical(operator string, decisive bool, operand func() expression) expression {
 	left := operand()
-	if !p.take(operator) {
-		return left
+	for p.take(operator) {
+		left = either(left, operand(), decisive)
 	}
-	right := p.logical(operator, decisive, operand)
-	return func(env Env) (data.Value, error) {
-		if v, err := left(env); err != nil || data.Truthy(v) == decisive {
+	return left
+}
+
+// either stops at the left operand if its truth is the decisive one.
+func either(left, right expression, decisive bool) expression {
+	return func(f frame) (data.Value, error) {
+		if v, err := left(f); err != nil || data.Truthy(v) == decisive {
 			return v, err
 		}
-		return right(env)
+		return right(f)
 	}
+}
+
+func negated(e expression) expression {
+	return apply(func(c *call) data.Value { return !c.holds(0) }, e)
 }
 
 func (p *parser) not() expression {
 	if p.take("not") {
 		return negated(p.not())
 	}
-	left := p.sum()
-	switch {
-	case p.take("=="):
-		return apply(equal, left, p.sum())
-	case p.take("!="):
-		return negated(apply(equal, left, p.sum()))
-	case p.take("in"):
-		return contains(left, p.sum())
-	case p.take("not"):
-		p.expect("in")
-		return negated(contains(left, p.sum()))
+	left := p.binary(0)
+	result := left
+	for first := true; slices.Contains([]string{"==", "!=", "<", "<=", ">", ">=", "in", "not"}, p.token); first = false {
+		negate := p.take("not")
+		if negate && p.token != "in" {
+			p.unexpected()
+		}
+		compare, right := tests[p.advance()].run, p.binary(0)
+		link := apply(compare, left, right)
+		if negate {
+			link = negated(link)
+		}
+		if !first { // a < b < c
+			link = either(result, link, false)
+		}
+		result, left = link, right
+	}
+	return result
+}
+
+// binaryOperators are ordered from the loosest to the tightest.
+var binaryOperators = [][]string{{"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}}
+
+func (p *parser) binary(level int) expression {
+	if level == len(binaryOperators) {
+		return p.filtered(p.signed())
+	}
+	left := p.binary(level + 1)
+	for slices.Contains(binaryOperators[level], p.token) {
+		left = apply(operator(p.advance()), left, p.binary(level+1))
 	}
 	return left
 }
 
-func (p *parser) sum() expression {
-	left := p.concatenation()
-	for p.take("+") {
-		left = apply(add, left, p.concatenation())
+func (p *parser) signed() expression {
+	if p.token == "-" || p.token == "+" {
+		return apply(operator(p.advance()), constant(data.Int(0)), p.signed())
 	}
-	return left
+	return p.postfix(p.primary())
 }
 
-func (p *parser) concatenation() expression {
-	left := p.filtered()
-	for p.take("~") {
-		left = apply(func(args []data.Value) (data.Value, error) { return join(args, "") }, left, p.filtered())
-	}
-	return left
-}
-
-func (p *parser) filtered() expression {
-	subject := p.indexed()
+func (p *parser) filtered(subject expression) expression {
 	for {
 		switch {
 		case p.take("|"):
-			subject = p.filter(subject)
+			subject = p.call("filter", filters, p.dottedName(), subject)
 		case p.take("is"):
-			subject = p.test(subject)
-		default:
-			return subject
-		}
-	}
-}
-
-func (p *parser) filter(subject expression) expression {
-	name := p.name()
-	for p.take(".") {
-		name += "." + p.name()
-	}
-	name = strings.TrimPrefix(name, "ansible.builtin.")
-	var args []expression
-	if p.take("(") {
-		args = p.items(")")
-	}
-	if (name == "default" || name == "d") && len(args) <= 2 {
-		return withDefault(subject, args)
-	}
-	f, known := filters()[name]
-	if !known {
-		p.fail("the filter %.40q is not supported", name)
-	} else if len(args) < f.fewestArgs || len(args) > f.mostArgs {
-		p.fail("the filter %q is not supported with %d arguments", name, len(args))
-	}
-	return apply(f.run, append([]expression{subject}, args...)...)
-}
-
-func (p *parser) test(subject expression) expression {
-	wanted := !p.take("not")
-	switch name := p.name(); name {
-	case "defined":
-	case "undefined":
-		wanted = !wanted
-	default:
-		p.fail("the test %.40q is not supported", name)
-	}
-	return func(env Env) (data.Value, error) {
-		_, err := subject(env)
-		if err != nil && !isUndefined(err) {
-			return nil, err
-		}
-		return (err == nil) == wanted, nil
-	}
-}
-
-func (p *parser) indexed() expression {
-	subject := p.primary()
-	for {
-		switch {
-		case p.take("["):
-			subject = index(subject, p.conditional())
-			p.expect("]")
-		case p.take("."):
-			if nameForm.MatchString(p.token) {
-				subject = index(subject, constant(p.advance()))
-			} else {
-				subject = index(subject, p.number(""))
+			negate, name := p.take("not"), p.dottedName()
+			args := []expression{subject}
+			if p.startsBareArgument() { // x is in list
+				args = append(args, p.postfix(p.primary()))
+			}
+			if subject = p.call("test", tests, name, args...); negate {
+				subject = negated(subject)
 			}
 		default:
 			return subject
@@ -221,19 +216,85 @@ func (p *parser) indexed() expression {
 	}
 }
 
-func (p *parser) items(closing string) []expression {
-	var items []expression
+func (p *parser) startsBareArgument() bool {
+	if nameForm.MatchString(p.token) {
+		return !slices.Contains([]string{"and", "or", "if", "else", "is"}, p.token)
+	}
+	return p.token != "" && strings.Contains(`"'[{0123456789`, p.token[:1])
+}
+
+func (p *parser) dottedName() string {
+	name := p.name()
+	for p.take(".") {
+		name += "." + p.name()
+	}
+	return name
+}
+
+// call reads the arguments, if there are any, of the function that a table has under a name.
+func (p *parser) call(sort string, table map[string]function, name string, args ...expression) expression {
+	var keywords []string
+	if p.take("(") {
+		p.items(")", func() {
+			if keywordForm.MatchString(p.rest) {
+				keywords = append(keywords, p.name())
+				p.expect("=")
+			} else if keywords != nil {
+				p.unexpected()
+			}
+			args = append(args, p.conditional())
+		})
+	}
+	return invoke(sort, table, name, args, keywords)
+}
+
+func (p *parser) postfix(subject expression) expression {
+	for {
+		switch {
+		case p.take("["):
+			subject = p.subscript(subject)
+		case !p.take("."):
+			return subject
+		case !nameForm.MatchString(p.token):
+			subject = apply(item, subject, p.number())
+		default:
+			if name := p.advance(); p.token == "(" {
+				subject = p.call("method", methods, name, subject)
+			} else {
+				subject = apply(item, subject, constant(name))
+			}
+		}
+	}
+}
+
+func (p *parser) subscript(subject expression) expression {
+	args := []expression{subject, constant(nil), constant(nil), constant(nil)}
+	colons := 0
+	for ; ; colons++ {
+		if p.token != ":" && (p.token != "]" || colons == 0) {
+			args[1+colons] = p.conditional()
+		}
+		if colons == 2 || !p.take(":") {
+			break
+		}
+	}
+	if p.expect("]"); colons == 0 {
+		return apply(item, args[:2]...)
+	}
+	return apply(slice, args...)
+}
+
+func (p *parser) items(closing string, read func()) {
 	for p.err == nil && !p.take(closing) {
-		if items = append(items, p.conditional()); !p.take(",") {
+		if read(); !p.take(",") {
 			p.expect(closing)
 			break
 		}
 	}
-	return items
 }
 
-func (p *parser) number(sign string) expression {
-	number := data.Literal(sign + p.token)
+func (p *parser) number() expression {
+	number := data.Literal(p.token)
 	if data.Kind(number) != data.Kind(data.Int(0)) {
 		p.unexpected()
 	}
@@ -242,9 +303,17 @@ func (p *parser) number(sign string) expression {
 }
 
 func (p *parser) primary() expression {
+	var items []expression
 	switch {
-	case isQuoted(p.token): // Ansible keeps the backslashes in a template's strings
-		return constant(data.Unquote(p.advance()))
+	case isQuoted(p.token):
+		var joined string
+		for isQuoted(p.token) {
+			joined += data.Unquote(p.advance())
+		}
+		if p.inStatement {
+			joined, _ = data.Unescape(joined) // a malformed escape stays as it is
+		}
+		return constant(joined)
 	case p.take("true"), p.take("True"):
 		return constant(true)
 	case p.take("false"), p.take("False"):
@@ -252,46 +321,25 @@ func (p *parser) primary() expression {
 	case p.take("none"), p.take("None"):
 		return constant(nil)
 	case p.take("("):
-		inner := p.conditional()
+		inner := p.tuple()
 		p.expect(")")
 		return inner
 	case p.take("["):
-		return apply(func(items []data.Value) (data.Value, error) { return items, nil }, p.items("]")...)
-	case p.take("-"):
-		return p.number("-")
-	case p.take("lookup"):
-		return p.lookup()
+		p.items("]", func() { items = append(items, p.conditional()) })
+		return apply(makeList, items...)
+	case p.take("{"):
+		p.items("}", func() {
+			key := p.conditional()
+			p.expect(":")
+			items = append(items, key, p.conditional())
+		})
+		return apply(func(c *call) data.Value { return c.mapOf(c.args) }, items...)
 	case !nameForm.MatchString(p.token):
-		return p.number("")
+		return p.number()
 	}
 	name := p.advance()
 	if p.token == "(" {
-		p.fail("the function %.40q is not supported", name)
+		return p.call("function", functions, name)
 	}
-	return func(env Env) (data.Value, error) { return env.Variables(name) }
-}
-
-func (p *parser) lookup() expression {
-	p.expect("(")
-	plugin := p.advance()
-	if !isQuoted(plugin) || strings.TrimPrefix(data.Unquote(plugin), "ansible.builtin.") != "env" {
-		p.fail("lookup(%.40s) is not supported, only lookup('env', NAME)", plugin)
-	}
-	p.expect(",")
-	args := []expression{p.conditional(), constant("")}
-	if p.take(",") {
-		p.expect("default")
-		p.expect("=")
-		args[1] = p.conditional()
-	}
-	p.expect(")")
-	return func(env Env) (data.Value, error) {
-		return apply(func(args []data.Value) (data.Value, error) {
-			name, err := text(args[0])
-			if value := env.Getenv(name); value != "" {
-				return value, err
-			}
-			return args[1], err
-		}, args...)(env)
-	}
+	return func(f frame) (data.Value, error) { return f.variable(name) }
 }
