@@ -39,7 +39,7 @@ func replacementIsNotReady(c goal.Change) findings {
 	if r == nil || c.Options.NodeHook != "" || r.NotReady(c.Node.Name) == "" {
 		return nil
 	}
-	return refuse(c.Node.Label(), "%s cannot take over: %s", r.Name, strings.ReplaceAll(r.NotReady(c.Node.Name), c.Node.Name, "the node"))
+	return refuse(c.Node.Label(), "%s cannot take over: %s", r.Name, strings.ReplaceAll(r.NotReady(c.Node.Name), " on "+c.Node.Name, " on the node"))
 }
 
 func replacementNeedsTheProxy(c goal.Change) findings {
