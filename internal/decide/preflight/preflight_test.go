@@ -1,0 +1,115 @@
+package preflight_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/inventory"
+	"github.com/kpmigrate/kpmigrate/migrations"
+	"github.com/kpmigrate/kpmigrate/testenv/sketch"
+)
+
+type world = sketch.World
+
+func findings(arrange func(world), options plan.Options) string {
+	w := sketch.Kubeadm()
+	arrange(w)
+	var text strings.Builder
+	for _, finding := range migrations.Plan(goal.ForRun(w.World, options, "run")).Findings {
+		fmt.Fprintln(&text, finding.Level, finding.Hosts, finding.Text)
+	}
+	return text.String()
+}
+
+func inMode(from, to string) func(world) {
+	return func(w world) {
+		w.Install(from)
+		w.Declare(func(host *inventory.Host) { host.Mode.Value = to })
+	}
+}
+
+func replacedBy(r replacement.Replacement, mode string) func(world) {
+	return func(w world) {
+		w.Install(mode)
+		r.Name, w.Replacement = "Plugin", &r
+		w.Services.LoadBalancers = []string{"shop/web"}
+	}
+}
+
+// TestEachCheck also runs each case's options on a sound cluster, where its finding must be absent.
+func TestEachCheck(t *testing.T) {
+	var plain plan.Options
+	toStatic, changeMode := plan.Options{To: layout.Static}, plan.Options{ChangeMode: true}
+	remove := plan.Options{To: layout.None, NodeHook: "switch-on"}
+	for want, c := range map[string]struct {
+		arrange func(world)
+		options plan.Options
+	}{
+		`refusal \[x\] is elsewhere`:               {func(w world) { w.Strays = []facts.Stray{{Host: "x", Reason: "is elsewhere", Refuses: true}} }, plain},
+		`note \[a\] runs Windows`:                  {func(w world) { w.A().Windows = true }, plain},
+		`warning \[a\] is a Node that the invent`:  {func(w world) { w.A().Host, w.A().Seen = nil, nil }, plain},
+		`refusal \[a\] cannot be read: silent`:     {func(w world) { w.A().Seen, w.A().Reason = nil, "silent" }, plain},
+		`note \[a\] is left alone`:                 {func(w world) { w.A().State = layout.External }, plain},
+		`refusal \[a\] its kubelet is not running`: {func(w world) { w.A().Seen.Kubelet.Running = false }, toStatic},
+		`refusal \[a\] has none of curl`:           {func(w world) { w.A().Seen.Proxies.Unverifiable = true }, toStatic},
+		`warning \[a\] is full`:                    {func(w world) { w.A().Full = true }, toStatic},
+		`refusal \[a\] .*newer than API server`:    {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, plain},
+		`warning \[a\] .*newer`:                    {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, plan.Options{Allow: []string{plan.TrapSkew}}},
+		`refusal \[\] .*every API server's: down`:  {func(w world) { w.A().Host.Version.Value, w.APIServersErr = "v1.33.1", errors.New("down") }, plain},
+		`note \[a\] .*has no fallback`:             {func(w world) { w.A().Host.Version.Value, w.Address = "v1.33.1", "" }, plain},
+		`refusal \[a\] .*without SSH only`:         {func(w world) { inMode("iptables", "ipvs")(w); w.A().Pool = w.A().Host }, changeMode},
+		`refusal \[a\] its proxy serves no metrics`: {func(w world) {
+			w.A().Host.Patches = []inventory.Patch{{JSON: []byte(`[{"op": "replace", "path": "/spec/containers/0/command/1", "value": "--metrics-bind-address="}]`)}}
+		}, plain},
+		`refusal \[a\] .*from iptables to ipvs.*--change-mode`: {func(w world) {
+			was := w.A().Spec
+			w.Install("ipvs")
+			w.Static(w.A())
+			w.A().Spec = was
+		}, plan.Options{To: layout.DaemonSet}},
+		`refusal \[a\] .*needs Linux 5.13`: {func(w world) {
+			inMode("iptables", "nftables")(w)
+			w.A().Seen.Netfilter, _ = netfilter.ParseSurvey([]string{"kernel 4.18.0"})
+		}, changeMode},
+		`warning \[\] NodePorts stop answering`:                                  {inMode("iptables", "nftables"), changeMode},
+		`warning \[\] .*IPVS.*30s`:                                               {inMode("ipvs", "iptables"), changeMode},
+		`refusal \[a b\] Plugin cannot take over: Plugin has no pod on the node`: {replacedBy(replacement.Replacement{}, "iptables"), plan.Options{To: layout.None}},
+		`refusal .*--allow=api-via-cluster-ip`:                                   {replacedBy(replacement.Replacement{ViaClusterIP: "set it"}, "iptables"), remove},
+		`refusal .*--allow=ipvs-to-calico`:                                       {replacedBy(replacement.Replacement{RefusesIPVS: true}, "ipvs"), remove},
+		`refusal .*shop/web.*no-health-port`:                                     {replacedBy(replacement.Replacement{HealthPortSetting: "set it"}, "iptables"), remove},
+		`warning \[\] mind this`:                                                 {replacedBy(replacement.Replacement{Caution: "mind this"}, "iptables"), remove},
+		`note \[a\] kube-proxy runs beside`: {func(w world) {
+			w.Remove(w.A())
+			replacedBy(replacement.Replacement{}, "iptables")(w)
+		}, remove},
+		`warning \[\] .*stays in charge until`:  {func(w world) { w.LeaveOut(w.B()) }, toStatic},
+		`warning \[b\] is outside this run`:     {func(w world) { w.LeaveOut(w.B()); w.B().Labels.Slot = "none" }, toStatic},
+		`warning \[\] kops still writes`:        {func(w world) { w.A().Writer = installer.Named("kops") }, toStatic},
+		`warning \[\] kubespray re-creates`:     {func(w world) { w.Installers = append(w.Installers, *installer.Named("kubespray")) }, toStatic},
+		`note \[\] .*proxy.disabled is not set`: {func(w world) { clear(w.Switches) }, toStatic},
+		`refusal \[\] .*is managed by Flux`:     {func(w world) { w.Installer().Reconciler = installer.Named("Flux") }, toStatic},
+		`warning \[\] .*a rolling update`:       {func(w world) { w.Installer().Rolling = true }, toStatic},
+	} {
+		assert.Regexp(t, want, findings(c.arrange, c.options))
+		assert.NotRegexp(t, want, findings(func(world) {}, c.options))
+	}
+}
+
+func TestARemovalNeedsAWordOnWhatReplacesTheProxy(t *testing.T) {
+	for choice, want := range map[string]string{
+		"": "refusal .*found nothing to replace", plan.ReplacementNone: "warning .*Services stop working", plan.ReplacementOther: "note .*may break",
+	} {
+		assert.Regexp(t, want, findings(func(world) {}, plan.Options{To: layout.None, Replacement: choice}))
+	}
+}
