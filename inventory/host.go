@@ -49,6 +49,8 @@ type Host struct {
 
 	State          Setting // kube_proxy_state: daemonset, static or none
 	ImpliedRemoval Setting // none, when kube_proxy_remove or a CNI's switch implies it
+	ImpliedProxy   Setting // kube_proxy_remove, when it is false and nothing else implies a removal
+	Context        Setting // kube_context: the kubeconfig's context for the host's cluster
 	Mode           Setting // kube_proxy_mode: iptables, ipvs or nftables
 	Version        Setting // kube_proxy_version: auto, or vX.Y.Z with an optional suffix
 
@@ -87,6 +89,7 @@ func (inv *Inventory) Host(name string) (Host, error) {
 		NodeSelector:     r.nodeSelector(),
 		ControlPlaneHint: hasRole(groups, controlPlane),
 		Auxiliary:        inv.isAuxiliary(name, direct, groups),
+		Context:          r.word("kube_context"),
 		State:            r.state(),
 		ImpliedRemoval:   r.impliedRemoval(),
 		Mode:             r.choice("kube_proxy_mode", "iptables", "ipvs", "nftables"),
@@ -95,6 +98,9 @@ func (inv *Inventory) Host(name string) (Host, error) {
 		Kubespray:        r.showsKubespray(),
 	}
 	result.Config, result.ConfigSource = r.proxyConfig()
+	if v := r.Get(removeVariable); v != nil && result.ImpliedRemoval.Value == "" {
+		result.ImpliedProxy = setting(v, "false")
+	}
 	result.KubespraySkipsProxy = r.kubespraySkipsProxy(result.ImpliedRemoval)
 	if r.Err != nil {
 		return Host{}, r.Err

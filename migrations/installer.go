@@ -85,7 +85,7 @@ func (s *shared) placeInstaller(ref kube.Ref) steps {
 	case wanted == nil:
 		return s.put(ref, nil, "no node uses it, and an upgrade would start it everywhere")
 	case wanted.Equal(layout.Ungate(wanted)):
-		return s.place(ref, wanted, "the gate is no longer needed")
+		return s.place(ref, wanted, "it runs on every node again, whatever the label")
 	default:
 		return s.place(ref, wanted, "it must stay off the nodes that run something else")
 	}

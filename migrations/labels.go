@@ -13,7 +13,7 @@ func (m *move) labelEarly(cluster *shared) (list steps) {
 	switch m.labels = m.From.Labels; {
 	case m.runsOnlyAnIntruder():
 		m.labels.Slot, m.Safe.Labels.Slot = "", ""
-		list = label(m.From.Labels, m.labels, "the gate would stop the proxy that has come back, before this node's turn")
+		list = label(m.From.Labels, m.labels, "with the label, the DaemonSet would stop the proxy that has come back, before this node's turn")
 	case m.From.Exposed():
 		if !m.Swaps {
 			m.labels.Slot = m.To.Labels.Slot

@@ -40,7 +40,7 @@ func (m move) awaitReplacement() steps {
 }
 
 func (m move) drain() steps {
-	return when(m.Swaps && m.Options.Drain, step(tasks.Drain{Timeout: m.Options.DrainTimeout}, "as asked"))
+	return when(m.Swaps && m.Options.Drain, step(tasks.Drain{Timeout: m.Options.DrainTimeout, DeleteEmptyDir: m.Options.DeleteEmptyDir}, "as asked"))
 }
 
 func (m move) probes() bool { return m.Options.Replacement != plan.ReplacementNone }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
@@ -25,18 +24,22 @@ type DaemonSet struct{ Object }
 // Describe implements Task.
 func (t DaemonSet) Describe() Description {
 	d := t.Object.Describe()
-	d.Action += ", restarting no pod"
+	if layout.Park(t.After).Equal(t.After) {
+		d.Action += ", so that it starts no pod"
+	} else {
+		d.Action += ", restarting no pod"
+	}
 	d.Writes = append(d.Writes, kube.Pods)
 	return d
 }
 
 // Apply implements Task.
 func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
-	live, err := awaitSettled(ctx, env, t.Ref)
+	live, err := awaitSettled(ctx, env, t.Ref, true)
 	if err != nil {
 		return false, err
 	}
-	done, err := t.check(live)
+	done, err := t.check(ctx, env, live)
 	if _, paused := layout.Resume(live); err != nil || done && !paused {
 		return false, err
 	}
@@ -76,11 +79,13 @@ func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
 		return wait.Pendingf("the controller manager has not seen the change to %s", t.Ref)
 	}
 	if ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled {
-		if err := restamp(ctx, env, ds); err != nil {
+		left, err := restamp(ctx, env, ds)
+		if err != nil {
 			return err
 		}
-		*stamped = true
-		return wait.Pendingf("%d of %d pods carry the new revision", ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled)
+		if *stamped = true; ds.Status.UpdatedNumberScheduled+left < ds.Status.CurrentNumberScheduled {
+			return wait.Pendingf("%d of %d pods carry the new revision", ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled)
+		}
 	}
 	if _, err = env.API.Update(ctx, t.Ref, resumed); apierrors.IsConflict(err) {
 		return wait.Pending(err)
@@ -90,22 +95,6 @@ func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
 
 func selected(kind kube.Kind, ds *appsv1.DaemonSet) kube.Query {
 	return kube.Query{Kind: kind, Namespace: ds.Namespace, Labels: metav1.FormatLabelSelector(ds.Spec.Selector)}
-}
-
-func restamp(ctx context.Context, env *Env, ds *appsv1.DaemonSet) error {
-	newest := &appsv1.ControllerRevision{}
-	err := kube.Each(ctx, env.API.Reader, selected(kube.Revisions, ds), func(revision *appsv1.ControllerRevision) {
-		if metav1.IsControlledBy(revision, ds) && revision.Revision >= newest.Revision {
-			newest = revision
-		}
-	})
-	const key = appsv1.DefaultDaemonSetUniqueLabelKey
-	hash := newest.Labels[key]
-	if err != nil || hash == "" {
-		return err
-	}
-	stale := func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, ds) && pod.Labels[key] != hash }
-	return labelPods(ctx, env, selected(kube.Pods, ds), stale, map[string]string{key: hash})
 }
 
 func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*corev1.Pod) bool, labels map[string]string) error {
@@ -126,22 +115,6 @@ func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*cor
 	return errors.Join(err, group.Wait())
 }
 
-// awaitSettled returns the DaemonSet, or nil, once it is neither being deleted nor rolling out. Stamping the pods of
-// an unfinished rollout would pass off old ones as new.
-func awaitSettled(ctx context.Context, env *Env, ref kube.Ref) (live kube.Object, err error) {
-	err = wait.Soon(ctx, env.Timeout, func(ctx context.Context) (err error) {
-		live, err = env.API.Fetch(ctx, ref)
-		switch ds := kube.As[appsv1.DaemonSet](live); {
-		case ds.DeletionTimestamp != nil:
-			return wait.Pendingf("%s is still being deleted", ref)
-		case facts.Rolling(ds):
-			return wait.Pendingf("%s is in the middle of a rolling update: see `kubectl -n %s rollout status ds/%s`", ref, ref.Namespace, ref.Name)
-		}
-		return err
-	})
-	return live, err
-}
-
 // Release deletes a DaemonSet and leaves its pods running, for another to adopt.
 type Release struct{ Object }
 
@@ -155,17 +128,17 @@ func (t Release) Describe() Description {
 
 // Apply implements Task.
 func (t Release) Apply(ctx context.Context, env *Env) (bool, error) {
-	live, err := awaitSettled(ctx, env, t.Ref)
+	live, err := awaitSettled(ctx, env, t.Ref, false)
 	if err != nil {
 		return false, err
 	}
-	if done, err := t.check(live); done || err != nil {
+	if done, err := t.check(ctx, env, live); done || err != nil {
 		return false, err
 	}
 	if err := env.API.Delete(ctx, t.Ref, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}); err != nil {
 		return false, err
 	}
-	if _, err := awaitSettled(ctx, env, t.Ref); err != nil {
+	if _, err := awaitSettled(ctx, env, t.Ref, false); err != nil {
 		return true, err
 	}
 	revisions, err := kube.List[metav1.PartialObjectMetadata](ctx, env.API.Reader, selected(kube.Revisions, kube.As[appsv1.DaemonSet](live)))

@@ -99,11 +99,8 @@ type Tidy struct {
 }
 
 // Describe implements Task.
-func (t Tidy) Describe() Description {
-	if len(t.Keep) == 0 {
-		return Description{Action: "disarm; remove our files and credential"}
-	}
-	return Description{Action: "disarm; remove the files of other proxies of ours"}
+func (Tidy) Describe() Description {
+	return Description{Action: "remove the files that kpmigrate no longer needs"}
 }
 
 // Apply implements Task.

@@ -1,21 +1,15 @@
 package tasks
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
-	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 // ErrNodeGone means that the Node was deleted, which counts as done.
@@ -115,50 +109,4 @@ func (Uncordon) Apply(ctx context.Context, env *Env) (bool, error) {
 	}
 	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(nil, "spec", "unschedulable").
 		With(nil, "metadata", "annotations", layout.CordonAnnotation))
-}
-
-// Drain evicts the node's workloads as far as their disruption budgets allow, and waits for them to go.
-type Drain struct{ Timeout time.Duration }
-
-// Describe implements Task.
-func (Drain) Describe() Description {
-	return Description{Action: "drain the node", Writes: []kube.Kind{kube.Evictions}}
-}
-
-// Apply implements Task.
-func (t Drain) Apply(ctx context.Context, env *Env) (changed bool, err error) {
-	err = wait.Until(ctx, t.Timeout, time.Second, func(ctx context.Context) error {
-		// Not from the cache, which could lack a pod that arrived just before the cordon.
-		pods, err := kube.List[corev1.Pod](ctx, env.API.Reader, kube.Query{Kind: kube.Pods, Fields: "spec.nodeName=" + env.Node})
-		if err != nil {
-			return err
-		}
-		var workloads []*corev1.Pod
-		for _, pod := range pods {
-			switch owner := metav1.GetControllerOf(pod); {
-			case facts.Ended(pod), owner != nil && (owner.Kind == "DaemonSet" || owner.Kind == "Node"):
-			case owner == nil:
-				return fmt.Errorf("pod %s/%s has no controller, so evicting it would lose it: move it yourself", pod.Namespace, pod.Name)
-			default:
-				workloads = append(workloads, pod)
-			}
-		}
-		var last error
-		for _, pod := range workloads {
-			ref := kube.Pods.In(pod.Namespace, pod.Name)
-			if last = cmp.Or(last, wait.Pendingf("%s is still there", ref)); pod.DeletionTimestamp != nil {
-				continue
-			}
-			switch err := env.API.Evict(ctx, ref); {
-			case errors.Is(err, kube.ErrUnavailable): // a budget that says no answers 429
-				last = wait.Pendingf("%s cannot be evicted yet; see its disruption budget", ref)
-			case err != nil && !apierrors.IsNotFound(err):
-				return err
-			default:
-				changed = true
-			}
-		}
-		return last
-	})
-	return changed, err
 }

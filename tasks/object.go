@@ -56,7 +56,7 @@ func (t Object) Apply(ctx context.Context, env *Env) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if done, err := t.check(live); done || err != nil {
+	if done, err := t.check(ctx, env, live); done || err != nil {
 		return false, err
 	}
 	if t.After == nil {
@@ -66,8 +66,8 @@ func (t Object) Apply(ctx context.Context, env *Env) (bool, error) {
 	return true, err
 }
 
-// check tells after from before, allowing for the defaults that the server adds to what we write.
-func (t Object) check(live kube.Object) (done bool, err error) {
+// check tells after from before, allowing for what the server makes of what we write. Mostly that is to add defaults.
+func (t Object) check(ctx context.Context, env *Env, live kube.Object) (done bool, err error) {
 	view, _ := layout.Resume(live.Declared())
 	coversBefore, coversAfter := view.Covers(t.Before), view.Covers(t.After)
 	switch {
@@ -79,6 +79,10 @@ func (t Object) check(live kube.Object) (done bool, err error) {
 		return true, nil
 	case coversBefore && t.Before.Meta().Labels[layout.ManagedLabel] != "":
 		return false, nil // this run has created it
+	case env.API.Became(ctx, t.Ref, live, view, t.After):
+		return true, nil
+	case env.API.Became(ctx, t.Ref, live, view, t.Before):
+		return false, nil
 	}
 	return false, fmt.Errorf("%s %w", t.Ref, hostscript.ErrDrift)
 }

@@ -15,7 +15,9 @@ import (
 type Arm struct{ Fallback hostscript.File }
 
 // Describe implements Task.
-func (Arm) Describe() Description { return Description{Action: "arm the node's watchdog"} }
+func (Arm) Describe() Description {
+	return Description{Action: "start a watchdog, which starts a proxy if this run dies"}
+}
 
 // Apply implements Task.
 func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {

@@ -4,9 +4,13 @@ import (
 	"strings"
 
 	"github.com/kballard/go-shellquote"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 )
 
-// command spells out another command against the same cluster. Variables from -e are left out: they may be secret.
+// command spells out another command against the same cluster. It leaves out the variables that may be secret.
 func (a *app) command(name string, args ...string) string {
 	words := []string{name}
 	for _, source := range a.inventory.Sources {
@@ -37,9 +41,43 @@ func (a *app) command(name string, args ...string) string {
 			words = append(words, flag.name)
 		}
 	}
-	text := []string{a.name, shellquote.Join(append(words, args...)...)}
-	if len(a.inventory.ExtraVars) > 0 {
-		text = append(text, " # and your -e options")
+	shown, withheld := variables.Shown(a.inventory.ExtraVars)
+	for _, argument := range shown {
+		words = append(words, "-e", argument)
 	}
-	return strings.Join(text, " ")
+	text := a.name + " " + shellquote.Join(append(words, args...)...)
+	if withheld {
+		text += "  # and your other -e options"
+	}
+	return text
+}
+
+// commandLine is this command for the history, without what may be secret.
+func (a *app) commandLine(command *cobra.Command, args []string) string {
+	words := append([]string{command.Name()}, args...)
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		name, values := "--"+flag.Name, []string{flag.Value.String()}
+		if flag.Shorthand != "" && flag.NoOptDefVal == "" {
+			name = "-" + flag.Shorthand
+		}
+		if list, isList := flag.Value.(pflag.SliceValue); isList {
+			values = list.GetSlice()
+		}
+		for _, value := range values {
+			switch {
+			case flag.Name == "reason": // it has a field of its own
+			case flag.Name == "extra-vars":
+				words = append(words, name, variables.Masked(value))
+			case flag.Name == "node-hook" || strings.HasSuffix(flag.Name, "-args"):
+				words = append(words, name, "***")
+			case flag.NoOptDefVal == value:
+				words = append(words, name)
+			case flag.NoOptDefVal != "":
+				words = append(words, name+"="+value)
+			default:
+				words = append(words, name, value)
+			}
+		}
+	})
+	return a.name + " " + strings.ReplaceAll(shellquote.Join(words...), `\*\*\*`, "***")
 }

@@ -13,10 +13,12 @@ import (
 
 	"github.com/hashicorp/go-multierror"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/ssh"
+	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/usecase"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/inventory/ansible"
@@ -25,18 +27,44 @@ import (
 // defaultForks is far above Ansible's 5, because a host costs us one goroutine and not a process.
 const defaultForks = 50
 
-func (a *app) warn(message string) { a.errs.Say("warning: %s", message) }
+// warn says each thing once.
+func (a *app) warn(message string) {
+	if _, said := a.warned.LoadOrStore(message, true); !said {
+		a.errs.Say("warning: %s", message)
+	}
+}
 
-func (a *app) loadInventory(ctx context.Context) (*inventory.Inventory, error) {
+// kubeContext is the kubeconfig's context: the one that the inventory names, which --context may not contradict.
+func (a *app) kubeContext(hosts []inventory.Host) (string, error) {
+	name, source := a.kubeconfig.context, "--context"
+	for _, host := range hosts {
+		if named := host.Context; named.Value != "" && name == "" {
+			name, source = named.Value, "host "+host.Name
+		} else if named.Value != "" && named.Value != name {
+			return "", fmt.Errorf("%s says that host %s is in the context %q, but %s says %q: an inventory is one cluster. "+
+				"If your kubeconfig has another name for it, pass -e kube_context=NAME", report.Origin(named), host.Name, named.Value, source, name)
+		}
+	}
+	return name, nil
+}
+
+func (a *app) loadInventory(ctx context.Context, weaker ...string) (*inventory.Inventory, error) {
 	options := a.inventory
 	options.Getenv, options.Timeout = a.Getenv, time.Duration(a.timeout)*time.Second
-	options.AskVaultPassword = func() (string, error) { return a.askSecret(ctx, "Vault password: ") }
+	options.ExtraVars = slices.Concat(weaker, options.ExtraVars)
+	options.AskVaultPassword = func() (string, error) { return a.askOnce(ctx, "Vault password: ") }
+	a.asked = 0
 	return inventory.Load(ctx, options)
 }
 
 // open connects to the API. Unless needsHosts is set, it does without an inventory.
 func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, error) {
-	s := &usecase.Session{Console: a.console(), Who: a.who(), Timeout: a.waitTimeout}
+	s := &usecase.Session{Console: a.console(), Attempt: a.attempt, Timeout: a.waitTimeout, Variables: variables.Inlined(a.inventory.ExtraVars)}
+	s.Reload = func(ctx context.Context, weaker []string) ([]inventory.Host, error) {
+		var again usecase.Session
+		_, err := a.selectHosts(ctx, &again, weaker...)
+		return again.Hosts, err
+	}
 	all, err := a.selectHosts(ctx, s)
 	if err != nil && (needsHosts || !errors.Is(err, ansible.ErrNoSources)) {
 		return nil, err
@@ -55,8 +83,12 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 	a.closers = append(a.closers, connections.Close)
 	s.Visit, s.Forks = connections.Visit, cmp.Or(a.forks, defaultForks)
 
+	kubeContext, err := a.kubeContext(all)
+	if err != nil {
+		return nil, err
+	}
 	if s.Config = a.API; s.Config == nil && !a.viaSSH {
-		if s.Config, err = connect.Kubeconfig(a.kubeconfig.path, a.kubeconfig.context); err != nil {
+		if s.Config, err = connect.Kubeconfig(a.kubeconfig.path, kubeContext); err != nil {
 			return nil, err
 		}
 	}
@@ -82,8 +114,8 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 }
 
 // selectHosts sets the hosts within the limit, and returns all that could lead to the API.
-func (a *app) selectHosts(ctx context.Context, s *usecase.Session) (all []inventory.Host, err error) {
-	loaded, err := a.loadInventory(ctx)
+func (a *app) selectHosts(ctx context.Context, s *usecase.Session, weaker ...string) (all []inventory.Host, err error) {
+	loaded, err := a.loadInventory(ctx, weaker...)
 	if err != nil {
 		return nil, err
 	}
@@ -141,13 +173,13 @@ func (a *app) askPasswords(ctx context.Context, settings ansible.Settings) (pass
 	var answer string
 	question := "BECOME password: "
 	if a.ask.password || settings.AskPassword {
-		if answer, err = a.askSecret(ctx, "SSH password: "); err != nil {
+		if answer, err = a.askOnce(ctx, "SSH password: "); err != nil {
 			return "", "", err
 		}
 		password, question = remote.Secret(answer), "BECOME password[defaults to SSH password]: "
 	}
 	if a.ask.becomePassword || settings.AskBecomePassword {
-		answer, err = a.askSecret(ctx, question)
+		answer, err = a.askOnce(ctx, question)
 		becomePassword = cmp.Or(remote.Secret(answer), password)
 	}
 	return password, becomePassword, err

@@ -21,13 +21,17 @@ func TestLastPlayAfterKubespray(t *testing.T) {
 		command := l.shell("ansible-playbook -i hosts.yaml " + flags + " " + filepath.Join(absolute(t, "../../examples"), "after-upgrade.yml"))
 		command.Env = append(command.Env, "LC_ALL=C.UTF-8")
 		output, _ := command.CombinedOutput() // the recap says how it ended
-		require.Regexp(t, `localhost +: `+recap, string(output))
+		require.Regexp(t, `1 +: `+recap, string(output))
 	}
 	const changed, unchanged, failed = `ok=1 +changed=1 +unreachable=0 +failed=0`, `ok=1 +changed=0 +unreachable=0 +failed=0`, `ok=0 +changed=0 +unreachable=0 +failed=1`
 
 	play("--check", changed)
 	require.Equal(t, "cp1=daemonset w1=daemonset w2=daemonset", l.running())
-	require.NoError(t, l.shell("kpmigrate run -i hosts.yaml --yes").Run())
+	play("", failed) // nobody has asked for the first removal
+	require.Equal(t, "cp1=daemonset w1=daemonset w2=daemonset", l.running())
+	play(`--limit w1 -e '{"kpmigrate_args": ["--to=none"]}'`, changed)
+	require.Equal(t, "cp1=daemonset w1= w2=daemonset", l.running())
+	require.NoError(t, l.shell("kpmigrate run -i hosts.yaml --to none --yes").Run())
 	require.NoError(t, l.arrange("kubespray-upgrade", "v1.34.3"))
 	play("-b", changed)
 	require.Equal(t, "cp1= w1= w2=", l.running())

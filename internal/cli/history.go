@@ -11,7 +11,7 @@ func (a *app) historyCommand() *cobra.Command {
 		Use:   "history [RUN]",
 		Short: "List the runs on record, or show one",
 		Example: `  kpmigrate history
-  kpmigrate history 20261225-031500-k3xq   # how it found each node`,
+  kpmigrate history 20261225-031500-k3xq   # each attempt, node by node`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			ctx := command.Context()
@@ -24,8 +24,7 @@ func (a *app) historyCommand() *cobra.Command {
 				return err
 			}
 			if !a.json() {
-				a.out.History(history.Runs)
-				a.out.StartStates(history.Nodes)
+				a.out.History(history)
 			}
 			return document(a, history, nil)
 		},

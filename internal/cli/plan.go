@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
+	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/usecase"
 )
 
@@ -24,6 +26,7 @@ func (a *app) planCommand() *cobra.Command {
 	}
 	r.goalFlags(command.Flags())
 	r.planFlags(command.Flags())
+	command.Flags().StringVar(&a.attempt.Reason, "reason", "", "accepted so that run's arguments work unchanged")
 	command.Flags().BoolVarP(&a.yes, "yes", "y", false, "accepted so that run's arguments work unchanged")
 	return command
 }
@@ -33,6 +36,12 @@ func (a *app) toSave(r *request) savedplan.Request {
 	saved := savedplan.Request{PlaybookDir: absolute(cmp.Or(a.inventory.PlaybookDir, ".")), Limit: a.limit, Serial: r.serial, NodeHook: r.NodeHook != "", Options: r.Options}
 	for _, source := range a.inventory.Sources {
 		saved.Inventory = append(saved.Inventory, absolute(source))
+	}
+	saved.Variables, _ = variables.Shown(a.inventory.ExtraVars)
+	for i, argument := range saved.Variables {
+		if path, isFile := strings.CutPrefix(argument, "@"); isFile {
+			saved.Variables[i] = "@" + absolute(path)
+		}
 	}
 	return saved
 }

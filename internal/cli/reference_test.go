@@ -90,7 +90,7 @@ func TestReferenceHasEveryVariableAndTrap(t *testing.T) {
 	for _, file := range []string{"host.go", "proxy.go"} {
 		source, err := os.ReadFile("../../inventory/" + file)
 		require.NoError(t, err)
-		for _, name := range regexp.MustCompile(`"(kube_(?:proxy|node)_\w+)"`).FindAllStringSubmatch(string(source), -1) {
+		for _, name := range regexp.MustCompile(`"(kube_(?:proxy_\w+|node_\w+|context))"`).FindAllStringSubmatch(string(source), -1) {
 			read = append(read, name[1])
 		}
 	}
@@ -125,6 +125,7 @@ func TestEveryJSONFieldIsDocumented(t *testing.T) {
 		"status":                 reflect.TypeFor[report.Status](),
 		"history":                reflect.TypeFor[report.History](),
 		"unlock":                 reflect.TypeFor[report.Unlock](),
+		"uninstall":              reflect.TypeFor[report.Uninstall](),
 		"version":                reflect.TypeFor[report.Version](),
 		"A failure":              reflect.TypeFor[report.Failure](),
 		"A step":                 step,

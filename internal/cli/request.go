@@ -48,12 +48,13 @@ func (r *request) goalFlags(flags *pflag.FlagSet) {
 }
 
 func (r *request) planFlags(flags *pflag.FlagSet) {
-	flags.BoolVarP(&r.Diff, "diff", "D", false, "show each change to an object, a manifest, the settings and the rules")
+	flags.BoolVarP(&r.Diff, "diff", "D", false, "show each step's reason, and each change to an object, a manifest, the settings and the rules")
 	flags.BoolVar(&r.FailOnDrift, "detailed-exitcode", false, "with a dry run, exit 2 when changes are pending")
 	flags.StringVar(&r.serial, "serial", "", "how many `nodes` to change at once, such as 1,5,20% (default: one canary, then up to 10%)")
 	flags.BoolVar(&r.Cordon, "cordon", false, "keep each node unschedulable until its new proxy has synced")
 	flags.BoolVar(&r.Drain, "drain", false, "drain each node before its proxy is removed")
 	flags.DurationVar(&r.DrainTimeout, "drain-timeout", plan.DefaultDrainTimeout, "how long a drain may take")
+	flags.BoolVar(&r.DeleteEmptyDir, "delete-emptydir-data", false, "let a drain evict pods whose emptyDir data is then lost")
 	flags.StringVar(&r.Replacement, "replacement", "", "the `kind` of replacement for a removal: other (one that we do not recognise) or none (Services will stop)")
 	flags.StringVar(&r.NodeHook, "node-hook", "", "a shell `command` to run here after a proxy to be removed has stopped, with $KPMIGRATE_NODE set")
 	flags.StringSliceVar(&r.Allow, "allow", nil, "accept a known `trap`: "+strings.Join(plan.Traps(), ", "))
@@ -61,8 +62,13 @@ func (r *request) planFlags(flags *pflag.FlagSet) {
 }
 
 func (a *app) applyFlags(flags *pflag.FlagSet, r *request) {
-	flags.BoolVar(&r.DryRun, "dry-run", false, "print the plan and change nothing")
-	flags.BoolVarP(&r.DryRun, "check", "C", false, "the same as --dry-run")
+	a.dryRunFlags(flags, &r.DryRun)
+	flags.StringVar(&a.attempt.Reason, "reason", "", "a `text` for the history and the Nodes' Events, such as a ticket's number")
+}
+
+func (a *app) dryRunFlags(flags *pflag.FlagSet, dryRun *bool) {
+	flags.BoolVar(dryRun, "dry-run", false, "print the plan and change nothing")
+	flags.BoolVarP(dryRun, "check", "C", false, "the same as --dry-run")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 }
 

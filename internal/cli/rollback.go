@@ -12,7 +12,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 	r := &request{Request: usecase.Request{Rollback: true}}
 	command := &cobra.Command{
 		Use:   "rollback [RUN]",
-		Short: "Return to where the last run, or an older one, started",
+		Short: "Undo the last change, or go back to where an older run started",
 		Example: `  kpmigrate rollback -i hosts.yaml --dry-run
   kpmigrate rollback -i hosts.yaml
   kpmigrate rollback -i hosts.yaml 20261225-031500-k3xq   # and every run since`,

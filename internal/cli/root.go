@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -52,6 +54,10 @@ type app struct {
 	out, errs report.Printer
 	log       *slog.Logger
 	closers   []func()
+	answers   []string
+	asked     int // of the answers, in this reading of the inventory
+	attempt   record.Attempt
+	warned    sync.Map
 
 	inventory   ansible.Options
 	limit       string
@@ -145,10 +151,13 @@ Exit codes:
   kpmigrate plan -i hosts.yaml --to static
   kpmigrate run -i hosts.yaml --to static
   kpmigrate rollback -i hosts.yaml`,
-		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		PersistentPreRunE: func(*cobra.Command, []string) error { return a.setUp() },
+		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(command *cobra.Command, args []string) error {
+			a.attempt.By, a.attempt.Command = a.who(), a.commandLine(command, args)
+			return a.setUp()
+		},
 	}
 	root.SetVersionTemplate(buildVersion().String() + "\n")
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
@@ -167,7 +176,7 @@ Exit codes:
 	flags.StringVar(&a.logFile, "log-file", "", "append all that -vvv would say to this `file`")
 
 	root.AddCommand(a.runCommand(), a.planCommand(), a.rollbackCommand(), a.statusCommand(), a.historyCommand(),
-		a.unlockCommand(), a.inventoryCommand(), a.rbacCommand(), a.versionCommand())
+		a.unlockCommand(), a.uninstallCommand(), a.inventoryCommand(), a.rbacCommand(), a.versionCommand())
 	a.addCompletions(root)
 	adaptHelp(root, a.name)
 	return root
@@ -177,6 +186,8 @@ func (a *app) setUp() error {
 	switch {
 	case a.output != "text" && !a.json():
 		return fmt.Errorf("-o %s: the formats are text and json", a.output)
+	case len(a.attempt.Reason) > record.MaxText:
+		return fmt.Errorf("--reason is longer than %d bytes", record.MaxText)
 	case a.forks < 0 || a.timeout < 0 || a.waitTimeout <= 0:
 		return errors.New("--forks, --timeout and --wait-timeout must be above zero")
 	}

@@ -45,7 +45,7 @@ func (a *app) text() report.Printer {
 }
 
 func (a *app) console() usecase.Console {
-	return usecase.Console{Text: a.text(), Errs: a.errs, Screen: a.screen, Log: a.log, Confirm: a.confirm, Command: a.command}
+	return usecase.Console{Text: a.text(), Errs: a.errs, Screen: a.screen, Log: a.log, Confirm: a.confirm, Attended: !a.yes && isTerminal(a.Stdin), Command: a.command}
 }
 
 // document prints a command's result for programs, if they asked, and returns the command's error.
@@ -125,4 +125,14 @@ func (a *app) confirm(ctx context.Context, question, unattended string) error {
 		return errors.New("cancelled; nothing was changed")
 	}
 	return nil
+}
+
+// askOnce replays the answers when the inventory is read a second time, as going on with a run does.
+func (a *app) askOnce(ctx context.Context, question string) (string, error) {
+	if a.asked++; a.asked <= len(a.answers) {
+		return a.answers[a.asked-1], nil
+	}
+	answer, err := a.askSecret(ctx, question)
+	a.answers = append(a.answers, answer)
+	return answer, err
 }

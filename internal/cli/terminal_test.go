@@ -225,7 +225,7 @@ func interrupted(t *testing.T) (l *lab, term *terminal, release func()) {
 func TestFirstCtrlCFinishesTheNodesInFlight(t *testing.T) {
 	l, term, release := interrupted(t)
 	release()
-	require.Contains(t, term.exits(1), "To go on, repeat the same command.\nTo go back:\n  kpmigrate rollback -i hosts.yaml\n")
+	require.Regexp(t, `(?s)failed: 0\n\nStopped, as asked.*To go on:\n  kpmigrate run -i hosts.yaml --to static\nTo undo run \S+\n  kpmigrate rollback -i hosts.yaml \S+\n$`, term.exits(1))
 	require.Equal(t, "cp1=daemonset w1=static w2=daemonset", l.running())
 	require.NoError(t, l.shell("kpmigrate run -i hosts.yaml --to static").Run())
 	require.Equal(t, "cp1=static w1=static w2=static", l.running())

@@ -12,6 +12,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -36,6 +37,9 @@ func (r Rule) on(resource string, names ...string) Rule {
 	return r
 }
 
+// Uninstall stands for a kind that only uninstall writes.
+const Uninstall kube.Kind = "uninstall"
+
 // Reads is what status and plan need.
 func Reads() []Rule {
 	rules := []Rule{rule(kube.Events, kube.System, "list")}
@@ -54,10 +58,12 @@ func Reads() []Rule {
 	return rules
 }
 
-// Writes is what run and rollback may need besides.
+// Writes is what run, rollback and uninstall may need besides.
 func Writes() []Rule {
 	return []Rule{
 		rule(kube.Leases, kube.System, "create update"),
+		{Uninstall, kube.System, rule(kube.Leases, kube.System, "delete").PolicyRule},
+		rule(kube.Events, metav1.NamespaceDefault, "create list delete"), // no step writes these, so a run can do without
 		rule(kube.ConfigMaps, kube.System, "create update patch delete"),
 		rule(kube.Secrets, kube.System, "create update delete"),
 		rule(kube.ServiceAccounts, kube.System, "create delete"),

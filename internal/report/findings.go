@@ -25,7 +25,7 @@ func (p Printer) findings(findings []Advice) {
 		for _, finding := range ofLevel[:min(shown, len(ofLevel))] {
 			text := finding.Text
 			if len(finding.Hosts) > 0 {
-				text = names(finding.Hosts) + ": " + text
+				text = Names(finding.Hosts) + ": " + text
 			}
 			p.wrapped(s, string(level)+": ", "  ", text)
 			for _, command := range finding.Commands {

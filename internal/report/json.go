@@ -4,11 +4,9 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -141,32 +139,4 @@ func NewPlan(planned *plan.Plan) Run {
 		run.Hosts[i].Changed, run.Hosts[i].Steps, run.Hosts[i].Undo = plan.Changes(steps), describe(steps), describe(n.Undo())
 	}
 	return run
-}
-
-// History is the document of `history -o json`. Nodes is set when one run was asked for.
-type History struct {
-	Runs  []record.Run `json:"runs"`
-	Nodes []StartState `json:"nodes,omitempty"`
-}
-
-// StartState is a node as a run found it.
-type StartState struct {
-	Node    string       `json:"node"`
-	From    layout.State `json:"from"`
-	Mode    string       `json:"mode"`
-	Version string       `json:"version"`
-}
-
-// NewStartStates lists the nodes in a journal, by name.
-func NewStartStates(journal *record.Journal) (nodes []StartState) {
-	for _, n := range journal.Start.Nodes {
-		state := StartState{Node: n.Name, From: n.State}
-		if spec, known := journal.Start.Specs[n.Spec]; known {
-			settings := spec.Settings()
-			state.Mode, state.Version = settings.Mode, settings.Version
-		}
-		nodes = append(nodes, state)
-	}
-	slices.SortFunc(nodes, func(a, b StartState) int { return strings.Compare(a.Node, b.Node) })
-	return nodes
 }

@@ -9,125 +9,228 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // Details is what --diff adds for a node.
 type Details func(*plan.NodePlan) (settingsBefore, settingsAfter, rules string)
 
-// Plan prints the steps, with the hosts that have the same ones together, and ends with what the operator must weigh.
-// details is nil without --diff.
-func (p Printer) Plan(planned *plan.Plan, details Details) {
-	changing := slices.DeleteFunc(slices.Clone(planned.Nodes), func(n *plan.NodePlan) bool { return len(n.Steps()) == 0 })
-	diff := details != nil
-	// The steps of a refused plan are incomplete, and would only bury the reason.
-	if !planned.Refused() || diff {
-		before, after := "Before the nodes", "After the nodes"
-		if len(changing) == 0 {
-			before = "On the cluster"
-		}
-		if len(changing)+len(planned.Prepare) == 0 {
-			after = before
-		}
-		p.stage(before, planned.Prepare, diff)
-		p.nodeGroups(groups(changing, planKey), details)
-		p.stage(after, planned.Finish, diff)
-	}
-	advice := make([]Advice, len(planned.Findings))
-	for i, finding := range planned.Findings {
-		advice[i].Finding = finding
-	}
-	p.findings(advice)
+// shownKinds keeps a fleet of many kinds of node to a screen or two, unless --diff asks for everything.
+const shownKinds = 8
 
-	switch changes := plan.Changes(planned.Steps()); {
-	case planned.Refused():
-		p.line(red, "Refused. Nothing was changed.")
-	case changes == 0:
-		p.line(green, "Nothing to change on %s.", count(len(planned.Nodes), "host"))
-	default:
-		p.line(bold, "Plan: up to %s (*), on %d of %s.", count(changes, "change"), len(changing), count(len(planned.Nodes), "host"))
-		for _, group := range groups(changing, move) {
-			p.wrapped(bold, "  ", "    ", move(group[0])+": "+names(labels(group)))
+// Plan prints first what changes for the operator and what may break, then the steps. details is nil without --diff.
+func (p Printer) Plan(planned *plan.Plan, effects []string, details Details) {
+	changing := slices.DeleteFunc(slices.Clone(planned.Nodes), func(n *plan.NodePlan) bool { return len(n.Steps()) == 0 })
+	advice := each(planned.Findings, func(finding plan.Finding) Advice { return Advice{Finding: finding} })
+	// The steps of a refused plan are incomplete, and would only bury the reason.
+	if planned.Refused() {
+		if details != nil {
+			p.allSteps(planned, changing, details)
 		}
+		p.findings(advice)
+		p.line(red, "Refused. Nothing was changed.")
+		return
+	}
+	p.changes(planned, changing, effects, details != nil)
+	p.findings(advice)
+	p.allSteps(planned, changing, details)
+	changes := plan.Changes(planned.Steps())
+	if changes == 0 {
+		p.line(green, "Nothing to change on %s.", count(len(planned.Nodes), "host"))
+		return
+	}
+	p.line(bold, "Plan: up to %s, on %d of %s.", count(changes, "change"), len(changing), count(len(planned.Nodes), "host"))
+	end := func(n *plan.NodePlan) string { _, after := planned.Ends(n); return after.String() }
+	for _, group := range largest(groups(changing, end), shownKinds) {
+		p.wrapped(bold, "  ", "    ", "then "+end(group[0])+": "+Names(labels(group)))
 	}
 }
 
 func labels(nodes []*plan.NodePlan) []string {
-	hosts := make([]string, len(nodes))
-	for i, n := range nodes {
-		hosts[i] = n.Node.Label()
-	}
-	return hosts
+	return each(nodes, func(n *plan.NodePlan) string { return n.Node.Label() })
 }
 
-// nodeGroups keeps a fleet of many kinds of node to a screen or two, unless --diff asks for everything.
-func (p Printer) nodeGroups(grouped [][]*plan.NodePlan, details Details) {
-	const withSteps, withHeading = 3, 10
-	slices.SortStableFunc(grouped, func(a, b []*plan.NodePlan) int { return len(b) - len(a) })
-	brief := details == nil && len(grouped) > withSteps+1
-	for i, group := range grouped {
-		if brief && i == withHeading {
-			break
+func largest[T any](grouped [][]T, most int) [][]T {
+	slices.SortStableFunc(grouped, func(a, b []T) int { return len(b) - len(a) })
+	return grouped[:min(most, len(grouped))]
+}
+
+func (p Printer) changes(planned *plan.Plan, changing []*plan.NodePlan, effects []string, all bool) {
+	swapping := slices.DeleteFunc(slices.Clone(changing), func(n *plan.NodePlan) bool { return !n.Swaps })
+	grouped := groups(swapping, func(n *plan.NodePlan) string { return fmt.Sprint(heading(planned, n), Differences(planned, n)) })
+	shown := len(grouped)
+	if !all {
+		shown = min(shown, shownKinds)
+	}
+	for _, group := range largest(grouped, shown) {
+		p.wrapped(bold, "", "  ", Names(labels(group))+": "+heading(planned, group[0]))
+		for _, difference := range Differences(planned, group[0]) {
+			p.wrapped(plain, "  ", "    ", difference)
 		}
+	}
+	if len(grouped) > shown {
+		p.line(yellow, "%s left out; --diff and -o json show them all.", count(len(grouped)-shown, "smaller group"))
+	}
+	if len(swapping) == 0 && len(planned.Steps()) > 0 {
+		effects = append(effects, "No proxy stops or starts.")
+	}
+	for _, effect := range effects {
+		p.Say("%s", effect)
+	}
+	if len(swapping)+len(effects) > 0 {
+		p.line(plain, "")
+	}
+}
+
+// heading says what happens to a node's proxy, and who asked for another form.
+func heading(planned *plan.Plan, n *plan.NodePlan) string {
+	switch from := n.Node.State; {
+	case from == layout.Both:
+		return "two proxies run; one is left, as " + string(n.To)
+	case from == layout.Broken:
+		return "the broken proxy is replaced; then " + string(n.To)
+	case from == n.To:
+		return fmt.Sprintf("the proxy restarts, and stays %s", n.To)
+	case planned.Rollback || n.Source == "":
+		return fmt.Sprintf("%s -> %s", from, n.To)
+	}
+	return fmt.Sprintf("%s -> %s, as %s asks", n.Node.State, n.To, n.Source)
+}
+
+// Origin names a variable and its file.
+func Origin(setting inventory.Setting) string {
+	if setting.File == "" {
+		return setting.Variable
+	}
+	return setting.Variable + " in " + setting.File
+}
+
+// Differences lists a node's changed settings, each with the variable that asks for it.
+func Differences(planned *plan.Plan, n *plan.NodePlan) []string {
+	host := n.Node.Host
+	return each(n.Differences, func(difference string) string {
+		var asker inventory.Setting
+		kind, field, _ := strings.Cut(difference, " ")
+		top := strings.FieldsFunc(field+" ?", func(r rune) bool { return r == '.' || r == ' ' })[0]
+		switch {
+		case planned.Rollback || host == nil:
+		case kind == "image" && host.Version.Value != "":
+			asker = host.Version
+		case kind == "mode":
+			asker = host.Mode
+		case kind == "setting" && kube.Object(host.Config).Field(top) != nil:
+			asker = inventory.Setting{Variable: "kube_proxy_config", File: host.ConfigSource}
+		case len(host.Patches) > 0:
+			asker = inventory.Setting{Variable: "kube_proxy_patches"}
+		}
+		if asker.Variable == "" {
+			return difference
+		}
+		return difference + " (" + Origin(asker) + ")"
+	})
+}
+
+func (p Printer) allSteps(planned *plan.Plan, changing []*plan.NodePlan, details Details) {
+	before, after := "Before the nodes", "After the nodes"
+	if len(changing) == 0 {
+		before = "On the cluster"
+	}
+	if len(changing)+len(planned.Prepare) == 0 {
+		after = before
+	}
+	p.stage(before, planned.Prepare, details != nil)
+	kind := func(n *plan.NodePlan) string { return fmt.Sprint(n.Node.State, n.To, n.Swaps) }
+	if details != nil {
+		kind = func(n *plan.NodePlan) string { return fmt.Sprint(n.Node.State, n.To, n.Swaps, n.Differences) }
+	}
+	for _, group := range groups(changing, kind) {
+		p.stage("On "+Names(labels(group)), merged(group, details != nil), details != nil)
 		first := group[0]
-		p.wrapped(bold, "", "  ", names(labels(group))+": "+heading(first))
-		if len(first.Differences) > 0 {
-			p.wrapped(plain, "  changes: ", "    ", strings.Join(first.Differences, "; "))
-		}
-		if brief && i >= withSteps {
-			continue
-		}
 		if len(first.Leftovers) > 0 {
 			p.wrapped(plain, "  to clean on "+first.Node.Label()+": ", "    ", strings.Join(first.Leftovers, ", "))
 		}
-		if p.steps(first.Steps(), details != nil); details != nil {
+		if details != nil {
 			before, after, rules := details(first)
 			p.diff(before, after)
 			p.diff(rules, "")
 		}
+	}
+	p.stage(after, planned.Finish, details != nil)
+	if len(planned.Steps()) > 0 {
 		p.line(plain, "")
 	}
-	if brief {
-		p.line(yellow, "The steps of %d smaller groups are left out; --diff and -o json show them all.\n", len(grouped)-withSteps)
-	}
 }
 
-func move(n *plan.NodePlan) string {
-	switch {
-	case !n.Swaps:
-		return "stays " + string(n.To)
-	case n.Node.State == n.To:
-		return fmt.Sprintf("%s, restarted", n.To)
-	}
-	return fmt.Sprintf("%s -> %s", n.Node.State, n.To)
+// remarked is a step that only some nodes of a group take.
+type remarked struct {
+	tasks.Task
+	remark string
 }
 
-func heading(n *plan.NodePlan) string {
-	if n.Source == "" {
-		return move(n)
-	}
-	return move(n) + " (" + n.Source + ")"
+func (r remarked) Describe() tasks.Description {
+	d := r.Task.Describe()
+	d.Action += r.remark
+	return d
 }
 
-func planKey(n *plan.NodePlan) string {
-	var key strings.Builder
-	fmt.Fprint(&key, heading(n), n.Differences)
-	for _, step := range n.Steps() {
-		key.WriteString(step.Describe().Action + step.Why)
+// merged lists the steps of nodes that go the same way once, and marks those that not all of them take.
+func merged(nodes []*plan.NodePlan, all bool) []tasks.Step {
+	type entry struct {
+		tasks.Step
+		action string
+		hosts  []string
 	}
-	return key.String()
+	variants := groups(nodes, func(n *plan.NodePlan) string {
+		return strings.Join(each(n.Steps(), func(step tasks.Step) string { return step.Describe().Action }), "\n")
+	})
+	shown := len(variants)
+	if !all {
+		shown = min(shown, shownKinds)
+	}
+	var list []*entry
+	for _, variant := range largest(variants, shown) {
+		next := 0
+		for _, step := range variant[0].Steps() {
+			action := step.Describe().Action
+			if i := slices.IndexFunc(list[next:], func(e *entry) bool { return e.action == action }); i >= 0 {
+				next += i
+			} else {
+				list = slices.Insert(list, next, &entry{Step: step, action: action})
+			}
+			list[next].hosts = append(list[next].hosts, labels(variant)...)
+			next++
+		}
+	}
+	listed := len(slices.Concat(variants[:shown]...))
+	steps := each(list, func(e *entry) tasks.Step {
+		if len(e.hosts) < listed {
+			e.Task = remarked{e.Task, " (only " + Names(e.hosts) + ")"}
+		}
+		return e.Step
+	})
+	if last := len(steps) - 1; shown < len(variants) {
+		steps[last].Task = remarked{steps[last].Task, fmt.Sprintf(". The steps of %s differ; --diff and -o json show them all", count(len(nodes)-listed, "more host"))}
+	}
+	return steps
 }
 
+// stage prints steps as one paragraph, or for --diff one to a line, with its reason and its difference.
 func (p Printer) stage(title string, steps []tasks.Step, diff bool) {
-	if len(steps) > 0 {
-		p.line(bold, "%s", title)
-		p.steps(steps, diff)
-		p.line(plain, "")
+	switch {
+	case len(steps) == 0:
+	case diff:
+		p.line(bold, "%s (* changes, . only looks)", title)
+		p.steps(steps)
+	default:
+		p.wrapped(dim, "", "  ", title+": "+strings.Join(each(steps, func(step tasks.Step) string { return step.Describe().Action }), "; ")+".")
 	}
 }
 
 // steps puts the reasons in a column of their own, so that the eye can run down the actions alone.
-func (p Printer) steps(steps []tasks.Step, diff bool) {
+func (p Printer) steps(steps []tasks.Step) {
 	const reasonColumn = 43
 	for i, step := range steps {
 		description := step.Describe()
@@ -155,7 +258,7 @@ func (p Printer) steps(steps []tasks.Step, diff bool) {
 			}
 			fmt.Fprintln(p.Out, p.paint(s, left)+right)
 		}
-		if diff && description.Diff != nil {
+		if description.Diff != nil {
 			p.diff(description.Diff())
 		}
 	}

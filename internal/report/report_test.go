@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
@@ -35,7 +36,7 @@ func hostName(i int) string {
 
 // fleetPlan has 5,000 hosts: 4,000 alike, and the rest in so many pools.
 func fleetPlan(pools int) *plan.Plan {
-	planned := &plan.Plan{}
+	planned := &plan.Plan{Goal: layout.Layout{Nodes: map[types.UID]layout.Node{"": {State: layout.Static}}}}
 	for i := range 5000 {
 		image := "registry.example.test/kube-proxy:v1.34.3"
 		if i < 1000 {
@@ -58,14 +59,14 @@ func TestPlanOfALargeFleetFitsTheScreen(t *testing.T) {
 		planned.Add(plan.Warning, hostName(i), "has trouble number %d", i)
 	}
 	planned.Add(plan.Warning, "", "connections may break")
-	text := printed(func(p Printer) { p.Plan(planned, nil) })
+	text := printed(func(p Printer) { p.Plan(planned, nil, nil) })
 	requireScreenful(t, text, 70)
-	require.True(t, strings.HasPrefix(text, hostName(1000)+" and 3999 more: daemonset -> static\n"), text)
-	for _, want := range []string{"198 smaller groups are left out", "warning: connections may break", "warning: 289 more", "up to 5000 changes (*), on 5000 of 5000 hosts"} {
-		require.Contains(t, text, want)
+	require.True(t, strings.HasPrefix(text, hostName(0)+" and 4999 more: daemonset -> static\n"), text)
+	for _, want := range []string{"965 more hosts differ", "warning: connections may break", "warning: 289 more", "up to 5000 changes, on 5000 of 5000 hosts"} {
+		require.Contains(t, oneLine(text), want)
 	}
 
-	all := printed(func(p Printer) { p.Plan(planned, func(*plan.NodePlan) (_, _, _ string) { return }) })
+	all := printed(func(p Printer) { p.Plan(planned, nil, func(*plan.NodePlan) (_, _, _ string) { return }) })
 	require.Equal(t, 201, strings.Count(all, "* pull"))
 }
 
@@ -75,18 +76,19 @@ func TestHostsWithOneCauseShareAFinding(t *testing.T) {
 		planned.Add(plan.Refusal, fmt.Sprint("n", i), "cannot be read: n%d at 10.0.%d.%d:22 is silent", i, i/250, i%250)
 	}
 	planned.Add(plan.Refusal, "cp1", "cannot be read: cp1 at 10.0.9.9:22 has another host key")
-	text := printed(func(p Printer) { p.Plan(planned, nil) })
+	text := printed(func(p Printer) { p.Plan(planned, nil, nil) })
 	requireScreenful(t, text, 5)
 	require.Regexp(t, `(?s)n0, .* and 49\d more: \(as seen on n0\).*is silent\nrefusal: cp1: .* another host key`, text)
 }
 
 func TestRecapOfALargeFleetNamesOnlyTheFailed(t *testing.T) {
-	result := executor.NewResult(fleetPlan(1))
+	planned := fleetPlan(1)
+	result := executor.NewResult(planned)
 	for _, host := range result.Hosts[:100] {
 		host.Done, host.Changed = true, 2
 	}
 	result.Hosts[100].Failed, result.Hosts[100].PutBack = 1, true
-	text := printed(func(p Printer) { p.Recap(result) })
+	text := printed(func(p Printer) { p.Recap(planned, result) })
 	requireScreenful(t, text, 10)
 	require.Regexp(t, hostName(100)+` : ok=0 +changed=0 +failed=1\s+put back`, text)
 	require.Regexp(t, `4899 hosts, each .*\s+daemonset, not reached`, text)

@@ -7,10 +7,11 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 )
 
 // Recap prints a line for each host, or in a large fleet for each kind of outcome.
-func (p Printer) Recap(result executor.Result) {
+func (p Printer) Recap(planned *plan.Plan, result executor.Result) {
 	const listed = 20
 	type row struct {
 		name, outcome string
@@ -23,11 +24,11 @@ func (p Printer) Recap(result executor.Result) {
 			if h.Failed > 0 {
 				return h.Plan.Node.Label()
 			}
-			return fmt.Sprint(h.Tally, outcome(h))
+			return fmt.Sprint(h.Tally, outcome(planned, h))
 		}
 	}
 	for _, group := range groups(result.Hosts, key) {
-		r := row{group[0].Plan.Node.Label(), outcome(group[0]), group[0].Tally}
+		r := row{group[0].Plan.Node.Label(), outcome(planned, group[0]), group[0].Tally}
 		if len(group) > 1 {
 			r.name = count(len(group), "host") + ", each"
 		}
@@ -53,21 +54,16 @@ func (p Printer) Recap(result executor.Result) {
 	p.line(bold, "changed: %d, failed: %d", changed, failed)
 }
 
-func outcome(h *executor.HostResult) string {
-	from := h.Plan.Node.State
+func outcome(planned *plan.Plan, h *executor.HostResult) string {
 	switch {
-	case h.Done && h.Plan.Swaps:
-		return move(h.Plan)
-	case h.Done:
-		return string(from)
-	case h.PutBack:
-		return "put back"
 	case h.Failed > 0:
-		return "needs attention"
-	case h.Changed > 0:
-		return string(from) + ", prepared but not reached"
+		return h.Outcome()
+	case h.Done && h.Plan.Swaps:
+		return planned.Move(h.Plan)
+	case h.Done:
+		return string(h.Plan.Node.State)
 	}
-	return string(from) + ", not reached"
+	return string(h.Plan.Node.State) + ", " + h.Outcome()
 }
 
 func split(err error) []error {
@@ -94,5 +90,6 @@ func (p Printer) Error(err error) {
 
 // Command prints a command on a line of its own, unfolded, so that it can be pasted.
 func (p Printer) Command(purpose, command string) {
-	p.line(plain, "%s\n  %s", purpose, command)
+	p.Say("%s", purpose)
+	p.line(plain, "  %s", command)
 }

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -88,7 +87,22 @@ func (n NodeStatus) odd() bool {
 
 // Status prints the nodes, and what to do about them.
 func (p Printer) Status(status Status) {
-	p.Fleet(status.Nodes)
+	var broken []string
+	nodes := slices.Clone(status.Nodes)
+	for i, n := range nodes {
+		if n.State == layout.Broken || n.State == layout.Both {
+			broken = append(broken, n.label())
+		}
+		// Why a host cannot be read is long, and a finding says it.
+		if n.State == layout.Unknown && n.Host != "" && len(status.Findings) > 0 {
+			nodes[i].Reason = ""
+		}
+	}
+	if len(broken) > 0 {
+		p.wrapped(red, "", "  ", fmt.Sprintf("Not healthy: %s (%d of %s)", Names(broken), len(broken), count(len(nodes), "node")))
+		p.line(plain, "")
+	}
+	p.Fleet(nodes)
 	p.findings(status.Findings)
 	toDo := func(f Advice) bool { return f.Level != plan.Note }
 	if !slices.ContainsFunc(status.Findings, toDo) && !slices.ContainsFunc(status.Nodes, NodeStatus.odd) {
@@ -159,33 +173,5 @@ func (p Printer) remarks(group []NodeStatus) {
 	}
 	if !expires.IsZero() {
 		p.line(plain, "  the first credential expires on %s", expires.Format(time.DateOnly))
-	}
-}
-
-// History lists runs, the newest last.
-func (p Printer) History(runs []record.Run) {
-	if len(runs) == 0 {
-		p.line(plain, "No runs are on record.")
-		return
-	}
-	const row = "%-20s  %-16s  %-12s  %s"
-	p.line(bold, row, "RUN", "STARTED (UTC)", "OUTCOME", "BY")
-	for _, run := range runs {
-		p.line(yellow.when(run.Outcome.Unfinished()), row, run.ID, run.Started.UTC().Format("2006-01-02 15:04"), run.Outcome, run.By)
-		if run.Undoes != "" {
-			run.Summary = "rollback of " + run.Undoes + ": " + run.Summary
-		}
-		p.wrapped(dim, "  ", "  ", run.Summary)
-	}
-}
-
-// StartStates prints the nodes that a run touched, by the state that it found them in.
-func (p Printer) StartStates(nodes []StartState) {
-	for _, group := range groups(nodes, func(n StartState) string { return fmt.Sprint(n.From, n.Mode, n.Version) }) {
-		var hosts []string
-		for _, n := range group {
-			hosts = append(hosts, n.Node)
-		}
-		p.wrapped(plain, "  ", "    ", fmt.Sprintf("%s: started as %s %s %s", names(hosts), group[0].From, group[0].Mode, group[0].Version))
 	}
 }

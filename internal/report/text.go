@@ -123,8 +123,8 @@ func (p Printer) wrapped(s style, first, indent, text string) {
 	}
 }
 
-// names lists a few hosts and counts the rest.
-func names(hosts []string) string { return namesWithin(hosts, width/2) }
+// Names lists a few hosts and counts the rest.
+func Names(hosts []string) string { return namesWithin(hosts, width/2) }
 
 // namesWithin names at least one host, and as many more as fit.
 func namesWithin(hosts []string, columns int) string {
@@ -162,4 +162,12 @@ func groups[T any](items []T, key func(T) string) [][]T {
 		grouped[index[k]] = append(grouped[index[k]], item)
 	}
 	return grouped
+}
+
+func each[T, U any](items []T, convert func(T) U) []U {
+	converted := make([]U, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
 }

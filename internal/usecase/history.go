@@ -1,7 +1,9 @@
 package usecase
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
@@ -14,23 +16,41 @@ func (s *Session) Record(ctx context.Context) (record.Record, error) {
 	return record.Load(ctx, s.API.Reader)
 }
 
-// History lists the runs, or with an ID tells all of one.
+// History lists the runs, or with an ID tells all that is stored of one.
 func (s *Session) History(ctx context.Context, id string) (report.History, error) {
 	stored, err := s.Record(ctx)
-	history := report.History{Runs: append([]record.Run{}, stored.Runs...)}
 	if err != nil || id == "" {
-		return history, err
+		return report.NewHistory(stored.Runs...), err
 	}
 	run := stored.Find(id)
 	if run == nil {
-		return history, fmt.Errorf("there is no run %q: `%s` lists them", id, s.Command("history"))
+		return report.History{}, fmt.Errorf("there is no run %q: `%s` lists them", id, s.Command("history"))
 	}
-	if history.Runs = []record.Run{*run}; run.Undoes == "" {
-		journal, err := record.LoadJournal(ctx, s.API.Reader, *run)
-		if err != nil {
-			return history, err
+	history := report.NewHistory(*run)
+	// What remains is still evidence.
+	tolerate := func(err error) error {
+		if errors.Is(err, record.ErrLost) || errors.Is(err, record.ErrDamaged) {
+			s.Errs.Say("warning: %v", err)
+			return nil
 		}
+		return err
+	}
+	for i, attempt := range run.Attempts {
+		evidence, err := record.LoadEvidence(ctx, s.API.Reader, attempt)
+		if err != nil {
+			if err = tolerate(fmt.Errorf("the detail of attempt %d %w", i+1, err)); err != nil {
+				return history, err
+			}
+		}
+		told := &history.Runs[0].Attempts[i]
+		told.Nodes, told.Shared, told.Error = evidence.Nodes, evidence.Shared, cmp.Or(evidence.Error, told.Error)
+	}
+	if run.Undoes != "" {
+		return history, nil
+	}
+	journal, err := record.LoadJournal(ctx, s.API.Reader, *run)
+	if err == nil {
 		history.Nodes = report.NewStartStates(journal)
 	}
-	return history, nil
+	return history, tolerate(err)
 }

@@ -5,23 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
-	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
-
-const byHand = `Until the API is back, proxies that run keep their rules. On a node without one:
-  ls /var/lib/kpmigrate/backup/v1/*/    # an installer's manifest, if we removed one
-  ls /var/lib/kpmigrate/proxy/*/        # manifest.yaml is our static pod
-Copying either into the kubelet's manifest directory starts a proxy. Then repeat this command.`
 
 // Request is what run, plan or rollback is asked to do.
 type Request struct {
@@ -34,9 +27,16 @@ type Request struct {
 	RollBackOnFailure         bool
 	WaitForControlPlane       time.Duration
 
-	Saved  *savedplan.File // the plan must be this one
-	Out    string          // where to save the plan, with SaveAs
-	SaveAs savedplan.Request
+	Saved     *savedplan.File // the plan must be this one
+	SavedPath string
+	Out       string // where to save the plan, with SaveAs
+	SaveAs    savedplan.Request
+
+	// What going on with an unfinished run adds.
+	earlier   *record.Asked
+	inherited []string // its variables
+	goingOn   string   // says so
+	lacksHook bool
 }
 
 // Migrate is run, plan and rollback. With a document, any error has been explained.
@@ -51,34 +51,36 @@ func (s *Session) Migrate(ctx context.Context, r *Request) (*report.Run, error) 
 	s.Errs.Say("Rolling back, as --on-failure asks.")
 	s.Confirm = func(context.Context, string, string) error { return nil }
 	var undoErr error
-	document.Rollback, undoErr = s.attempt(ctx, &Request{Rollback: true, Serial: r.Serial, Options: plan.Options{Replacement: r.Replacement, Allow: r.Allow}})
+	document.Rollback, undoErr = s.attempt(ctx, &Request{Rollback: true, RunID: document.Run, Serial: r.Serial, Options: plan.Options{Replacement: r.Replacement, Allow: r.Allow}})
 	if undoErr != nil && !errors.Is(undoErr, ErrReported) {
 		s.Errs.Error(undoErr)
 	}
-	if undoErr != nil {
-		s.Errs.Command("The rollback did not finish. To try it again:", s.Command("rollback"))
+	if undoErr != nil && (document.Rollback == nil || document.Rollback.Run == "") {
+		s.Errs.Command("The rollback did not finish. To try it again:", s.Command("rollback", document.Run))
 	}
 	return document, err
 }
 
 // attempt observes, plans, prints and applies.
 func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) {
+	lease, err := s.readLease(ctx, r.DryRun)
+	if err == nil {
+		r, err = s.goOn(ctx, *r)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if r.WaitForControlPlane > 0 {
 		if err := s.awaitControlPlane(ctx, r.WaitForControlPlane); err != nil {
 			return nil, err
 		}
-	}
-	lease, err := s.readLease(ctx, r.DryRun)
-	if err != nil {
-		return nil, err
 	}
 	w, planned, err := s.plan(ctx, r)
 	if err != nil {
 		return nil, err
 	}
 	if planned == nil {
-		s.Text.Say("Nothing to roll back.")
-		return new(report.NewRun(&plan.Plan{}, executor.Result{})), nil
+		return s.nothingToUndo(w)
 	}
 	if r.DryRun && lease.Holder() != "" {
 		planned.Add(plan.Warning, "", "%s, so this plan may soon be out of date", lease)
@@ -88,7 +90,7 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 		details = s.details(ctx)
 	}
 	s.Text.Cluster(s.address(w), w.Version)
-	s.Text.Plan(planned, details)
+	s.Text.Plan(planned, effects(w, planned), details)
 	switch {
 	case planned.Refused() && r.DryRun:
 		return new(report.NewPlan(planned)), ErrReported
@@ -121,7 +123,7 @@ func (s *Session) endDryRun(r *Request, w *facts.World, planned *plan.Plan) (*re
 		s.Text.Command("Saved. To do exactly this:", s.Command("run", r.Out))
 	}
 	document := report.NewPlan(planned)
-	if r.FailOnDrift && document.Changed > 0 {
+	if r.FailOnDrift && (document.Changed > 0 || planned.Disagrees || len(planned.Unhealthy()) > 0) {
 		return &document, ErrPending
 	}
 	return &document, nil
@@ -132,14 +134,14 @@ func (s *Session) execute(ctx context.Context, r *Request, lease record.Lease, w
 	progress := report.StartProgress(s.Screen, s.Errs.Colour, report.Work{Steps: len(planned.Steps())})
 	defer progress.Close()
 	config := executor.Config{
-		API: s.API, Visit: s.Visit, Lease: lease, Who: s.Who,
+		API: s.API, Visit: s.Visit, Lease: lease, Attempt: s.Attempt,
 		Serial: r.Serial, Forks: s.Forks, Timeout: s.Timeout,
 		Report: func(event executor.Event) {
 			s.logEvent(event)
 			progress.Event(event)
 		},
 	}
-	if s.Management != nil {
+	if config.Asked, config.PartOfAsked = s.asked(r); s.Management != nil {
 		config.Management = *s.Management
 	}
 	return executor.Execute(ctx, config, w, planned)
@@ -157,60 +159,4 @@ func (s *Session) logEvent(event executor.Event) {
 		log = log.With("error", event.Err)
 	}
 	log.Info(string(event.Kind))
-}
-
-// conclude prints the recap and, after a failure, where things stand and the ways on and back.
-func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, result executor.Result) (*report.Run, error) {
-	document := report.NewRun(planned, result)
-	s.Text.Recap(result)
-	unreachable := slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Node.Err != nil })
-	if result.Err == nil && planned.Rollback && !planned.Complete && (unreachable || s.Limit == "") {
-		result.Err = errors.New("the rollback is not finished, because some hosts could not be restored")
-	}
-	if result.Err == nil {
-		return &document, nil
-	}
-	document.Error = report.ErrorText(result.Err)
-	fmt.Fprintln(s.Errs)
-	s.Errs.Error(result.Err)
-	if !result.Started && !planned.Rollback {
-		return &document, ErrReported
-	}
-	defer s.nextSteps(r, planned, ctx.Err() != nil)
-	// Look again instead of inferring, but do not make the operator wait for a dead API twice.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	if errors.Is(result.Err, kube.ErrUnavailable) {
-		s.Errs.Say("\n%s", byHand)
-	} else if w, err := s.load(ctx, facts.Source{}); err == nil {
-		s.Errs.Say("\nThe nodes now:")
-		status := report.NewStatus(w, nil)
-		s.Errs.Fleet(status.Nodes)
-		states := map[string]layout.State{}
-		for _, n := range status.Nodes {
-			states[n.Node] = n.State
-		}
-		for i := range document.Hosts {
-			document.Hosts[i].State = states[document.Hosts[i].Node]
-		}
-	}
-	return &document, ErrReported
-}
-
-func (s *Session) nextSteps(r *Request, planned *plan.Plan, interrupted bool) {
-	first := "remove the cause and "
-	if interrupted {
-		first = ""
-	}
-	switch {
-	case r.RollBackOnFailure && !interrupted:
-		return
-	case r.Saved != nil:
-		s.Errs.Say("To go on, %splan again: the saved plan is partly done.", first)
-	default:
-		s.Errs.Say("To go on, %srepeat the same command.", first)
-	}
-	if !planned.Rollback {
-		s.Errs.Command("To go back:", s.Command("rollback"))
-	}
 }

@@ -1,14 +1,13 @@
 package usecase
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
@@ -21,7 +20,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -30,7 +28,11 @@ func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned
 	if r.Rollback {
 		w, planned, err = s.planRollback(ctx, r)
 	} else {
-		w, planned, err = s.planRun(ctx, r.Options, facts.Source{Cleans: r.MayClean})
+		needs := func(w *facts.World) facts.Needs { return goal.NeedsOf(w, r.Options) }
+		if w, err = s.load(ctx, facts.Source{Cleans: r.MayClean, Needs: needs}); err == nil {
+			planned = planRun(w, r)
+			s.checkConsent(w, r, planned)
+		}
 	}
 	if planned == nil {
 		return w, nil, err
@@ -39,32 +41,6 @@ func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned
 		r.Saved.Compare(savedplan.New(r.SaveAs, s.address(w), w, planned), planned)
 	}
 	return w, planned, s.checkPermissions(ctx, planned)
-}
-
-func (s *Session) planRun(ctx context.Context, options plan.Options, source facts.Source) (*facts.World, *plan.Plan, error) {
-	source.Needs = func(w *facts.World) facts.Needs { return goal.NeedsOf(w, options) }
-	w, err := s.load(ctx, source)
-	if err != nil {
-		return nil, nil, err
-	}
-	return w, migrations.Plan(goal.ForRun(w, options, record.NewRunID())), nil
-}
-
-func (s *Session) planRollback(ctx context.Context, r *Request) (*facts.World, *plan.Plan, error) {
-	var runs []record.Run
-	var unknown error
-	w, err := s.load(ctx, facts.Source{Needs: func(w *facts.World) (needs facts.Needs) {
-		runs, unknown = goal.RunsToUndo(w.Record, r.RunID)
-		for _, run := range runs {
-			needs = facts.Needs{Services: true, APIServers: true, Journals: append(needs.Journals, run.ID)}
-		}
-		return needs
-	}})
-	if err != nil || len(runs) == 0 {
-		return w, nil, cmp.Or(err, unknown)
-	}
-	w.APIServersErr = nil // a server that cannot be asked must not stand in the way back
-	return w, migrations.Plan(goal.ForRollback(w, r.Options, runs)), nil
 }
 
 // apiServers keeps the answers that ended a wait: a server that restarts just after it must not refuse the run.
@@ -133,9 +109,13 @@ func (s *Session) checkPermissions(ctx context.Context, planned *plan.Plan) erro
 	}
 	missing, err := rbac.Missing(ctx, s.API.Reader, kinds)
 	if len(missing) > 0 && err == nil {
-		planned.Add(plan.Refusal, "", "the API does not let us %s: `%s` prints the role that we need", strings.Join(missing, ", "), s.Command("rbac"))
+		planned.Add(plan.Refusal, "", "%s", s.lacking(missing))
 	}
 	return err
+}
+
+func (s *Session) lacking(permissions []string) string {
+	return fmt.Sprintf("the API does not let us %s: `%s` prints the role that we need", strings.Join(permissions, ", "), s.Command("rbac"))
 }
 
 // details reads the rules of one host in each group, since the facts hold only their number.

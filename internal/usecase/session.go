@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -32,7 +33,8 @@ type Console struct {
 	Screen     *report.Screen
 	Log        *slog.Logger
 	// Confirm asks. Without a terminal it agrees, unless unattended says why that needs --yes.
-	Confirm func(ctx context.Context, question, unattended string) error
+	Confirm  func(ctx context.Context, question, unattended string) error
+	Attended bool // Confirm asks a person
 	// Command spells out another command against the same cluster.
 	Command func(name string, args ...string) string
 }
@@ -40,7 +42,10 @@ type Console struct {
 // Session is a command's hosts and connections.
 type Session struct {
 	Console
-	Who     string
+	Attempt   record.Attempt // who, how and why
+	Variables []string       // from -e, with files inlined
+	// Reload reads the hosts again, with more variables, which those from -e beat.
+	Reload  func(ctx context.Context, variables []string) ([]inventory.Host, error)
 	Hosts   []inventory.Host // within the limit
 	Limit   string           // empty unless it leaves hosts out
 	Forks   int
@@ -51,8 +56,11 @@ type Session struct {
 	API        kube.Client
 	Management *kube.Client
 
-	awaitedServers map[string]string
+	awaitedServers       map[string]string
+	narrowed, keepsHosts bool // to the hosts of an unfinished run
 }
+
+func (s *Session) limited() bool { return s.Limit != "" || s.narrowed }
 
 // Waiting shows what the program waits for, until done is called.
 func (c Console) Waiting(text string) (done func()) {
@@ -66,7 +74,7 @@ func (s *Session) load(ctx context.Context, source facts.Source) (*facts.World, 
 	progress := report.StartProgress(s.Screen, s.Errs.Colour, report.Work{Hosts: len(s.Hosts), Steps: len(s.Hosts) + 1, Quiet: true})
 	defer progress.Close()
 	progress.Event(executor.Event{Kind: executor.Started, Text: "read the API, and wait for the hosts"})
-	source.API, source.Hosts, source.Limited, source.Forks, source.APIServers = s.API.Reader, s.Hosts, s.Limit != "", s.Forks, s.apiServers
+	source.API, source.Hosts, source.Limited, source.Forks, source.APIServers = s.API.Reader, s.Hosts, s.limited(), s.Forks, s.apiServers
 	source.Visit = func(host inventory.Host, use func(remote.Runner)) {
 		progress.Event(executor.Event{Kind: executor.Started, Host: host.Name, Text: "read the host"})
 		s.Visit(host, use)

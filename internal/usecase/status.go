@@ -6,100 +6,156 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
-	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // Status reads every node, and says what to do about it.
 func (s *Session) Status(ctx context.Context, text report.Printer) (report.Status, error) {
-	w, planned, err := s.planRun(ctx, plan.Options{}, facts.Source{})
+	// Going on may narrow the hosts, and status is to show them all.
+	s.keepsHosts = true
+	now, err := s.survey(ctx)
 	if err != nil {
 		return report.Status{}, err
 	}
-	status := report.NewStatus(w, s.advise(w, planned))
-	text.Cluster(s.address(w), w.Version)
+	status := report.NewStatus(now.world, now.toDo())
+	text.Cluster(s.address(now.world), now.world.Version)
 	text.Status(status)
 	return status, nil
 }
 
-// advisor gathers findings. Hosts with the same one share it.
-type advisor []report.Advice
-
-func (a *advisor) add(level plan.Level, host, text string, commands ...string) {
-	i := slices.IndexFunc(*a, func(advice report.Advice) bool { return advice.Text == text })
-	if i < 0 {
-		i, *a = len(*a), append(*a, report.Advice{Finding: plan.Finding{Level: level, Text: text}, Commands: commands})
+// toDo has one entry for each thing to do, the most urgent first, and then what the plan found.
+func (s *situation) toDo() []report.Advice {
+	list := s.trouble()
+	if hosts, variable := wantedBack(s.world); len(hosts) > 0 {
+		list = append(list, advice(disagreement(variable), hosts, way{"bring it back", s.named("--restore-proxy", hosts)}))
 	}
-	if host != "" {
-		(*a)[i].Hosts = append((*a)[i].Hosts, host)
+	implied := impliedRemovals(s.world, s.request, s.planned)
+	if len(implied) > 0 {
+		list = append(list, advice("runs a proxy, though the inventory implies its removal", implied, way{"remove it", s.named("--to=none", implied)}))
 	}
+	// What an unfinished run has yet to do is covered by the advice on that run.
+	if open := s.world.Record.Unfinished(); open == nil || open.Void {
+		list = slices.Concat(list, s.drift(implied), s.leftovers())
+	}
+	if s.world.Blind {
+		s.planned.Add(plan.Note, "", "without -i no host was read, so a static pod without a mirror, a proxy that does not sync, credentials and leftover rules are not seen")
+	}
+	for _, finding := range s.planned.Findings {
+		said := finding.Text == s.request.goingOn || finding.Text == impliedText || strings.HasSuffix(finding.Text, disagreementRemedy)
+		if !said {
+			list = append(list, report.Advice{Finding: finding})
+		}
+	}
+	return list
 }
 
-// advise says what a plan found, and what a run would do about the rest.
-func (s *Session) advise(w *facts.World, planned *plan.Plan) []report.Advice {
-	var advice advisor
-	var scope []string
-	if len(s.Hosts) == 0 {
-		scope = []string{"-i", "INVENTORY"}
-		advice.add(plan.Note, "", "without -i no host was read, so a static pod without a mirror, a proxy that does not sync, credentials and leftover rules are not seen")
-	} else if s.Limit != "" {
-		scope = []string{"--limit", s.Limit}
+// named spells a run whose flag must not reach any other host.
+func (s *situation) named(flag string, hosts []string) string {
+	if len(hosts) == len(s.planned.Nodes) {
+		return s.scoped("run", []string{flag})
 	}
-	run := s.Command("run", scope...)
-	if open := w.Record.Unfinished(); open != nil {
-		back := s.Command("rollback", scope...)
-		if open.Outcome == record.RollingBack {
-			advice.add(plan.Warning, "", fmt.Sprintf("the rollback of run %s is not finished", open.ID), back)
-		} else {
-			advice.add(plan.Warning, "", fmt.Sprintf("run %s by %s is not finished (%s): go on, or go back", open.ID, open.By, open.Outcome), run, back)
+	return s.Command("run", flag, "--limit", strings.Join(hosts[:min(len(hosts), 20)], ","))
+}
+
+// drift lists what a plain run would mend. Hosts with the same need share an entry.
+func (s *situation) drift(implied []string) (list []report.Advice) {
+	run, index := way{command: s.onward()}, map[string]int{}
+	for _, n := range s.planned.Nodes {
+		text := need(s.planned, n)
+		if text == "" || broken(n.Node) || slices.Contains(implied, n.Node.Label()) {
+			continue
 		}
-	}
-	for _, n := range planned.Nodes {
-		switch changes := changing(n.Steps()); {
-		case n.Swaps && n.Node.State == n.To:
-			advice.add(plan.Warning, n.Node.Label(), "needs a restart: "+strings.Join(n.Differences, "; "), run)
-		case n.Swaps:
-			advice.add(plan.Warning, n.Node.Label(), fmt.Sprintf("is %s and should be %s (%s)", n.Node.State, n.To, n.Source), run)
-		case len(changes) > 0:
-			advice.add(plan.Warning, n.Node.Label(), fmt.Sprintf("a run would %s: %s", changes[0].Describe().Action, changes[0].Why), run)
+		if _, listed := index[text]; !listed {
+			index[text], list = len(list), append(list, advice(text, nil, run))
 		}
+		list[index[text]].Hosts = append(list[index[text]].Hosts, n.Node.Label())
 	}
 	// With nodes still to move, the shared objects are part of that.
-	if shared := changing(slices.Concat(planned.Prepare, planned.Finish)); len(shared) > 0 && !slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Swaps }) {
-		advice.add(plan.Warning, "", sharedAdvice(w, planned, shared[0]), run)
+	if plan.Changes(slices.Concat(s.planned.Prepare, s.planned.Finish)) > 0 && !s.swaps() && s.world.Record.Unfinished() == nil {
+		list = append(list, advice(s.sharedNeed(), nil, run))
 	}
-	advice = append(advice, s.adviseOnLeftovers(w, planned)...)
-	for _, finding := range planned.Findings {
-		advice = append(advice, report.Advice{Finding: finding})
-	}
-	return advice
+	return list
 }
 
-func sharedAdvice(w *facts.World, planned *plan.Plan, first tasks.Step) string {
-	retired := w.Record.Wanted.Origin != ""
-	for _, daemon := range layout.Installers(w.Objects) {
-		switch {
-		case daemon.Parked() || w.Record.Unfinished() != nil:
-		case retired:
-			return fmt.Sprintf("the installer has put %s back", daemon.Ref)
-		case planned.Wanted.Origin != "":
-			return "an upgrade could start the installer's proxy on every node, until a run without --limit has retired its DaemonSet"
+// need says what is wrong with a node, in the operator's terms and not as the steps that mend it.
+func need(planned *plan.Plan, n *plan.NodePlan) string {
+	switch {
+	case n.Swaps && n.Node.State != n.To:
+		return fmt.Sprintf("is %s, but %s asks for %s", n.Node.State, n.Source, n.To)
+	case n.Swaps && len(n.Differences) > 0:
+		return "needs a restart: " + strings.Join(report.Differences(planned, n), "; ")
+	case n.Swaps:
+		return "needs a restart of its proxy"
+	}
+	var needs []string
+	for _, step := range n.Steps() {
+		text := "is not yet safe from an installer's upgrade, or has something left of an earlier run"
+		switch step.Task.(type) {
+		case tasks.Clean:
+			text = "has rules of a proxy or mode that has gone"
+		case tasks.Credential:
+			text = "its static proxy needs a new credential"
+		case tasks.Files:
+			text = "files of its static proxy are missing or out of date"
+		case tasks.Uncordon:
+			text = "is still cordoned by an interrupted run"
+		case tasks.Tidy:
+			text = "has files that an interrupted run left"
+		case tasks.Label:
+			text = "its label " + layout.SlotLabel + " does not say what it runs, so an upgrade could start a second proxy there"
+		case tasks.Manifest:
+			text = "its kubelet's manifest directory could start a proxy that is not wanted, or has a file that is no longer needed"
+		}
+		if !step.Describe().ReadOnly && !slices.Contains(needs, text) {
+			needs = append(needs, text)
 		}
 	}
-	return fmt.Sprintf("a run would %s: %s", first.Describe().Action, first.Why)
+	return strings.Join(needs, "; ")
 }
 
-func changing(steps []tasks.Step) []tasks.Step {
-	return slices.DeleteFunc(steps, func(step tasks.Step) bool { return step.Describe().ReadOnly })
+func (s *situation) sharedNeed() string {
+	w := s.world
+	for _, daemon := range layout.Installers(w.Objects) {
+		switch {
+		case daemon.Parked():
+		case w.Record.Wanted.Origin != "":
+			return fmt.Sprintf("the installer has put %s back", daemon.Ref)
+		case s.planned.Wanted.Origin != "":
+			return "an upgrade could start the installer's proxy on every node, until a run without --limit has taken the proxy from the installer"
+		}
+	}
+	var missing, spare, changed []string
+	for _, ref := range layout.SortedRefs(s.planned.Journal.Objects) {
+		switch goal := s.planned.Goal.Objects[ref]; {
+		case goal == nil:
+			spare = append(spare, ref.String())
+		case ref == layout.Policy() || ref == layout.PolicyBinding():
+			return "nothing stops an upgrade from starting the installer's proxy again"
+		case w.Objects[ref] == nil && ref.Kind == kube.DaemonSets && layout.Park(goal).Equal(goal):
+			return "the installer's playbooks fail without its DaemonSet, which can be put back so that it starts no pod"
+		case w.Objects[ref] == nil:
+			missing = append(missing, ref.String())
+		default:
+			changed = append(changed, ref.String())
+		}
+	}
+	switch {
+	case len(missing) > 0:
+		return "missing from the cluster: " + strings.Join(missing, ", ")
+	case len(changed) > 0:
+		return "out of date: " + strings.Join(changed, ", ")
+	case len(spare) > 0:
+		return "no longer used: " + strings.Join(spare, ", ")
+	}
+	return "the installer's own setting for kube-proxy does not match what the nodes run"
 }
 
-// adviseOnLeftovers covers rules that a plain run leaves alone. Its commands name their hosts, since on any other
-// --to=none would take a proxy away.
-func (s *Session) adviseOnLeftovers(w *facts.World, planned *plan.Plan) (advice []report.Advice) {
+// leftovers covers rules that a plain run leaves alone.
+func (s *situation) leftovers() (list []report.Advice) {
 	for _, fix := range []struct {
 		none       bool
 		text, flag string
@@ -108,17 +164,14 @@ func (s *Session) adviseOnLeftovers(w *facts.World, planned *plan.Plan) (advice 
 		{false, "has rules of a mode that it no longer uses", "--change-mode"},
 	} {
 		var hosts []string
-		for _, n := range planned.Nodes {
-			if leftovers, known := w.Leftovers(n.Node); known && leftovers.Total() > 0 && len(n.Steps()) == 0 && fix.none == (n.Node.State == layout.None) {
+		for _, n := range s.planned.Nodes {
+			if leftovers, known := s.world.Leftovers(n.Node); known && leftovers.Total() > 0 && len(n.Steps()) == 0 && fix.none == (n.Node.State == layout.None) {
 				hosts = append(hosts, n.Node.Label())
 			}
 		}
 		if len(hosts) > 0 {
-			advice = append(advice, report.Advice{
-				Finding:  plan.Finding{Level: plan.Warning, Hosts: hosts, Text: fix.text},
-				Commands: []string{s.Command("run", fix.flag, "--limit", strings.Join(hosts[:min(len(hosts), 20)], ","))},
-			})
+			list = append(list, advice(fix.text, hosts, way{command: s.named(fix.flag, hosts)}))
 		}
 	}
-	return advice
+	return list
 }

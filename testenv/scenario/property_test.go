@@ -165,6 +165,7 @@ func (s *story) migrate() {
 		s.must(command)
 	}
 	s.settled()
+	restores := strings.Contains(command, "--restore-proxy")
 	for _, host := range s.Hosts() {
 		processes, stats := s.Processes(host), s.Stats(host)
 		require.Zero(s.t, stats.Evictions, host)
@@ -173,11 +174,11 @@ func (s *story) migrate() {
 		case !inLimit && len(pids[host]) == 1 && !s.removed[host]:
 			require.Equal(s.t, pids[host], s.pids()[host], "%s is outside the limit", host)
 		case !inLimit:
-		case state == "none" || state == "" && s.removed[host]:
+		case state == "none" || state == "" && s.removed[host] && !restores:
 			require.Empty(s.t, processes, host)
 			require.Empty(s.t, s.modes(host), host)
 			s.removed[host] = true
-		case state != "" || len(pids[host]) == 1 && len(processes) > 0:
+		case state != "" || restores || len(pids[host]) == 1 && len(processes) > 0:
 			require.Len(s.t, processes, 1, host)
 			require.True(s.t, processes[0].Synced && (state == "" || string(processes[0].Form) == state), "%s runs %+v", host, processes[0])
 			if delete(s.removed, host); len(pids[host]) == 1 {
@@ -217,7 +218,7 @@ func (s *story) runWithFault(command string) outcome {
 // rollsBackTo compares exactly when the start was sound. A proxy that an upgrade had slipped in is not put back, and
 // a pod that our default DaemonSet made is replaced by the installer's.
 func (s *story) rollsBackTo(start string, pids map[string][]int) {
-	o := s.must("rollback --yes --allow=version-skew")
+	o := s.must("rollback --yes --allow=version-skew " + s.record().LastInEffect().ID)
 	for host, running := range pids {
 		if len(running) > 1 || s.removed[host] {
 			return

@@ -25,7 +25,7 @@ func TestRemovalNeedsAReplacementAndConsent(t *testing.T) {
 		unserved := l.clone()
 		unserved.fails("run --to none --yes --replacement=other", "stopped working")
 		unserved.expect(allDaemons)
-		unserved.must("run --yes --replacement=none")
+		unserved.must("run --to none --yes --replacement=none")
 		unserved.expect(allNone)
 
 		ran()(l)

@@ -270,7 +270,7 @@ spec:
 	assert.Equal(t, rolled["b"].UID, adopted["b"].UID)
 	assert.Equal(t, "heir", adopted["b"].OwnerReferences[0].Name)
 
-	require.NoError(t, s.Evict(ctx, kube.Pods.In(kube.System, adopted["b"].Name)))
+	require.NoError(t, s.Evict(ctx, kube.Pods.In(kube.System, adopted["b"].Name), adopted["b"].UID))
 	s.until("the evicted pod is replaced", func() bool { pod := daemonPods(s)["b"]; return pod != nil && pod.UID != adopted["b"].UID })
 
 	require.NoError(t, s.Delete(ctx, ref, metav1.DeleteOptions{}))

@@ -139,7 +139,8 @@ func (c *Client) RoundTrip(in *http.Request) (*http.Response, error) {
 	if r.writes() {
 		write = &Write{Ref: r.ref, Verb: r.verb}
 		if r.ref.Name == "" {
-			write.Ref.Name = kube.Object(body).Meta().Name
+			meta := kube.Object(body).Meta()
+			write.Ref.Name = meta.Name + meta.GenerateName
 		}
 		if write.Description = r.verb + " " + write.Ref.String(); r.subresource != "" {
 			write.Description += " " + r.subresource

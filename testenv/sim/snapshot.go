@@ -17,7 +17,7 @@ import (
 )
 
 func isRecord(ref kube.Ref) bool {
-	return (ref.Kind == kube.Leases || ref.Kind == kube.ConfigMaps || ref.Kind == kube.Secrets) &&
+	return (ref.Kind == kube.Leases || ref.Kind == kube.ConfigMaps || ref.Kind == kube.Secrets || ref.Kind == kube.Events) &&
 		(ref.Name == "kpmigrate" || strings.HasPrefix(ref.Name, "kpmigrate-run-"))
 }
 

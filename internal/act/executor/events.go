@@ -22,6 +22,7 @@ type Event struct {
 	Host    string // empty for the cluster
 	Text    string
 	Undoing bool
+	Check   bool // the step only looks
 	Took    time.Duration
 	Err     error
 	Total   int
@@ -30,5 +31,6 @@ type Event struct {
 func (r *run) report(event Event) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	r.note(event)
 	r.Report(event)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-multierror"
@@ -29,8 +30,10 @@ var ErrInterrupted = errors.New("interrupted")
 type Config struct {
 	API, Management kube.Client
 	Visit           func(host inventory.Host, use func(remote.Runner))
-	Lease           record.Lease // as it was before the facts were read
-	Who             string
+	Lease           record.Lease   // as it was before the facts were read
+	Attempt         record.Attempt // who, how and why
+	Asked           *record.Asked  // nil when the inventory and the record say it all
+	PartOfAsked     bool           // some of the hosts in Asked are left out
 	Serial          Serial
 	Forks           int
 	Timeout         time.Duration
@@ -44,6 +47,8 @@ type Result struct {
 	Err     error // every failure, as a *multierror.Error
 	// Started is false when the run ended before it could change anything.
 	Started bool
+	// Stopped is set when it ended early on request, and nothing failed.
+	Stopped bool
 }
 
 // Tally counts steps.
@@ -58,6 +63,21 @@ type HostResult struct {
 	gone    bool
 }
 
+// Outcome says in a word or two how far the host got.
+func (h *HostResult) Outcome() string {
+	switch {
+	case h.PutBack:
+		return "put back"
+	case h.Failed > 0:
+		return "needs attention"
+	case h.Done:
+		return "done"
+	case h.Changed > 0:
+		return "prepared but not reached"
+	}
+	return "not reached"
+}
+
 type run struct {
 	Config
 	world   *facts.World
@@ -68,6 +88,8 @@ type run struct {
 	mutex  sync.Mutex
 	result Result
 	errors *multierror.Error
+	traces map[string]trace // by host
+	silent atomic.Bool      // an Event could not be written
 }
 
 // NewResult is the result of doing nothing.
@@ -81,10 +103,10 @@ func NewResult(planned *plan.Plan) Result {
 
 // Execute runs the plan. When ctx is cancelled, the nodes in flight are finished and no others are started.
 func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.Plan) Result {
-	r := &run{Config: config, world: w, planned: planned, stop: ctx.Done(), result: NewResult(planned)}
+	r := &run{Config: config, world: w, planned: planned, stop: ctx.Done(), result: NewResult(planned), traces: map[string]trace{}}
 	ctx = context.WithoutCancel(ctx)
 	var err error
-	if r.lock, err = config.Lease.Acquire(ctx, config.API, config.Who); err == nil {
+	if r.lock, err = config.Lease.Acquire(ctx, config.API, config.Attempt.By); err == nil {
 		r.API, r.Management = r.API.Guarded(r.lock.Held), r.Management.Guarded(r.lock.Held)
 		err = r.recorded(ctx, r.stages)
 		if releaseErr := r.lock.Release(ctx); releaseErr != nil && err == nil {
@@ -94,7 +116,7 @@ func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.P
 	if err != nil {
 		r.errors = multierror.Append(r.errors, err)
 	}
-	if r.errors != nil && !slices.ContainsFunc(r.result.Hosts, func(h *HostResult) bool { return h.Failed > 0 }) {
+	if r.errors != nil && !r.result.Stopped && !slices.ContainsFunc(r.result.Hosts, func(h *HostResult) bool { return h.Failed > 0 }) {
 		r.result.Cluster.Failed = 1
 	}
 	r.result.Err = r.errors.ErrorOrNil()
@@ -116,7 +138,7 @@ func (r *run) stages(ctx context.Context) bool {
 	}
 	total := len(workers) + len(controlPlanes)
 	r.report(Event{Kind: Begin, Total: total + len(others)})
-	wide := window[*HostResult]{limit: r.Forks, stop: r.stop, width: func(int, *HostResult) int { return r.Forks }}
+	wide := window[*HostResult]{limit: r.Forks, stop: r.stop, persists: r.planned.Rollback, width: func(int, *HostResult) int { return r.Forks }}
 	narrow := wide
 	narrow.width = func(done int, next *HostResult) int {
 		if next.Plan.Node.ControlPlane {
@@ -124,11 +146,20 @@ func (r *run) stages(ctx context.Context) bool {
 		}
 		return r.Serial.Width(done, total)
 	}
-	phases := func(host *HostResult, t turn) bool { return r.phases(ctx, host, t) }
-	return wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.early(ctx, host) }) &&
-		r.clusterSteps(ctx, r.planned.Prepare) &&
-		narrow.slide(slices.Concat(workers, controlPlanes), phases) &&
-		wide.slide(others, phases) &&
+	phases := func(host *HostResult, t turn) bool {
+		if host.Failed > 0 {
+			return false
+		}
+		defer r.announce(ctx, host)
+		return r.phases(ctx, host, t)
+	}
+	// A rollback restores every node that it can, so there one that fails holds up only the steps after the nodes.
+	early := wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.early(ctx, host) })
+	if !early && !wide.persists || !r.clusterSteps(ctx, r.planned.Prepare) {
+		return false
+	}
+	swapped := narrow.slide(slices.Concat(workers, controlPlanes), phases)
+	return (swapped || wide.persists) && wide.slide(others, phases) && swapped && early &&
 		r.clusterSteps(ctx, r.planned.Finish) &&
 		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) })
 }
@@ -153,7 +184,7 @@ func (r *run) newEnv(host string) *tasks.Env {
 // apply runs one step. After a fault that may pass it runs the step again, which looks before it acts.
 func (r *run) apply(ctx context.Context, env *tasks.Env, step tasks.Step, tally *Tally, undoing bool) error {
 	description := step.Describe()
-	event := Event{Kind: Started, Host: env.HostName, Text: description.Action, Undoing: undoing}
+	event := Event{Kind: Started, Host: env.HostName, Text: description.Action, Undoing: undoing, Check: description.ReadOnly}
 	r.report(event)
 	start, changed := time.Now(), false
 	err := wait.Retry(ctx, r.Timeout, func(ctx context.Context) error {

@@ -2,73 +2,95 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // recorded stores the start state and the wanted state, does the work, and stores how it ended.
 func (r *run) recorded(ctx context.Context, work func(context.Context) bool) error {
-	own := record.Run{ID: r.planned.RunID, Number: r.planned.RunNumber, By: r.Who, Summary: summary(r.planned)}
-	if r.planned.Rollback {
-		own.ID, own.Undoes = record.NewRunID(), r.planned.RunID
-	}
-	stored := r.world.Record.Begin(own, r.planned.Absorbs, r.planned.Wanted)
-	target := stored.Find(r.planned.RunID)
-	var err error
-	if target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, r.planned.Journal); err == nil {
-		err = record.Save(ctx, r.API, stored)
-	}
+	stored, err := r.begin(ctx)
 	if err != nil {
 		return fmt.Errorf("nothing was changed, because the start state could not be stored: %w", err)
 	}
 	r.result.Started = true
 
 	succeeded := work(ctx)
-	outcome := record.Succeeded
-	if !succeeded {
-		outcome = record.Failed
-	} else if !r.planned.Complete {
-		outcome = record.Partial
-	}
-	stored.End(outcome, r.planned.WantedAtEnd)
-	if pruned, err := record.Prune(ctx, r.API, stored); err == nil {
-		stored = pruned
-	} else {
-		r.report(Event{Kind: Notice, Text: "could not prune old runs: " + err.Error()})
-	}
-	if err = record.Save(ctx, r.API, stored); err == nil {
-		err = record.Sweep(ctx, r.API, stored)
-	}
-	switch {
+	r.result.Stopped = !succeeded && len(r.errors.WrappedErrors()) == 0
+	switch err = r.end(ctx, stored, succeeded); {
 	case succeeded && err != nil:
 		return fmt.Errorf("every step succeeded, but the record could not be closed: %w", err)
-	case !succeeded && len(r.errors.WrappedErrors()) == 0:
+	case r.result.Stopped:
 		return ErrInterrupted
 	}
 	// After a failed step, a record that still says running does no harm: a retry treats both alike.
 	return nil
 }
 
-func summary(planned *plan.Plan) string {
-	counts := map[string]int{}
+func (r *run) begin(ctx context.Context) (stored record.Record, err error) {
+	planned, attempt := r.planned, r.Attempt
+	own := record.Run{ID: planned.RunID, Number: planned.RunNumber, Limited: r.world.Limited, Aims: planned.Aims(), Remembers: r.Asked != nil}
+	if planned.Rollback {
+		own.ID, own.Undoes = record.NewRunID(), planned.RunID
+	}
+	attempt.Summary, planned.Journal.Asked = planned.Summary(), r.Asked
 	for _, n := range planned.Nodes {
-		if n.Swaps && n.Node.State == n.To {
-			counts[fmt.Sprintf("%s, restarted", n.To)]++
-		} else if n.Swaps {
-			counts[fmt.Sprintf("%s -> %s", n.Node.State, n.To)]++
+		if _, touched := planned.Journal.Start.Nodes[n.Node.UID]; touched {
+			planned.Journal.Machines[n.Node.UID] = n.Node.Object.Status.NodeInfo.MachineID
 		}
 	}
-	var parts []string
-	for _, move := range slices.Sorted(maps.Keys(counts)) {
-		parts = append(parts, fmt.Sprintf("%s (%d)", move, counts[move]))
+	stored = r.world.Record.Begin(own, attempt, planned.Absorbs, planned.Wanted)
+	target := stored.Find(planned.RunID)
+	if target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, planned.Journal); err != nil {
+		return stored, err
 	}
-	if len(parts) == 0 {
-		return "upkeep"
+	return stored, record.Save(ctx, r.API, stored)
+}
+
+func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) error {
+	evidence := r.evidence()
+	ending := record.Ending{Outcome: record.Failed, Wanted: stored.Wanted, Error: evidence.Error, Fulfilled: succeeded && !r.PartOfAsked}
+	switch {
+	case succeeded && r.planned.Complete:
+		ending.Outcome, ending.Wanted = record.Succeeded, r.planned.WantedAtEnd
+	case succeeded:
+		ending.Outcome = record.Partial
+	case r.result.Stopped:
+		ending.Outcome = record.Stopped
 	}
-	return strings.Join(parts, ", ")
+	if ending.Void = !succeeded && r.changedNothing(); ending.Void {
+		ending.Wanted = r.planned.Journal.Wanted
+	}
+	var err error
+	if ending.Evidence, err = record.SaveEvidence(ctx, r.API, stored.Runs[len(stored.Runs)-1].ID, evidence); errors.Is(err, kube.ErrUnavailable) {
+		return err
+	} else if err != nil {
+		r.report(Event{Kind: Notice, Text: "could not store the details for the history: " + err.Error()})
+	}
+	stored.End(ending)
+	pruned, err := record.Prune(ctx, r.API, stored)
+	if err != nil {
+		r.report(Event{Kind: Notice, Text: "could not prune old runs: " + err.Error()})
+	}
+	if err = record.Save(ctx, r.API, pruned); err != nil {
+		return err
+	}
+	return record.Sweep(ctx, r.API, pruned, stored)
+}
+
+// changedNothing reports whether a run that set out to change proxies has, in all its attempts, left each as it was.
+func (r *run) changedNothing() bool {
+	unchanged, swaps := 0, false
+	for _, host := range r.result.Hosts {
+		n := host.Plan.Node
+		start, touched := r.planned.Journal.Start.Nodes[n.UID]
+		asFound := n.State == start.State && n.Spec == start.Spec && n.SameProxy(start)
+		moved := host.Plan.Swaps && (host.Done || host.Failed > 0 && !host.PutBack)
+		if swaps = swaps || host.Plan.Swaps; touched && asFound && !moved {
+			unchanged++
+		}
+	}
+	return !r.planned.Rollback && swaps && unchanged == len(r.planned.Journal.Start.Nodes)
 }

@@ -48,11 +48,12 @@ func (s Serial) Width(done, total int) (nodes int) {
 }
 
 // window gives items their turns in order, as many at once as width allows, so that one slow item holds up only its
-// own place. After a failure, or once stop is closed, it gives no more.
+// own place. Once stop is closed it gives no more, nor after a failure unless it persists.
 type window[T any] struct {
-	width func(done int, next T) int
-	limit int // of the items at work, with or without their turn
-	stop  <-chan struct{}
+	width    func(done int, next T) int
+	limit    int // of the items at work, with or without their turn
+	stop     <-chan struct{}
+	persists bool
 }
 
 // turn is an item's link to the window.
@@ -80,7 +81,7 @@ func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
 			}
 		})
 	}
-	open := func() bool { return !failed && !closed(w.stop) }
+	open := func() bool { return (!failed || w.persists) && !closed(w.stop) }
 	for next := 0; ; {
 		for ; open() && next < len(items) && running < max(1, min(w.limit, w.width(done, items[next]))); next++ {
 			if next == started {

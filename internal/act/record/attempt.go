@@ -7,19 +7,49 @@ import (
 	"time"
 )
 
-// NewRunID sorts by time, and is valid in an object's name.
-func NewRunID() string {
-	return time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
+// The record is one ConfigMap, so what it keeps of each run is bounded.
+const (
+	keptAttempts = 20
+	// MaxText is the length of a reason, and of what is kept of a summary or an error. A command gets twice that.
+	MaxText = 300
+)
+
+// Attempt is one command that worked on a run.
+type Attempt struct {
+	By      string    `json:"by"`
+	Command string    `json:"command"` // without what may be secret
+	Reason  string    `json:"reason,omitempty"`
+	Summary string    `json:"summary"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"`
+	Outcome Outcome   `json:"outcome"`
+	Error   string    `json:"error,omitempty"`  // its first line; the evidence has all of it
+	Chunks  []string  `json:"chunks,omitempty"` // the Secrets that hold its evidence
 }
 
-func now() time.Time { return time.Now().UTC().Truncate(time.Second) }
+// NewRunID sorts by time, and is valid in an object's name.
+func NewRunID() string { return Now().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4]) }
+
+// Now is the time as the record keeps it.
+func Now() time.Time { return time.Now().UTC().Truncate(time.Second) }
+
+func clip(text string, length int) string {
+	if text, _, _ = strings.Cut(text, "\n"); len(text) > length {
+		return strings.ToValidUTF8(text[:length], "") + "..."
+	}
+	return text
+}
 
 // Begin returns the record with a run, or a rollback of own.Undoes and of the runs absorbed, as its last entry. A
 // retry takes up the entry that it continues.
-func (r Record) Begin(own Run, absorbed []string, wanted Wanted) Record {
-	r.Runs, r.Wanted, own.Started = slices.Clone(r.Runs), wanted, now()
+func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted) Record {
+	attempt.Command, attempt.Summary = clip(attempt.Command, 2*MaxText), clip(attempt.Summary, MaxText)
+	attempt.Started, attempt.Outcome = Now(), Running
+	own.By, own.Started, own.Summary, own.Outcome = attempt.By, attempt.Started, attempt.Summary, Running
+	r.Runs, r.Wanted = slices.Clone(r.Runs), wanted
 	if own.Undoes != "" {
-		r.Find(own.Undoes).Outcome = RollingBack
+		undone := r.Find(own.Undoes)
+		undone.Outcome, undone.Remembers = RollingBack, own.Remembers
 	}
 	// Their journals are now part of the first run's.
 	for _, id := range absorbed {
@@ -29,21 +59,59 @@ func (r Record) Begin(own Run, absorbed []string, wanted Wanted) Record {
 		return run.ID == own.ID || own.Undoes != "" && run.Undoes == own.Undoes && run.Outcome.Unfinished()
 	}
 	if i := slices.IndexFunc(r.Runs, continued); i >= 0 {
-		own = r.Runs[i]
+		own = own.continuing(r.Runs[i])
 		r.Runs = slices.Delete(r.Runs, i, i+1)
 	}
-	own.Outcome, own.Ended = Running, time.Time{}
+	if own.Completes == "" && own.Undoes == "" {
+		own.Completes = r.canaryOf(own)
+	}
+	if own.Attempts = append(own.Attempts, attempt); len(own.Attempts) > keptAttempts {
+		own.Attempts = slices.Delete(own.Attempts, 1, 2)
+	}
 	r.Runs = append(r.Runs, own)
 	return r
 }
 
-// End closes the entry that Begin made. Success makes wanted the wanted state.
-func (r *Record) End(outcome Outcome, wanted Wanted) {
-	own := &r.Runs[len(r.Runs)-1]
-	if own.Outcome, own.Ended = outcome, now(); outcome != Succeeded {
-		return
+// continuing keeps what the earlier attempts stand for. If they changed nothing, the run is now about something else.
+func (r Run) continuing(earlier Run) Run {
+	r.ID, r.Number, r.By, r.Started, r.Chunks = earlier.ID, earlier.Number, earlier.By, earlier.Started, earlier.Chunks
+	if r.Attempts = slices.Clone(earlier.Attempts); !earlier.Void {
+		r.Summary, r.Aims, r.Completes, r.Limited = earlier.Summary, earlier.Aims, earlier.Completes, r.Limited && earlier.Limited
 	}
-	if r.Wanted = wanted; own.Undoes != "" {
+	return r
+}
+
+// canaryOf returns the run before, if that was limited to some hosts and this one carries its change further.
+func (r Record) canaryOf(run Run) string {
+	before := r.LastInEffect()
+	if before == nil || !before.Limited {
+		return ""
+	}
+	alike := slices.ContainsFunc(run.Aims, func(aim string) bool { return slices.Contains(before.Aims, aim) })
+	if finishes := len(run.Aims) == 0 && !run.Limited; !alike && !finishes {
+		return ""
+	}
+	return before.ID
+}
+
+// Ending is how an attempt ended.
+type Ending struct {
+	Outcome  Outcome
+	Error    string
+	Evidence []string // its chunks
+	Wanted   Wanted
+	// Void says that the run has left every proxy as it found it, and Fulfilled that all it asked for is done.
+	Void, Fulfilled bool
+}
+
+// End closes the entry that Begin made.
+func (r *Record) End(ending Ending) {
+	own := &r.Runs[len(r.Runs)-1]
+	own.Outcome, own.Ended, own.Void, r.Wanted = ending.Outcome, Now(), ending.Void, ending.Wanted
+	own.Remembers = own.Remembers && !ending.Void && !ending.Fulfilled
+	attempt := &own.Attempts[len(own.Attempts)-1]
+	attempt.Outcome, attempt.Ended, attempt.Error, attempt.Chunks = own.Outcome, own.Ended, clip(ending.Error, MaxText), ending.Evidence
+	if own.Undoes != "" && own.Outcome == Succeeded {
 		r.Find(own.Undoes).Outcome = RolledBack
 	}
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 
@@ -20,6 +21,18 @@ type Journal struct {
 	// Objects and Files are everything that the run may have written, which tells its work from someone else's.
 	Objects map[kube.Ref][]kube.Object `json:"objects"`
 	Files   map[string]bool            `json:"files"` // by digest
+	// Machines has the machine ID of each node in Start, by which a host is followed to a new Node.
+	Machines map[types.UID]string `json:"machines,omitempty"`
+	Asked    *Asked               `json:"asked,omitempty"` // by the last attempt
+}
+
+// Asked is what a command line asked for beyond the inventory, so that going on asks for the same.
+type Asked struct {
+	Options   json.RawMessage `json:"options"`
+	Variables []string        `json:"variables,omitempty"` // from -e: those that shape a plan
+	Withheld  bool            `json:"withheld,omitempty"`  // -e had others, which may be secret
+	NodeHook  bool            `json:"nodeHook,omitempty"`
+	Hosts     []string        `json:"hosts,omitempty"` // sorted; empty means all
 }
 
 // NewJournal returns an empty journal.
@@ -30,9 +43,10 @@ func NewJournal(wanted Wanted) *Journal {
 			Nodes: map[types.UID]layout.Node{}, Specs: map[string]proxy.Spec{},
 			Objects: map[kube.Ref]kube.Object{}, Switches: map[layout.Switch]string{},
 		},
-		Wanted:  wanted,
-		Objects: map[kube.Ref][]kube.Object{},
-		Files:   map[string]bool{},
+		Wanted:   wanted,
+		Objects:  map[kube.Ref][]kube.Object{},
+		Files:    map[string]bool{},
+		Machines: map[types.UID]string{},
 	}
 }
 
@@ -49,6 +63,7 @@ func (j *Journal) Then(later *Journal) *Journal {
 		maps.Copy(merged.Start.Objects, part.Start.Objects)
 		maps.Copy(merged.Start.Switches, part.Start.Switches)
 		maps.Copy(merged.Files, part.Files)
+		maps.Copy(merged.Machines, part.Machines)
 	}
 	// A run that cleans nothing does not read the rules, so only a later one may know that they were clean.
 	for uid, n := range later.Start.Nodes {

@@ -31,16 +31,20 @@ const (
 // ErrLockLost stops a run whose lock was broken or taken over.
 var ErrLockLost = errors.New("this run has lost the lock")
 
-func leaseRef() kube.Ref { return kube.Leases.In(kube.System, name) }
+// LeaseRef names the lock.
+func LeaseRef() kube.Ref { return kube.Leases.In(kube.System, name) }
 
-// Lease is the lock as it was read. The object is never deleted, because its count of holders fences old runs.
+// Lease is the lock as it was read. The object outlasts every run, because its count of holders fences old runs.
 type Lease struct{ object *coordinationv1.Lease }
 
 // ReadLease looks at the lock.
 func ReadLease(ctx context.Context, api kube.Reader) (Lease, error) {
-	object, err := kube.Get[coordinationv1.Lease](ctx, api, leaseRef())
+	object, err := kube.Get[coordinationv1.Lease](ctx, api, LeaseRef())
 	return Lease{object}, err
 }
+
+// Exists is false until the first run.
+func (l Lease) Exists() bool { return l.object != nil }
 
 // Holder is empty when the lock is free.
 func (l Lease) Holder() string {
@@ -106,7 +110,7 @@ func (l Lease) free(ctx context.Context, api kube.Client, byHolder bool) error {
 		if current.object.Spec.HolderIdentity = nil; byHolder {
 			current.object.Spec.RenewTime = nil
 		}
-		if _, err = api.Update(ctx, leaseRef(), kube.Encode(current.object)); apierrors.IsConflict(err) {
+		if _, err = api.Update(ctx, LeaseRef(), kube.Encode(current.object)); apierrors.IsConflict(err) {
 			return wait.Pending(err)
 		}
 		return err
@@ -144,7 +148,7 @@ func (l Lease) Acquire(ctx context.Context, api kube.Client, who string) (*Lock,
 		RenewTime:            &metav1.MicroTime{Time: start},
 		LeaseTransitions:     new(ptr.Deref(object.Spec.LeaseTransitions, 0) + 1),
 	}
-	if _, err := write(ctx, leaseRef(), kube.Encode(object)); err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+	if _, err := write(ctx, LeaseRef(), kube.Encode(object)); err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 		return nil, err
 	}
 	// Reading back also covers a write whose reply was lost.
@@ -196,7 +200,7 @@ func (l *Lock) renewOnce(ctx context.Context) error {
 		}
 		if current.Holder() == l.held.Holder() {
 			current.object.Spec.RenewTime = &metav1.MicroTime{Time: start}
-			if _, err = l.api.Update(ctx, leaseRef(), kube.Encode(current.object)); apierrors.IsConflict(err) {
+			if _, err = l.api.Update(ctx, LeaseRef(), kube.Encode(current.object)); apierrors.IsConflict(err) {
 				return wait.Pending(err)
 			} else if err != nil {
 				return err
@@ -231,4 +235,11 @@ func (l *Lock) Release(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), trustFor)
 	defer cancel()
 	return l.held.free(ctx, l.api, true)
+}
+
+// Delete ends the lock for good. Its successor has another UID, under which nodes count holders anew.
+func (l *Lock) Delete(ctx context.Context) error {
+	l.stop()
+	<-l.stopped
+	return l.api.Guarded(l.Held).Delete(ctx, LeaseRef(), metav1.DeleteOptions{})
 }

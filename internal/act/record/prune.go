@@ -2,6 +2,7 @@ package record
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -20,16 +21,15 @@ func Prune(ctx context.Context, api kube.Client, r Record) (Record, error) {
 	for _, run := range r.Runs[:old] {
 		switch {
 		case run.ID == r.Wanted.Origin || slices.Contains(r.Wanted.Removals, run.ID) || run.Undoes == "" && run.Outcome.Unfinished():
-			if kept = append(kept, run); run.inEffect() {
+			if kept = append(kept, run); run.InEffect() {
 				heir = len(kept) - 1
 			}
-		case run.inEffect() && heir >= 0:
-			earlier, err := LoadJournal(ctx, api.Reader, kept[heir])
-			if err != nil {
-				return r, err
-			}
+		case run.InEffect() && heir >= 0:
+			earlier, earlierErr := LoadJournal(ctx, api.Reader, kept[heir])
 			later, err := LoadJournal(ctx, api.Reader, run)
-			if err != nil {
+			if err = errors.Join(earlierErr, err); errors.Is(err, ErrLost) {
+				continue // what is left of the two cannot be joined
+			} else if err != nil {
 				return r, err
 			}
 			if kept[heir].Chunks, err = SaveJournal(ctx, api, kept[heir].ID, earlier.Then(later)); err != nil {

@@ -79,29 +79,61 @@ type Outcome string
 const (
 	Running     Outcome = "running"
 	Failed      Outcome = "failed"
+	Stopped     Outcome = "stopped" // on request, between two nodes
 	Partial     Outcome = "partial" // it succeeded on the hosts that it was limited to or could reach
 	Succeeded   Outcome = "succeeded"
 	RollingBack Outcome = "rolling-back"
 	RolledBack  Outcome = "rolled-back"
+	Found       Outcome = "found" // its journal outlived its record, and serves only to restore a proxy
 )
 
 // Unfinished reports whether the next run continues this one.
-func (o Outcome) Unfinished() bool { return o != Succeeded && o != RolledBack }
+func (o Outcome) Unfinished() bool { return o != Succeeded && o != RolledBack && o != Found }
 
 // Run is the header of a run or a rollback.
 type Run struct {
-	ID      string    `json:"id"`
-	Number  int       `json:"number"`           // counts up, so that it outlasts pruning
-	Undoes  string    `json:"undoes,omitempty"` // set on a rollback
-	By      string    `json:"by"`
-	Started time.Time `json:"started"`
-	Ended   time.Time `json:"ended,omitzero"`
-	Summary string    `json:"summary"`
-	Outcome Outcome   `json:"outcome"`
-	Chunks  []string  `json:"chunks,omitempty"` // the Secrets that hold its journal
+	ID       string    `json:"id"`
+	Number   int       `json:"number"`           // counts up, so that it outlasts pruning
+	Undoes   string    `json:"undoes,omitempty"` // set on a rollback
+	By       string    `json:"by"`
+	Started  time.Time `json:"started"`
+	Ended    time.Time `json:"ended,omitzero"`
+	Summary  string    `json:"summary"`
+	Outcome  Outcome   `json:"outcome"`
+	Chunks   []string  `json:"chunks,omitempty"` // the Secrets that hold its journal
+	Attempts []Attempt `json:"attempts,omitempty"`
+
+	// A run that shares an aim with the limited one before it completes that, and the two are one change.
+	Limited   bool     `json:"limited,omitempty"`
+	Aims      []string `json:"aims,omitempty"`
+	Completes string   `json:"completes,omitempty"`
+
+	Remembers bool `json:"remembers,omitempty"` // going on takes Journal.Asked
+	Void      bool `json:"void,omitempty"`      // it ended early, and left every proxy as it was
 }
 
-func (r Run) inEffect() bool { return r.Undoes == "" && r.Outcome != RolledBack }
+// InEffect reports whether it is a run that a rollback could undo.
+func (r Run) InEffect() bool { return r.Undoes == "" && r.Outcome != RolledBack && r.Outcome != Found }
+
+// LastInEffect returns the newest such run, or nil.
+func (r Record) LastInEffect() *Run {
+	for i, run := range slices.Backward(r.Runs) {
+		if run.InEffect() {
+			return &r.Runs[i]
+		}
+	}
+	return nil
+}
+
+// ChangeOf returns the run with which a run's change began: its canary, or itself.
+func (r Record) ChangeOf(run *Run) *Run {
+	for _, earlier := range slices.Backward(r.Runs) {
+		if earlier.ID == run.Completes && earlier.InEffect() {
+			run = &earlier
+		}
+	}
+	return run
+}
 
 // Find returns the run with the ID, or nil.
 func (r Record) Find(id string) *Run {
@@ -114,7 +146,7 @@ func (r Record) Find(id string) *Run {
 // Last returns the newest run that is not a rollback, or nil.
 func (r Record) Last() *Run {
 	for i, run := range slices.Backward(r.Runs) {
-		if run.Undoes == "" {
+		if run.Undoes == "" && run.Outcome != Found {
 			return &r.Runs[i]
 		}
 	}
@@ -137,5 +169,5 @@ func (r Record) Since(id string) []Run {
 	if start < 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(r.Runs[start:]), func(run Run) bool { return !run.inEffect() })
+	return slices.DeleteFunc(slices.Clone(r.Runs[start:]), func(run Run) bool { return !run.InEffect() })
 }

@@ -33,6 +33,7 @@ const (
 type Request struct {
 	Inventory   []string     `json:"inventory"`
 	PlaybookDir string       `json:"playbookDir,omitempty"`
+	Variables   []string     `json:"variables,omitempty"` // from -e, as far as they cannot be secret
 	Limit       string       `json:"limit,omitempty"`
 	Serial      string       `json:"serial,omitempty"`
 	NodeHook    bool         `json:"nodeHook,omitempty"`

@@ -2,7 +2,6 @@ package goal
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -16,21 +15,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
-
-// RunsToUndo returns the run with the ID, or else the last, and all that came after it. It is empty when there is
-// nothing to undo.
-func RunsToUndo(r record.Record, id string) ([]record.Run, error) {
-	target := cmp.Or(r.Unfinished(), r.Last())
-	if id != "" {
-		if target = r.Find(id); target == nil || target.Undoes != "" {
-			return nil, fmt.Errorf("there is no run %q to roll back: `kpmigrate history` lists them", id)
-		}
-	}
-	if target == nil || target.Outcome == record.RolledBack {
-		return nil, nil
-	}
-	return r.Since(target.ID), nil
-}
 
 // ForRollback aims at where the first of the runs started. The world must hold their journals.
 func ForRollback(w *facts.World, options plan.Options, runs []record.Run) *Goal {
@@ -62,7 +46,7 @@ func (g *Goal) restoreNodes() map[string]layout.State {
 		case g.outOfReach(n):
 			g.Plan.Complete = false
 			continue
-		case g.Touched(n) && !n.Seen.Kubelet.Running && !n.SameProxy(g.startOf(n)):
+		case g.Touched(n) && !n.Seen.Kubelet.Running && !unchanged(n.Node, g.startOf(n)):
 			g.Plan.Add(plan.Warning, n.Label(), "cannot be restored while its kubelet is not running")
 			g.Plan.Complete = false
 			continue
@@ -75,6 +59,8 @@ func (g *Goal) restoreNodes() map[string]layout.State {
 	}
 	return states
 }
+
+func unchanged(now, start layout.Node) bool { return now.State == start.State && now.SameProxy(start) }
 
 func (g *Goal) restoreNode(n *facts.Node) {
 	start := g.startOf(n)
@@ -94,7 +80,7 @@ func (g *Goal) restoreNode(n *facts.Node) {
 		}
 	}
 	g.Nodes[n.UID] = start
-	g.wishes[n] = wish{source: "before run " + g.Plan.RunID}
+	g.wishes[n] = wish{source: "the rollback"}
 }
 
 func (g *Goal) restoreObject(ref kube.Ref) {

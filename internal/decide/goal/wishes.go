@@ -41,15 +41,33 @@ func (g *Goal) wishFor(n *facts.Node) wish {
 	for _, asked := range []wish{
 		{state: g.Options.To, source: "--to"},
 		{state: layout.State(n.Host.State.Value), source: declaredAt(n.Host.State)},
-		{state: recorded, source: "the cluster's record"},
+		{state: g.restored(n), source: "--restore-proxy"},
 		{state: layout.State(n.Host.ImpliedRemoval.Value), source: declaredAt(n.Host.ImpliedRemoval)},
+		{state: recorded, source: "an earlier run"},
 	} {
 		if asked.state != "" {
 			asked.explicit = true
 			return asked
 		}
 	}
-	return wish{state: presentForm(n.Node, g.startOf(n)), source: "as it is now"}
+	return wish{state: presentForm(n.Node, g.startOf(n)), source: "its present setup"}
+}
+
+// restored is the form that --restore-proxy gives a node of which nothing else is asked: the one that it had.
+func (g *Goal) restored(n *facts.Node) layout.State {
+	recorded := g.recorded[n.Name]
+	_, before := g.removal(n)
+	switch {
+	case !g.Options.RestoreProxy || g.meantToHaveNone(n):
+		return ""
+	case recorded.Healthy():
+		return recorded
+	case recorded == "" && n.State != layout.None:
+		return ""
+	case before.State.Healthy():
+		return before.State
+	}
+	return layout.DaemonSet
 }
 
 // presentForm is what a node is set up to run, whether or not that works.

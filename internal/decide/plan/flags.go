@@ -1,8 +1,12 @@
 package plan
 
 import (
+	"encoding/json"
+	"errors"
 	"strings"
 	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // DefaultDrainTimeout is that of --drain-timeout.
@@ -18,8 +22,8 @@ func (o Options) flags() [][2]string {
 	return [][2]string{
 		{"to", string(o.To)}, {"change-mode", on(o.ChangeMode)}, {"restore-proxy", on(o.RestoreProxy)},
 		{"hand-back", on(o.HandBack)}, {"installer-off", on(o.InstallerOff)}, {"cordon", on(o.Cordon)},
-		{"drain", on(o.Drain)}, {"drain-timeout", drainTimeout}, {"replacement", o.Replacement},
-		{"allow", strings.Join(o.Allow, ",")}, {"force", on(o.Force)},
+		{"drain", on(o.Drain)}, {"drain-timeout", drainTimeout}, {"delete-emptydir-data", on(o.DeleteEmptyDir)},
+		{"replacement", o.Replacement}, {"allow", strings.Join(o.Allow, ",")}, {"force", on(o.Force)},
 	}
 }
 
@@ -41,4 +45,17 @@ func (o Options) Args() (args []string) {
 		}
 	}
 	return args
+}
+
+// HasGoal reports whether the options say where to go, and not only how.
+func (o Options) HasGoal() bool { return o.To != "" || o.ChangeMode || o.RestoreProxy || o.HandBack }
+
+// Over returns stored options, with those of o that are not at their default laid over them.
+func (o Options) Over(stored json.RawMessage) (Options, error) {
+	merged := Options{NodeHook: o.NodeHook, DrainTimeout: o.DrainTimeout}
+	if o.DrainTimeout == DefaultDrainTimeout {
+		o.DrainTimeout = 0
+	}
+	err := errors.Join(json.Unmarshal(stored, &merged), json.Unmarshal(kube.Encode(o), &merged))
+	return merged, err
 }

@@ -16,18 +16,19 @@ import (
 
 // Options are the operator's choices beyond the inventory. A saved plan stores them.
 type Options struct {
-	To           layout.State  `json:"to,omitempty"`
-	ChangeMode   bool          `json:"changeMode,omitempty"`
-	RestoreProxy bool          `json:"restoreProxy,omitempty"`
-	HandBack     bool          `json:"handBack,omitempty"`
-	InstallerOff bool          `json:"installerOff,omitempty"`
-	Cordon       bool          `json:"cordon,omitempty"`
-	Drain        bool          `json:"drain,omitempty"`
-	DrainTimeout time.Duration `json:"drainTimeout,omitempty"`
-	Force        bool          `json:"force,omitempty"`
-	Replacement  string        `json:"replacement,omitempty"`
-	Allow        []string      `json:"allow,omitempty"`
-	NodeHook     string        `json:"-"` // it may hold a secret
+	To             layout.State  `json:"to,omitempty"`
+	ChangeMode     bool          `json:"changeMode,omitempty"`
+	RestoreProxy   bool          `json:"restoreProxy,omitempty"`
+	HandBack       bool          `json:"handBack,omitempty"`
+	InstallerOff   bool          `json:"installerOff,omitempty"`
+	Cordon         bool          `json:"cordon,omitempty"`
+	Drain          bool          `json:"drain,omitempty"`
+	DrainTimeout   time.Duration `json:"drainTimeout,omitempty"`
+	DeleteEmptyDir bool          `json:"deleteEmptyDir,omitempty"`
+	Force          bool          `json:"force,omitempty"`
+	Replacement    string        `json:"replacement,omitempty"`
+	Allow          []string      `json:"allow,omitempty"`
+	NodeHook       string        `json:"-"` // it may hold a secret
 }
 
 // MayClean reports, before a host is read, whether Run could clean the rules of a proxy that runs there. An unfinished
@@ -79,6 +80,10 @@ type Plan struct {
 	Amends bool
 	// Removes is set when a running proxy goes for good.
 	Removes bool
+	// LeavesOut is set when a rollback passes over nodes that it cannot restore.
+	LeavesOut bool
+	// Disagrees is set when the inventory wants something that only a flag can bring about.
+	Disagrees bool
 }
 
 // NodePlan is what happens to one node.

@@ -19,7 +19,7 @@ func gateWillBeOverwritten(g *goal.Goal) findings {
 	if goal.Accounted(g.World) {
 		until = "while more than one of its DaemonSets serves nodes"
 	}
-	return warn(cluster, "the installer's DaemonSet stays in charge %s: an upgrade would overwrite our gate and start its proxy on every node", until)
+	return warn(cluster, "the installer's DaemonSet stays in charge %s: an upgrade would undo our change to it and start its proxy on every node", until)
 }
 
 // installerCanReturn names what could still bring the installer's proxy back once the plan has run.
@@ -63,7 +63,7 @@ func gateStopsProxyOutsideTheRun(g *goal.Goal) (all findings) {
 	gates := slices.ContainsFunc(g.Plan.Nodes, func(n *plan.NodePlan) bool { return n.Swaps })
 	for _, n := range g.World.Nodes {
 		if gates && n.Host == nil && n.Intruded(g.World.Objects) {
-			all = append(all, warn(n.Name, "is outside this run, but the gate will stop the installer's proxy that has come back there; a full run cleans up after it")...)
+			all = append(all, warn(n.Name, "is outside this run, but our change to the DaemonSet will stop the installer's proxy that has come back there; a full run cleans up after it")...)
 		}
 	}
 	return all

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -33,11 +34,11 @@ func Diff(a, b Spec) []string {
 	}
 	for _, field := range changedKeys(before.config, after.config) {
 		if field != "mode" {
-			phrases = append(phrases, "config field "+field)
+			phrases = append(phrases, maskText(fmt.Sprintf("setting %s %s -> %s", field, cmp.Or(before.config[field], "unset"), cmp.Or(after.config[field], "unset"))))
 		}
 	}
 	for _, name := range changedKeys(before.flags, after.flags) {
-		phrases = append(phrases, "flag --"+name)
+		phrases = append(phrases, "flag --"+name+flagValues(before.flags[name], after.flags[name]))
 	}
 	phrases = append(phrases, changedPaths(before.pod, after.pod, "")...)
 	for _, name := range changedKeys(before.files, after.files) {
@@ -49,6 +50,16 @@ func Diff(a, b Spec) []string {
 		return []string{"the command line or a ConfigMap or Secret, with the same settings"}
 	}
 	return phrases
+}
+
+var harmlessValue = regexp.MustCompile(`^(=(true|false|\d{1,2}|\d+(ms|s|m|h)))?$`)
+
+// flagValues shows only what cannot be a secret, since a patch may add any flag.
+func flagValues(before, after string) string {
+	if !harmlessValue.MatchString(before) || !harmlessValue.MatchString(after) {
+		return ""
+	}
+	return fmt.Sprintf(" %s -> %s", strings.TrimPrefix(cmp.Or(before, "unset"), "="), strings.TrimPrefix(cmp.Or(after, "unset"), "="))
 }
 
 // outline splits a proxy so that each difference shows in one part.

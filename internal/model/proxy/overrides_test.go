@@ -46,7 +46,7 @@ func TestWithIsIdempotent(t *testing.T) {
 	base := load(t, "daemonset-plain")
 	assert.Equal(t, []string{
 		"image registry.example:5000/k8s/kube-proxy:v1.33.4 -> registry.example:5000/k8s/kube-proxy:v1.34.3",
-		"mode iptables -> nftables", "config field conntrack.min", "pod containers.kube-proxy.env.EXTRA", "pod containers.side",
+		"mode iptables -> nftables", "setting conntrack.min 131072 -> 5", "pod containers.kube-proxy.env.EXTRA", "pod containers.side",
 	}, Diff(base, with(t, base, everyOverride())))
 }
 
@@ -105,7 +105,7 @@ func TestOverridesThatChangeNothing(t *testing.T) {
 func TestConfig(t *testing.T) {
 	s := load(t, "daemonset-patched")
 	changed := with(t, s, config(`{"ipvs":{"scheduler":null},"logging":{"verbosity":5}}`))
-	assert.Equal(t, []string{"config field ipvs.scheduler", "config field logging.verbosity"}, Diff(s, changed))
+	assert.Equal(t, []string{"setting ipvs.scheduler lc -> unset", "setting logging.verbosity 3 -> 5"}, Diff(s, changed))
 	assert.Equal(t, "5", changed.effective()["logging.verbosity"], "the flag must not win")
 
 	s = load(t, "static-runner")

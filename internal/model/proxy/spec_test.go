@@ -38,9 +38,9 @@ func TestID(t *testing.T) {
 	}
 	for phrase, edit := range map[string][]string{
 		"mode iptables -> ipvs":                                {`mode: ""`, "mode: ipvs"},
-		"config field conntrack.maxPerCore":                    {"maxPerCore: null", "maxPerCore: 0"},
-		"config field newer":                                   {`mode: ""`, "newer: false"},
-		"config field logging.verbosity":                       {"$(NODE_NAME)]", "$(NODE_NAME), --v=4]"},
+		"setting conntrack.maxPerCore 32768 -> 0":              {"maxPerCore: null", "maxPerCore: 0"},
+		"setting newer unset -> false":                         {`mode: ""`, "newer: false"},
+		"setting logging.verbosity unset -> 4":                 {"$(NODE_NAME)]", "$(NODE_NAME), --v=4]"},
 		"flag --hostname-override":                             {"$(NODE_NAME)]", "x]"},
 		"file settings/kubeconfig.conf":                        {"tokenFile: /var", "tokenFile: /other"},
 		"pod containers.kube-proxy.securityContext.privileged": {"privileged: true", "privileged: false"},

@@ -42,6 +42,7 @@ type Needs struct {
 	Services   bool
 	APIServers bool
 	Journals   []string
+	Undo       []string // journals too, and as a rollback needs them
 	References []proxy.Reference
 	Room       []*Node
 }
@@ -52,7 +53,7 @@ func Load(ctx context.Context, source Source) (*World, error) {
 		Now: time.Now(), Limited: source.Limited, Blind: len(source.Hosts) == 0,
 		Objects: map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},
 		Switches: map[layout.Switch]string{}, SwitchPlace: map[layout.Switch]installer.Switch{},
-		Daemons: map[kube.Ref]*Daemon{}, Borrowed: map[kube.Ref]string{}, Journals: map[string]*record.Journal{},
+		Daemons: map[kube.Ref]*Daemon{}, Borrowed: map[kube.Ref]string{}, Journals: map[string]*record.Journal{}, Lost: map[string]error{},
 	}
 	var err error
 	if w.Record, err = record.Load(ctx, source.API); err != nil {
@@ -69,6 +70,9 @@ func Load(ctx context.Context, source Source) (*World, error) {
 	w.classify()
 	w.pinJoiners()
 	w.matchPools(source.Hosts)
+	if err = w.mendRecord(ctx, source.API); err != nil {
+		return nil, err
+	}
 	always := Needs{Journals: []string{w.Record.Wanted.Origin}}
 	if run := w.Record.Unfinished(); run != nil {
 		always.Journals = append(always.Journals, run.ID)
@@ -84,8 +88,13 @@ func Load(ctx context.Context, source Source) (*World, error) {
 
 func (w *World) read(ctx context.Context, source Source, needs Needs) error {
 	errs := []error{w.readReferenced(ctx, source.API, needs.References)}
-	for _, id := range needs.Journals {
+	for _, id := range slices.Concat(needs.Journals, needs.Undo) {
 		errs = append(errs, w.readJournal(ctx, source.API, id))
+	}
+	for _, id := range needs.Undo {
+		if journal := w.Journals[id]; journal != nil {
+			errs = append(errs, w.readAsStored(ctx, source.API, journal))
+		}
 	}
 	for _, n := range needs.Room {
 		errs = append(errs, n.readRoom(ctx, source.API))
@@ -98,19 +107,6 @@ func (w *World) read(ctx context.Context, source Source, needs Needs) error {
 		w.APIServers, w.APIServersErr = source.APIServers(ctx)
 	}
 	return errors.Join(errs...)
-}
-
-// readJournal adds a run's journal, if the record has that run.
-func (w *World) readJournal(ctx context.Context, api kube.Reader, id string) error {
-	run := w.Record.Find(id)
-	if run == nil || w.Journals[id] != nil {
-		return nil
-	}
-	journal, err := record.LoadJournal(ctx, api, *run)
-	if err == nil {
-		w.Journals[id] = journal
-	}
-	return err
 }
 
 // readReferenced adds the ConfigMaps and Secrets that patches bring into the pod.

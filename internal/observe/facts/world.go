@@ -30,6 +30,7 @@ type World struct {
 	Address string // of the API, as nodes reach it; may be empty
 	CA      []byte
 	Record  record.Record
+	Stale   bool // the stored record is older than the cluster, or gone, and Record has been mended
 
 	Nodes   []*Node // those with a host first, in the inventory's order
 	Strays  []Stray
@@ -52,6 +53,7 @@ type World struct {
 
 	// The rest is read only as Needs asks.
 	Journals   map[string]*record.Journal // by run
+	Lost       map[string]error           // the runs whose journal is empty because it cannot be read
 	Services   *probe.Services
 	APIServers map[string]string // the version of each
 	// APIServersErr names those that could not be asked.

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 )
 
@@ -62,9 +63,9 @@ func (c Client) Approve(ctx context.Context, ref Ref, object Object) error {
 }
 
 // Evict removes a pod if its disruption budget allows. The error of a budget that says no is not retried here.
-func (c Client) Evict(ctx context.Context, ref Ref) error {
+func (c Client) Evict(ctx context.Context, ref Ref, uid types.UID) error {
 	c.patience = 0
-	eviction := Object(`{"apiVersion":"policy/v1","kind":"Eviction"}`).With(ref.Name, "metadata", "name")
+	eviction := Object(`{"apiVersion":"policy/v1","kind":"Eviction"}`).With(ref.Name, "metadata", "name").With(uid, "deleteOptions", "preconditions", "uid")
 	_, err := c.write(ctx, "evict", ref, request{method: http.MethodPost, path: ref.path() + "/eviction", body: eviction})
 	return err
 }

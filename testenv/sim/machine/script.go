@@ -72,7 +72,7 @@ func (s Script) number(name string) int {
 // Writes reports whether the script is meant to change the host. A pulse only touches the watchdog, and does not count.
 func (s Script) Writes() bool {
 	switch s.Operation {
-	case "facts", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
+	case "traces", "facts", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
 		return false
 	}
 	return true
@@ -102,6 +102,10 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 	var err error
 	switch s.Operation {
 	case "claim":
+	case "traces":
+		m.traces(&out)
+	case "purge":
+		m.purge()
 	case "facts":
 		m.facts(&out, s)
 	case "read":

@@ -1,0 +1,56 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+// Purge removes the traces under the lock, and then the lock. The record goes late, so that the history outlasts a
+// host that fails.
+func Purge(ctx context.Context, config Config, traces facts.Traces) error {
+	lock, err := config.Lease.Acquire(ctx, config.API, config.Attempt.By)
+	if err != nil {
+		return err
+	}
+	api := config.API.Guarded(lock.Held)
+	var group errgroup.Group
+	group.SetLimit(config.Forks)
+	for n := range traces.Dirs {
+		group.Go(func() (err error) {
+			config.Visit(*n.Host, func(host remote.Runner) { err = hostscript.Purge(ctx, hostscript.Fenced(host, lock.Fence, lock.Held)) })
+			if err != nil {
+				return fmt.Errorf("%s: %w", n.Label(), err)
+			}
+			return nil
+		})
+	}
+	for _, pod := range traces.Pods {
+		group.Go(func() error {
+			if err := api.Patch(ctx, pod, kube.Object(nil).With(nil, "metadata", "labels", layout.OwnerLabel)); !apierrors.IsNotFound(err) {
+				return err
+			}
+			return nil
+		})
+	}
+	err = group.Wait()
+	for _, ref := range traces.Objects {
+		if err == nil {
+			err = api.Delete(ctx, ref, metav1.DeleteOptions{})
+		}
+	}
+	if err != nil {
+		return errors.Join(err, lock.Release(ctx))
+	}
+	return lock.Delete(ctx)
+}

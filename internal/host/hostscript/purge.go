@@ -1,0 +1,19 @@
+package hostscript
+
+import (
+	"context"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+// Traces lists the directories of ours that a host has.
+func Traces(ctx context.Context, host remote.Runner) ([]string, error) {
+	r, err := call(ctx, host, script("traces", nil))
+	return r["trace"], err
+}
+
+// Purge removes them.
+func Purge(ctx context.Context, host remote.Runner) error {
+	_, err := host.Run(ctx, script("purge", nil))
+	return err
+}

@@ -1,0 +1,60 @@
+package facts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+// Traces is what the tool has left that no proxy depends on.
+type Traces struct {
+	Objects []kube.Ref         // Events, journals and evidence, then the record
+	Pods    []kube.Ref         // the installer's, with the label by which a DaemonSet of ours had adopted them
+	Dirs    map[*Node][]string // on hosts
+}
+
+// ReadTraces looks for them in the API and on every host that was read.
+func (w *World) ReadTraces(ctx context.Context, source Source) (Traces, error) {
+	traces := Traces{Dirs: map[*Node][]string{}}
+	list := func(into *[]kube.Ref, query kube.Query) error {
+		return kube.Each(ctx, source.API, query, func(object *metav1.PartialObjectMetadata) {
+			*into = append(*into, query.Kind.In(object.Namespace, object.Name))
+		})
+	}
+	err := errors.Join(
+		list(&traces.Objects, kube.Query{Kind: kube.Events, Namespace: metav1.NamespaceDefault, Labels: record.RunLabel}),
+		list(&traces.Objects, record.Chunks()),
+		list(&traces.Objects, kube.Query{Kind: kube.ConfigMaps, Namespace: kube.System, Fields: "metadata.name=" + record.Ref().Name}),
+		list(&traces.Pods, kube.Query{Kind: kube.Pods, Namespace: kube.System, Labels: layout.OwnerLabel}))
+	var group errgroup.Group
+	var mutex sync.Mutex
+	group.SetLimit(max(1, source.Forks))
+	for _, n := range w.Nodes {
+		if n.Seen == nil || n.APIOnly() || n.Windows {
+			continue
+		}
+		group.Go(func() (err error) {
+			var dirs []string
+			if source.Visit(*n.Host, func(host remote.Runner) { dirs, err = hostscript.Traces(ctx, host) }); err != nil {
+				return fmt.Errorf("%s: %w", n.Label(), err)
+			}
+			mutex.Lock()
+			defer mutex.Unlock()
+			if len(dirs) > 0 {
+				traces.Dirs[n] = dirs
+			}
+			return nil
+		})
+	}
+	return traces, errors.Join(err, group.Wait())
+}
