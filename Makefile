@@ -35,7 +35,7 @@ e2e: ## upgrades, old versions, the guest kernel, packages and the full comparis
 
 chaos: ## kills and faults on the real cluster, and many more random stories in memory
 	@sh scripts/setup.sh test
-	$(GO) test -timeout 1h ./testenv/scenario -run WhatAlwaysHolds -seeds 1000
+	$(GO) test -timeout 1h ./testenv/scenario -run 'WhatAlwaysHolds|ViaPods' -seeds 1000 -every-migration-via-pods
 	$(GO) test -timeout 2h -count 1 -v -tags chaos $(CLUSTER)
 
 fuzz: ## every fuzz target, for FUZZTIME each

@@ -16,6 +16,7 @@ type Inventory struct {
 	*ansible.Inventory
 	hasKubesprayGroups bool
 	bastion            func() (remote.Target, error)
+	bindings           map[string]binding
 }
 
 // Load reads an inventory. Variables are evaluated later, by Host.
@@ -107,6 +108,9 @@ func (inv *Inventory) Host(name string) (Host, error) {
 	}
 	if result.NodeSelector != "" {
 		result.Auxiliary, result.ControlPlaneHint = true, false
+		return result, nil
+	}
+	if inv.Added(name) {
 		return result, nil
 	}
 	result.Login = inv.login(r, groups)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	shellpods "github.com/kpmigrate/kpmigrate/internal/reach/pods"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
@@ -81,6 +82,7 @@ func (t Drain) choose(pods []*corev1.Pod) (chosen []*corev1.Pod, err error) {
 		scratch := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
 		switch owner := metav1.GetControllerOf(pod); {
 		case facts.Ended(pod), pod.Annotations[corev1.MirrorPodAnnotationKey] != "", owner != nil && owner.Kind == "DaemonSet":
+		case pod.Labels[shellpods.Label] != "" && pod.Namespace == kube.System: // we work through it
 		case pod.DeletionTimestamp != nil:
 			chosen = append(chosen, pod)
 		case owner == nil:

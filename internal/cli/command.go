@@ -28,6 +28,7 @@ func (a *app) command(name string, args ...string) string {
 		{"--become-method", a.inventory.BecomeMethod}, {"--become-user", a.inventory.BecomeUser},
 		{"--playbook-dir", a.inventory.PlaybookDir}, {"-u", a.inventory.User}, {"--private-key", a.inventory.KeyFile},
 		{"--kubeconfig", a.kubeconfig.path}, {"--context", a.kubeconfig.context}, {"--management-kubeconfig", a.kubeconfig.management},
+		{"--pod-image", a.pods.image},
 	} {
 		if flag[1] != "" {
 			words = append(words, flag[:]...)
@@ -36,7 +37,8 @@ func (a *app) command(name string, args ...string) string {
 	for _, flag := range []struct {
 		name string
 		set  bool
-	}{{"-b", a.inventory.Become}, {"-k", a.ask.password}, {"-K", a.ask.becomePassword}, {"--ask-vault-pass", a.inventory.AskVault}, {"--api-via-ssh", a.viaSSH}} {
+	}{{"-b", a.inventory.Become}, {"-k", a.ask.password}, {"-K", a.ask.becomePassword}, {"--ask-vault-pass", a.inventory.AskVault}, {"--api-via-ssh", a.viaSSH},
+		{"--via-pods", a.pods.allowed}, {"--no-ssh", a.pods.noSSH}} {
 		if flag.set {
 			words = append(words, flag.name)
 		}

@@ -65,7 +65,14 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 		_, err := a.selectHosts(ctx, &again, weaker...)
 		return again.Hosts, err
 	}
+	limit := a.limit
+	if a.pods.allowed { // the Nodes are yet to join the inventory, which may say where to find them
+		a.limit, needsHosts = "", false
+	} else if a.pods != (podOptions{}) {
+		return nil, errors.New("--no-ssh and --pod-image go with --via-pods")
+	}
 	all, err := a.selectHosts(ctx, s)
+	a.limit = limit
 	if err != nil && (needsHosts || !errors.Is(err, ansible.ErrNoSources)) {
 		return nil, err
 	}
@@ -92,6 +99,9 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 			return nil, err
 		}
 	}
+	if s.Config == nil && a.pods.allowed {
+		return nil, errors.New("--via-pods needs a kubeconfig of your own: pass --kubeconfig FILE, and not --api-via-ssh")
+	}
 	if s.Config == nil && len(all) == 0 {
 		return nil, errors.New("there is no kubeconfig and no inventory: pass --kubeconfig FILE or -i hosts.yaml")
 	}
@@ -101,8 +111,16 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 			return nil, err
 		}
 	}
-	if s.API, err = kube.NewClient(s.Config, a.waitTimeout, a.log); err != nil || a.kubeconfig.management == "" {
-		return s, err
+	if s.API, err = kube.NewClient(s.Config, a.waitTimeout, a.log); err != nil {
+		return nil, err
+	}
+	if a.pods.allowed {
+		if err := a.usePods(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+	if a.kubeconfig.management == "" {
+		return s, nil
 	}
 	config, err := connect.Kubeconfig(a.kubeconfig.management, "")
 	if err != nil {
@@ -118,6 +136,9 @@ func (a *app) selectHosts(ctx context.Context, s *usecase.Session, weaker ...str
 	loaded, err := a.loadInventory(ctx, weaker...)
 	if err != nil {
 		return nil, err
+	}
+	if a.nodes != nil {
+		loaded.ViaPods(a.nodes, a.pods.noSSH)
 	}
 	settings := loaded.Settings()
 	a.forks = cmp.Or(a.forks, settings.Forks)
@@ -140,7 +161,7 @@ func (a *app) selectHosts(ctx context.Context, s *usecase.Session, weaker ...str
 	var mistakes *multierror.Error
 	for _, name := range names {
 		_, inLimit := slices.BinarySearch(selected, name)
-		host, err := loaded.Host(name)
+		host, err := loaded.Reached(name)
 		if errors.Is(err, ansible.ErrUnsupportedLogin) {
 			// Such as a Windows node. Its Node counts as one that was not read.
 			a.warn(err.Error())

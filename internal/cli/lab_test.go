@@ -43,6 +43,7 @@ func TestMain(m *testing.M) {
 			Args: os.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv,
 			API:      &rest.Config{Host: sim.Server, Transport: lab},
 			OpenHost: func(target remote.Target) connect.Connection { return labHost{lab, target.Name} },
+			OpenPod:  func(pod string) connect.Connection { return labHost{lab, pod} },
 		}))
 	}
 	testscript.Main(m, map[string]func(){"kpmigrate": program, "kubectl-kpmigrate": program})
@@ -143,7 +144,11 @@ func (l *lab) serveHost(w http.ResponseWriter, r *http.Request) {
 	}
 	var output []byte
 	if err == nil {
-		output, err = world.Client(nil).Host(r.PathValue("name")).Run(r.Context(), string(script))
+		runner := world.Client(nil).Host(r.PathValue("name"))
+		if strings.HasPrefix(r.PathValue("name"), "kpmigrate-shell-") {
+			runner = world.Client(nil).OpenPod(r.PathValue("name"))
+		}
+		output, err = runner.Run(r.Context(), string(script))
 	}
 	if exit, exited := errors.AsType[*remote.ExitError](err); exited {
 		w.Header().Set("Exit-Status", strconv.Itoa(exit.Status))

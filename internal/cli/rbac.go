@@ -16,7 +16,7 @@ func (a *app) rbacCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "rbac",
 		Short: "Print the least permissions that the tool needs",
-		Long:  "Print a ClusterRole and a Role in kube-system, both named kpmigrate.\nBind the two to the user that runs the tool.",
+		Long:  "Print a ClusterRole and a Role in kube-system, both named kpmigrate.\nBind the two to the user that runs the tool.\nWith --via-pods, they also allow for our pods.",
 		Example: `  kpmigrate rbac | kubectl apply -f -
   kubectl create clusterrolebinding ops --clusterrole kpmigrate --user ops
   kubectl -n kube-system create rolebinding ops --role kpmigrate --user ops`,
@@ -25,6 +25,9 @@ func (a *app) rbacCommand() *cobra.Command {
 			rules := rbac.Reads()
 			if !readOnly {
 				rules = append(rules, rbac.Writes()...)
+			}
+			if a.pods.allowed {
+				rules = append(rules, rbac.ViaPods()...)
 			}
 			list := struct {
 				metav1.TypeMeta

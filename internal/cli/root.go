@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
@@ -41,8 +42,9 @@ type System struct {
 	Stdout, Stderr io.Writer
 	Getenv         func(string) string
 
-	// Tests replace SSH and the kubeconfig with these.
+	// Tests replace SSH, exec and the kubeconfig with these.
 	OpenHost func(remote.Target) connect.Connection
+	OpenPod  func(pod string) connect.Connection
 	API      *rest.Config
 }
 
@@ -67,6 +69,8 @@ type app struct {
 	ask         struct{ password, becomePassword bool }
 	kubeconfig  struct{ path, context, management string }
 	viaSSH      bool
+	nodes       []*corev1.Node // that pods may reach
+	pods        podOptions
 	output      string
 	verbosity   int
 	logFile     string
@@ -170,6 +174,7 @@ Exit codes:
 	flags.StringVar(&a.kubeconfig.path, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl; with none, a control-plane host's, through SSH)")
 	flags.StringVar(&a.kubeconfig.context, "context", "", "the kubeconfig's context")
 	flags.BoolVar(&a.viaSSH, "api-via-ssh", false, "use a control-plane host's admin kubeconfig even if there is one here")
+	a.pods.flags(flags)
 	flags.StringVar(&a.kubeconfig.management, "management-kubeconfig", "", "the kubeconfig `file` of Cluster API's management cluster")
 	flags.StringVarP(&a.output, "output", "o", "text", "the `format`: text or json")
 	flags.CountVarP(&a.verbosity, "verbose", "v", "say more: -v for each step's start, -vv for SSH, -vvv for API requests")

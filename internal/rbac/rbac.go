@@ -84,6 +84,11 @@ func Writes() []Rule {
 	}
 }
 
+// ViaPods is what --via-pods needs besides. WebSocket clients exec with get.
+func ViaPods() []Rule {
+	return []Rule{rule(kube.Pods, kube.System, "create delete"), rule(kube.Pods, kube.System, "get create").on("pods/exec")}
+}
+
 // Missing returns the permissions that we lack to write the kinds, the record and the lock.
 func Missing(ctx context.Context, api kube.Reader, kinds []kube.Kind) ([]string, error) {
 	kinds = append(kinds, kube.Leases, kube.ConfigMaps, kube.Secrets)

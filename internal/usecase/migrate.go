@@ -75,6 +75,9 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 			return nil, err
 		}
 	}
+	if err := s.sweep(ctx, r); err != nil {
+		return nil, err
+	}
 	w, planned, err := s.plan(ctx, r)
 	if err != nil {
 		return nil, err
@@ -135,7 +138,7 @@ func (s *Session) execute(ctx context.Context, r *Request, lease record.Lease, w
 	defer progress.Close()
 	config := executor.Config{
 		API: s.API, Visit: s.Visit, Lease: lease, Attempt: s.Attempt,
-		Serial: r.Serial, Forks: s.Forks, Timeout: s.Timeout,
+		Serial: r.Serial, Forks: s.workers(), Timeout: s.Timeout,
 		Report: func(event executor.Event) {
 			s.logEvent(event)
 			progress.Event(event)

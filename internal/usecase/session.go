@@ -15,6 +15,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/pods"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -52,6 +53,7 @@ type Session struct {
 	Timeout time.Duration // for each wait
 
 	Visit      func(host inventory.Host, use func(remote.Runner))
+	Pods       *pods.Pods // nil without --via-pods
 	Config     *rest.Config
 	API        kube.Client
 	Management *kube.Client

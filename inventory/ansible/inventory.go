@@ -29,6 +29,7 @@ const (
 // Options are the command line's part in loading an inventory.
 type Options struct {
 	Sources            []string // -i; when empty, ANSIBLE_INVENTORY or ansible.cfg names them
+	MoreHosts          []string // these join the hosts of the sources, of which there may then be none
 	ExtraVars          []string // -e
 	PlaybookDir        string   // --playbook-dir: the last place for group_vars and host_vars; by default the working directory
 	VaultPasswordFiles []string
@@ -78,6 +79,9 @@ type Inventory struct {
 	extra     layer
 	mergeMaps bool // hash_behaviour = merge
 
+	added map[string]bool // the MoreHosts that no source has
+	ties  map[*host][]*host
+
 	documents    memo.Map[data.Value]
 	groupMembers memo.Map[data.Value]
 	lint         sync.Once
@@ -89,7 +93,10 @@ func Load(ctx context.Context, o Options, play Play) (*Inventory, error) {
 	if o.Getenv == nil {
 		o.Getenv = os.Getenv
 	}
-	inv := &Inventory{graph: newGraph(), options: o, play: play, warnings: &warnings{}, extra: layer{}, constructed: map[string]bool{}}
+	inv := &Inventory{
+		graph: newGraph(), options: o, play: play, warnings: &warnings{}, extra: layer{},
+		constructed: map[string]bool{}, added: map[string]bool{}, ties: map[*host][]*host{},
+	}
 	for _, step := range []func(context.Context) error{
 		inv.readConfig, inv.openSecrets, inv.readExtraVars, inv.readSources, inv.readVarsDirs,
 	} {
@@ -110,6 +117,14 @@ func (inv *Inventory) Members(name string) []string {
 		hosts = hostsUnder(g)
 	}
 	return hostNames(distinct(append(hosts, inv.playGroups[name]...)))
+}
+
+// Added reports whether a host comes only from MoreHosts.
+func (inv *Inventory) Added(name string) bool { return inv.added[name] }
+
+// Tie makes every term of a limit that matches one host match another too. It must not run beside other calls.
+func (inv *Inventory) Tie(one, other string) {
+	inv.ties[inv.hosts[one]] = append(inv.ties[inv.hosts[one]], inv.hosts[other])
 }
 
 // Settings returns the settings for the whole run.

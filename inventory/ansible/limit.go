@@ -41,6 +41,10 @@ func (inv *Inventory) Select(pattern string) ([]string, error) {
 		if !known {
 			unknown = append(unknown, expression)
 		}
+		matched = slices.Clip(matched)
+		for _, h := range matched {
+			matched = append(matched, inv.ties[h]...)
+		}
 		switch operator {
 		case '!':
 			mark(excluded, matched)

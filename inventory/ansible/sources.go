@@ -15,7 +15,7 @@ import (
 )
 
 // ErrNoSources is returned by Load when neither the options, the environment nor ansible.cfg name an inventory.
-var ErrNoSources = errors.New("no inventory: name one with -i, or write one with `kpmigrate inventory --from-cluster`")
+var ErrNoSources = errors.New("no inventory: name one with -i, write one with `kpmigrate inventory --from-cluster`, or take every Node with --via-pods")
 
 const defaultSource = "/etc/ansible/hosts"
 
@@ -40,7 +40,7 @@ func isHostList(source string) bool { return strings.Contains(source, ",") && !e
 
 func (inv *Inventory) readSources(ctx context.Context) error {
 	paths := inv.sourcePaths()
-	if len(paths) == 0 {
+	if len(paths)+len(inv.options.MoreHosts) == 0 {
 		return ErrNoSources
 	}
 	for _, source := range paths {
@@ -64,6 +64,13 @@ func (inv *Inventory) readSources(ctx context.Context) error {
 	for file, hadHosts := range inv.constructed {
 		if !hadHosts {
 			inv.warnings.add("%s has no effect, as in Ansible: it sees only the hosts of the sources before it; give it a later name", file)
+		}
+	}
+	for _, name := range inv.options.MoreHosts {
+		if inv.added[name] = inv.hosts[name] == nil; inv.added[name] {
+			if err := inv.addHost(name, "", inv.ungrouped, notAFile("the cluster")); err != nil {
+				return err
+			}
 		}
 	}
 	if err := inv.finish(); err != nil {

@@ -36,6 +36,12 @@ func TestKillRemoval(t *testing.T) {
 	})
 }
 
+func TestKillViaPods(t *testing.T) {
+	l := sharedLab(t)
+	l.withoutSSH()
+	l.harmless(func() { l.killEach(move{to: static}, move{to: daemonSet}) })
+}
+
 // killEach goes round the moves ten times and kills each once: first in w1's handover, then at seeded moments that are
 // spread over its steps. Every third time the way out is a rollback.
 func (l *lab) killEach(moves ...move) {
@@ -67,6 +73,7 @@ func (l *lab) killEach(moves ...move) {
 				}
 				l.succeeds("run", args...)
 				l.runs(l.all(m.to))
+				l.leftNoPod()
 				l.succeeds("plan", append(args, "--detailed-exitcode")...)
 			})
 		}

@@ -21,6 +21,7 @@ var suite struct {
 	dir     string
 	binary  string
 	cluster *cluster.Cluster
+	viaPods bool // see withoutSSH
 }
 
 func TestMain(m *testing.M) {

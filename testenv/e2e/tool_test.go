@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -53,7 +54,7 @@ func (p *process) start() *process {
 // start runs a command against the lab's inventory, and does not wait for it.
 func (l *lab) start(command string, args ...string) *process {
 	l.t.Helper()
-	return l.command(append([]string{command, "-i", l.Inventory()}, args...)...).start()
+	return l.command(slices.Concat([]string{command}, l.access(), args)...).start()
 }
 
 // next reads a line of progress, and reports false when the process has ended.

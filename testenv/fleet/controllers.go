@@ -44,6 +44,7 @@ func (f *Fleet) startControllers(context.Context) error {
 	f.configMaps = watch(f, core, "configmaps", &corev1.ConfigMap{}, func(*corev1.ConfigMap, bool) {})
 	f.daemonSets = watch(f, f.client.AppsV1().RESTClient(), "daemonsets", &appsv1.DaemonSet{}, func(*appsv1.DaemonSet, bool) { signal(stale) })
 	f.pods = watch(f, core, "pods", &corev1.Pod{}, func(pod *corev1.Pod, deleted bool) {
+		f.countShellPod(pod, deleted)
 		if h := f.byName[pod.Spec.NodeName]; h != nil {
 			h.learn(pod, deleted)
 			signal(stale)

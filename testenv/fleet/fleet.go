@@ -62,6 +62,12 @@ type Fleet struct {
 	turns                        chan struct{} // one for each host that may call the API
 	lastFault                    atomic.Pointer[error]
 
+	shells struct {
+		sync.Mutex
+		now  map[string]bool
+		most int
+	}
+
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
@@ -78,6 +84,7 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 	}
 	f := &Fleet{dir: dir, byName: map[string]*host{}, born: time.Now(), turns: make(chan struct{}, writers)}
 	f.life, f.end = context.WithCancel(context.WithoutCancel(ctx))
+	f.shells.now = map[string]bool{}
 	f.Set(Conditions{})
 	f.templates.Store(new([]template))
 	for _, step := range []func(context.Context) error{
@@ -191,11 +198,12 @@ func (f *Fleet) Settle(ctx context.Context) error {
 
 // Census is what the simulated hosts have been through.
 type Census struct {
-	Static, DaemonSet int // proxies that run now
-	Starts            int // of proxies, the first included
-	Overlaps          int // hosts that ever ran two at once
-	Fallbacks         int // proxies that a watchdog started while the tool was held up, and that the tool took back
-	Logins            int
+	Static, DaemonSet        int // proxies that run now
+	Starts                   int // of proxies, the first included
+	Overlaps                 int // hosts that ever ran two at once
+	Fallbacks                int // proxies that a watchdog started while the tool was held up, and that the tool took back
+	Logins                   int
+	ShellPods, MostShellPods int // of --via-pods: now, and at once
 	// RoundTrips is the most that one connection needed between its login and its last answer. Only connections with
 	// Latency are counted.
 	RoundTrips int
@@ -206,6 +214,9 @@ func (f *Fleet) Census() (c Census) {
 	for _, h := range f.hosts {
 		h.count(&c)
 	}
+	f.shells.Lock()
+	defer f.shells.Unlock()
+	c.ShellPods, c.MostShellPods = len(f.shells.now), f.shells.most
 	return c
 }
 

@@ -23,8 +23,8 @@ func start(t *testing.T, options fleet.Options) (f *fleet.Fleet, command func(li
 	return f, func(line string) (int, string) {
 		var stdout, stderr strings.Builder
 		code := cli.Main(t.Context(), cli.System{
-			Args:  append(strings.Fields("kpmigrate "+line), "-i", f.Inventory(), "--kubeconfig", f.Kubeconfig()),
-			Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr, Getenv: func(string) string { return "" },
+			Args:    append(strings.Fields("kpmigrate "+line), "-i", f.Inventory(), "--kubeconfig", f.Kubeconfig()),
+			OpenPod: f.OpenPod, Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr, Getenv: func(string) string { return "" },
 		})
 		return code, stdout.String() + stderr.String()
 	}

@@ -152,30 +152,32 @@ func (l *lab) ends(command, want, story string) {
 
 func TestKilledAtEveryWrite(t *testing.T) {
 	for _, m := range migrations() {
-		m.each(t, func(l *lab) {
-			start, hadRuns := l.settled(), len(decode[report.History](l, "history").Runs)
-			done := l.clone()
-			done.must(m.command)
-			end := done.settled()
-
-			bothWaysOut := func(killed *lab, story string) {
-				time.Sleep(10 * time.Second)
-				for _, host := range killed.Hosts() {
-					if len(l.Processes(host)) > 0 && len(done.Processes(host)) > 0 {
-						require.NotEmpty(l.t, killed.Processes(host), "%s: %s has not looked after itself", story, host)
-					}
-				}
-				back := killed.clone()
-				// Killed before it stored anything, the run does not exist, and a rollback would undo the one before.
-				if len(decode[report.History](back, "history").Runs) > hadRuns {
-					back.ends("rollback --yes", start, story)
-				} else {
-					back.same(start, story)
-				}
-				killed.ends(m.command, end, story)
-			}
-			killEverywhere(l, m.command, bothWaysOut)
-			killEverywhere(done, "rollback --yes", bothWaysOut)
-		})
+		m.each(t, m.survivesEveryKill)
 	}
+}
+
+func (m migration) survivesEveryKill(l *lab) {
+	start, hadRuns := l.settled(), len(decode[report.History](l, "history").Runs)
+	done := l.clone()
+	done.must(m.command)
+	end := done.settled()
+
+	bothWaysOut := func(killed *lab, story string) {
+		time.Sleep(10 * time.Second)
+		for _, host := range killed.Hosts() {
+			if len(l.Processes(host)) > 0 && len(done.Processes(host)) > 0 {
+				require.NotEmpty(l.t, killed.Processes(host), "%s: %s has not looked after itself", story, host)
+			}
+		}
+		back := killed.clone()
+		// Killed before it stored anything, the run does not exist, and a rollback would undo the one before.
+		if len(decode[report.History](back, "history").Runs) > hadRuns {
+			back.ends("rollback --yes", start, story)
+		} else {
+			back.same(start, story)
+		}
+		killed.ends(m.command, end, story)
+	}
+	killEverywhere(l, m.command, bothWaysOut)
+	killEverywhere(done, "rollback --yes", bothWaysOut)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -33,6 +34,7 @@ type lab struct {
 	dir       string
 	settings  []string // of the inventory
 	inventory string   // in place of the world's
+	viaPods   bool
 }
 
 // within runs a test on the fake clock, where a time-out costs nothing.
@@ -48,7 +50,7 @@ func within(t *testing.T, options sim.Options, test func(l *lab)) {
 }
 
 func (l *lab) clone() *lab {
-	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings, inventory: l.inventory}
+	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings, inventory: l.inventory, viaPods: l.viaPods}
 }
 
 type outcome struct {
@@ -78,15 +80,26 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 	if old, _ := os.ReadFile(path); !bytes.Equal(old, text) {
 		require.NoError(l.t, os.WriteFile(path, text, 0o600))
 	}
+	args := append(strings.Fields("kpmigrate "+command), "--wait-timeout=20s")
+	if l.inventory != noInventory {
+		args = append(args, "-i", path)
+	}
+	if l.viaPods {
+		args = append(args, "--via-pods", "--no-ssh")
+	}
 	client := l.Client(hook)
 	var stdout, stderr lockedBuffer
 	code := cli.Main(ctx, cli.System{
-		Args:  append(strings.Fields("kpmigrate "+command), "-i", path, "--wait-timeout=20s"),
+		Args:  args,
 		Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr,
 		Getenv:   func(name string) string { return map[string]string{"USER": "ops"}[name] },
 		OpenHost: client.OpenHost,
+		OpenPod:  client.OpenPod,
 		API:      client.Config(),
 	})
+	if changes := args[1] == "run" || args[1] == "rollback"; changes && hook == nil && !slices.Contains(args, "--dry-run") {
+		require.Zero(l.t, l.ShellPods(), "pods are left after %s", command)
+	}
 	return outcome{code, stdout.String(), stderr.String()}
 }
 

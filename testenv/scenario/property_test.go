@@ -34,6 +34,7 @@ type story struct {
 }
 
 // TestWhatAlwaysHolds checks the promises listed in docs/architecture.md after every event of random stories.
+// Every fourth goes through pods.
 func TestWhatAlwaysHolds(t *testing.T) {
 	stories := []int{743, 874, 988} // an upgrade starts a proxy on a labelled node, which few stories reach
 	for seed := range *seeds {
@@ -56,6 +57,9 @@ func TestWhatAlwaysHolds(t *testing.T) {
 					}
 				}()
 				ran()(l)
+				if seed%4 == 1 {
+					l.usePods()
+				}
 				for range 8 {
 					[]func(){s.migrate, s.migrate, s.migrate, s.migrate, s.join, s.upgrade, s.reboot}[s.random.IntN(7)]()
 				}
@@ -230,7 +234,9 @@ func (s *story) rollsBackTo(start string, pids map[string][]int) {
 func (s *story) unknownIsNotAbsent(command string, asked map[string]string) {
 	host := s.oneOf(s.Hosts()...)
 	cut := s.clone()
-	cut.SetUnreachable(host, true)
+	if cut.SetUnreachable(host, true); s.viaPods {
+		cut.SetKubelet(host, machine.Frozen)
+	}
 	require.Equal(s.t, layout.Unknown, cut.status(host).State)
 	if _, inLimit := asked[host]; inLimit {
 		cut.refused(command, host+": cannot be read")

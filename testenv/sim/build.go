@@ -59,6 +59,7 @@ type Newcomer struct {
 	Windows      bool         // its Node is labelled so, and no script runs there
 	External     machine.Form // machine.Systemd or machine.K3s
 	Version      string       // of the kubelet; the cluster's by default
+	OSImage      string
 	Labels       map[string]string
 }
 
@@ -173,7 +174,7 @@ func (w *World) nodeOf(h *host) *corev1.Node {
 			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: h.address}, {Type: corev1.NodeHostName, Address: name}},
 			NodeInfo: corev1.NodeSystemInfo{
 				MachineID: h.MachineID(), BootID: h.BootID(), KubeletVersion: h.Version, KernelVersion: "6.1.0",
-				OperatingSystem: system, Architecture: "amd64", ContainerRuntimeVersion: "containerd://1.7.24",
+				OSImage: h.OSImage, OperatingSystem: system, Architecture: "amd64", ContainerRuntimeVersion: "containerd://1.7.24",
 			},
 		},
 	}

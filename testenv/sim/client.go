@@ -109,7 +109,10 @@ func (c *Client) call(ctx context.Context, write *Write, reachable func() error,
 		reply, err := act()
 		if write != nil {
 			write.Done = true
-			c.world.writes = append(c.world.writes, *write)
+			c.world.mostShellPods = max(c.world.mostShellPods, c.world.shellPods())
+			if !isShellPod(write.Ref) {
+				c.world.writes = append(c.world.writes, *write)
+			}
 			if !write.Record() {
 				c.world.settle()
 			}
@@ -170,6 +173,9 @@ func (c *Client) Host(name string) remote.Runner { return runner{c, name} }
 // OpenHost stands in for SSH.
 func (c *Client) OpenHost(target remote.Target) connect.Connection { return runner{c, target.Name} }
 
+// OpenPod stands in for exec.
+func (c *Client) OpenPod(pod string) connect.Connection { return podRunner{c, pod} }
+
 type runner struct {
 	*Client
 	name string
@@ -178,22 +184,29 @@ type runner struct {
 func (runner) Close() error { return nil }
 
 func (r runner) Run(ctx context.Context, text string) ([]byte, error) {
-	script := machine.Parse(text)
-	var write *Write
-	if script.Writes() {
-		write = &Write{Host: r.name, Verb: script.Operation, Description: r.name + ": " + script.String()}
-	}
-	var h *host
-	return r.call(ctx, write, func() error {
-		if h = r.world.findHost(r.name); h == nil || h.unreachable {
+	return r.runOn(ctx, r.name, text, func(h *host) error {
+		if h == nil || h.unreachable {
 			return fmt.Errorf("dial tcp %s:22: connect: no route to host", r.name)
 		}
 		if h.Windows {
 			return &remote.ExitError{Status: 1, Stderr: "'sh' is not recognized as an internal or external command\n"}
 		}
 		return nil
+	})
+}
+
+func (c *Client) runOn(ctx context.Context, name, text string, reachable func(*host) error) ([]byte, error) {
+	script := machine.Parse(text)
+	var write *Write
+	if script.Writes() {
+		write = &Write{Host: name, Verb: script.Operation, Description: name + ": " + script.String()}
+	}
+	var h *host
+	return c.call(ctx, write, func() error {
+		h = c.world.findHost(name)
+		return reachable(h)
 	}, func() ([]byte, error) {
-		h.Sync(cluster{r.world}, r.world.clock)
-		return h.Run(ctx, cluster{r.world}, script)
+		h.Sync(cluster{c.world}, c.world.clock)
+		return h.Run(ctx, cluster{c.world}, script)
 	})
 }

@@ -38,7 +38,7 @@ func (w *World) Snapshot() string {
 		}
 		var parts []string
 		for _, e := range w.kinds[kind] {
-			if !isRecord(refOf(kind, e)) {
+			if ref := refOf(kind, e); !isRecord(ref) && !isShellPod(ref) {
 				parts = append(parts, e.canonical())
 			}
 		}

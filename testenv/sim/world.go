@@ -27,12 +27,13 @@ import (
 type World struct {
 	mutex sync.Mutex
 	store
-	options Options
-	ca      *authority
-	hosts   []*host
-	denials [][2]string
-	apiDown bool
-	writes  []Write
+	options       Options
+	ca            *authority
+	hosts         []*host
+	denials       [][2]string
+	apiDown       bool
+	mostShellPods int
+	writes        []Write
 
 	// Hosts count from the world's creation, so that a world can be cloned into a bubble that has another clock.
 	clock time.Duration

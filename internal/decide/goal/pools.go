@@ -64,7 +64,7 @@ func (g *Goal) claimed(n *facts.Node) bool {
 // decideJoiners makes new nodes fall into the pool of their label. An inventory that selects no nodes by label, or
 // only a part of one, leaves that as it is.
 func (p *placement) decideJoiners() {
-	byLabel := len(p.World.Pools) > 0 || slices.ContainsFunc(p.World.Nodes, (*facts.Node).APIOnly)
+	byLabel := len(p.World.Pools) > 0 || slices.ContainsFunc(p.World.Nodes, func(n *facts.Node) bool { return n.Pool != nil })
 	if p.hasDefault() && (p.World.Limited || !byLabel) {
 		return
 	}

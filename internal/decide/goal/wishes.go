@@ -108,7 +108,7 @@ func (g *Goal) grants(n *facts.Node, w wish) bool {
 	case w.state == "":
 		g.Plan.Add(plan.Warning, n.Label(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
 	case n.APIOnly() && w.state != layout.DaemonSet:
-		g.refuse(n.Label(), "%s asks for %s, which needs SSH: give the node a host of its own in the inventory", w.source, w.state)
+		g.refuse(n.Label(), "%s asks for %s, which needs a shell on the node: %s", w.source, w.state, n.WayIn())
 	case !w.state.Healthy() || g.Options.RestoreProxy:
 		return true
 	case g.recorded[n.Name] == layout.None:

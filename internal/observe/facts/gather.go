@@ -62,11 +62,12 @@ func Load(ctx context.Context, source Source) (*World, error) {
 	var readings []reading
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return w.readCluster(groupCtx, source) })
-	group.Go(func() error { readings = readHosts(groupCtx, source, w.Record); return groupCtx.Err() })
+	group.Go(func() error { readings = readHosts(groupCtx, source, w.Record, false); return groupCtx.Err() })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
 	w.match(readings)
+	w.readThroughPods(ctx, source)
 	w.classify()
 	w.pinJoiners()
 	w.matchPools(source.Hosts)

@@ -26,6 +26,8 @@ const (
 	readTimeout = time.Minute
 	// A dropped connection is tried again only this soon, so that a host that hangs costs one time-out.
 	retryWithin = time.Second
+	// A pod takes seconds to start, and a run that begins meanwhile sweeps it away.
+	retryPodWithin = 15 * time.Second
 )
 
 // reading is one host's answer.
@@ -37,13 +39,18 @@ type reading struct {
 	err         error
 }
 
-func readHosts(ctx context.Context, source Source, stored record.Record) []reading {
+// readHosts reads either the hosts that are reached through pods, or the others.
+func readHosts(ctx context.Context, source Source, stored record.Record, viaPods bool) []reading {
 	readings := make([]reading, len(source.Hosts))
+	patience := retryWithin
+	if viaPods {
+		patience = retryPodWithin
+	}
 	var group errgroup.Group
 	group.SetLimit(max(1, source.Forks))
 	for i := range source.Hosts {
 		r := &readings[i]
-		if r.host = &source.Hosts[i]; r.host.Auxiliary {
+		if r.host = &source.Hosts[i]; r.host.Auxiliary || r.host.Login.Pod != viaPods {
 			continue
 		}
 		rules := hostscript.RulesIfAtRisk
@@ -54,7 +61,7 @@ func readHosts(ctx context.Context, source Source, stored record.Record) []readi
 			ctx, cancel := context.WithTimeout(ctx, readTimeout)
 			defer cancel()
 			source.Visit(*r.host, func(host remote.Runner) {
-				_ = wait.Retry(ctx, retryWithin, func(ctx context.Context) error { // the cause is in r.err
+				_ = wait.Retry(ctx, patience, func(ctx context.Context) error { // the cause is in r.err
 					if r.err = r.read(ctx, host, rules); errors.Is(r.err, remote.ErrInterrupted) {
 						return wait.Pending(r.err)
 					}
@@ -96,6 +103,10 @@ func (r *reading) read(ctx context.Context, host remote.Runner, rules hostscript
 	return nil
 }
 
+func (n *Node) attach(r reading) {
+	n.Host, n.Seen, n.Err, n.Manifests, n.staticFiles = r.host, r.seen, r.err, r.manifests, r.staticFiles
+}
+
 // match joins hosts and Nodes. A name alone is no proof: the machine must be the one that the Node reports.
 func (w *World) match(readings []reading) {
 	byName, byMachine, byAddress := map[string]*Node{}, map[string]*Node{}, map[string]*Node{}
@@ -114,7 +125,7 @@ func (w *World) match(readings []reading) {
 	var ordered []*Node
 	var unreachable []reading
 	attach := func(n *Node, r reading) {
-		n.Host, n.Seen, n.Err, n.Manifests, n.staticFiles = r.host, r.seen, r.err, r.manifests, r.staticFiles
+		n.attach(r)
 		ordered = append(ordered, n)
 	}
 	for _, r := range readings {

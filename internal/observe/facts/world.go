@@ -90,7 +90,7 @@ type Node struct {
 	Host     *inventory.Host   // nil outside the inventory or the limit
 	Seen     *hostscript.Facts // nil unless the host was read
 	Err      error             // why it was not
-	Pool     *inventory.Host   // the entry that selects it, if it has no host of its own; Seen is then empty
+	Pool     *inventory.Host   // the entry that selects it, if it has no host of its own
 	Unpinned bool              // it joined a pool by a label of its own, and lacks ours
 
 	Reason   string // for a state that is not healthy
@@ -100,6 +100,7 @@ type Node struct {
 	Writer   *installer.Installer
 	Full     bool // known only for the nodes in Needs.Room
 
+	noShell     bool
 	staticFiles map[string][]byte
 }
 
@@ -128,8 +129,8 @@ func (n *Node) Managed() bool {
 	return n.Seen != nil && !n.Windows && n.State != layout.External && n.State != layout.Unknown
 }
 
-// APIOnly reports whether the node is changed without SSH.
-func (n *Node) APIOnly() bool { return n.Pool != nil }
+// APIOnly reports whether the node is changed without a shell. Seen is then empty.
+func (n *Node) APIOnly() bool { return n.noShell }
 
 // Orphaned reports whether the node's pod is between two DaemonSets.
 func (n *Node) Orphaned() bool { return n.Daemon && len(n.ServedBy) == 0 }

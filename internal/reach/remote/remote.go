@@ -61,6 +61,7 @@ func (Secret) MarshalText() ([]byte, error) { return []byte(redacted), nil }
 type Target struct {
 	Name             string // the inventory's name for the host, for messages
 	Local            bool   // ansible_connection: local
+	Pod              bool   // it is reached through a pod on its Node, and nothing below applies
 	Address          string
 	Port             int
 	User             string

@@ -163,6 +163,9 @@ func (m *Machine) mountable(api API, pod *corev1.Pod) error {
 		}
 		if h := v.HostPath; h != nil && h.Type != nil {
 			name := path.Clean(h.Path)
+			if path.Dir(name) == "/" { // every host has /usr and the like
+				continue
+			}
 			if *h.Type == corev1.HostPathDirectory && !m.isDir(name) || *h.Type == corev1.HostPathFile && m.files[name] == nil {
 				return fmt.Errorf("MountVolume.SetUp failed for volume %q : hostPath type check failed: %s", v.Name, h.Path)
 			}

@@ -1,0 +1,151 @@
+package pods
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+)
+
+const (
+	// startTimeout is below the time that a host gets to be read, so that the cause is told and not a time-out.
+	startTimeout = 50 * time.Second
+	// roomTimeout is how long a kubelet may go on counting a pod that was deleted.
+	roomTimeout  = 6 * time.Second
+	rightsAdvice = "`kpmigrate rbac --via-pods` prints the rights that we need"
+)
+
+var errFull = errors.New("the node is full, and our pod evicts nothing: make room for one pod, or reach it over SSH")
+
+func newID() string { return strings.ToLower(rand.Text()[:10]) }
+
+func ref(pod string) kube.Ref { return kube.Pods.In(kube.System, pod) }
+
+func ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// ensure sees to it that the node has a running pod of ours. That may be the one whose stream has just broken.
+func (p *Pods) ensure(ctx context.Context, s *slot) error {
+	if s.pod != "" {
+		pod, err := kube.Get[corev1.Pod](ctx, p.API.Reader, ref(s.pod))
+		if err != nil || pod != nil && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
+			return err
+		}
+	}
+	var err error
+	_ = wait.Until(ctx, roomTimeout, time.Second, func(ctx context.Context) error { // the cause is in err
+		if err = p.start(ctx, s); errors.Is(err, errFull) {
+			return wait.Pending(err)
+		}
+		return nil
+	})
+	return err
+}
+
+func (p *Pods) start(ctx context.Context, s *slot) error {
+	if err := p.remove(ctx, s); err != nil {
+		return err
+	}
+	node, err := kube.Get[corev1.Node](ctx, p.API.Reader, kube.Node(s.node))
+	if err != nil {
+		return err
+	}
+	if node == nil {
+		return errors.New("its Node has been deleted")
+	}
+	image, pullSecrets := p.Image, []corev1.LocalObjectReference(nil)
+	if image == "" {
+		system, err := kube.List[corev1.Pod](ctx, p.API.Reader, kube.Query{Kind: kube.Pods, Namespace: kube.System, Fields: "spec.nodeName=" + s.node, Cached: true})
+		if err != nil {
+			return err
+		}
+		image, pullSecrets = chooseImage(node, system)
+	}
+	s.pod, s.podNode = "kpmigrate-shell-"+newID(), s.node
+	// Ctrl-C must not leave a request in flight that makes the pod after we have deleted it.
+	_, err = p.API.Create(context.WithoutCancel(ctx), ref(s.pod), kube.Encode(newPod(s.pod, p.id, node, image, pullSecrets)))
+	if err != nil && !apierrors.IsAlreadyExists(err) { // then the reply to an earlier try was lost
+		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+			s.pod, err = "", explainRefusal(err)
+		}
+		return err
+	}
+	return wait.Soon(ctx, startTimeout, func(ctx context.Context) error {
+		pod, err := kube.Get[corev1.Pod](ctx, p.API.Reader, ref(s.pod))
+		if err != nil {
+			return err
+		}
+		return started(pod)
+	})
+}
+
+// explainRefusal leaves out the pod's name, so that the same cause on many nodes reads the same.
+func explainRefusal(err error) error {
+	_, cause, found := strings.Cut(err.Error(), " is forbidden: ")
+	switch {
+	case !found:
+		cause = err.Error()
+	case strings.Contains(cause, "PodSecurity"):
+		cause, _, _ = strings.Cut(cause, ": ")
+		return fmt.Errorf("our privileged pod %s: label the namespace %s pod-security.kubernetes.io/enforce=privileged, or use SSH", cause, kube.System)
+	case strings.Contains(cause, "cannot create resource"):
+		return fmt.Errorf("%s; %s", cause, rightsAdvice)
+	}
+	return fmt.Errorf("the API refuses our privileged pod (%s): exempt pods with the label %s, or use SSH", cause, Label)
+}
+
+// started returns nil for a pod that runs, and wait.Pending for one that still may.
+func started(pod *corev1.Pod) error {
+	if pod == nil || pod.DeletionTimestamp != nil {
+		return remote.Interrupted("our pod was deleted as it started")
+	}
+	var state corev1.ContainerState
+	for _, status := range pod.Status.ContainerStatuses {
+		state = status.State
+	}
+	switch {
+	case pod.Status.Phase == corev1.PodRunning:
+		return nil
+	case strings.HasPrefix(pod.Status.Reason, "OutOf"):
+		return errFull
+	case state.Terminated != nil && pod.Status.Reason == "":
+		return fmt.Errorf("the host has no /bin/sh that our pod can run (%s)", remote.Printable(state.Terminated.Message))
+	case ended(pod):
+		return fmt.Errorf("the kubelet refused our pod: %s: %s", pod.Status.Reason, remote.Printable(pod.Status.Message))
+	case state.Waiting == nil:
+		return wait.Pendingf("the kubelet has not taken up our pod; is the node Ready?")
+	case strings.Contains(state.Waiting.Reason, "Image"):
+		return fmt.Errorf("the node cannot get the image %s (%s): name any that it has with --pod-image", pod.Spec.Containers[0].Image, state.Waiting.Reason)
+	}
+	return wait.Pendingf("our pod does not start (%s); see `kubectl -n %s events --for pod/%s`",
+		remote.Printable(state.Waiting.Reason+" "+state.Waiting.Message), kube.System, pod.Name)
+}
+
+// remove ends the slot's shell and deletes its pod.
+func (p *Pods) remove(ctx context.Context, s *slot) error {
+	s.hangUp()
+	if s.pod == "" {
+		return nil
+	}
+	err := p.delete(ctx, s.pod)
+	if err == nil {
+		s.pod = ""
+	}
+	return err
+}
+
+// delete does not wait for the kubelet, which may be away. The pod holds nothing that needs an orderly end.
+func (p *Pods) delete(ctx context.Context, pod string) error {
+	return p.API.Delete(ctx, ref(pod), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
+}

@@ -1,0 +1,138 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/pods"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
+)
+
+func TestModeChangeViaPods(t *testing.T) {
+	l := sharedLab(t)
+	l.withoutSSH()
+	for _, mode := range []cluster.Mode{cluster.NFTables, cluster.IPTables} {
+		l.connectable(func() { l.changeMode(mode, l.Nodes()...) })
+		l.leftNoPod()
+	}
+}
+
+func TestRemovalViaPods(t *testing.T) {
+	l := sharedLab(t)
+	start, foreignRulesStay := l.contents(), l.plant("w1")
+	l.withoutSSH()
+	l.connectable(func() {
+		l.startReplacement()
+		l.succeeds("run", removal("--drain", "--limit", "w2")...)
+		l.succeeds("run", removal()...)
+	})
+	l.isClean(l.Nodes()...)
+	foreignRulesStay()
+	l.leftNoPod()
+	l.connectable(func() { l.rollsBackTo(start) })
+	l.runs(l.all(daemonSet))
+	l.leftNoPod()
+}
+
+// The image is laid out like a distroless one, with /lib and /bin as links into /usr, and holds no program at all.
+func TestPodImageNeedsNoShell(t *testing.T) {
+	l := sharedLab(t)
+	l.withoutSSH()
+	l.sh("w1", `cd "$(mktemp -d -p /run)"; mkdir -p root/usr/lib root/usr/lib64 root/usr/bin
+		for dir in lib lib64 bin; do ln -s usr/$dir root/$dir; done
+		tar -C root -cf layer.tar .
+		printf '{"architecture":"amd64","os":"linux","config":{"User":"65532"},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$(sha256sum <layer.tar | cut -d' ' -f1)" >config.json
+		echo '[{"Config":"config.json","RepoTags":["example.test/bare:1"],"Layers":["layer.tar"]}]' >manifest.json
+		tar -c layer.tar config.json manifest.json | ctr -n k8s.io images import -`)
+	l.succeeds("plan", "--to", static, "--limit", "w1", "--pod-image", "example.test/bare:1").says("static: w1")
+	l.fails("plan", "--to", static, "--limit", "w2", "--pod-image", "localhost:1/bare:1").says("cannot get the image", "--pod-image")
+	l.leftNoPod()
+}
+
+func TestWherePodsCannotRun(t *testing.T) {
+	l := sharedLab(t)
+	l.withoutSSH()
+	l.step("without the flag", func(l *lab) {
+		l.command("run", "--to", static, "--kubeconfig", l.Kubeconfig()).start().wait().exits(1).says("--via-pods")
+	})
+	l.step("Pod Security", func(l *lab) {
+		const enforce = "pod-security.kubernetes.io/enforce"
+		l.kubectl("label", "namespace", system, enforce+"=baseline")
+		defer l.kubectl("label", "namespace", system, enforce+"-")
+		l.storesNothing(func() { l.fails("run", "--to", static).says(`violates PodSecurity "baseline`, enforce+"=privileged") })
+	})
+	l.step("a full node", func(l *lab) {
+		room := strings.Count(l.kubectl("get", "pods", "-A", "--field-selector", "spec.nodeName=w2", "-o", "name"), "pod/")
+		l.setKubelet("w2", "maxPods", fmt.Sprint(room))
+		l.eventually(func() error {
+			if have := l.kubectl("get", "node/w2", "-o", "jsonpath={.status.allocatable.pods}"); have != fmt.Sprint(room) {
+				return fmt.Errorf("w2 takes %s pods", have)
+			}
+			return nil
+		})
+		l.storesNothing(func() { l.fails("run", "--to", static).says("w2", "the node is full") })
+		assert.Empty(l.t, l.kubectl("get", "events", "-A", "--field-selector", "reason=Preempting", "-o", "name"))
+	})
+	l.leftNoPod()
+}
+
+func TestWatchdogOutlivesItsPod(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	l.withoutSSH()
+	l.harmless(func() {
+		run := l.start("run", "--to", static).until("changed +w1: arm the node's watchdog")
+		run.signal(syscall.SIGSTOP)
+		l.kubectl("-n", system, "delete", "pods", "-l", pods.Label, "--field-selector", "spec.nodeName=w1")
+		run.signal(syscall.SIGKILL).wait()
+		l.kubectl("label", "--overwrite", "node", "w1", "kpmigrate.io/proxy=off")
+		l.awaitForms(forms{"w1": static})
+	})
+	require.Eventually(t, func() bool {
+		return l.kubectl("-n", system, "get", "pods", "-l", pods.Label, "-o", "jsonpath={.items[*].status.phase}") == "Succeeded Succeeded"
+	}, 2*time.Minute, 3*time.Second, "the other two end by themselves")
+	l.rollsBackTo(start)
+	l.leftNoPod()
+}
+
+func TestStreamsBreakInMidHandover(t *testing.T) {
+	l := sharedLab(t)
+	l.withoutSSH()
+	l.step("the pod is deleted", func(l *lab) {
+		l.harmless(func() {
+			l.start("run", "--to", static).at(inTheGap, func() {
+				l.kubectl("-n", system, "delete", "pods", "-l", pods.Label)
+			}).wait().exits(0)
+		})
+		l.runs(l.all(static))
+	})
+	l.step("the API server restarts", func(l *lab) {
+		l.harmless(func() {
+			run := l.start("run", "--to", daemonSet).until(inTheGap)
+			l.must(l.RestartAPIServer(l.ctx))
+			run.wait().exits(0)
+		})
+		l.runs(l.all(daemonSet))
+	})
+	l.leftNoPod()
+}
+
+func TestSSHAndPodsMix(t *testing.T) {
+	l := sharedLab(t)
+	l.refuseSSH("w2")
+	inventory := l.file("hosts.yaml", fmt.Sprintf(`all:
+  vars: {ansible_user: root, ansible_ssh_private_key_file: %s, ansible_ssh_common_args: -o UserKnownHostsFile=%s}
+  hosts: {first: {ansible_host: %s}}`, l.SSHKey(), l.KnownHosts(), l.Address("w1")))
+	r := l.command("run", "--to", static, "-i", inventory, "--via-pods", "--kubeconfig", l.Kubeconfig(), "--limit", "w*", "-vv").start().wait().exits(0)
+	r.says("host=first", "pod=kpmigrate-shell-")
+	l.runs(forms{"cp1": daemonSet, "w1": static, "w2": static})
+	l.leftNoPod()
+}

@@ -1,0 +1,42 @@
+//go:build linux
+
+package fleet
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/reach/pods"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+// OpenPod stands in for exec, which a simulated kubelet does not serve.
+func (f *Fleet) OpenPod(name string) connect.Connection {
+	pod, err := f.client.CoreV1().Pods(kube.System).Get(f.life, name, metav1.GetOptions{})
+	return stream{func(_ context.Context, script string) ([]byte, error) {
+		if err != nil {
+			return nil, remote.Interrupted("%w", err)
+		}
+		return f.byName[pod.Spec.NodeName].run(script)
+	}}
+}
+
+type stream struct{ remote.RunnerFunc }
+
+func (stream) Close() error { return nil }
+
+// countShellPod follows the watch, whose events come in the order of the API's writes.
+func (f *Fleet) countShellPod(pod *corev1.Pod, deleted bool) {
+	f.shells.Lock()
+	defer f.shells.Unlock()
+	if deleted {
+		delete(f.shells.now, pod.Name)
+	} else if pod.Labels[pods.Label] != "" {
+		f.shells.now[pod.Name] = true
+	}
+	f.shells.most = max(f.shells.most, len(f.shells.now))
+}
