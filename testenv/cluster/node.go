@@ -142,7 +142,7 @@ func (c *Cluster) writeSharedFiles() error {
 
 // hiddenDirs start empty on a node, whatever the machine has in them.
 func hiddenDirs() []string {
-	return []string{"etc/cni", "etc/containerd", "etc/kubernetes", "etc/profile.d", "etc/ssh", "etc/sudoers.d", "etc/update-motd.d",
+	return []string{"etc/cni", "etc/containerd", "etc/kubernetes", "etc/profile.d", "etc/ssh", "etc/sudoers.d", "etc/systemd", "etc/update-motd.d",
 		"home", "opt", "root", "tmp", "usr/local", "var/lib/cni", "var/lib/kube-proxy", "var/log", "var/tmp"}
 }
 
@@ -159,6 +159,7 @@ const containerdConfig = `version = 2
   disable_apparmor = true
   disable_hugetlb_controller = true
   cni.bin_dir = "/usr/lib/cni"
+  registry.config_path = "/etc/containerd/certs.d"
 `
 
 const cniConfig = `{"cniVersion":"0.4.0","name":"lab","plugins":[

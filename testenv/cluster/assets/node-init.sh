@@ -83,4 +83,6 @@ hostname "$name"
 shield_sysctls
 echo "$stat" >&8
 exec 8>&- 9<>/dev/kmsg
-exec env -i PATH="$PATH" HOME=/root bash /opt/lab/services.sh
+init=services.sh
+[ ! -e /etc/lab-systemd ] || init=systemd.sh
+exec env -i PATH="$PATH" HOME=/root bash "/opt/lab/$init"

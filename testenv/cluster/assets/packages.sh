@@ -2,7 +2,7 @@
 # Installs Debian packages and keeps their daemons off: the lab starts its own, in its own namespaces.
 # Usage: packages.sh PACKAGE...
 set -euo pipefail
-declare -A unit=([containerd]=containerd [etcd-server]=etcd [openssh-server]=ssh [ipvsadm]=ipvsadm)
+declare -A unit=([containerd]=containerd [etcd-server]=etcd [openssh-server]=ssh [ipvsadm]=ipvsadm [docker-registry]=docker-registry)
 
 if [ ! -e /usr/sbin/policy-rc.d ]; then
   trap 'rm -f /usr/sbin/policy-rc.d' EXIT

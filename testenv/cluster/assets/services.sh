@@ -1,7 +1,7 @@
 #!/bin/bash
 # Stands in for systemd on a node: starts sshd and containerd, and keeps the kubelet running.
 set -eu
-rm -f /usr/bin/systemctl # or kubeadm would try to use it
+[ -d /run/systemd/system ] || rm -f /usr/bin/systemctl # or kubeadm would try to use it
 echo 1 >/proc/sys/net/ipv4/ip_forward
 mkdir -p /run/sshd /run/lock /etc/kubernetes
 /usr/sbin/sshd -E /var/log/sshd.log

@@ -14,7 +14,7 @@ daemon_runs() {
 (
   trap '' HUP
   silent=0
-  while sleep 1 && mine && [ $((lifetime -= 1)) -gt 0 ]; do
+  while { sleep 1; mine; } && [ $((lifetime -= 1)) -gt 0 ]; do
     if [ -e "$dir/fired" ] && daemon_runs; then withdraw; fi
     if [ -e "$dir/beat" ] || [ -n "$(proxy_pids)" ]; then
       rm -f "$dir/beat"
@@ -27,4 +27,17 @@ daemon_runs() {
   done
   ! mine || rm -rf "$dir"
 ) </dev/null >/dev/null 2>&1 9>&- &
+
+# logind may kill all that a session leaves behind, so the watchdog moves to a scope of its own.
+leave_session() {
+  scope=kpmigrate-watchdog-$1.scope tries=50
+  busctl call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager StartTransientUnit \
+    'ssa(sv)a(sa(sv))' "$scope" fail 1 PIDs au 1 "$1" 0 || return
+  until grep -qF "$scope" "/proc/$1/cgroup"; do [ $((tries -= 1)) -gt 0 ] && sleep 0.1 || return; done
+}
+if [ -d /run/systemd/system ] && ! leave_session $! >/dev/null 2>&1; then
+  case $(busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager KillUserProcesses 2>&1) in
+    'b true') fail 'systemd gave the watchdog no scope of its own, so logind would kill it with this session' ;;
+  esac
+fi
 echo changed
