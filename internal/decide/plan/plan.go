@@ -65,7 +65,8 @@ type Plan struct {
 	Prepare, Finish []tasks.Step
 	Nodes           []*NodePlan // every node in scope, with or without steps
 	Findings        []Finding
-	Goal            layout.Layout // where the steps lead; it knows the specs of the present too
+	findingAt       map[string]int // by level and text, since each of thousands of hosts can have its own
+	Goal            layout.Layout  // where the steps lead; it knows the specs of the present too
 
 	RunID     string // the run that this starts, continues or undoes
 	RunNumber int
@@ -174,9 +175,13 @@ func (p *Plan) Refused() bool {
 // Add records a finding. Hosts with the same one share it; no host means the cluster.
 func (p *Plan) Add(level Level, host, format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	i := slices.IndexFunc(p.Findings, func(f Finding) bool { return f.Level == level && f.Text == text })
-	if i < 0 {
+	if len(p.Findings) == 0 {
+		p.findingAt = map[string]int{}
+	}
+	i, known := p.findingAt[string(level)+text]
+	if !known {
 		i, p.Findings = len(p.Findings), append(p.Findings, Finding{Level: level, Text: text})
+		p.findingAt[string(level)+text] = i
 	}
 	if hosts := &p.Findings[i].Hosts; host != "" && (len(*hosts) == 0 || (*hosts)[len(*hosts)-1] != host) {
 		*hosts = append(*hosts, host)
