@@ -24,6 +24,8 @@ func (g *Goal) handBack() bool {
 		obstacle = "some Nodes were not read"
 	case len(layout.Installers(objects)) == 0 && !g.reviveInstaller(objects):
 		obstacle = "there is no DaemonSet of the installer's, now or on record"
+	case slices.ContainsFunc(layout.Installers(objects), func(d layout.Daemon) bool { return ParkingSelector(d, g.World.Nodes) != "" }):
+		obstacle = "another tool has parked the installer's DaemonSet"
 	default:
 		g.stepAside(objects)
 		return true

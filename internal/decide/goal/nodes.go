@@ -92,7 +92,7 @@ func (g *Goal) manifestToKeep(n *facts.Node, w wish) []layout.Manifest {
 	if len(running) == 0 || w.altered {
 		return nil
 	}
-	if own := running[0].Spec; own != "" && g.Render(own).Err != nil {
+	if own := running[0].Spec; own != "" && (g.Render(own).Err != nil || installer.Deletes(running[0].Path)) {
 		return nil
 	}
 	return running[:1]
@@ -131,11 +131,16 @@ func (g *Goal) offers(daemon layout.Daemon, w wish) bool {
 func (g *Goal) idleManifests(n *facts.Node, goal layout.Node) []layout.Manifest {
 	manifests := n.WithRole(layout.Addon)
 	// Beside a proxy that stays, a file that starts nothing is left alone: removing one can stop a pod of its name.
-	stays := n.SameProxy(goal) && n.State == goal.State && goal.State != layout.None
-	if stays && len(n.WithRole(layout.Shadow)) == 0 {
+	unchanged := n.SameProxy(goal) && n.State == goal.State
+	stays := unchanged && goal.State != layout.None
+	dir, shadowed := n.Seen.Kubelet.ManifestDir, len(n.WithRole(layout.Shadow)) > 0
+	hides := g.Writer() != nil && goal.State != layout.Static && dir != ""
+	// So is the writer's own file under a shadow that stays. While it is there, the writer has nothing to write.
+	staysHidden := hides && shadowed && unchanged
+	if staysHidden || stays && !shadowed {
 		manifests = append(manifests, n.WithRole(layout.Dormant)...)
 	}
-	if dir := n.Seen.Kubelet.ManifestDir; g.Writer() != nil && goal.State != layout.Static && dir != "" {
+	if hides {
 		manifests = append(manifests, shadow(dir))
 	}
 	return manifests

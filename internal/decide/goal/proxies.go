@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -149,6 +150,9 @@ func numbered(manifest []byte, run int) ([]byte, error) {
 // manifest is our static pod. Its file name sorts after kops's kube-proxy.manifest, so it hides that if it returns.
 func (p *Proxies) manifest(n *facts.Node, id string) layout.Manifest {
 	file := hostscript.Private(path.Join(n.Seen.Kubelet.ManifestDir, "kube-proxy.yaml"), p.Render(id).Manifest)
+	if installer.Deletes(file.Path) {
+		file.Path = path.Join(n.Seen.Kubelet.ManifestDir, "kube-proxy_kpmigrate.yaml") // which sorts after it
+	}
 	return layout.Manifest{File: file, Role: layout.Running, Spec: id}
 }
 

@@ -89,6 +89,9 @@ func (g *Goal) canRetire() bool {
 	if slices.ContainsFunc(layout.Installers(g.Objects), layout.Daemon.OptIn) && !g.removesEverywhere() {
 		return false
 	}
+	if len(g.Committed()) > 0 {
+		return false
+	}
 	serving := g.serving()
 	return len(serving) == 0 || len(serving) == 1 && g.specOf(serving[0]) != ""
 }
@@ -206,7 +209,7 @@ func (g *Goal) installersPlacement() *corev1.PodSpec {
 		return &serving[0].Spec.Template.Spec
 	case g.released != nil:
 		return &g.released.Spec.Template.Spec
-	case len(installers) == 1:
+	case len(installers) == 1 && ParkingSelector(installers[0], g.World.Nodes) == "":
 		return &installers[0].Spec.Template.Spec
 	}
 	return nil

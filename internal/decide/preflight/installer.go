@@ -12,7 +12,7 @@ import (
 )
 
 func gateWillBeOverwritten(g *goal.Goal) findings {
-	if g.Installer != goal.HeldBack || !slices.ContainsFunc(layout.Active(g.Objects), layout.Daemon.NeedsGate) {
+	if g.Installer != goal.HeldBack || len(g.Committed()) > 0 || !slices.ContainsFunc(layout.Active(g.Objects), layout.Daemon.NeedsGate) {
 		return nil
 	}
 	until := "until a run covers every Node"
@@ -83,16 +83,6 @@ func written(g *goal.Goal) (all, awaited []*facts.Daemon) {
 	}
 	absent := func(d *facts.Daemon) bool { return d == nil }
 	return slices.DeleteFunc(append(all, awaited...), absent), slices.DeleteFunc(awaited, absent)
-}
-
-func daemonSetHasAnotherOwner(g *goal.Goal) (all findings) {
-	daemons, _ := written(g)
-	for _, d := range daemons {
-		if d.Reconciler != nil && !d.OptIn() {
-			all = append(all, refuse(cluster, "%s is managed by %s, which would undo our change. First %s", d.Ref, d.Reconciler.Name, d.Reconciler.Advice)...)
-		}
-	}
-	return all
 }
 
 func daemonSetIsRolling(g *goal.Goal) (all findings) {

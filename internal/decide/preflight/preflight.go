@@ -39,6 +39,8 @@ func nodeChecks() []nodeCheck {
 		{always, cleanUpIsIncomplete},
 		{handsOver, hasNoFallback},
 		{handsOver, staticPodCannotBeMade},
+		{handsOver, staticPodLosesPullSecrets},
+		{removes, writerMustGoWithTheReplacement},
 		{removes, nothingReplacesIt},
 		{removes, replacementIsNotReady},
 		{removes, replacementNeedsTheProxy},
@@ -57,6 +59,9 @@ func clusterChecks() []func(*goal.Goal) findings {
 		installerCanReturn,
 		gateStopsProxyOutsideTheRun,
 		daemonSetHasAnotherOwner,
+		ownerStillServesJoiners,
+		daemonSetIsElsewhere,
+		daemonSetIsParked,
 		daemonSetIsRolling,
 	}
 }

@@ -15,9 +15,9 @@ import (
 // All lists the installers. Where marks of two match one object, the first wins.
 func All() []Installer {
 	return []Installer{
-		kubespray(), clusterAPI(), kubeadm(),
-		kops(), rke2(), kubeUp(), k3s(),
-		addonManager(), k0s(), eks(), gardener(),
+		kubespray(), clusterAPI(), kubeadm(), talos(),
+		kops(), rke2(), gke(), kubeUp(), k3s(),
+		aks(), addonManager(), k0s(), eks(), gardener(),
 		argoCD(), flux(), helm(),
 	}
 }
@@ -30,14 +30,25 @@ type Installer struct {
 
 	// Reconciles are the marks of a DaemonSet to which it would undo our edits: labels, annotations, or manager=NAME.
 	Reconciles []string
-	// Writes are the marks of a static pod that it writes at each boot and on each new node: labels, or dir=PATH.
+	// Source is where its operator declares that DaemonSet. A change committed there lasts.
+	Source string
+	// AllAtOnce says that its switch deletes the DaemonSet, and that there is no way to take it over first.
+	AllAtOnce bool
+	// Writes are the marks of a static pod that it writes at each boot and on each new node: its labels, its Node's, or dir=PATH.
 	Writes []string
-	// Manages are the marks of its clusters: a Node's labels or annotations, or inventory=NAME.
+	// Deletes is how the path ends of a manifest that it deletes at each start, whoever wrote that.
+	Deletes string
+	// Manages are the marks of its clusters: a Node's labels or annotations, system=NAME (the first word of its OS image), or inventory=NAME.
 	Manages []string
 	// Keeps is an object that only its clusters have.
 	Keeps kube.Ref
 	// Embeds reports, by a Node's annotations, whether the proxy runs inside the installer's own process there.
 	Embeds func(annotations map[string]string) bool
+
+	// BeforeRemoval is what the operator must know before switching a replacement on.
+	BeforeRemoval string
+	// Wipes names another installer, whose switch this one drops whenever it rewrites the object that holds it.
+	Wipes string
 
 	MakesDaemonSet bool // an upgrade creates the DaemonSet if that is missing
 	NeedsObjects   bool // it fails without the DaemonSet and the ConfigMap
@@ -68,13 +79,20 @@ func Reconciler(ds metav1.ObjectMeta) *Installer {
 }
 
 // Writer returns who would write a static pod's manifest again, or nil.
-func Writer(podLabels map[string]string, manifestDir string) *Installer {
-	return find(func(i Installer) bool { return marked(i.Writes, podLabels, map[string]string{"dir": manifestDir}) })
+func Writer(podLabels, nodeLabels map[string]string, manifestDir string) *Installer {
+	return find(func(i Installer) bool {
+		return marked(i.Writes, podLabels, nodeLabels, map[string]string{"dir": manifestDir})
+	})
 }
 
 // Embedder returns who runs the proxy inside its own process on a Node, or nil.
 func Embedder(annotations map[string]string) *Installer {
 	return find(func(i Installer) bool { return i.Embeds != nil && i.Embeds(annotations) })
+}
+
+// Deletes reports whether an installer would delete a manifest of ours at that path.
+func Deletes(path string) bool {
+	return find(func(i Installer) bool { return i.Deletes != "" && strings.HasSuffix(path, i.Deletes) }) != nil
 }
 
 // Named returns the installer of that name, or nil.

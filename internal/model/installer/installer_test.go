@@ -44,11 +44,14 @@ func TestEachInstallerIsRecognised(t *testing.T) {
 		"kubespray":         managed(marks{"inventory": "kubespray"}),
 		"Cluster API":       managed(marks{"cluster.x-k8s.io/owner-kind": "KubeadmControlPlane"}),
 		"kubeadm":           find(func(i Installer) bool { return i.Keeps == kube.ConfigMaps.In(kube.System, "kubeadm-config") }),
-		"kops":              Writer(marks{"kubernetes.io/managed-by": "nodeup", "tier": "node"}, dir),
-		"RKE2":              Writer(marks{"component": "kube-proxy"}, "/var/lib/rancher/rke2/agent/pod-manifests"),
-		"kube-up":           Writer(marks{"component": "kube-proxy", "tier": "node"}, dir),
+		"kops":              Writer(marks{"kubernetes.io/managed-by": "nodeup", "tier": "node"}, nil, dir),
+		"RKE2":              Writer(marks{"component": "kube-proxy"}, nil, "/var/lib/rancher/rke2/agent/pod-manifests"),
+		"kube-up":           Writer(marks{"component": "kube-proxy", "tier": "node"}, nil, dir),
 		"k3s":               Embedder(marks{"k3s.io/node-args": `["agent"]`}),
 		"the addon manager": labelled("addonmanager.kubernetes.io/mode", "Reconcile"),
+		"GKE":               Writer(marks{"component": "kube-proxy", "tier": "node"}, marks{"cloud.google.com/gke-nodepool": "default"}, dir),
+		"AKS":               Reconciler(metav1.ObjectMeta{Labels: marks{"kubernetes.azure.com/managedby": "aks", "addonmanager.kubernetes.io/mode": "Reconcile"}}),
+		"Talos":             managed(marks{"system": "Talos"}),
 		"k0s":               labelled("k0s.k0sproject.io/stack", "kubeproxy"),
 		"the EKS add-on":    Reconciler(metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "eks"}}}),
 		"Gardener":          labelled("resources.gardener.cloud/managed-by", "gardener"),
@@ -62,7 +65,7 @@ func TestEachInstallerIsRecognised(t *testing.T) {
 		}
 	}
 	assert.Nil(t, labelled("addonmanager.kubernetes.io/mode", "EnsureExists"))
-	assert.Nil(t, Writer(marks{"component": "kube-proxy"}, dir))
+	assert.Nil(t, Writer(marks{"component": "kube-proxy"}, nil, dir))
 	assert.Nil(t, managed(marks{"cluster.x-k8s.io/owner-kind": "MachineSet"}))
 }
 

@@ -11,7 +11,8 @@ func kubeUp() Installer {
 func addonManager() Installer {
 	return Installer{
 		Name:       "the addon manager",
-		Advice:     "remove kube-proxy from /etc/kubernetes/addons on the control plane (kube-up: KUBE_PROXY_DISABLE=true; AKS: --kube-proxy-config with enabled: false)",
+		Source:     "/etc/kubernetes/addons on every control-plane host",
+		Advice:     "remove kube-proxy from /etc/kubernetes/addons on the control plane (kube-up: KUBE_PROXY_DISABLE=true)",
 		Reconciles: []string{"addonmanager.kubernetes.io/mode=Reconcile"},
 	}
 }

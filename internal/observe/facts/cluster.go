@@ -190,7 +190,7 @@ func Summarise(pod *corev1.Pod) Pod {
 		Mirror:  pod.Annotations[corev1.MirrorPodAnnotationKey] != "",
 		Leaving: pod.DeletionTimestamp != nil,
 		Image:   pod.Spec.Containers[0].Image,
-		Mounts:  layout.Mounts(pod.Namespace, &pod.Spec),
+		Mounts:  layout.Mounts(pod.Namespace, &pod.Spec), PullSecrets: pod.Spec.ImagePullSecrets,
 		Ready: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		}),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -19,13 +20,17 @@ func (w *World) readInstallers(ctx context.Context, source Source) error {
 	for _, i := range installer.All() {
 		var annotations map[string]string
 		manages := i.Managed(inventoried)
-		if at := slices.IndexFunc(w.Nodes, func(n *Node) bool { return i.Managed(n.Object.Labels, n.Object.Annotations) }); at >= 0 {
+		if at := slices.IndexFunc(w.Nodes, func(n *Node) bool { return i.Managed(n.Object.Labels, n.Object.Annotations, n.system()) }); at >= 0 {
 			manages, annotations = true, w.Nodes[at].Object.Annotations
 		} else if i.Keeps.Name != "" {
 			object, err := source.API.Fetch(ctx, i.Keeps)
 			if manages = object != nil; err != nil {
 				return err
 			}
+		}
+		wiped := slices.ContainsFunc(w.Installers, func(other installer.Installer) bool { return other.Wipes == i.Name })
+		if wiped {
+			i.Threat = nil
 		}
 		if manages {
 			w.Installers = append(w.Installers, i)
@@ -35,8 +40,18 @@ func (w *World) readInstallers(ctx context.Context, source Source) error {
 				return err
 			}
 		}
+		// A switch that would not last is not set. One that an earlier run set stays within reach of its rollback.
+		if wiped && w.Switches[i.Switch] != w.SwitchPlace[i.Switch].On {
+			delete(w.Switches, i.Switch)
+			delete(w.SwitchPlace, i.Switch)
+		}
 	}
 	return nil
+}
+
+func (n *Node) system() map[string]string {
+	name, _, _ := strings.Cut(n.Object.Status.NodeInfo.OSImage, " ")
+	return map[string]string{"system": name}
 }
 
 // readSwitch takes the first of the places that can hold the setting.

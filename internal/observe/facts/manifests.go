@@ -83,7 +83,7 @@ func (w *World) readStaticSpecs() {
 				continue
 			}
 			if pod, err := proxy.ParseManifest(manifest.Data); err == nil {
-				n.Writer = cmp.Or(n.Writer, installer.Writer(pod.Labels, path.Dir(manifest.Path)))
+				n.Writer = cmp.Or(n.Writer, installer.Writer(pod.Labels, n.Object.Labels, path.Dir(manifest.Path)))
 			}
 		}
 		if running := n.WithRole(layout.Running); len(running) > 0 && n.SpecErr == nil {

@@ -106,14 +106,15 @@ type Node struct {
 
 // Pod is a kube-proxy pod as the API shows it.
 type Pod struct {
-	Owner   string // a DaemonSet's name; empty for a mirror or an orphan
-	Mirror  bool
-	Ready   bool
-	Leaving bool
-	Image   string
-	Mounts  []kube.Ref
-	Trouble string
-	Exited  string // the container that Trouble is about, if it has exited
+	Owner       string // a DaemonSet's name; empty for a mirror or an orphan
+	Mirror      bool
+	Ready       bool
+	Leaving     bool
+	Image       string
+	Mounts      []kube.Ref
+	PullSecrets []corev1.LocalObjectReference
+	Trouble     string
+	Exited      string // the container that Trouble is about, if it has exited
 }
 
 // Label is the name under which the operator knows the node.
