@@ -23,6 +23,9 @@ cgroups() {
     [ -n "$controllers" ] && [ -d "/sys/fs/cgroup/${controllers#name=}$own" ] || continue
     echo "/sys/fs/cgroup/${controllers#name=}${own%/}/kplab"
   done </proc/self/cgroup
+  # Beside v1, the v2 hierarchy still decides whose sockets a BPF program sees. The name is that of this lab alone.
+  own=/sys/fs/cgroup/unified$(sed -n 's/^0:://p' /proc/self/cgroup)
+  [ ! -e "$own/cgroup.controllers" ] || echo "${own%/}/kplab-$(cksum <<<"$LAB_DIR" | cut -d' ' -f1)"
 }
 
 make_cgroup() {

@@ -24,6 +24,8 @@ mount_disk() {
   mount --bind -o ro "$LAB_DIR/shared" "$root/opt/lab"
   mount -t proc proc "$root/proc"
   mount -t sysfs sysfs "$root/sys"
+  # Each mount is a file system of its own, so one node's agent cannot delete another's pins.
+  [ ! -d "$root/sys/fs/bpf" ] || mount -t bpf bpf "$root/sys/fs/bpf"
   mount -t tmpfs -o mode=755 tmpfs "$root/run"
 }
 
