@@ -38,9 +38,7 @@ func TestWhichRunbookANodeGets(t *testing.T) {
 		g := goal.ForRun(sketch.Kubeadm().World, plan.Options{}, "run")
 		change := g.Changes()[0]
 		change.Node.State, change.From.State, change.To.State, change.Swaps = c.from, c.from, c.to, c.swaps
-		if c.apiOnly {
-			change.Node.Pool = change.Node.Host
-		}
+		change.Node.NoShell = c.apiOnly
 		name := runtime.FuncForPC(reflect.ValueOf(choose(change)).Pointer()).Name()
 		assert.Equal(t, "."+c.want, path.Ext(name), "%+v", c)
 	}

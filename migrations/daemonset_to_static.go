@@ -8,12 +8,13 @@ import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
 func daemonSetToStatic(m move) []plan.Phase {
 	return []plan.Phase{
 		ahead(m.writeStaticFiles(), m.giveCredential(), m.pullImage()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
+			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),
 		do(m.writeManifest(), m.awaitFirstSync(), m.labelNew()).
+			then(m.watch(), m.cleanOldMode(), m.verify()).
 			undo(m.stopNewProxy()),
-		settled(m.disarm(), m.uncordon(), m.cleanOldMode(), m.awaitNetwork()),
+		settled(m.disarm(), m.uncordon(), m.awaitNetwork()),
 	}
 }

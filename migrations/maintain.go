@@ -12,7 +12,7 @@ import (
 // maintain looks after a node whose proxy stays as it is.
 func maintain(m move) []plan.Phase {
 	return []plan.Phase{
-		settled(m.labelNew(), m.repairFiles(), m.updateIdleManifests(), m.cleanOldMode(), m.finishInterruptedRun()),
+		settled(m.labelNew(), m.repairFiles(), m.updateIdleManifests(), m.cleanOldMode(), m.finishInterruptedRun(), m.verifyMended()),
 	}
 }
 
@@ -58,6 +58,6 @@ func (m move) finishInterruptedRun() steps {
 		spare = spare || !slices.Contains(keep, id)
 	}
 	return slices.Concat(
-		when(m.Node.Cordoned(), step(tasks.Uncordon{}, "an interrupted run left it cordoned")),
+		when(m.Node.Cordoned() || m.Node.HasTrialPod, step(tasks.Uncordon{}, "an interrupted run left it cordoned")),
 		when(spare, step(tidy(m.To), "an interrupted run left them")))
 }

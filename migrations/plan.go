@@ -17,13 +17,16 @@ func Plan(g *goal.Goal) *plan.Plan {
 	p, changes := g.Plan, g.Changes()
 	cluster := newShared(g, changes)
 	p.Goal, p.Prepare = g.Layout, cluster.prepare()
+	p.Trials, p.Allowed = map[string]kube.Object{}, g.Options.Allow
 	var moves []move
 	for _, c := range changes {
 		m := move{Change: c}
 		p.Nodes = append(p.Nodes, m.planNode(cluster))
 		p.Removes = p.Removes || m.stopsProxyForGood()
+		m.addTrials(p.Trials)
 		moves = append(moves, m)
 	}
+	g.RememberIfUnreplaced(changes)
 	if p.Complete {
 		p.Finish = cluster.finish()
 	}

@@ -12,13 +12,14 @@ import (
 func reconfigureDaemonSet(m move) []plan.Phase {
 	return []plan.Phase{
 		ahead(m.writeStaticFiles(), m.giveCredential(), m.pullImage()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
+			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),
 		do(m.labelNew(), m.awaitFirstSync()).
+			then(m.watch(), m.cleanOldMode(), m.verify()).
 			undo(m.stopNewProxy()),
-		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.cleanOldMode(), m.awaitNetwork()),
+		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.awaitNetwork()),
 	}
 }
 
@@ -26,13 +27,14 @@ func reconfigureDaemonSet(m move) []plan.Phase {
 func reconfigureStatic(m move) []plan.Phase {
 	return []plan.Phase{
 		ahead(m.writeStaticFiles(), m.giveCredential(), m.pullImage()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
+			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.removeManifest(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),
 		do(m.writeManifest(), m.awaitFirstSync(), m.labelNew()).
+			then(m.watch(), m.cleanOldMode(), m.verify()).
 			undo(m.stopNewProxy()),
-		settled(m.disarm(), m.uncordon(), m.cleanOldMode(), m.awaitNetwork()),
+		settled(m.disarm(), m.uncordon(), m.awaitNetwork()),
 	}
 }
 
@@ -40,8 +42,8 @@ func reconfigureStatic(m move) []plan.Phase {
 // is killed cannot leave it between two proxies.
 func reconfigureWithoutSSH(m move) []plan.Phase {
 	return []plan.Phase{
-		do(m.cordon()).undo(m.uncordon()),
-		do(m.swapPods()).undo(m.reversed().swapPods()),
+		do(m.pullImage(), m.probeBefore(), m.cordon()).undo(m.uncordon()),
+		do(m.swapPods(), m.watch(), m.verify()).undo(m.reversed().swapPods()),
 		settled(m.uncordon()),
 	}
 }
@@ -50,5 +52,5 @@ func (m move) swapPods() steps {
 	return slices.Concat(
 		step(tasks.Vacate{Always: m.labels == m.To.Labels}, "the new pod would evict a workload"),
 		step(tasks.Label{Before: m.between, After: m.To.Labels}, "the DaemonSets then swap their pods"),
-		step(tasks.AwaitPod{Pool: m.To.Labels.Slot}, "if it fails, the old proxy is put back"))
+		step(tasks.AwaitPod{Pool: m.To.Labels.Slot, Proxy: m.New()}, "if it fails, the old proxy is put back"))
 }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -15,9 +14,9 @@ const hookTimeout = 10 * time.Minute
 // proves the replacement. On a node whose proxy has gone already, the probes and the clean-up remain.
 func remove(m move) []plan.Phase {
 	return []plan.Phase{
-		do(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.probeBefore()).
+		do(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore()).
 			undo(m.abandon()),
-		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.switchReplacementOn(), m.cleanAllRules(), m.probeAfter()).
+		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.switchReplacementOn(), m.cleanAllRules(), m.verify()).
 			undo(m.startRemovedProxy()),
 		settled(m.labelNew(), m.writeIdleManifests(), m.disarm(), m.uncordon()),
 	}
@@ -41,27 +40,6 @@ func (m move) awaitReplacement() steps {
 
 func (m move) drain() steps {
 	return when(m.Swaps && m.Options.Drain, step(tasks.Drain{Timeout: m.Options.DrainTimeout, DeleteEmptyDir: m.Options.DeleteEmptyDir}, "as asked"))
-}
-
-func (m move) probes() bool { return m.Options.Replacement != plan.ReplacementNone }
-
-func (m move) probeTargets() []probe.Target {
-	if m.World.Services == nil {
-		return nil
-	}
-	return m.World.Services.Targets
-}
-
-func (m move) probeBefore() steps {
-	return when(m.probes(), step(tasks.Baseline{Targets: m.probeTargets()}, "to know what works now"))
-}
-
-func (m move) probeAfter() steps {
-	why := "the replacement must carry what worked"
-	if m.putsBack() {
-		why = "if what worked has stopped, the proxy is put back"
-	}
-	return when(m.probes(), step(tasks.Compare{Targets: m.probeTargets()}, why))
 }
 
 func (m move) cleanAllRules() steps {

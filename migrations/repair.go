@@ -7,12 +7,13 @@ import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
 func repair(m move) []plan.Phase {
 	return []plan.Phase{
 		ahead(m.writeStaticFiles(), m.giveCredential(), m.pullImage()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
+			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),
 		do(m.startProxy()).
+			then(m.watch(), m.cleanOldMode(), m.verify()).
 			undo(m.stopNewProxy()),
-		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.cleanOldMode(), m.awaitNetwork()),
+		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.awaitNetwork()),
 	}
 }

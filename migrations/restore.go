@@ -6,12 +6,13 @@ import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
 func restore(m move) []plan.Phase {
 	return []plan.Phase{
 		ahead(m.writeStaticFiles(), m.giveCredential(), m.pullImage()).
-			then(m.checkKubelet(), m.cordon()).
+			then(m.probeBefore(), m.checkKubelet(), m.cordon()).
 			undo(m.abandon()),
 		do(m.removeIdleManifests()).
 			undo(m.startOldProxy()),
 		do(m.startProxy()).
+			then(m.watch(), m.cleanOldMode(), m.verify()).
 			undo(m.stopNewProxy()),
-		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.cleanOldMode()),
+		settled(m.writeIdleManifests(), m.disarm(), m.uncordon()),
 	}
 }

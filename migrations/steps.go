@@ -1,10 +1,8 @@
 package migrations
 
 import (
-	"cmp"
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -67,7 +66,11 @@ func (m move) giveCredential() steps {
 func (m move) pullImage() steps {
 	image := m.New().Image
 	present := m.Safe.State.Healthy() && image == m.Old().Image
-	return when(image != "" && !present, step(tasks.Pull{Image: image}, "the handover must not wait for a download"))
+	task := tasks.Pull{Image: image}
+	if m.To.Daemon { // a static pod has neither
+		task.Account, task.PullSecrets = m.Specs[m.To.Spec].ServiceAccount(), m.New().PullSecrets
+	}
+	return when(image != "" && !present, step(task, "the old proxy stops only once the node has it"))
 }
 
 func (m move) checkKubelet() steps {
@@ -87,10 +90,11 @@ func (m move) reusesManifest() bool {
 }
 
 func (m move) cordon() steps {
+	cordon := step(tasks.Cordon{}, "a pending pod could take the proxy's room")
 	if m.Options.Cordon || m.Options.Drain && m.Removes() {
-		return when(m.Swaps, step(tasks.Cordon{Always: true}, "as asked"))
+		cordon = step(tasks.Cordon{Always: true}, "as asked")
 	}
-	return when(m.Swaps, step(tasks.Cordon{}, "a pending pod could take the proxy's room"))
+	return when(m.Swaps, append(step(tasks.NoteWorkloads{}, "later steps depend on whether it is full"), cordon...))
 }
 
 func (m move) armWatchdog() steps {
@@ -158,33 +162,15 @@ func (m move) labelNew() steps {
 
 func (m move) awaitFirstSync() steps {
 	return when(m.To.State.Healthy(), step(tasks.AwaitSync{
-		Static: !m.To.Daemon, Reused: m.reusesManifest(), Mode: m.New().Mode, Families: families(m.Node), Hostname: hostname(m.Node),
+		Static: !m.To.Daemon, Reused: m.reusesManifest(), Mode: m.New().Mode, Families: families(m.Node),
 		KeepFallback: len(m.Fallback) > 0 && slices.ContainsFunc(m.To.WithRole(layout.Running), m.Fallback[0].Same),
 	}, "ready is not synced; if it fails, the old proxy is put back"))
 }
 
 // families are the node's first IP family, and its second if the old proxy serves that too.
-func families(n *facts.Node) (families []corev1.IPFamily) {
-	for i, address := range n.Addresses() {
-		family := corev1.IPv4Protocol
-		if strings.Contains(address, ":") {
-			family = corev1.IPv6Protocol
-		}
-		if i == 0 || slices.Contains(n.Seen.Proxies.Families, family) && !slices.Contains(families, family) {
-			families = append(families, family)
-		}
-	}
-	return families
-}
-
-// hostname is empty where the old proxy did not go by the Node's name either, so that the check would be unfair.
-func hostname(n *facts.Node) string {
-	for _, process := range n.Seen.Proxies.Processes {
-		if strings.ToLower(cmp.Or(process.NodeName, n.Seen.Hostname)) != n.Name {
-			return ""
-		}
-	}
-	return n.Seen.Hostname
+func families(n *facts.Node) []corev1.IPFamily {
+	all := health.Families(n.IPs())
+	return slices.DeleteFunc(slices.Clone(all), func(f corev1.IPFamily) bool { return f != all[0] && !slices.Contains(n.Seen.Proxies.Families, f) })
 }
 
 // After the handover.

@@ -2,9 +2,12 @@ package tasks
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -22,7 +25,7 @@ func (t Vacate) Describe() Description {
 	if t.Always {
 		action = "stop the old pod"
 	}
-	return Description{Action: action, Writes: []kube.Kind{kube.Nodes}}
+	return Description{Action: action, Writes: []kube.Kind{kube.Nodes}, Needs: Workloads}
 }
 
 // Apply implements Task.
@@ -37,46 +40,70 @@ func (t Vacate) Apply(ctx context.Context, env *Env) (bool, error) {
 	return changed, wait.Until(ctx, env.Timeout, 5*pollEvery, func(ctx context.Context) error { return awaitPodsGone(ctx, env) })
 }
 
-// AwaitPod waits until the node's one proxy pod is ready, and has stayed so for long enough to have crashed.
+// AwaitPod waits until the node's one proxy pod is the new one, and shows through the API that it has synced.
 type AwaitPod struct {
-	Pool string // its DaemonSet; empty for whichever serves unlabelled nodes
+	Pool  string // its DaemonSet; empty for whichever serves unlabelled nodes
+	Proxy proxy.Settings
 }
 
 // Describe implements Task.
 func (AwaitPod) Describe() Description {
-	return Description{Action: "wait until the new pod stays ready", ReadOnly: true}
+	return Description{Action: "wait until the new pod reports its first sync", ReadOnly: true}
 }
 
 // Apply implements Task.
 func (t AwaitPod) Apply(ctx context.Context, env *Env) (bool, error) {
-	const steady = 5 * time.Second
-	since := time.Now()
-	return false, wait.Until(ctx, env.Timeout+steady, 5*pollEvery, func(ctx context.Context) error {
-		pods, err := env.pods(ctx, env.API.Reader, kube.System)
+	const strikes = 10 // looks at a proxy that cannot use the API, while we can
+	struck := 0
+	return false, wait.Until(ctx, env.Timeout, 5*pollEvery, func(ctx context.Context) error {
+		pod, err := t.readyPod(ctx, env)
 		if err != nil {
 			return err
 		}
-		ready, others := 0, 0
-		for _, pod := range pods {
-			summary := facts.Summarise(pod)
-			owner := pod.Labels[layout.OwnerLabel]
-			switch wanted := !summary.Leaving && (summary.Owner == t.Pool || t.Pool == "" && (owner == "" || owner == layout.DefaultName)); {
-			case !proxy.Runs(&pod.Spec):
-			case wanted && summary.Trouble != "":
-				return fmt.Errorf("%s: see `kubectl -n %s logs --previous %s`", summary.Trouble, pod.Namespace, pod.Name)
-			case wanted && summary.Ready:
-				ready++
-			default:
-				others++
-			}
+		asked := facts.Summarise(pod).ToAsk(t.Proxy, env.Vantage.Addresses)
+		asked.New, asked.HealthPort = true, 0
+		report := health.Ask(ctx, env.API.Reader, asked)
+		verdict := health.Judge(health.Evidence{Node: env.Node, API: report})
+		if verdict.Kind == health.Connection {
+			struck++
 		}
-		if ready != 1 || others > 0 {
-			since = time.Now()
-			return wait.Pendingf("the node has %d new proxy pods that are ready, and %d that are old or not ready", ready, others)
+		switch see := fmt.Sprintf("see `kubectl -n %s logs %s`", pod.Namespace, pod.Name); {
+		case report.Synced:
+			return nil
+		case apierrors.IsForbidden(report.LogErr):
+			return fmt.Errorf("without SSH only its log shows a proxy's sync: %w; `kpmigrate rbac` prints the role", report.LogErr)
+		case struck >= strikes:
+			return fmt.Errorf("%s: %s", verdict.Fault, see)
+		case report.LogErr != nil:
+			return wait.Pendingf("the log of pod %s cannot be read: %v", pod.Name, report.LogErr)
+		default:
+			return wait.Pendingf("kube-proxy runs but reports no sync: %s", see)
 		}
-		if time.Since(since) < steady {
-			return wait.Pending(errors.New("the pod has only just become ready"))
-		}
-		return nil
 	})
+}
+
+func (t AwaitPod) readyPod(ctx context.Context, env *Env) (*corev1.Pod, error) {
+	pods, err := env.pods(ctx, env.API.Reader, kube.System)
+	if err != nil {
+		return nil, err
+	}
+	var ready []*corev1.Pod
+	others := 0
+	for _, pod := range pods {
+		summary := facts.Summarise(pod)
+		owner := pod.Labels[layout.OwnerLabel]
+		switch wanted := !summary.Leaving && (summary.Owner == t.Pool || t.Pool == "" && (owner == "" || owner == layout.DefaultName)); {
+		case !proxy.Runs(&pod.Spec):
+		case wanted && summary.Trouble != "":
+			return nil, fmt.Errorf("%s: see `kubectl -n %s logs --previous %s`", summary.Trouble, pod.Namespace, pod.Name)
+		case wanted && summary.Ready:
+			ready = append(ready, pod)
+		default:
+			others++
+		}
+	}
+	if len(ready) != 1 || others > 0 {
+		return nil, wait.Pendingf("the node has %d new proxy pods that are ready, and %d that are old or not ready", len(ready), others)
+	}
+	return ready[0], nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
@@ -13,11 +12,10 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
-
-var cannotReachAPI = regexp.MustCompile(`connection refused|no route to host|network is unreachable|no such host|i/o timeout|Unauthorized|forbidden|x509:`)
 
 // diagnosis notices a proxy that will never sync, long before the deadline.
 type diagnosis struct {
@@ -79,7 +77,7 @@ func (d *diagnosis) trouble(ctx context.Context, beat hostscript.Beat) (string, 
 		}
 	}
 	if len(beat.Processes) > 0 {
-		if !d.apiDown && cannotReachAPI.MatchString(beat.Log) {
+		if !d.apiDown && health.CannotUseAPI(beat.Log) {
 			return "it cannot use the API server", nil
 		}
 		return "", nil

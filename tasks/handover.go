@@ -1,11 +1,9 @@
 package tasks
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,7 +24,7 @@ type AwaitKubelet struct {
 
 // Describe implements Task.
 func (AwaitKubelet) Describe() Description {
-	return Description{Action: "check the kubelet", ReadOnly: true}
+	return Description{Action: "check the kubelet", ReadOnly: true, Gives: Clock}
 }
 
 // Apply implements Task.
@@ -64,7 +62,7 @@ type AwaitGone struct {
 
 // Describe implements Task.
 func (AwaitGone) Describe() Description {
-	return Description{Action: "wait until the old proxy has exited", ReadOnly: true}
+	return Description{Action: "wait until the old proxy has exited", ReadOnly: true, Needs: Workloads}
 }
 
 // Apply implements Task.
@@ -130,14 +128,13 @@ type AwaitSync struct {
 	Reused   bool   // the manifest has run here before
 	Mode     string // empty when it is not known
 	Families []corev1.IPFamily
-	Hostname string // if set, the proxy must go by the Node's name, given this host name
 	// KeepFallback is set when the watchdog's fallback is the very proxy that we wait for.
 	KeepFallback bool
 }
 
 // Describe implements Task.
 func (AwaitSync) Describe() Description {
-	return Description{Action: "wait for the new proxy's first sync", ReadOnly: true}
+	return Description{Action: "wait for the new proxy's first sync", ReadOnly: true, Needs: Clock}
 }
 
 // Apply implements Task.
@@ -175,7 +172,7 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 		case !beat.SyncedFor(t.Families):
 			seen = "kube-proxy runs but reports no sync"
 		default:
-			return t.verify(env, beat)
+			return t.verify(beat)
 		}
 		return doctor.judge(ctx, seen, beat, due)
 	})
@@ -202,10 +199,7 @@ func podOnItsWay(ctx context.Context, env *Env) (seen string) {
 	return seen
 }
 
-func (t AwaitSync) verify(env *Env, beat hostscript.Beat) error {
-	if name := strings.ToLower(cmp.Or(beat.Processes[0].NodeName, t.Hostname)); t.Hostname != "" && name != env.Node {
-		return fmt.Errorf("kube-proxy takes itself for node %q, not %q, so it would not find local endpoints: set --hostname-override", name, env.Node)
-	}
+func (t AwaitSync) verify(beat hostscript.Beat) error {
 	if t.Mode != "" && beat.Mode != t.Mode {
 		return fmt.Errorf("kube-proxy runs in mode %q, not %q", beat.Mode, t.Mode)
 	}

@@ -2,13 +2,10 @@ package tasks
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // Manifest writes or removes a manifest. One that is not ours is first backed up on the node.
@@ -74,22 +71,6 @@ func (t MakeDir) Describe() Description { return Description{Action: "make " + t
 // Apply implements Task.
 func (t MakeDir) Apply(ctx context.Context, env *Env) (bool, error) {
 	return hostscript.MakeDir(ctx, env.Host, t.Path)
-}
-
-// Pull fetches an image ahead of time. Only the kubelet has the registry's credentials, so a failure is not final.
-type Pull struct{ Image string }
-
-// Describe implements Task.
-func (t Pull) Describe() Description { return Description{Action: "pull " + t.Image} }
-
-// Apply implements Task.
-func (t Pull) Apply(ctx context.Context, env *Env) (bool, error) {
-	changed, err := hostscript.Pull(ctx, env.Host, t.Image)
-	if exit := new(remote.ExitError); errors.As(err, &exit) {
-		env.Notice(fmt.Sprintf("could not pull %s ahead of time, so the kubelet will try: %v", t.Image, err))
-		return false, nil
-	}
-	return changed, err
 }
 
 // Tidy disarms the watchdog, and removes our files for every static proxy but those kept.

@@ -33,7 +33,7 @@ type AwaitNetwork struct{}
 
 // Describe implements Task.
 func (AwaitNetwork) Describe() Description {
-	return Description{Action: "check that the network plugin stays ready", ReadOnly: true}
+	return Description{Action: "check that the network plugin stays ready", ReadOnly: true, Needs: Workloads}
 }
 
 // Apply implements Task.

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
-	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -71,7 +70,7 @@ func (t Cordon) Describe() Description {
 	if t.Always {
 		action = "cordon the node"
 	}
-	return Description{Action: action, Writes: []kube.Kind{kube.Nodes}}
+	return Description{Action: action, Needs: Workloads, Writes: []kube.Kind{kube.Nodes}}
 }
 
 // Apply implements Task.
@@ -80,12 +79,7 @@ func (t Cordon) Apply(ctx context.Context, env *Env) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	pods, err := env.pods(ctx, env.API.Reader, "")
-	if err != nil {
-		return false, err
-	}
-	env.agents = readyAgents(pods)
-	if env.full = facts.Full(n, pods); n.Spec.Unschedulable || !t.Always && !env.full {
+	if n.Spec.Unschedulable || !t.Always && !env.full {
 		return false, nil
 	}
 	// One write, conditional on the version read, so that we never claim someone else's cordon.
@@ -93,7 +87,7 @@ func (t Cordon) Apply(ctx context.Context, env *Env) (bool, error) {
 		With("true", "metadata", "annotations", layout.CordonAnnotation).With(n.ResourceVersion, "metadata", "resourceVersion"))
 }
 
-// Uncordon lifts a cordon of ours, and nobody else's.
+// Uncordon lifts a cordon of ours, and nobody else's. A trial pod goes with it.
 type Uncordon struct{}
 
 // Describe implements Task.
@@ -103,9 +97,13 @@ func (Uncordon) Describe() Description {
 
 // Apply implements Task.
 func (Uncordon) Apply(ctx context.Context, env *Env) (bool, error) {
+	dropped, err := env.dropTrialPod(ctx)
+	if err != nil {
+		return dropped, err
+	}
 	n, err := env.ReadNode(ctx)
 	if err != nil || n.Annotations[layout.CordonAnnotation] == "" {
-		return false, err
+		return dropped, err
 	}
 	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(nil, "spec", "unschedulable").
 		With(nil, "metadata", "annotations", layout.CordonAnnotation))

@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
@@ -31,41 +30,6 @@ func (AwaitReplacement) Apply(ctx context.Context, env *Env) (bool, error) {
 		}
 		return err
 	})
-}
-
-// Baseline notes which Services work, for Compare.
-type Baseline struct{ Targets []probe.Target }
-
-// Describe implements Task.
-func (Baseline) Describe() Description {
-	return Description{Action: "probe Services from the node, from a pod and from another node", ReadOnly: true}
-}
-
-// Apply implements Task.
-func (t Baseline) Apply(ctx context.Context, env *Env) (changed bool, err error) {
-	if env.baseline, err = probe.Run(ctx, env.Vantage, t.Targets); err == nil && env.baseline.Worked() == 0 {
-		err = errors.New("no Service answers on this node even now, so a probe could prove nothing: repair that, roll back, or pass --replacement=none")
-	}
-	return false, err
-}
-
-// Compare fails when a Service that worked at the Baseline has stopped.
-type Compare struct{ Targets []probe.Target }
-
-// Describe implements Task.
-func (Compare) Describe() Description { return Description{Action: "probe them again", ReadOnly: true} }
-
-// Apply implements Task.
-func (t Compare) Apply(ctx context.Context, env *Env) (bool, error) {
-	// A second look forgives an endpoint that was just leaving. More would prolong an outage.
-	var lost []string
-	for range 2 {
-		after, err := probe.Run(ctx, env.Vantage, t.Targets)
-		if lost = env.baseline.Lost(after); err != nil || len(lost) == 0 {
-			return false, err
-		}
-	}
-	return false, fmt.Errorf("the replacement does not serve this node; these stopped working:\n%s", strings.Join(lost, "\n"))
 }
 
 // Hook runs the operator's command on the operator's machine.

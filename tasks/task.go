@@ -6,6 +6,7 @@ package tasks
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -25,9 +26,12 @@ type Task interface {
 
 // Description is how a task appears in a plan.
 type Description struct {
-	Action   string      // the same on every host that does the same
-	ReadOnly bool        // a check or a wait
-	Writes   []kube.Kind // for the permission check
+	Action       string      // the same on every host that does the same
+	ReadOnly     bool        // a check or a wait
+	Writes       []kube.Kind // for the permission check
+	Needs, Gives Note
+	// Repeated marks a check that the run makes again before it takes on more nodes at once, and before it ends.
+	Repeated bool
 	// Diff returns masked text, and is nil where there is nothing to compare.
 	Diff func() (before, after string)
 }
@@ -49,16 +53,13 @@ type Env struct {
 	NodeUID     types.UID
 	HostName    string
 	Host        remote.Runner
-	Vantage     probe.Vantage
+	Vantage     probe.Vantage // its Node is nil where there is no shell
 	Replacement *replacement.Replacement
 
-	// What one step learns for a later one.
-	full       bool
-	armed      bool
-	noFallback bool
-	agents     map[string]bool
-	clockAhead time.Duration // the node's, of ours
-	baseline   probe.Result
+	// Lasted holds the specs that have outlived their own probes on some node. A run shares one.
+	Lasted *sync.Map
+
+	Notes
 }
 
 // pollEvery bounds what our own looking adds to the time without a proxy.

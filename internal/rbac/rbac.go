@@ -42,7 +42,7 @@ const Uninstall kube.Kind = "uninstall"
 
 // Reads is what status and plan need.
 func Reads() []Rule {
-	rules := []Rule{rule(kube.Events, kube.System, "list")}
+	rules := []Rule{rule(kube.Events, kube.System, "list"), rule(kube.Pods, kube.System, "get").on("pods/log"), rule(kube.Pods, kube.System, "get").on("pods/proxy")}
 	for _, kind := range []kube.Kind{kube.Secrets, kube.ServiceAccounts, kube.Revisions, kube.Leases} {
 		rules = append(rules, rule(kind, kube.System, "get list"))
 	}

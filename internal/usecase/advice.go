@@ -38,7 +38,7 @@ func (s *Session) survey(ctx context.Context) (*situation, error) {
 		needs := goal.NeedsOf(w, r.Options)
 		if w.Record.Unfinished() != nil || slices.ContainsFunc(w.Nodes, broken) {
 			undo := undoNeeds(w, "")
-			needs.Undo, needs.Services, needs.APIServers = undo.Undo, needs.Services || undo.Services, needs.APIServers || undo.APIServers
+			needs.Undo, needs.APIServers = undo.Undo, needs.APIServers || undo.APIServers
 		}
 		return needs
 	}})

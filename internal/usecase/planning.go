@@ -111,7 +111,10 @@ func (s *Session) checkPermissions(ctx context.Context, planned *plan.Plan) erro
 	if len(missing) > 0 && err == nil {
 		planned.Add(plan.Refusal, "", "%s", s.lacking(missing))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return s.tryPods(ctx, planned)
 }
 
 func (s *Session) lacking(permissions []string) string {

@@ -100,8 +100,31 @@ func Install(ctx context.Context, log io.Writer, version string) error {
 	if exists(images) {
 		return nil
 	}
+	coreDNS, err := fetchCoreDNS(ctx, log)
+	if err != nil {
+		return fmt.Errorf("fetching CoreDNS: %w", err)
+	}
 	fmt.Fprintln(log, "building the images of", version)
-	return run(script(ctx, "images.sh", version, binDir(version), images))
+	return run(script(ctx, "images.sh", version, binDir(version), images, coreDNS))
+}
+
+// fetchCoreDNS returns the path of the program, which is conda-forge's or else built from its module.
+func fetchCoreDNS(ctx context.Context, log io.Writer) (string, error) {
+	dir := filepath.Join(cacheDir(), "coredns")
+	program := filepath.Join(dir, "bin", "coredns")
+	if exists(program) {
+		return program, nil
+	}
+	fmt.Fprintln(log, "fetching CoreDNS")
+	cmd := exec.CommandContext(ctx, "micromamba", "create", "-q", "-y", "-p", dir, "-c", "conda-forge", "coredns")
+	if cmd.Err != nil {
+		cmd = exec.CommandContext(ctx, "go", "install", "github.com/coredns/coredns@v1.12.1")
+		cmd.Env = append(os.Environ(), "GOBIN="+filepath.Dir(program), "CGO_ENABLED=0")
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	return program, run(cmd)
 }
 
 func lockCache(ctx context.Context, log io.Writer) (*os.File, error) {

@@ -104,13 +104,16 @@ func (c *Cluster) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.Kubectl(ctx, render("web.yaml.tmpl", len(nodes)), "create", "-f", "-"); err != nil {
+	if _, err := c.Kubectl(ctx, render("web.yaml.tmpl", len(nodes))+"---\n"+string(asset("dns.yaml")), "create", "-f", "-"); err != nil {
 		return err
 	}
 	if _, err := c.Kubectl(ctx, "", "rollout", "status", "deployment/web", "--timeout", patience.String()); err != nil {
 		return err
 	}
 	if err := c.AwaitServices(ctx); err != nil {
+		return err
+	}
+	if err := forEach(ctx, nodes, c.awaitDNS); err != nil {
 		return err
 	}
 	progress("Services answer on every node")

@@ -292,7 +292,7 @@ func (c *Cluster) boot(ctx context.Context, node string) error {
 func (c *Cluster) loadImages(ctx context.Context, node string, versions ...string) error {
 	images := []string{"busybox", "kube-proxy"}
 	if isControlPlane(node) {
-		images = append(images, "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+		images = append(images, "coredns", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 	}
 	var archives []string
 	for _, version := range versions {

@@ -36,6 +36,7 @@ type NodeReport struct {
 	ClusterIP Tally // back ends replaced continually
 	NodePort  Tally // the same back ends, through the node's own address
 	Pods      Tally // default/web; these also fail while a node that holds one of its pods is off
+	DNS       Tally // queries to CoreDNS, over UDP
 
 	Broken          int           // long-lived connections that broke
 	LongestUnsynced time.Duration // longest time without a kube-proxy that has synced
@@ -45,12 +46,12 @@ type NodeReport struct {
 
 // Requests is the number of new connections to all targets.
 func (r NodeReport) Requests() int {
-	return r.ClusterIP.Requests + r.NodePort.Requests + r.Pods.Requests
+	return r.ClusterIP.Requests + r.NodePort.Requests + r.Pods.Requests + r.DNS.Requests
 }
 
 // Failures is how many of Requests failed.
 func (r NodeReport) Failures() int {
-	return r.ClusterIP.Failures + r.NodePort.Failures + r.Pods.Failures
+	return r.ClusterIP.Failures + r.NodePort.Failures + r.Pods.Failures + r.DNS.Failures
 }
 
 // Report is what the probe saw, by node.
@@ -186,6 +187,8 @@ func (p *Probe) startNode(ctx, life context.Context, node string) error {
 	if node != guestNode {
 		web := func(ctx context.Context) error { return requestWeb(ctx, node) }
 		p.running.Go(func() { p.send(life, node, podEvery, 1, func(r *NodeReport) *Tally { return &r.Pods }, web) })
+		dns := func(ctx context.Context) error { return requestDNS(ctx, node) }
+		p.running.Go(func() { p.send(life, node, podEvery, 1, func(r *NodeReport) *Tally { return &r.DNS }, dns) })
 		p.running.Go(func() { p.watchProxy(life, node) })
 	}
 	return nil

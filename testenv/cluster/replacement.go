@@ -29,6 +29,7 @@ type Replacement struct {
 
 	mu      sync.Mutex
 	broken  map[string]bool
+	omitted Traffic
 	written map[string]writtenRules
 }
 
@@ -73,6 +74,23 @@ func (r *Replacement) Repair(ctx context.Context, node string) error {
 	return r.setBroken(ctx, node, false)
 }
 
+// Traffic is a part of what a replacement should carry.
+type Traffic int
+
+// The parts that Omit can leave out.
+const (
+	UDP Traffic = iota + 1
+	FromPods
+)
+
+// Omit makes the replacement carry all but one part of the traffic, on every node. A kube-proxy still carries that.
+func (r *Replacement) Omit(ctx context.Context, traffic Traffic) error {
+	r.mu.Lock()
+	r.omitted = traffic
+	r.mu.Unlock()
+	return r.sync(ctx)
+}
+
 // Stop ends the replacement and removes its tables. It may be repeated.
 func (r *Replacement) Stop() error { return r.stop() }
 
@@ -96,13 +114,21 @@ func (r *Replacement) sync(ctx context.Context) error {
 	if err := errors.Join(servicesErr, slicesErr); err != nil {
 		return err
 	}
+	for i := range services.Items {
+		spec := &services.Items[i].Spec
+		spec.Ports = slices.DeleteFunc(spec.Ports, func(port corev1.ServicePort) bool { return r.omitted == UDP && port.Protocol == corev1.ProtocolUDP })
+	}
 	var errs []error
 	for _, node := range r.cluster.Nodes() {
 		served := services.Items
 		if r.broken[node] {
 			served = nil
 		}
-		errs = append(errs, r.write(ctx, node, replacementRules(r.cluster.Address(node), served, endpoints.Items)))
+		rules := replacementRules(r.cluster.Address(node), served, endpoints.Items)
+		if r.omitted == FromPods {
+			rules += "insert rule ip " + ReplacementTable + " prerouting ip saddr 10.244.0.0/16 return\n"
+		}
+		errs = append(errs, r.write(ctx, node, rules))
 	}
 	return errors.Join(errs...)
 }

@@ -85,6 +85,13 @@ func (n *Node) Stop() {
 	n.running = false
 }
 
+// Flush removes what the proxy wrote, and leaves it running.
+func (n *Node) Flush() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.objects = nil
+}
+
 // AddForeignVirtualServer adds a TCP virtual server such as keepalived's.
 func (n *Node) AddForeignVirtualServer(address string, port int) {
 	n.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -96,6 +97,8 @@ func (w *World) serve(r request) ([]byte, error) {
 		return nil, apierrors.NewForbidden(resource(kind), r.ref.Name, fmt.Errorf("User %q cannot %s resource %q", "admin", r.verb, kind.Resource())) //nolint:staticcheck // the server's words
 	case r.verb == "list":
 		return w.list(r)
+	case kind == kube.Pods && (r.subresource == "log" || r.subresource == "proxy"):
+		return w.throughKubelet(r)
 	}
 	if r.dryRun() {
 		defer func(before store) { w.store = before }(w.clone())
@@ -105,6 +108,22 @@ func (w *World) serve(r request) ([]byte, error) {
 		return nil, err
 	}
 	return e.json(kind), nil
+}
+
+// throughKubelet serves a pod's log, and a port of its node.
+func (w *World) throughKubelet(r request) ([]byte, error) {
+	name, port, _ := strings.Cut(r.ref.Name, ":")
+	pod := get[corev1.Pod](w, kube.Pods.In(r.ref.Namespace, name))
+	if pod == nil {
+		return nil, apierrors.NewNotFound(resource(kube.Pods), name)
+	}
+	switch h := w.host(pod.Spec.NodeName); {
+	case r.subresource == "log":
+		return []byte(h.Log(pod)), nil
+	case port == "10256" && len(h.Processes()) > 0, port != "10256" && h.ServesNodePorts(netip.MustParseAddr(h.address)):
+		return []byte(`{"currentTime": "now", "nodeEligible": true}`), nil
+	}
+	return nil, apierrors.NewServiceUnavailable("error trying to reach service: dial tcp: connect: connection refused")
 }
 
 func (w *World) act(r request) (*entry, error) {

@@ -171,7 +171,13 @@ func (c *Client) RoundTrip(in *http.Request) (*http.Response, error) {
 func (c *Client) Host(name string) remote.Runner { return runner{c, name} }
 
 // OpenHost stands in for SSH.
-func (c *Client) OpenHost(target remote.Target) connect.Connection { return runner{c, target.Name} }
+func (c *Client) OpenHost(target remote.Target) connect.Connection {
+	defer c.world.enter()()
+	if h := c.world.findHost(target.Address); h != nil {
+		return runner{c, h.Machine.Name}
+	}
+	return runner{c, target.Name}
+}
 
 // OpenPod stands in for exec.
 func (c *Client) OpenPod(pod string) connect.Connection { return podRunner{c, pod} }

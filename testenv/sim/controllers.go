@@ -131,5 +131,5 @@ func (c cluster) Warn(pod *corev1.Pod, reason, message string) { c.w.warn(pod, r
 
 func (c cluster) Serves(address netip.Addr) (serves, isNode bool) {
 	h := c.w.findHost(address.String())
-	return h != nil && h.Serves(), h != nil
+	return h != nil && h.ServesNodePorts(address), h != nil
 }

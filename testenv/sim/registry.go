@@ -167,10 +167,15 @@ func selects(selector *metav1.LabelSelector, set map[string]string) bool {
 	return err == nil && s.Matches(labels.Set(set))
 }
 
-// admit is the service account plug-in and our policy, whose meaning is read from its annotation and not from CEL.
+// admit is the service account plug-in, Pod Security and our policy, whose meaning is read from its annotation and not from CEL.
 func (w *World) admit(pod *corev1.Pod) error {
 	if name := pod.Spec.ServiceAccountName; name != "" && name != "default" && w.find(kube.ServiceAccounts.In(pod.Namespace, name)) == nil {
 		return apierrors.NewForbidden(resource(kube.Pods), pod.Name, fmt.Errorf("error looking up service account %s/%s: serviceaccount %q not found", pod.Namespace, name, name))
+	}
+	if namespace := w.find(kube.Kind("v1/namespaces").In("", pod.Namespace)); namespace != nil && pod.Spec.HostNetwork {
+		if level := namespace.GetLabels()["pod-security.kubernetes.io/enforce"]; level == "baseline" || level == "restricted" {
+			return apierrors.NewForbidden(resource(kube.Pods), pod.Name, fmt.Errorf("violates PodSecurity %q: host namespaces (hostNetwork=true)", level+":latest"))
+		}
 	}
 	policy := get[admissionv1.ValidatingAdmissionPolicy](w, kube.Policies.In("", policyName))
 	binding := get[admissionv1.ValidatingAdmissionPolicyBinding](w, kube.PolicyBindings.In("", policyName))

@@ -3,6 +3,7 @@ package sim_test
 import (
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -223,7 +224,7 @@ func TestServesTheToolsOtherPackages(t *testing.T) {
 	require.NoError(t, err)
 	worked := func(w *sim.World) int {
 		client := w.Client(nil)
-		result, err := probe.Run(ctx, probe.Vantage{Node: client.Host("w1"), NodeAddress: "10.0.0.13", Peer: client.Host("cp1")}, services.Targets)
+		result, err := probe.Run(ctx, probe.Vantage{Node: client.Host("w1"), Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.13")}, Peer: client.Host("cp1"), Pods: map[string]string{}}, services.Targets)
 		require.NoError(t, err)
 		return result.Worked()
 	}
@@ -232,11 +233,11 @@ func TestServesTheToolsOtherPackages(t *testing.T) {
 	removed, err := netfilter.Clean(ctx, w.Client(nil).Host("w1"), netfilter.Scope{KubeletMinor: 33})
 	require.NoError(t, err)
 	assert.NotZero(t, removed.Total())
-	assert.Equal(t, 5, worked(uncleaned))
+	assert.Equal(t, 7, worked(uncleaned))
 	assert.Zero(t, worked(w))
 	assert.Empty(t, sim.Diff(w.Snapshot(), w.Clone().Snapshot()))
 	w.InstallCilium()
-	assert.Equal(t, 5, worked(w))
+	assert.Equal(t, 7, worked(w))
 }
 
 func TestOtherKindsOfHost(t *testing.T) {

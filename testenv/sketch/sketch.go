@@ -37,7 +37,7 @@ func parse(text string) kube.Object {
 // Kubeadm has the nodes a and b, each with a healthy pod of the installer's DaemonSet.
 func Kubeadm() World {
 	w := World{&facts.World{
-		Version: Version, Address: "https://api.test:6443", CA: []byte("CA"), HasPolicies: true, Services: &probe.Services{},
+		Version: Version, Address: "https://api.test:6443", CA: []byte("CA"), HasPolicies: true, Services: probe.Services{},
 		Installers: []installer.Installer{*installer.Named("kubeadm")}, Switches: map[layout.Switch]string{"kubeadm": "off"},
 		SwitchPlace: map[layout.Switch]installer.Switch{"kubeadm": {On: "on", Off: "off"}},
 		Objects:     map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},

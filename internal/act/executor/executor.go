@@ -61,6 +61,7 @@ type HostResult struct {
 	Done    bool // it is as the plan wanted
 	PutBack bool // it failed, and has its old proxy again
 	gone    bool
+	notes   tasks.Notes
 }
 
 // Outcome says in a word or two how far the host got.
@@ -84,6 +85,8 @@ type run struct {
 	planned *plan.Plan
 	lock    *record.Lock
 	stop    <-chan struct{}
+	lasted  sync.Map
+	unseen  []*HostResult // done, and not looked at again
 
 	mutex  sync.Mutex
 	result Result
@@ -106,6 +109,11 @@ func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.P
 	r := &run{Config: config, world: w, planned: planned, stop: ctx.Done(), result: NewResult(planned), traces: map[string]trace{}}
 	ctx = context.WithoutCancel(ctx)
 	var err error
+	for _, n := range planned.Nodes {
+		if err = tasks.CheckOrder(n.Steps()); err != nil {
+			return Result{Hosts: r.result.Hosts, Err: fmt.Errorf("nothing was changed, because the plan has a fault that is ours; please report it: %w", err)}
+		}
+	}
 	if r.lock, err = config.Lease.Acquire(ctx, config.API, config.Attempt.By); err == nil {
 		r.API, r.Management = r.API.Guarded(r.lock.Held), r.Management.Guarded(r.lock.Held)
 		err = r.recorded(ctx, r.stages)
@@ -140,6 +148,7 @@ func (r *run) stages(ctx context.Context) bool {
 	r.report(Event{Kind: Begin, Total: total + len(others)})
 	wide := window[*HostResult]{limit: r.Forks, stop: r.stop, persists: r.planned.Rollback, width: func(int, *HostResult) int { return r.Forks }}
 	narrow := wide
+	narrow.mayWiden = func() bool { return r.lookAgain(ctx, r.takeUnseen()) }
 	narrow.width = func(done int, next *HostResult) int {
 		if next.Plan.Node.ControlPlane {
 			return 1
@@ -161,7 +170,8 @@ func (r *run) stages(ctx context.Context) bool {
 	swapped := narrow.slide(slices.Concat(workers, controlPlanes), phases)
 	return (swapped || wide.persists) && wide.slide(others, phases) && swapped && early &&
 		r.clusterSteps(ctx, r.planned.Finish) &&
-		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) })
+		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) }) &&
+		r.lookAgain(ctx, r.result.Hosts)
 }
 
 func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
@@ -177,7 +187,7 @@ func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
 func (r *run) newEnv(host string) *tasks.Env {
 	return &tasks.Env{
 		API: r.API, Management: r.Management, Timeout: r.Timeout, HostName: host, Replacement: r.world.Replacement,
-		Notice: func(text string) { r.report(Event{Kind: Notice, Host: host, Text: text}) }, Idle: func() {},
+		Notice: func(text string) { r.report(Event{Kind: Notice, Host: host, Text: text}) }, Idle: func() {}, Lasted: &r.lasted,
 	}
 }
 

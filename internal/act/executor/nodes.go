@@ -15,11 +15,14 @@ import (
 func (r *run) onHost(host *HostResult, work func(*tasks.Env) bool) (succeeded bool) {
 	n := host.Plan.Node
 	env := r.newEnv(n.Label())
-	env.Node, env.NodeUID = n.Name, n.UID
+	env.Node, env.NodeUID, env.Vantage.Addresses, env.Notes = n.Name, n.UID, n.IPs(), host.notes
 	r.Visit(*n.Host, func(runner remote.Runner) {
-		env.Host, env.Vantage.Node = hostscript.Fenced(runner, r.lock.Fence, r.lock.Held), runner
+		if env.Host = hostscript.Fenced(runner, r.lock.Fence, r.lock.Held); !n.APIOnly() {
+			env.Vantage.Node = runner
+		}
 		succeeded = work(env)
 	})
+	host.notes = env.Notes
 	return succeeded
 }
 
@@ -66,6 +69,7 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 			r.report(Event{Kind: HostDone, Host: host.Plan.Node.Label()})
 		}
 	}()
+	defer r.noteIfDone(host)
 	return r.onHost(host, func(env *tasks.Env) bool {
 		r.addPeer(env, host)
 		env.Idle = t.idle
@@ -100,11 +104,11 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 
 // addPeer picks the host from which NodePorts are probed: one far down the list, which is not in the window now.
 func (r *run) addPeer(env *tasks.Env, host *HostResult) {
-	hosts, addresses := r.result.Hosts, host.Plan.Node.Addresses()
+	hosts := r.result.Hosts
 	start := slices.Index(hosts, host) + len(hosts)/2
 	for i := range hosts {
-		if peer := hosts[(start+i)%len(hosts)]; peer != host && peer.Plan.Node.Managed() && !peer.Plan.Node.APIOnly() && len(addresses) > 0 {
-			env.Vantage.NodeAddress, env.Vantage.PeerName = addresses[0], peer.Plan.Node.Label()
+		if peer := hosts[(start+i)%len(hosts)]; peer != host && peer.Plan.Node.Managed() && !peer.Plan.Node.APIOnly() {
+			env.Vantage.PeerName = peer.Plan.Node.Label()
 			env.Vantage.Peer = remote.RunnerFunc(func(ctx context.Context, script string) (output []byte, err error) {
 				r.Visit(*peer.Plan.Node.Host, func(runner remote.Runner) { output, err = runner.Run(ctx, script) })
 				return output, err

@@ -54,6 +54,8 @@ type window[T any] struct {
 	limit    int // of the items at work, with or without their turn
 	stop     <-chan struct{}
 	persists bool
+
+	mayWiden func() bool // asked before more items have their turn at once than ever before; nil for yes
 }
 
 // turn is an item's link to the window.
@@ -67,7 +69,7 @@ type turn struct {
 
 // slide reports whether every item succeeded.
 func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
-	results, idle := make(chan bool), make(chan struct{})
+	results, idle := make(chan bool), make(chan struct{}, len(items))
 	var working sync.WaitGroup
 	var waiting []chan bool // the items that have started, and lack their turn
 	started, done, running, failed := 0, 0, 0, false
@@ -82,7 +84,14 @@ func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
 		})
 	}
 	open := func() bool { return (!failed || w.persists) && !closed(w.stop) }
-	for next := 0; ; {
+	for next, widest := 0, 0; ; {
+		if open() && next < len(items) && w.mayWiden != nil {
+			width := min(w.limit, w.width(done, items[next]))
+			if done > 0 && width > widest && !w.mayWiden() {
+				failed = true
+			}
+			widest = max(widest, width)
+		}
 		for ; open() && next < len(items) && running < max(1, min(w.limit, w.width(done, items[next]))); next++ {
 			if next == started {
 				start()
@@ -110,7 +119,7 @@ func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
 		close(granted)
 	}
 	working.Wait()
-	return done == len(items)
+	return done == len(items) && !failed
 }
 
 func closed(channel <-chan struct{}) bool {

@@ -28,8 +28,10 @@ type Wanted struct {
 	// Owned is set once a version, mode, configuration or patch was declared, which the installer must not overwrite.
 	Owned bool `json:"owned,omitempty"`
 	// Writer names the installer that writes static manifests, and WriterOff that the operator has stopped it.
-	Writer    string `json:"writer,omitempty"`
-	WriterOff bool   `json:"writerOff,omitempty"`
+	Writer string `json:"writer,omitempty"`
+	// Unreplaced is set when the operator has accepted that Services stop on the nodes without a proxy.
+	Unreplaced bool `json:"unreplaced,omitempty"`
+	WriterOff  bool `json:"writerOff,omitempty"`
 	// Origin is the run whose start state holds the installer's DaemonSet, while that is retired.
 	Origin string `json:"origin,omitempty"`
 	// Removals are the runs that removed proxies which are still meant to stay away, oldest first.

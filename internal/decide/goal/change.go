@@ -1,14 +1,17 @@
 package goal
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -35,7 +38,13 @@ func (g *Goal) Changes() (changes []Change) {
 			continue
 		}
 		c := Change{Goal: g, Node: n, From: n.Node, To: g.Nodes[n.UID], Safe: safeState(n.Node, g.startOf(n)), Source: g.wishes[n].source}
+		if c.nobodyAsksForTheEdit() {
+			c.To.Spec = c.From.Spec
+		}
 		c.Swaps = n.Managed() && (!c.From.SameProxy(c.To) || c.restarts())
+		if c.restartsInPlace() {
+			c.To.Spec = cmp.Or(n.Declared, c.To.Spec) // the new process reads the edit that the old one missed
+		}
 		c.Fallback = c.chooseFallback()
 		changes = append(changes, c)
 	}
@@ -43,16 +52,36 @@ func (g *Goal) Changes() (changes []Change) {
 }
 
 func safeState(now, start layout.Node) layout.Node {
-	if (now.State == layout.Broken || now.State == layout.Both) && start.State.Healthy() {
+	if start = start.Mended(); (now.State == layout.Broken || now.State == layout.Both) && start.State.Healthy() {
 		return start
 	}
 	return now
 }
 
+// nobodyAsksForTheEdit holds where only an edit that is not in force would restart the proxy.
+func (c Change) nobodyAsksForTheEdit() bool {
+	pending := c.Node.Declared != "" && c.To.Spec == c.Node.Declared && c.From.SameProxy(c.To)
+	return pending && !c.wishes[c.Node].altered && !c.Touched(c.Node)
+}
+
+func (c Change) restartsInPlace() bool {
+	return c.Swaps && c.From.SameProxy(c.To) && c.From.Spec == c.To.Spec
+}
+
+// StaysBroken holds where a node is not healthy, and its proxy or the lack of one stays as it is.
+func (c Change) StaysBroken() bool { return !c.Node.Verdict.Healthy() && !c.Swaps && !c.Removes() }
+
+// MayMendWithoutRestart holds where the run's work on the shared objects could be what a broken node lacks.
+func (c Change) MayMendWithoutRestart() bool {
+	_, binding := layout.Account()
+	return c.Plan.Rollback || c.Node.Verdict.Kind == health.Permission && !c.Objects[binding].Equal(c.World.Objects[binding])
+}
+
 // restarts holds where a proxy must start anew although its manifest and labels stay.
 func (c Change) restarts() bool {
 	repairs := c.From.State != c.To.State && (c.To.State.Healthy() || c.To.State == layout.None)
-	return repairs || c.losesData() || c.outdated()
+	helps := repairs && !c.Node.Verdict.Lasting()
+	return helps || c.losesData() || c.outdated()
 }
 
 // losesData recognises a pod that one DaemonSet adopted from another, and that could not restart once the data that it
@@ -176,4 +205,14 @@ func (c Change) StaticProxies() (manifests []layout.Manifest) {
 		}
 	}
 	return manifests
+}
+
+// RememberIfUnreplaced records whether Services are meant to work on the nodes without a proxy.
+func (g *Goal) RememberIfUnreplaced(changes []Change) {
+	if g.Plan.Rollback || !slices.ContainsFunc(changes, func(c Change) bool { return c.Removes() || c.StaysBroken() && c.To.State == layout.None }) {
+		return
+	}
+	unreplaced := g.Options.Replacement == plan.ReplacementNone
+	g.Plan.Amends = g.Plan.Amends || unreplaced && !g.Plan.Wanted.Unreplaced
+	g.Plan.Wanted.Unreplaced, g.Plan.WantedAtEnd.Unreplaced = unreplaced, unreplaced
 }

@@ -21,10 +21,8 @@ func NeedsOf(w *facts.World, options plan.Options) facts.Needs {
 			continue
 		}
 		if g.wishFor(n).state == layout.None {
-			needs.Services = needs.Services || n.State != layout.None || !n.Clean
 			continue
 		}
-		needs.Services = needs.Services || options.ChangeMode
 		needs.APIServers = needs.APIServers || n.Host.Version.Value != ""
 		if !n.State.Healthy() {
 			needs.Journals = w.Record.Wanted.Removals

@@ -79,7 +79,7 @@ func (g *Goal) restoreNode(n *facts.Node) {
 			start.State = layout.Static
 		}
 	}
-	g.Nodes[n.UID] = start
+	g.Nodes[n.UID] = start.Mended()
 	g.wishes[n] = wish{source: "the rollback"}
 }
 

@@ -48,7 +48,10 @@ func (o Options) Args() (args []string) {
 }
 
 // HasGoal reports whether the options say where to go, and not only how.
-func (o Options) HasGoal() bool { return o.To != "" || o.ChangeMode || o.RestoreProxy || o.HandBack }
+func (o Options) HasGoal() bool {
+	givesBack := o.RestoreProxy || o.HandBack
+	return o.To != "" || o.ChangeMode || givesBack
+}
 
 // Over returns stored options, with those of o that are not at their default laid over them.
 func (o Options) Over(stored json.RawMessage) (Options, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -47,16 +48,18 @@ const (
 
 // The traps that Options.Allow can accept.
 const (
-	TrapIPVSToCalico = "ipvs-to-calico"
-	TrapHealthPort   = "no-health-port"
-	TrapClusterIP    = "api-via-cluster-ip"
-	TrapForeignIPVS  = "wipe-foreign-ipvs"
-	TrapSkew         = "version-skew"
+	TrapIPVSToCalico   = "ipvs-to-calico"
+	TrapHealthPort     = "no-health-port"
+	TrapClusterIP      = "api-via-cluster-ip"
+	TrapForeignIPVS    = "wipe-foreign-ipvs"
+	TrapBrokenServices = tasks.BrokenServices
+	TrapPodRefused     = "pod-refused"
+	TrapSkew           = "version-skew"
 )
 
 // Traps lists the values of Options.Allow.
 func Traps() []string {
-	return []string{TrapClusterIP, TrapIPVSToCalico, TrapHealthPort, TrapSkew, TrapForeignIPVS}
+	return []string{TrapClusterIP, TrapBrokenServices, TrapIPVSToCalico, TrapHealthPort, TrapPodRefused, TrapSkew, TrapForeignIPVS}
 }
 
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,
@@ -65,8 +68,10 @@ type Plan struct {
 	Prepare, Finish []tasks.Step
 	Nodes           []*NodePlan // every node in scope, with or without steps
 	Findings        []Finding
-	findingAt       map[string]int // by level and text, since each of thousands of hosts can have its own
-	Goal            layout.Layout  // where the steps lead; it knows the specs of the present too
+	findingAt       map[string]int         // by level and text, since each of thousands of hosts can have its own
+	Goal            layout.Layout          // where the steps lead; it knows the specs of the present too
+	Trials          map[string]kube.Object // pods that the API must admit, by spec
+	Allowed         []string               // the traps that the operator accepts
 
 	RunID     string // the run that this starts, continues or undoes
 	RunNumber int

@@ -63,8 +63,7 @@ func needsSSH(c goal.Change) findings {
 	case !c.To.Daemon || isStatic || c.ChangesMode():
 		return refuse(c.Node.Label(), "only a DaemonSet's version, config and patches can change without a shell on the node: %s", c.Node.WayIn())
 	}
-	return note(cluster, "without SSH we cannot see a proxy's first sync (a pod that stays ready has to do), pull its image ahead, arm a watchdog, "+
-		"look for a static proxy or foreign IPVS servers, or clean up rules")
+	return note(cluster, "without SSH we cannot probe ClusterIPs, arm a watchdog, look for a static proxy or foreign IPVS servers, or clean up rules")
 }
 
 func nodeIsFull(c goal.Change) findings {

@@ -24,6 +24,10 @@ func nodeChecks() []nodeCheck {
 	starts, handsOver, changesMode, removes := goal.Change.Starts, goal.Change.HandsOver, goal.Change.ChangesMode, goal.Change.Removes
 	return []nodeCheck{
 		{always, filesWereEdited},
+		{always, editIsNotInForce},
+		{goal.Change.StaysBroken, staysBroken},
+		{always, someOfItIsUnchecked},
+		{swaps, someServicesCannotBeProbed},
 		{always, versionIsSkewed},
 		{swaps, kubeletIsDown},
 		{swaps, syncCannotBeSeen},
@@ -55,6 +59,7 @@ func clusterChecks() []func(*goal.Goal) findings {
 	return []func(*goal.Goal) findings{
 		strayHosts,
 		unmanagedNodes,
+		hostsHaveOtherNames,
 		gateWillBeOverwritten,
 		installerCanReturn,
 		gateStopsProxyOutsideTheRun,

@@ -68,7 +68,7 @@ func TestEachCheck(t *testing.T) {
 		`warning \[a\] .*newer`:                    {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, plan.Options{Allow: []string{plan.TrapSkew}}},
 		`refusal \[\] .*every API server's: down`:  {func(w world) { w.A().Host.Version.Value, w.APIServersErr = "v1.33.1", errors.New("down") }, plain},
 		`note \[a\] .*has no fallback`:             {func(w world) { w.A().Host.Version.Value, w.Address = "v1.33.1", "" }, plain},
-		`refusal \[a\] .*without SSH only`:         {func(w world) { inMode("iptables", "ipvs")(w); w.A().Pool = w.A().Host }, changeMode},
+		`refusal \[a\] .*without SSH only`:         {func(w world) { inMode("iptables", "ipvs")(w); w.A().NoShell = true }, changeMode},
 		`refusal \[a\] its proxy serves no metrics`: {func(w world) {
 			w.A().Host.Patches = []inventory.Patch{{JSON: []byte(`[{"op": "replace", "path": "/spec/containers/0/command/1", "value": "--metrics-bind-address="}]`)}}
 		}, plain},

@@ -72,7 +72,7 @@ func healthPortFallsSilent(c goal.Change) findings {
 	} else if c.Options.Replacement == plan.ReplacementOther {
 		remedy = "make the replacement answer on port 10256"
 	}
-	if remedy == "" || services == nil || len(services.LoadBalancers) == 0 {
+	if remedy == "" || len(services.LoadBalancers) == 0 {
 		return nil
 	}
 	return trap(c, plan.TrapHealthPort, cluster, "cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",

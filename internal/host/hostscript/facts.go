@@ -1,6 +1,7 @@
 package hostscript
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -30,6 +31,8 @@ type Facts struct {
 	Certificate                 *x509.Certificate // only its dates; nil when the credential is missing or damaged
 	Armed                       bool
 	Proxies                     Proxies
+	Exam                        Exam
+	Disguised                   string // what runs a proxy under another name
 	Netfilter                   netfilter.Survey
 	RulesUnread                 bool // so Netfilter is empty
 }
@@ -86,7 +89,7 @@ func FactScript(rules Rules) string { return factScripts()[rules] }
 var factScripts = sync.OnceValue(func() map[Rules]string {
 	texts := map[Rules]string{}
 	for _, rules := range []Rules{RulesAlways, RulesIfAtRisk} {
-		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies") + netfilter.SurveyScript() + "\necho end\n"
+		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies", "examine") + netfilter.SurveyScript() + "\necho end\n"
 	}
 	return texts
 })
@@ -123,7 +126,7 @@ func parseFacts(r reply) (*Facts, error) {
 		},
 		K3s: r.has("k3s"), Armed: r.has("armed"), HasCredential: r.has("credential"), RulesUnread: r.has("rules-unread"),
 		Specs: map[string][]byte{}, Digests: map[string]string{},
-		Proxies: parseProxies(r),
+		Proxies: parseProxies(r), Exam: parseExam(r), Disguised: strings.Clone(cmp.Or(r["disguised"]...)),
 	}
 	for key, files := range map[string]*[]File{"manifest": &f.Manifests, "addon": &f.Addons} {
 		for _, line := range r[key] {

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/process"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -38,6 +39,7 @@ var code = sync.OnceValue(func() map[string]string {
 		text, _ := scripts.ReadFile("scripts/" + file.Name())
 		texts[strings.TrimSuffix(file.Name(), ".sh")] = remote.Compact(string(text))
 	}
+	texts["common"] += process.Functions()
 	return texts
 })
 

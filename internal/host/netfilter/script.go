@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/process"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -54,7 +55,7 @@ func surveyScript(level detail, image string) string {
 }
 
 func prelude(image string) string {
-	return assign("image", image) + assign("netlink_pl", remote.Compact(netlinkPl)) + assign("bulk_pl", remote.Compact(bulkPl)) + remote.Compact(toolsSh)
+	return assign("image", image) + assign("netlink_pl", remote.Compact(netlinkPl)) + assign("bulk_pl", remote.Compact(bulkPl)) + process.Functions() + remote.Compact(toolsSh)
 }
 
 func assign(name, value string) string { return name + "=" + remote.Quote(value) + "\n" }

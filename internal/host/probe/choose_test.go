@@ -28,7 +28,7 @@ func choose(t *testing.T, objects apitest.Objects) (Services, []string) {
 	require.NoError(t, err)
 	var targets []string
 	for _, target := range services.Targets {
-		targets = append(targets, fmt.Sprint(target.Service, " ", target.Address, " ", target.NodePort))
+		targets = append(targets, fmt.Sprint(target.Service, " ", target.Address, " ", target.NodePort)+map[bool]string{true: " UDP"}[target.UDP])
 	}
 	return services, targets
 }
@@ -43,15 +43,18 @@ func TestChoose(t *testing.T) {
 		{"app/local", `internalTrafficPolicy: Local, clusterIP: 10.96.0.4, ports: [{port: 80}]`, `{}`},
 		{"app/unready", `clusterIP: 10.96.0.5, ports: [{port: 80, nodePort: 30003}]`, `{conditions: {ready: false}}`},
 		{"app/headless", `clusterIP: None, ports: [{port: 80}]`, `{}`},
+		{"app/sctp", `clusterIP: 10.96.0.7, ports: [{port: 80, protocol: SCTP}]`, `{}`},
+		{"app/a-database", `clusterIP: 10.96.0.8, ports: [{port: 13306, targetPort: 3306}]`, `{}, {}`},
 		{"app/udp", `clusterIP: 10.96.0.6, ports: [{port: 80, protocol: UDP, nodePort: 30003}]`, `{}`},
 	} {
 		addService(objects, s[0], s[1], s[2])
 	}
 	services, targets := choose(t, objects)
 	assert.Equal(t, []string{
-		"kube-system/coredns 10.96.0.10:53 0", "default/kubernetes 10.96.0.1:443 0",
+		"kube-system/coredns 10.96.0.10:53 0", "kube-system/coredns 10.96.0.10:53 0 UDP", "default/kubernetes 10.96.0.1:443 0",
 		"app/dual 10.96.0.2:80 30002", "app/dual [fd00::2]:80 30002", "app/edge 10.96.0.3:80 0",
 	}, targets)
+	assert.Equal(t, []string{"SCTP, as of Service app/sctp", "UDP other than DNS, as of Service app/udp"}, services.Unprobed)
 	assert.Equal(t, []int32{30001, 30002, 30003}, services.NodePorts)
 	assert.Equal(t, []string{"app/dual"}, services.LoadBalancers)
 }

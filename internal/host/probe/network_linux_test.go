@@ -138,7 +138,7 @@ func newCluster(t *testing.T) (node, peer host, pod string) {
 }
 
 func look(t *testing.T, v Vantage) Result {
-	v.NodeAddress, v.PeerName = "10.0.0.1", "w2"
+	v.Addresses, v.PeerName, v.Pods = nodeAddresses(), "w2", map[string]string{"1": "app/client"}
 	result, err := Run(t.Context(), v, append(web(), Target{Service: "app/web", Address: netip.MustParseAddrPort("[fd96::7]:80"), NodePort: 30080}))
 	require.NoError(t, err)
 	return result
@@ -147,19 +147,22 @@ func look(t *testing.T, v Vantage) Result {
 func TestEachToolSeesServicesStop(t *testing.T) {
 	for tool, shell := range map[string]string{"bash": "sh", "perl": "bash", "curl": "sh", "nc": "sh", "socat": "sh"} {
 		t.Run(tool, func(t *testing.T) {
-			node, peer, pod := newCluster(t)
+			t.Parallel()
+			node, peer, _ := newCluster(t)
 			v := Vantage{Node: node.runner(shell, tool, "nsenter", "ip"), Peer: peer.runner(shell, tool)}
 			before := look(t, v)
-			require.Equal(t, 5, before.Worked(), "%v", before)
+			require.Equal(t, 7, before.Worked(), "%v", before)
 
 			node.do("nft delete table inet proxy")
 			assert.Equal(t, []string{
+				"app/web (10.0.0.1:30080) from pod app/client does not answer",
+				"app/web (10.0.0.1:30080) from the node does not answer",
 				"app/web (10.0.0.1:30080) from w2 does not answer",
+				"app/web (10.96.0.7:80) from pod app/client does not answer",
 				"app/web (10.96.0.7:80) from the node does not answer",
-				"app/web (10.96.0.7:80) from the pod of process " + pod + " does not answer",
+				"app/web ([fd96::7]:80) from pod app/client does not answer",
 				"app/web ([fd96::7]:80) from the node does not answer",
-				"app/web ([fd96::7]:80) from the pod of process " + pod + " does not answer",
-			}, before.Lost(look(t, v)))
+			}, before.lost(look(t, v)).lines())
 		})
 	}
 }
@@ -168,15 +171,45 @@ func TestToolsShowWhereAConnectionWent(t *testing.T) {
 	node, target := newHost(t), netip.MustParseAddrPort("127.0.0.1:8080")
 	node.listen(target.String())
 	for _, tool := range []string{"bash", "perl"} {
-		r, err := connect(t.Context(), node.runner("sh", tool), map[netip.AddrPort]string{target: ""}, "")
+		r, err := connect(t.Context(), node.runner("sh", tool), request{sockets: []socket{{AddrPort: target}}, tries: 3, show: true})
 		require.NoError(t, err)
-		assert.Equal(t, []attempt{{fromHost, target, target, true}}, r.attempts, tool)
+		assert.Equal(t, []attempt{{fromHost, socket{AddrPort: target}, target, 3, 0}}, r.attempts, tool)
 	}
 }
 
-func TestNoToolIsAnError(t *testing.T) {
-	_, err := Run(t.Context(), Vantage{Node: newHost(t).runner("sh")}, web())
-	assert.ErrorContains(t, err, "install bash, perl, curl, nc or socat")
+func TestNoToolProvesNothing(t *testing.T) {
+	result := look(t, Vantage{Node: newHost(t).runner("sh")})
+	assert.Zero(t, result.Worked())
+	assert.Contains(t, result.Unproven()[0], "none of bash, perl, curl, nc and socat")
+}
+
+func TestHalfOfAllConnectionsAndUDPAloneAreSeen(t *testing.T) {
+	dns := []Target{{Service: "kube-system/dns", Address: netip.MustParseAddrPort("10.96.0.10:53"), UDP: true}, web()[0]}
+	for _, tool := range []string{"bash", "perl"} {
+		t.Run(tool, func(t *testing.T) {
+			t.Parallel()
+			node, _, _ := newCluster(t)
+			node.do(`perl -MSocket -e 'socket S, AF_INET, SOCK_DGRAM, 0; bind S, pack_sockaddr_in 5353, INADDR_ANY; fork and exit;
+				while ($from = recv S, $question, 512, 0) { send S, $question, 0, $from }' >/dev/null 2>&1
+				nft add rule inet proxy services ip daddr 10.96.0.10 udp dport 53 dnat ip to 10.0.0.1:5353`)
+			run := func() Result {
+				result, err := Run(t.Context(), Vantage{Node: node.runner("sh", tool)}, dns)
+				require.NoError(t, err)
+				return result
+			}
+			before := run()
+			require.Equal(t, 2, before.Worked(), "%v", before)
+			node.do(`nft add chain inet proxy lossy '{ type filter hook input priority 0; }'
+				nft add rule inet proxy lossy tcp dport 8080 ct state new numgen inc mod 1000 == 3 drop`)
+			assert.Empty(t, before.lost(run()).lines(), "one packet")
+			node.do(`nft add rule inet proxy lossy udp dport 5353 drop
+				nft add rule inet proxy lossy tcp dport 8080 ct state new numgen inc mod 2 == 1 reject with tcp reset`)
+			assert.Equal(t, []string{
+				"app/web (10.96.0.7:80) from the node answers only some connections",
+				"kube-system/dns (10.96.0.10:53, UDP) from the node does not answer",
+			}, before.lost(run()).lines())
+		})
+	}
 }
 
 func TestLocalListenersAreNotServices(t *testing.T) {
@@ -184,7 +217,7 @@ func TestLocalListenersAreNotServices(t *testing.T) {
 	v := Vantage{Node: node.runner("sh", "bash", "nsenter", "ip"), Peer: peer.runner("sh", "bash")}
 	node.listen(":80")
 	before := look(t, v)
-	require.Equal(t, 5, before.Worked(), "a listener does not matter while the ClusterIP is not the node's own address")
+	require.Equal(t, 7, before.Worked(), "a listener does not matter while the ClusterIP is not the node's own address")
 
 	node.listen(":30080")
 	node.do(`nft delete table inet proxy; ip link add kube-ipvs0 type veth
@@ -192,9 +225,9 @@ func TestLocalListenersAreNotServices(t *testing.T) {
 	for _, v.Node = range []runner{node.runner("sh", "bash", "nsenter", "ip"), node.runner("sh", "bash", "nsenter")} {
 		after := look(t, v)
 		assert.Zero(t, after.Worked())
-		assert.Len(t, after.Unproven(), 5)
-		assert.Len(t, before.Lost(after), 5)
-		assert.Empty(t, after.Lost(after))
+		assert.Len(t, after.Unproven(), 7)
+		assert.Len(t, before.lost(after).lines(), 7)
+		assert.Empty(t, after.lost(after).lines())
 	}
 }
 
@@ -203,23 +236,22 @@ func TestPodsAreAVantageOfTheirOwn(t *testing.T) {
 	v := Vantage{Node: node.runner("sh", "bash", "nsenter", "ip")}
 	before := look(t, v)
 
-	_, err := Run(t.Context(), Vantage{Node: node.runner("sh", "bash")}, web())
-	require.ErrorContains(t, err, "nsenter")
+	require.Contains(t, look(t, Vantage{Node: node.runner("sh", "bash")}).Unproven(), "Services from a pod (the node lacks nsenter)")
 
 	node.do("nft flush chain inet proxy arriving")
-	lost := before.Lost(look(t, v))
-	require.Len(t, lost, 2)
-	assert.Contains(t, lost[0], "from the pod")
+	lost := before.lost(look(t, v)).lines()
+	require.Len(t, lost, 3)
+	assert.Contains(t, lost[0], "from pod app/client")
 
 	node.do("kill " + pod + "; while [ -e /proc/" + pod + "/ns/net ]; do sleep 0.01; done")
 	after := look(t, v)
-	assert.Equal(t, 2, after.Worked())
-	assert.Empty(t, before.Lost(after), "a pod that ended is no loss")
+	assert.Equal(t, 3, after.Worked())
+	assert.Empty(t, before.lost(after).lines(), "a pod that ended is no loss")
 }
 
 func TestAMeshedPodIsPassedOver(t *testing.T) {
 	node, _, pod := newCluster(t)
 	node.do("nsenter -t " + pod + ` -n socat TCP-LISTEN:15001,fork /dev/null >/dev/null 2>&1 &
 		for _ in $(seq 500); do ! grep -q :3A99 /proc/` + pod + `/net/tcp || break; sleep 0.01; done`)
-	assert.Equal(t, 2, look(t, Vantage{Node: node.runner("sh", "bash", "nsenter")}).Worked(), "only the node's own connections")
+	assert.Equal(t, 3, look(t, Vantage{Node: node.runner("sh", "bash", "nsenter")}).Worked(), "only the node's own connections")
 }

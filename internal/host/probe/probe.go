@@ -1,162 +1,142 @@
-// Package probe sends real traffic to Services, to compare a node before and after it loses its proxy.
+// Package probe sends real traffic to Services, to see what works on a node and what a change has cost it.
 package probe
 
 import (
+	"cmp"
 	"context"
-	_ "embed"
-	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-//go:embed probe.sh
-var code string
+const (
+	// A path works if at most one of this many tries fails. One that fails half the time passes once in 3,800 looks.
+	tries = 16
 
-// fromHost is the script's name for the host that it runs on. A pod is "pod-PID".
-const fromHost = "host"
+	// fromHost is the script's name for the host that it runs on. A pod is "pod" and its UID.
+	fromHost = "host"
+)
 
 // Vantage says where connections start.
 type Vantage struct {
-	Node        remote.Runner
-	NodeAddress string        // where the peer tries the NodePorts of that IP family
-	Peer        remote.Runner // another node, or nil
-	PeerName    string
+	Node      remote.Runner     // nil where there is no shell
+	Addresses []netip.Addr      // the node's, one for each IP family, where its NodePorts are tried
+	Pods      map[string]string // the names of the node's pods, by UID; nil to try from none
+	Peer      remote.Runner     // another node, or nil
+	PeerName  string
+	// Outside stands in for a peer: it connects once to a TCP port of the node's first address. It may be nil.
+	Outside func(ctx context.Context, port uint16) (connected bool, err error)
 }
 
-// Run opens a new connection to each target from the node and from a few of its pods, and to the node's NodePorts
-// from the peer. A connection that fails is a result; a host that cannot try is an error.
+// socket is where a connection goes.
+type socket struct {
+	netip.AddrPort
+	udp bool
+}
+
+func (s socket) String() string {
+	if s.udp {
+		return "udp/" + s.AddrPort.String()
+	}
+	return "tcp/" + s.AddrPort.String()
+}
+
+// Run tries each target's ClusterIP and NodePort from the node and from a few of its pods, and the NodePort from
+// outside. A connection that fails is a result; a node that cannot be asked is an error.
 func Run(ctx context.Context, v Vantage, targets []Target) (Result, error) {
-	clusterIPs, nodePorts := map[netip.AddrPort]string{}, map[netip.AddrPort]string{}
-	nodeAddress, err := netip.ParseAddr(v.NodeAddress)
-	if err != nil && v.Peer != nil && v.NodeAddress != "" {
-		return Result{}, fmt.Errorf("probe NodePorts: the node's address: %w", err)
-	}
+	all, nodePorts := map[socket]Target{}, map[socket]Target{}
 	for _, t := range targets {
-		clusterIPs[t.Address] = t.Service
-		if v.Peer != nil && t.NodePort != 0 && nodeAddress.BitLen() == t.Address.Addr().BitLen() {
-			nodePorts[netip.AddrPortFrom(nodeAddress, uint16(t.NodePort))] = t.Service
+		all[socket{t.Address, t.UDP}] = t
+		for _, address := range v.Addresses {
+			if t.NodePort != 0 && address.BitLen() == t.Address.Addr().BitLen() {
+				nodePorts[socket{netip.AddrPortFrom(address, uint16(t.NodePort)), t.UDP}] = t
+			}
 		}
 	}
+	maps.Copy(all, nodePorts)
 
-	var node, peer report
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		if node, err = connect(ctx, v.Node, clusterIPs, "yes"); err != nil {
-			return fmt.Errorf("probe Services: %w", err)
-		}
-		return nil
-	})
-	group.Go(func() (err error) {
-		if peer, err = connect(ctx, v.Peer, nodePorts, ""); err != nil {
-			return fmt.Errorf("probe NodePorts from %s: %w", v.PeerName, err)
-		}
-		return nil
-	})
-	if err := group.Wait(); err != nil {
-		return Result{}, err
+	var outside report
+	var outsideErr error
+	var both sync.WaitGroup
+	both.Go(func() { outside, outsideErr = v.fromOutside(ctx, slices.Collect(maps.Keys(nodePorts))) })
+	node, err := connect(ctx, v.Node, request{sockets: slices.Collect(maps.Keys(all)), tries: tries, pods: v.Pods != nil})
+	if both.Wait(); err != nil {
+		return Result{}, fmt.Errorf("probe Services: %w", err)
 	}
 
-	result := Result{paths: map[path]outcome{}}
+	result := Result{paths: map[path]outcome{}, gaps: v.gaps(node, targets)}
 	for _, a := range node.attempts {
-		from := "the node"
-		if pid, isPod := strings.CutPrefix(a.from, "pod-"); isPod {
-			from = "the pod of process " + pid
-		}
-		result.paths[path{clusterIPs[a.to], a.to, from}] = judge(a.connected, node.local[a.to] && node.listensOn(a.to), false)
+		_, isNodePort := nodePorts[a.to]
+		held := (isNodePort || node.local[a.to]) && node.listensOn(a.to.AddrPort)
+		result.paths[path{all[a.to], a.to, v.nameOf(a.from)}] = judge(a, held, false)
 	}
-	for _, a := range peer.attempts {
+	for _, a := range outside.attempts {
 		// The peer's own socket-level balancer may send the connection straight to a backend.
 		diverted := a.reached.IsValid() && a.reached.Port() != a.to.Port()
-		result.paths[path{nodePorts[a.to], a.to, v.PeerName}] = judge(a.connected, node.listensOn(a.to), diverted)
+		result.paths[path{all[a.to], a.to, cmp.Or(v.PeerName, "the API server")}] = judge(a, node.listensOn(a.to.AddrPort), diverted)
+	}
+	if len(nodePorts) > 0 && len(outside.attempts) == 0 {
+		result.gaps = append(result.gaps, fmt.Sprintf("NodePorts from outside the node (%v)", cmp.Or(outsideErr, errNoPeer)))
 	}
 	return result, nil
 }
 
-type attempt struct {
-	from        string
-	to, reached netip.AddrPort // reached is the kernel's view of the far end, where the tool can show it
-	connected   bool
+func (v Vantage) nameOf(from string) string {
+	uid, isPod := strings.CutPrefix(from, "pod")
+	if !isPod {
+		return "the node"
+	}
+	return "pod " + cmp.Or(v.Pods[strings.ReplaceAll(uid, "_", "-")], uid) // systemd's cgroups have underscores
 }
 
-// report is what one host's script printed.
-type report struct {
-	attempts  []attempt
-	listeners []netip.AddrPort
-	local     map[netip.AddrPort]bool // targets whose address is the host's own, as on kube-ipvs0
-	shutOut   bool                    // there is a pod, and no way into its network
+func (v Vantage) gaps(node report, targets []Target) (gaps []string) {
+	switch {
+	case v.Node == nil:
+		return []string{"ClusterIPs and DNS (there is no SSH)"}
+	case len(targets) == 0:
+		return []string{"any Service (none has a ready endpoint)"}
+	case !node.tcp:
+		return []string{"any Service from the node (it has none of bash, perl, curl, nc and socat)"}
+	case node.shutOut:
+		gaps = append(gaps, "Services from a pod (the node lacks nsenter)")
+	case !slices.ContainsFunc(node.attempts, func(a attempt) bool { return a.from != fromHost }):
+		gaps = append(gaps, "Services from a pod (none there has a network of its own)")
+	}
+	if !node.udp && slices.ContainsFunc(targets, func(t Target) bool { return t.UDP }) {
+		gaps = append(gaps, "DNS over UDP (the node has neither bash nor perl)")
+	}
+	return gaps
 }
 
-func (r report) listensOn(target netip.AddrPort) bool {
-	return slices.ContainsFunc(r.listeners, func(l netip.AddrPort) bool {
-		// The IPv6 wildcard takes both families.
-		return l == target || l.Port() == target.Port() && l.Addr().IsUnspecified() && (l.Addr().Is6() || target.Addr().Is4())
-	})
-}
+var errNoPeer = errors.New("the run has no other host")
 
-func connect(ctx context.Context, host remote.Runner, targets map[netip.AddrPort]string, pods string) (report, error) {
-	if len(targets) == 0 {
-		return report{}, nil
+func (v Vantage) fromOutside(ctx context.Context, sockets []socket) (r report, err error) {
+	if v.Peer != nil || v.Outside == nil {
+		return connect(ctx, v.Peer, request{sockets: sockets, tries: tries, show: true})
 	}
-	var words []string
-	for target := range targets {
-		words = append(words, target.String())
-	}
-	slices.Sort(words)
-	output, err := host.Run(ctx, "# kpmigrate: probe\npods="+remote.Quote(pods)+"\ntargets="+remote.Quote(strings.Join(words, " "))+"\n\n"+code)
-	if err != nil {
-		return report{}, err
-	}
-	r := parse(string(output))
-	if r.shutOut {
-		return report{}, errors.New("cannot enter a pod's network: that needs root and nsenter, from util-linux")
-	}
-	for target := range targets {
-		if !slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.from == fromHost && a.to == target }) {
-			return report{}, fmt.Errorf("the host did not say whether %s answers", target)
+	for _, to := range sockets {
+		if to.udp || to.Addr() != v.Addresses[0] {
+			continue
 		}
+		a := attempt{to: to}
+		for a.good+a.bad < tries && a.bad < 2 {
+			connected, err := v.Outside(ctx, to.Port())
+			if err != nil {
+				return report{}, err
+			}
+			if connected {
+				a.good++
+			} else {
+				a.bad++
+			}
+		}
+		r.attempts = append(r.attempts, a)
 	}
 	return r, nil
-}
-
-func parse(output string) report {
-	r := report{local: map[netip.AddrPort]bool{}}
-	for line := range strings.Lines(output) {
-		words := append(strings.Fields(line), "", "", "", "")
-		switch words[0] {
-		case "ok", "fail":
-			if to, err := netip.ParseAddrPort(words[2]); err == nil {
-				r.attempts = append(r.attempts, attempt{words[1], to, kernelSocket(words[3]), words[0] == "ok"})
-			}
-		case "shut-out":
-			r.shutOut = true
-		case "listens":
-			r.listeners = append(r.listeners, kernelSocket(words[1]))
-		case "local":
-			if target, err := netip.ParseAddrPort(words[1]); err == nil {
-				r.local[target] = true
-			}
-		}
-	}
-	return r
-}
-
-// kernelSocket reads an address of /proc/net/tcp, which is hexadecimal in little-endian words. On a big-endian host
-// the port and the wildcard still come out right.
-func kernelSocket(text string) netip.AddrPort {
-	addressText, portText, _ := strings.Cut(text, ":")
-	raw, _ := hex.DecodeString(addressText)
-	for word := range slices.Chunk(raw, 4) {
-		slices.Reverse(word)
-	}
-	address, _ := netip.AddrFromSlice(raw)
-	port, _ := strconv.ParseUint(portText, 16, 16)
-	return netip.AddrPortFrom(address.Unmap(), uint16(port))
 }

@@ -1,56 +1,82 @@
-# Opens a new TCP connection to each ADDRESS:PORT in $targets, from this host and, if $pods is set, from a few pods.
-# Prints "ok FROM TARGET [SOCKET]" or "fail FROM TARGET", and what Go needs to tell a pass from a look-alike.
+# Tries each PROTOCOL/ADDRESS:PORT in $targets $tries times, from this host and, if $pods is set, from a few pods. For UDP
+# it asks a DNS server for its name, which any server answers by itself. Prints "tried FROM TARGET GOOD BAD [SOCKET]",
+# and what Go needs to tell a pass from a look-alike.
 # shellcheck shell=sh disable=SC2016,SC2154,SC3013
 has() { command -v "$1" >/dev/null 2>&1; }
 
-# bash and perl print their socket's row of the kernel's table, which shows where the connection really went.
-if has bash && has timeout && ! timeout 1 bash -c ': </dev/tcp/127.0.0.1/none' 2>&1 | grep -q 'No such file'; then
+# connect [COMMAND...] makes up to $left tries of a second each, prints "ok" for each that works, and fails at the first
+# that does not. With $show, bash and perl add their socket's row of the kernel's table: where the connection really went.
+protocols='tcp udp'
+if has bash && ! bash -c ': </dev/tcp/127.0.0.1/none' 2>&1 | grep -q 'No such file'; then
   connect() {
-    "$@" timeout 1 bash -c 'exec 3<>"/dev/tcp/$0/$1" || exit; echo connected
-      [ -n "$2" ] || { socket=$(readlink "/proc/$$/fd/3"); exec grep -hsm1 " ${socket//[^0-9]/} " /proc/net/tcp /proc/net/tcp6; }' \
-      "$address" "$port" "$pods"
+    "$@" bash --norc -c 'exec 4< <(for ((i = 0; i < $3; i++)); do
+        exec 3<>"/dev/$0/$1/$2" || exit
+        if [ "$0" = udp ]; then printf "kp\0\0\0\1\0\0\0\0\0\0\2id\6server\0\0\20\0\3" >&3 && read -rn1 -u3 || exit; fi
+        row=
+        if [ "$4$i" = yes0 ]; then row=$(socket=$(readlink /proc/self/fd/3); grep -hsm1 " ${socket//[^0-9]/} " /proc/net/$0 /proc/net/${0}6); fi
+        echo "ok $row"
+      done)
+      for ((i = 0; i < $3; i++)); do read -rt1 -u4 line || { kill $!; exit 1; }; echo "$line"; done' \
+      "$protocol" "$address" "$port" "$left" "$show"
   }
 elif has perl && perl -MSocket=getaddrinfo -e 1 2>/dev/null; then
   connect() {
-    "$@" perl -MSocket=getaddrinfo,SOCK_STREAM -e '$| = 1; alarm 1;
-      (undef, $to) = getaddrinfo($ARGV[0], $ARGV[1], {socktype => SOCK_STREAM});
-      socket(S, $to->{family}, SOCK_STREAM, 0) && connect(S, $to->{addr}) or exit;
-      print "connected\n"; exit if $ARGV[2];
-      $inode = (stat S)[1]; @ARGV = </proc/net/tcp*>; / $inode / and print, exit while <>' "$address" "$port" "$pods"
+    "$@" perl -MSocket=getaddrinfo,SOCK_STREAM,SOCK_DGRAM -e '$| = 1; ($protocol, $address, $port, $left, $show) = @ARGV;
+      $SIG{ALRM} = sub { exit 1 };
+      $type = $protocol eq "udp" ? SOCK_DGRAM : SOCK_STREAM;
+      (undef, $to) = getaddrinfo($address, $port, {socktype => $type});
+      for (1 .. $left) {
+        alarm 1;
+        socket(S, $to->{family}, $type, 0) && connect(S, $to->{addr}) or exit 1;
+        $type == SOCK_STREAM or syswrite(S, "kp\0\0\0\1\0\0\0\0\0\0\2id\6server\0\0\20\0\3") && sysread(S, $reply, 512) or exit 1;
+        ($inode, @ARGV) = ((stat S)[1], </proc/net/$protocol*>);
+        print "ok ", $show && $_ == 1 ? grep(/ $inode /, <>) : (), "\n";
+        close S;
+      }' "$protocol" "$address" "$port" "$left" "$show"
   }
-elif has curl; then
+elif protocols=tcp && has curl; then
   # Whatever the server makes of the request, the time of connecting stays zero unless there was a connection.
   connect() {
-    case $("$@" curl -q -gsI --noproxy '*' -m 1 -o /dev/null -w '%{time_connect}' "http://$target/") in *[1-9]*) echo connected ;; esac
+    case $("$@" curl -q -gsI --noproxy '*' -m 1 -o /dev/null -w '%{time_connect}' "http://${target#*/}/") in *[1-9]*) echo ok ;; *) false ;; esac
   }
 elif has nc && nc -h 2>&1 | grep -qE '(^|[[:space:]])-z'; then
-  connect() { "$@" nc -z -w 1 "$address" "$port" >/dev/null && echo connected; }
+  connect() { "$@" nc -z -w 1 "$address" "$port" >/dev/null && echo ok; }
 elif has socat; then
-  connect() { "$@" socat -u /dev/null "TCP:$target,connect-timeout=1" && echo connected; }
+  connect() { "$@" socat -u /dev/null "TCP:${target#*/},connect-timeout=1" && echo ok; }
 else
-  echo 'Services cannot be probed from this host: install bash, perl, curl, nc or socat' >&2
-  exit 1
+  protocols=''
 fi
+echo "protocols $protocols"
 
-split() { port=${target##*:} address=${target%:*}; address=${address#\[}; address=${address%\]}; }
+split() { protocol=${target%%/*} port=${target##*:} address=${target#*/}; address=${address%:*}; address=${address#\[}; address=${address%\]}; }
 
-# try FROM [COMMAND...] connects to every target at once, through COMMAND.
+# count [COMMAND...] stops at the second failure, which already decides.
+count() {
+  good=0 bad=0 socket=''
+  while left=$((tries - good - bad)) && [ "$left" -gt 0 ] && [ "$bad" -lt 2 ]; do
+    answers=$(connect "$@" 2>/dev/null) || bad=$((bad + 1))
+    while read -r word _ _ far _; do
+      [ "$word" != ok ] || good=$((good + 1)) socket=${socket:-$far}
+    done <<ANSWERS
+$answers
+ANSWERS
+  done
+  echo "tried $from $target $good $bad $socket"
+}
+
+# try FROM [COMMAND...] tries every target at once, through COMMAND.
 try() {
   from=$1; shift
   for target in $targets; do
-    (
-      split
-      # shellcheck disable=SC2046 # the fields are wanted: connected, row number, local address, remote address
-      set -- $(connect "$@" 2>/dev/null)
-      if [ "${1:-}" = connected ]; then echo "ok $from $target ${4:-}"; else echo "fail $from $target"; fi
-    ) &
+    split
+    case $protocols in *"$protocol"*) count "$@" & ;; esac
   done
   wait
 }
 
-# pod_pids prints a process in each of the three oldest pods that have a network of their own.
+# pod_pids prints a process in each of the two oldest pods that have a network of their own.
 pod_pids() {
-  seen=' ' left=3
+  seen=' ' left=2
   grep -ls kubepods /proc/[0-9]*/cgroup | cut -d/ -f3 | sort -n | while [ "$left" -gt 0 ] && read -r pid; do
     [ ! "/proc/$pid/ns/net" -ef /proc/self/ns/net ] || continue
     net=$(readlink "/proc/$pid/ns/net") || continue
@@ -67,8 +93,9 @@ if [ -n "$pods" ]; then
   for pid in $(pod_pids); do
     (
       enter="--net=/proc/$pid/ns/net"
+      uid=$(grep -om1 'pod[0-9a-f][-_0-9a-f]*' "/proc/$pid/cgroup")
       lines='shut-out'
-      if nsenter "$enter" /bin/sh -c : 2>/dev/null; then lines=$(set -f; try "pod-$pid" nsenter "$enter"); fi
+      if nsenter "$enter" /bin/sh -c : 2>/dev/null; then lines=$(set -f; try "${uid:-pod$pid}" nsenter "$enter"); fi
       # A pod that ended meanwhile proves nothing.
       [ ! -e "/proc/$pid/ns/net" ] || echo "$lines"
     ) &

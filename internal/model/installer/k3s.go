@@ -1,6 +1,9 @@
 package installer
 
-import "strings"
+import (
+	"regexp"
+	"strings"
+)
 
 func k3s() Installer {
 	return Installer{
@@ -8,7 +11,8 @@ func k3s() Installer {
 		Advice: "only the server option --disable-kube-proxy turns it off",
 		Embeds: func(annotations map[string]string) bool {
 			args, isK3s := annotations["k3s.io/node-args"]
-			return isK3s && !strings.Contains(args, "disable-kube-proxy")
+			// k3s lists --flag=false as two items.
+			return isK3s && (!strings.Contains(args, "disable-kube-proxy") || regexp.MustCompile(`disable-kube-proxy(=|", ?")(?i:false|f|0)"`).MatchString(args))
 		},
 	}
 }

@@ -131,6 +131,19 @@ func AnyLabelled(nodes map[types.UID]Node) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(nodes)), func(n Node) bool { return n.Labels.Slot != "" })
 }
 
+// Mended is a broken node as it would be if its one proxy worked.
+func (n Node) Mended() Node {
+	static := len(n.WithRole(Running))
+	switch {
+	case n.State != Broken || n.Labels.Slot == SlotOff:
+	case n.Daemon && static == 0:
+		n.State = DaemonSet
+	case !n.Daemon && static == 1:
+		n.State = Static
+	}
+	return n
+}
+
 // SameProxy reports whether getting from n to other leaves the process alone.
 func (n Node) SameProxy(other Node) bool {
 	return n.Daemon == other.Daemon && (!n.Daemon || n.Labels == other.Labels) &&

@@ -6,8 +6,11 @@ import (
 	"net"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"k8s.io/kube-proxy/config/v1alpha1"
 	"sigs.k8s.io/yaml"
@@ -232,6 +235,16 @@ type Settings struct {
 	// The addresses are host:port, or "" if switched off. The host may be HostIP.
 	MetricsAddress, HealthzAddress string
 	ExcludeCIDRs                   []string
+	PullSecrets                    []corev1.LocalObjectReference
+	// KilledWithin is how long a pod must live to show that it passes its own probes. It is 0 without any.
+	KilledWithin time.Duration
+}
+
+// HealthPort is 0 if it is switched off.
+func (s Settings) HealthPort() int {
+	_, text := splitAddress(s.HealthzAddress)
+	port, _ := strconv.Atoi(text)
+	return port
 }
 
 // Settings returns the effective values: with --config, kube-proxy ignores most flags.
@@ -265,5 +278,7 @@ func (d *draft) settings() (Settings, error) {
 		MetricsAddress: address(metricsField),
 		HealthzAddress: address(healthzField),
 		ExcludeCIDRs:   v.list("ipvs.excludeCIDRs"),
+		PullSecrets:    d.pod.Spec.ImagePullSecrets,
+		KilledWithin:   killedWithin(&d.pod.Spec),
 	}, nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 )
 
-// classify works out each node's state from what should run there and what does.
+// classify works out each node's form from what should run there and what does. Whether it works is for judge.
 func (w *World) classify() {
 	w.readStaticSpecs()
 	refused := layout.Refused(w.Objects)
@@ -73,7 +73,9 @@ func stateFromHost(n *Node) (layout.State, string) {
 	switch {
 	case outside >= 0:
 		return layout.External, fmt.Sprintf("kube-proxy (process %d) runs outside Kubernetes, probably as a systemd unit, which is left to you", proxies.Processes[outside].PID)
-	case n.Seen.K3s && (installer.Embedder(n.Object.Annotations) != nil || n.Object.Annotations["k3s.io/node-args"] == ""):
+	case n.Seen.Disguised != "" && !n.Seen.K3s:
+		return layout.External, "kube-proxy runs under another name: " + n.Seen.Disguised
+	case n.Seen.Disguised != "", n.Seen.K3s && (installer.Embedder(n.Object.Annotations) != nil || n.Object.Annotations["k3s.io/node-args"] == ""):
 		return layout.External, inside(installer.Named("k3s"))
 	case sources > 1 || len(proxies.Processes) > 1:
 		return layout.Both, "more than one proxy is set to run, and they overwrite each other's rules"
@@ -85,11 +87,7 @@ func stateFromHost(n *Node) (layout.State, string) {
 		return layout.None, ""
 	case sources == 0:
 		return layout.Broken, "its manifest or DaemonSet is gone"
-	case len(proxies.Processes) == 0:
-		return layout.Broken, "no kube-proxy process runs" + podTrouble(n)
-	case !proxies.Synced && !proxies.Unverifiable:
-		return layout.Broken, "kube-proxy runs but reports no sync" + podTrouble(n)
-	case proxies.Processes[0].Static() == n.Daemon:
+	case len(proxies.Processes) == 1 && proxies.Processes[0].Static() == n.Daemon:
 		return layout.Broken, "the kubelet has not yet stopped the previous proxy"
 	case n.Daemon:
 		return layout.DaemonSet, ""

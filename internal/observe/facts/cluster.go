@@ -7,6 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
@@ -31,6 +36,7 @@ func (w *World) readCluster(ctx context.Context, source Source) error {
 	group.Go(func() (err error) { w.Version, err = api.Version(groupCtx); return err })
 	group.Go(func() error { return w.readAddress(groupCtx, api) })
 	group.Go(func() error { return w.readNodes(groupCtx, api) })
+	group.Go(func() (err error) { w.Services, err = probe.Choose(groupCtx, api); return err })
 	group.Go(func() (err error) { daemonSets, err = w.readObjects(groupCtx, api); return err })
 	if err := group.Wait(); err != nil {
 		return err
@@ -157,6 +163,9 @@ func Rolling(ds *appsv1.DaemonSet) bool {
 	return ds.Spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType && ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled
 }
 
+// TrialPodPrefix starts the name of a pod with which a run tries an image, or probes a drained node.
+const TrialPodPrefix = "kpmigrate-trial-"
+
 func (w *World) readPods(ctx context.Context, api kube.Reader) error {
 	nodes := map[string]*Node{}
 	for _, n := range w.Nodes {
@@ -169,7 +178,9 @@ func (w *World) readPods(ctx context.Context, api kube.Reader) error {
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		err := kube.Each(ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace}, func(pod *corev1.Pod) {
-			if n := nodes[pod.Spec.NodeName]; n != nil && (proxy.Runs(&pod.Spec) || proxy.RunsOnWindows(&pod.Spec)) {
+			if n := nodes[pod.Spec.NodeName]; n != nil && strings.HasPrefix(pod.Name, TrialPodPrefix) {
+				n.HasTrialPod = true
+			} else if n != nil && (proxy.Runs(&pod.Spec) || proxy.RunsOnWindows(&pod.Spec)) {
 				summary := Summarise(pod)
 				if n.Pods = append(n.Pods, summary); summary.Mirror && !n.ControlPlane && !triedMirror {
 					triedMirror = true
@@ -187,6 +198,7 @@ func (w *World) readPods(ctx context.Context, api kube.Reader) error {
 // Summarise keeps what matters of a kube-proxy pod.
 func Summarise(pod *corev1.Pod) Pod {
 	summary := Pod{
+		Ref: kube.Pods.In(pod.Namespace, pod.Name), Looping: health.RestartLoop(pod, time.Now()),
 		Mirror:  pod.Annotations[corev1.MirrorPodAnnotationKey] != "",
 		Leaving: pod.DeletionTimestamp != nil,
 		Image:   pod.Spec.Containers[0].Image,
@@ -194,6 +206,11 @@ func Summarise(pod *corev1.Pod) Pod {
 		Ready: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		}),
+	}
+	for _, container := range pod.Spec.Containers {
+		if proxy.Runs(&corev1.PodSpec{Containers: []corev1.Container{container}}) {
+			summary.Container, summary.Image = container.Name, container.Image
+		}
 	}
 	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" {
 		summary.Owner = owner.Name

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -39,7 +39,6 @@ type Source struct {
 
 // Needs is what is too dear to read for every plan.
 type Needs struct {
-	Services   bool
 	APIServers bool
 	Journals   []string
 	Undo       []string // journals too, and as a rollback needs them
@@ -61,16 +60,22 @@ func Load(ctx context.Context, source Source) (*World, error) {
 	}
 	var readings []reading
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return w.readCluster(groupCtx, source) })
-	group.Go(func() error { readings = readHosts(groupCtx, source, w.Record, false); return groupCtx.Err() })
+	nodes := sync.OnceValues(func() (nodeIndex, error) {
+		err := w.readCluster(groupCtx, source)
+		return w.indexNodes(), err
+	})
+	var index nodeIndex
+	group.Go(func() (err error) { index, err = nodes(); return err })
+	group.Go(func() error { readings = w.readHosts(groupCtx, source, nodes, false); return groupCtx.Err() })
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	w.match(readings)
-	w.readThroughPods(ctx, source)
+	w.match(readings, index)
+	w.readThroughPods(ctx, source, nodes)
 	w.classify()
 	w.pinJoiners()
 	w.matchPools(source.Hosts)
+	w.judge(ctx, source)
 	if err = w.mendRecord(ctx, source.API); err != nil {
 		return nil, err
 	}
@@ -99,10 +104,6 @@ func (w *World) read(ctx context.Context, source Source, needs Needs) error {
 	}
 	for _, n := range needs.Room {
 		errs = append(errs, n.readRoom(ctx, source.API))
-	}
-	if needs.Services {
-		services, err := probe.Choose(ctx, source.API)
-		w.Services, errs = &services, append(errs, err)
 	}
 	if needs.APIServers {
 		w.APIServers, w.APIServersErr = source.APIServers(ctx)

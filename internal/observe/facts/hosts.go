@@ -11,9 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -36,11 +38,13 @@ type reading struct {
 	seen        *hostscript.Facts
 	manifests   []layout.Manifest
 	staticFiles map[string][]byte
+	failing     []string // Services
 	err         error
 }
 
-// readHosts reads either the hosts that are reached through pods, or the others.
-func readHosts(ctx context.Context, source Source, stored record.Record, viaPods bool) []reading {
+// readHosts reads either the hosts that are reached through pods, or the others. It probes each on the same visit, once
+// known has indexed the Nodes.
+func (w *World) readHosts(ctx context.Context, source Source, known func() (nodeIndex, error), viaPods bool) []reading {
 	readings := make([]reading, len(source.Hosts))
 	patience := retryWithin
 	if viaPods {
@@ -54,7 +58,7 @@ func readHosts(ctx context.Context, source Source, stored record.Record, viaPods
 			continue
 		}
 		rules := hostscript.RulesIfAtRisk
-		if source.Cleans == nil || source.Cleans(stored, *r.host) {
+		if source.Cleans == nil || source.Cleans(w.Record, *r.host) {
 			rules = hostscript.RulesAlways
 		}
 		group.Go(func() error {
@@ -62,11 +66,17 @@ func readHosts(ctx context.Context, source Source, stored record.Record, viaPods
 			defer cancel()
 			source.Visit(*r.host, func(host remote.Runner) {
 				_ = wait.Retry(ctx, patience, func(ctx context.Context) error { // the cause is in r.err
-					if r.err = r.read(ctx, host, rules); errors.Is(r.err, remote.ErrInterrupted) {
+					if r.err = r.read(ctx, host, rules); r.err == nil {
+						r.err = w.probe(ctx, source.API, host, r, known)
+					}
+					if errors.Is(r.err, remote.ErrInterrupted) {
 						return wait.Pending(r.err)
 					}
 					return nil
 				})
+				if r.err != nil {
+					r.seen = nil
+				}
 			})
 			return nil
 		})
@@ -105,23 +115,57 @@ func (r *reading) read(ctx context.Context, host remote.Runner, rules hostscript
 
 func (n *Node) attach(r reading) {
 	n.Host, n.Seen, n.Err, n.Manifests, n.staticFiles = r.host, r.seen, r.err, r.manifests, r.staticFiles
+	n.failing = r.failing
+}
+
+// probe leaves out a node that was never meant to have Services, and one whose proxy has not come up.
+func (w *World) probe(ctx context.Context, api kube.Reader, host remote.Runner, r *reading, known func() (nodeIndex, error)) error {
+	nodes, err := known()
+	n := nodes.find(*r)
+	if n == nil || err != nil {
+		return err
+	}
+	replaced := len(r.seen.Proxies.Processes) == 0 && n.Labels.Slot == string(layout.None) && nodes.wanted[n.Name] == layout.None && !w.Record.Wanted.Unreplaced
+	if replaced || r.seen.Proxies.Synced {
+		r.failing, err = health.FailingServices(ctx, api, host, health.Evidence{Addresses: n.IPs(), Host: r.seen}, w.Services.Targets)
+	}
+	return err
+}
+
+type nodeIndex struct {
+	byName, byMachine, byAddress map[string]*Node
+	wanted                       map[string]layout.State
+}
+
+func (w *World) indexNodes() nodeIndex {
+	index := nodeIndex{map[string]*Node{}, map[string]*Node{}, map[string]*Node{}, w.Record.Wanted.States(w.Names())}
+	for _, n := range w.Nodes {
+		index.byName[n.Name] = n
+		info := n.Object.Status.NodeInfo
+		if _, cloned := index.byMachine[info.MachineID+info.BootID]; cloned || info.BootID == "" {
+			index.byMachine[info.MachineID+info.BootID] = nil
+		} else {
+			index.byMachine[info.MachineID+info.BootID] = n
+		}
+		for _, address := range n.Object.Status.Addresses {
+			index.byAddress[address.Address] = n
+		}
+	}
+	return index
+}
+
+func (index nodeIndex) find(r reading) *Node {
+	switch {
+	case r.seen == nil:
+		return cmp.Or(index.byName[r.host.NodeName], index.byName[r.host.Name], index.byAddress[r.host.Login.Address])
+	case r.host.NodeName != "":
+		return index.byName[r.host.NodeName]
+	}
+	return cmp.Or(index.byMachine[r.seen.MachineID+r.seen.BootID], index.byName[strings.ToLower(cmp.Or(r.seen.Kubelet.NodeName, r.seen.Hostname))], index.byName[r.host.Name])
 }
 
 // match joins hosts and Nodes. A name alone is no proof: the machine must be the one that the Node reports.
-func (w *World) match(readings []reading) {
-	byName, byMachine, byAddress := map[string]*Node{}, map[string]*Node{}, map[string]*Node{}
-	for _, n := range w.Nodes {
-		byName[n.Name] = n
-		info := n.Object.Status.NodeInfo
-		if _, cloned := byMachine[info.MachineID+info.BootID]; cloned || info.BootID == "" {
-			byMachine[info.MachineID+info.BootID] = nil
-		} else {
-			byMachine[info.MachineID+info.BootID] = n
-		}
-		for _, address := range n.Object.Status.Addresses {
-			byAddress[address.Address] = n
-		}
-	}
+func (w *World) match(readings []reading, nodes nodeIndex) {
 	var ordered []*Node
 	var unreachable []reading
 	attach := func(n *Node, r reading) {
@@ -133,18 +177,15 @@ func (w *World) match(readings []reading) {
 			unreachable = append(unreachable, r)
 			continue
 		}
-		n := byName[r.host.NodeName]
-		if r.host.NodeName == "" {
-			n = cmp.Or(byMachine[r.seen.MachineID+r.seen.BootID], byName[strings.ToLower(cmp.Or(r.seen.Kubelet.NodeName, r.seen.Hostname))], byName[r.host.Name])
-		}
-		if stray := w.mismatch(r, n); stray != nil {
+		n := nodes.find(r)
+		if stray := w.mismatch(r, n, nodes.byName[r.host.Name]); stray != nil {
 			w.Strays = append(w.Strays, *stray)
 		} else {
 			attach(n, r)
 		}
 	}
 	for _, r := range unreachable {
-		n := cmp.Or(byName[r.host.NodeName], byName[r.host.Name], byAddress[r.host.Login.Address])
+		n := nodes.find(r)
 		switch {
 		case r.err == nil:
 			// An etcd host or a bastion: it was not contacted.
@@ -159,7 +200,8 @@ func (w *World) match(readings []reading) {
 	w.Nodes = slices.Concat(ordered, slices.DeleteFunc(w.Nodes, func(n *Node) bool { return n.Host != nil }))
 }
 
-func (w *World) mismatch(r reading, n *Node) *Stray {
+// mismatch is given the Node that the host turned out to be, and the one that has its name.
+func (w *World) mismatch(r reading, n, namesake *Node) *Stray {
 	stray := func(refuses bool, format string, args ...any) *Stray {
 		return &Stray{r.host.Name, fmt.Sprintf(format, args...), refuses}
 	}
@@ -181,6 +223,8 @@ func (w *World) mismatch(r reading, n *Node) *Stray {
 	case differs(info.MachineID, seen.MachineID) || differs(info.BootID, seen.BootID):
 		return stray(true, "is not the machine that Node %s reports: the API may be another cluster's (check --kubeconfig and --context), "+
 			"or the host has rebooted and its kubelet has not reported yet", n.Name)
+	case namesake != nil && namesake != n && r.host.NodeName == "":
+		return stray(true, "is Node %s, although another Node has its name: check its ansible_host (%s), or say that this is meant with kube_node_name", n.Name, r.host.Login.Address)
 	case n.Host != nil:
 		return stray(true, "is the same machine as host %s (Node %s): remove one of them from the inventory", n.Host.Name, n.Name)
 	}

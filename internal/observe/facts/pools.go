@@ -37,7 +37,7 @@ func (w *World) matchPools(hosts []inventory.Host) {
 			if n.State == layout.Unknown {
 				n.State, n.Reason = layout.Broken, interrupted
 			}
-			n.Host, n.noShell, n.Seen = new(*host), true, &hostscript.Facts{Kubelet: hostscript.Kubelet{Running: true}}
+			n.Host, n.NoShell, n.Seen = new(*host), true, &hostscript.Facts{Kubelet: hostscript.Kubelet{Running: true}}
 			n.Host.Name = n.Name
 		}
 		if n.Host != nil && n.Host.NodeSelector != "" {

@@ -20,7 +20,7 @@ func podHosts(hosts []inventory.Host) map[string]*inventory.Host {
 }
 
 // readThroughPods comes after match, since only a host's own answer tells for sure which Node it is.
-func (w *World) readThroughPods(ctx context.Context, source Source) {
+func (w *World) readThroughPods(ctx context.Context, source Source, known func() (nodeIndex, error)) {
 	offered := podHosts(source.Hosts)
 	nodes := slices.DeleteFunc(slices.Clone(w.Nodes), func(n *Node) bool {
 		return n.Host != nil || offered[n.Name] == nil || pods.Shellless(n.Object) != ""
@@ -29,7 +29,7 @@ func (w *World) readThroughPods(ctx context.Context, source Source) {
 	for _, n := range nodes {
 		source.Hosts = append(source.Hosts, *offered[n.Name])
 	}
-	for i, r := range readHosts(ctx, source, w.Record, true) {
+	for i, r := range w.readHosts(ctx, source, known, true) {
 		nodes[i].attach(r)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
@@ -48,14 +49,14 @@ type World struct {
 	Installers  []installer.Installer // those that manage the whole cluster
 
 	Replacement *replacement.Replacement
+	Services    probe.Services
 
 	mirroredServer string // the API address in a worker's mirror pod, for when no worker's host is read
 
 	// The rest is read only as Needs asks.
 	Journals   map[string]*record.Journal // by run
 	Lost       map[string]error           // the runs whose journal is empty because it cannot be read
-	Services   *probe.Services
-	APIServers map[string]string // the version of each
+	APIServers map[string]string          // the version of each
 	// APIServersErr names those that could not be asked.
 	APIServersErr error
 	Referenced    map[proxy.Reference]map[string][]byte
@@ -100,12 +101,24 @@ type Node struct {
 	Writer   *installer.Installer
 	Full     bool // known only for the nodes in Needs.Room
 
-	noShell     bool
+	Verdict   health.Verdict
+	Unchecked []string // what the verdict had to leave out
+	Mode      string   // of the process
+	// NotInForce lists edits that the process has not read. Spec is then what it runs, and Declared what a restart would.
+	NotInForce  []string
+	Declared    string
+	HasTrialPod bool
+	NoShell     bool // neither SSH nor a pod reaches its host
+
+	failing     []string // Services
 	staticFiles map[string][]byte
 }
 
 // Pod is a kube-proxy pod as the API shows it.
 type Pod struct {
+	Ref         kube.Ref
+	Container   string
+	Looping     string // how it restarts in a loop, if it does
 	Owner       string // a DaemonSet's name; empty for a mirror or an orphan
 	Mirror      bool
 	Ready       bool
@@ -131,7 +144,7 @@ func (n *Node) Managed() bool {
 }
 
 // APIOnly reports whether the node is changed without a shell. Seen is then empty.
-func (n *Node) APIOnly() bool { return n.noShell }
+func (n *Node) APIOnly() bool { return n.NoShell }
 
 // Orphaned reports whether the node's pod is between two DaemonSets.
 func (n *Node) Orphaned() bool { return n.Daemon && len(n.ServedBy) == 0 }
@@ -171,9 +184,7 @@ func (w *World) Scope(n *Node, mode string) netfilter.Scope {
 		settings := spec.Settings()
 		scope.ExcludeCIDRs, scope.Image = settings.ExcludeCIDRs, settings.Image
 	}
-	if w.Services != nil {
-		scope.NodePorts = w.Services.NodePorts
-	}
+	scope.NodePorts = w.Services.NodePorts
 	scope.KeepVirtualServers = w.Replacement != nil && w.Replacement.OwnsVirtualServers && w.Replacement.NotReady(n.Name) == ""
 	return scope
 }

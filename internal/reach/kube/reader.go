@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -129,4 +130,21 @@ func (r Reader) Log(ctx context.Context, pod Ref, query url.Values) (string, err
 // The body is returned even beside an error status.
 func (r Reader) Through(ctx context.Context, pod Ref, port int, page string) ([]byte, error) {
 	return r.sendOnce(ctx, request{method: http.MethodGet, path: fmt.Sprintf("%s:%d/proxy/%s", pod.path(), port, page), once: true})
+}
+
+// Connects has the API server open a new TCP connection to a pod's port. It asks for an upgrade, since a plain request
+// could use a connection that is open already.
+func (r Reader) Connects(ctx context.Context, pod Ref, port uint16) (bool, error) {
+	bounded, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := r.sendOnce(bounded, request{method: http.MethodGet, path: fmt.Sprintf("%s:%d/proxy/kpmigrate-probe", pod.path(), port), once: true, upgrade: true})
+	switch _, lost := errors.AsType[networkError](err); {
+	case err == nil:
+		return true, nil
+	case bounded.Err() != nil:
+		return false, ctx.Err()
+	case lost, strings.Contains(err.Error(), `"pods/proxy"`), strings.Contains(err.Error(), fmt.Sprintf("pods %q not found", pod.Name)):
+		return false, err
+	}
+	return !strings.Contains(err.Error(), "dial"), nil // any other error is the server's own answer
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/klog/v2"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
@@ -78,6 +80,7 @@ type request struct {
 	query        url.Values
 	body         Object
 	once         bool // client-go may not repeat it
+	upgrade      bool
 	// guard runs before every attempt, since a retry may come long after the first.
 	guard func(context.Context) error
 }
@@ -155,11 +158,14 @@ func (r Reader) sendOnce(ctx context.Context, req request) ([]byte, error) {
 	if req.method == http.MethodPatch {
 		out.SetHeader("Content-Type", string(types.MergePatchType))
 	}
+	if req.upgrade {
+		out.SetHeader("Connection", "Upgrade").SetHeader("Upgrade", "websocket")
+	}
 	if req.once {
 		out.MaxRetries(0)
 	}
 	var status int
-	result := out.Do(ctx).StatusCode(&status)
+	result := out.Do(klog.NewContext(ctx, logr.Discard())).StatusCode(&status)
 	r.log.Debug("api", "method", req.method, "path", out.URL().RequestURI(), "status", status)
 	body, _ := result.Raw() // Error has the same error, with the server's own words
 	return body, result.Error()

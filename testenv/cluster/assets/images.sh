@@ -1,6 +1,6 @@
 #!/bin/bash
 # Builds the cluster's images as docker archives from local binaries, so that no registry is needed.
-# Usage: images.sh VERSION BIN_DIR OUT_DIR
+# Usage: images.sh VERSION BIN_DIR OUT_DIR COREDNS
 set -euo pipefail
 version=$1 bin=$2 out=$3.partial
 work=$out/work root=$out/work/root
@@ -28,6 +28,8 @@ pack() { # NAME CMD_JSON TAG...
 for c in kube-apiserver kube-controller-manager kube-scheduler; do
   fresh; add "$bin/$c" usr/local/bin; pack "$c" "[\"$c\"]" "registry.k8s.io/$c:v$version"
 done
+
+fresh; add "$4" usr/local/bin; pack coredns '["coredns"]' example.test/coredns:1
 
 fresh
 add /bin/busybox bin

@@ -35,6 +35,12 @@ type workload struct {
 	process         Process
 	credential      Credential
 	session         *Session
+	config          configuration
+
+	killAt   time.Duration // by its liveness probe; 0 for never
+	restarts int32
+	started  metav1.Time
+	ended    *corev1.ContainerStateTerminated
 }
 
 func (m *Machine) runKubelet(api API) {
@@ -191,7 +197,8 @@ func (w workload) status() corev1.PodStatus {
 	switch w.phase {
 	case running:
 		status.Conditions[0].Status = corev1.ConditionTrue
-		container.Ready, container.State.Running = true, &corev1.ContainerStateRunning{}
+		container.Ready, container.State.Running, status.PodIP = true, &corev1.ContainerStateRunning{StartedAt: w.started}, "10.244.0.9"
+		container.RestartCount, container.LastTerminationState.Terminated = w.restarts, w.ended
 	case crashing:
 		container.RestartCount = 1
 		container.State.Waiting = &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off 10s restarting failed container"}

@@ -90,6 +90,7 @@ type Machine struct {
 	DiskFull    bool // all but /run
 	StaleWatch  bool // the kubelet hears of no new pod from the API
 	Replacement Replacement
+	Loss        Loss
 	// AlwaysListsRules makes the facts hold them even when they were not asked for.
 	AlwaysListsRules bool
 	// Fault decides the fate of proxies that have not synced yet. Nil leaves them healthy.
@@ -156,6 +157,7 @@ func (m *Machine) Next() (at time.Duration, found bool) {
 	consider(m.watchdog.tick)
 	for _, w := range m.workloads {
 		consider(w.due)
+		consider(w.killAt)
 	}
 	return at, found
 }

@@ -19,7 +19,7 @@ const (
 	credentialDir = hostscript.Home + "/credential"
 )
 
-func (m *Machine) facts(out *output, s Script) {
+func (m *Machine) facts(out *output, api API, s Script) {
 	report := func(key, name string) {
 		f := m.files[name]
 		out.line(key, encode(name), f.Mode, f.Owner, encode(f.Data))
@@ -64,6 +64,7 @@ func (m *Machine) facts(out *output, s Script) {
 	if m.watchdog.armed() {
 		out.line("armed")
 	}
+	m.examine(out, api)
 	// Its kernel has IPVS.
 	if mode := m.reportProxies(out); mode == "iptables" && hostscript.Rules(s.vars["rules"]) != hostscript.RulesAlways && !m.AlwaysListsRules {
 		out.line("rules-unread")

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeconfig "k8s.io/client-go/tools/clientcmd/api/v1"
 	"sigs.k8s.io/yaml"
 
@@ -93,6 +94,9 @@ func (m *Machine) fault(p Process) Fault {
 }
 
 func (m *Machine) runProxy(api API, w *workload) {
+	if w.killAt != 0 && w.killAt <= m.now && w.phase == running {
+		m.kill(w)
+	}
 	if (w.phase == starting || w.phase == crashing) && w.due <= m.now && m.Kubelet == Running {
 		m.start(api, w)
 	}
@@ -130,6 +134,10 @@ func (m *Machine) start(api API, w *workload) {
 		return
 	}
 	c, isProxy := findProxy(m, api, w.pod)
+	if image := w.pod.Spec.Containers[0].Image; !isProxy && strings.Contains(image, "kube-proxy") && m.fault(Process{Image: image, Version: versionOf(image)}) == NoImage {
+		w.reason, w.message = "ErrImagePull", fmt.Sprintf("failed to pull image %q: not found", image)
+		return
+	}
 	if !isProxy {
 		w.phase = running
 		return
@@ -138,14 +146,16 @@ func (m *Machine) start(api API, w *workload) {
 	if len(w.pod.OwnerReferences) > 0 {
 		p.Owner = w.pod.OwnerReferences[0].Name
 	}
-	credential, err := c.configure(&p)
+	credential, err := c.configure(&p, &w.config)
 	switch fault := m.fault(p); {
 	case fault == NoImage:
 		w.reason, w.message = "ErrImagePull", fmt.Sprintf("failed to pull image %q: not found", c.Image)
 	case fault == Crash || err != nil:
 		w.phase, m.log = crashing, fmt.Sprintf("\"command failed\" err=%q", cmp.Or(err, errors.New("simulated crash")))
 	default:
-		w.credential = credential
+		if w.credential, w.started = credential, metav1.Now(); lifetime(c.Container) > 0 {
+			w.killAt = m.now + lifetime(c.Container)
+		}
 		m.keepImage(c.Image)
 		m.spawn(w, p)
 	}
@@ -250,7 +260,7 @@ func (c container) decode(name string, into any) error {
 	return yaml.Unmarshal(data, into)
 }
 
-func (c container) configure(p *Process) (Credential, error) {
+func (c container) configure(p *Process, read *configuration) (Credential, error) {
 	var config struct {
 		Kind, Mode, HostnameOverride string
 		ClientConnection             struct{ Kubeconfig string }
@@ -262,6 +272,10 @@ func (c container) configure(p *Process) (Credential, error) {
 		return Credential{}, err
 	} else if config.Kind != "KubeProxyConfiguration" {
 		return Credential{}, fmt.Errorf("%s is not a KubeProxyConfiguration", name)
+	}
+	if text, err := c.read(c.flag("config")); err == nil && yaml.Unmarshal(text, read) == nil {
+		text, _ = yaml.YAMLToJSON(text) // it has just been parsed
+		read.json = string(text)
 	}
 	p.Mode, p.NodeName = cmp.Or(config.Mode, "iptables"), cmp.Or(c.flag("hostname-override"), config.HostnameOverride)
 	if !slices.Contains([]string{"iptables", "ipvs", "nftables"}, p.Mode) {

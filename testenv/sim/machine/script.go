@@ -72,7 +72,7 @@ func (s Script) number(name string) int {
 // Writes reports whether the script is meant to change the host. A pulse only touches the watchdog, and does not count.
 func (s Script) Writes() bool {
 	switch s.Operation {
-	case "traces", "facts", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
+	case "traces", "facts", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
 		return false
 	}
 	return true
@@ -107,7 +107,12 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 	case "purge":
 		m.purge()
 	case "facts":
-		m.facts(&out, s)
+		m.facts(&out, api, s)
+	case "look":
+		out.line("hostname", m.Name)
+		m.reportProxies(&out)
+		m.examine(&out, api)
+		out.line("end")
 	case "read":
 		m.read(&out, s)
 	case "pulse":

@@ -11,21 +11,6 @@ decode() { printf %s "$1" | base64 -d; }
 make_dir() { [ -d "$1" ] || mkdir -p "$1"; }
 digest() { set -- "$(sha256sum <"$1")"; printf %s "${1%% *}"; }
 
-# processes PATTERN prints "PID NAME" for this host's own processes, not those of a cluster nested in a pod.
-processes() {
-  grep -HxE "$1" /proc/[0-9]*/comm 2>/dev/null | while IFS=: read -r file name; do
-    file=${file%/comm}
-    # shellcheck disable=SC3013 # every sh on Linux has -ef
-    if [ "$file/ns/net" -ef /proc/self/ns/net ]; then printf '%s %s\n' "${file#/proc/}" "$name"; fi
-  done
-}
-
-proxy_pids() {
-  processes 'kube-proxy|hyperkube' | while read -r pid name; do
-    if [ "$name" = kube-proxy ] || tr '\0' '\n' <"/proc/$pid/cmdline" | grep -qxE '(.*/)?(kube-)?proxy'; then echo "$pid"; fi
-  done
-}
-
 # install_file PATH MODE OWNER COMMAND ARGUMENT stores what the command prints. The kubelet ignores names that start
 # with a dot, and the rename is atomic because the temporary file is on the same file system.
 install_file() {

@@ -77,6 +77,11 @@ fi
 [ ! -d "$run/watchdog" ] || echo armed
 [ -z "$hyperkube" ] || proxies=$(proxy_pids)
 report_proxies "$proxies"
+examine 2>/dev/null
+if [ -z "$proxies" ]; then
+  disguised_proxies | while read -r pid name; do printf 'disguised %s (process %s)\n' "$name" "$pid"; done
+  [ -z "$(fetch 127.0.0.1:10249 2>/dev/null | grep -v ^kubernetes_)" ] || echo 'disguised whatever answers as one on port 10249'
+fi
 
 # The netfilter survey follows.
 if [ "$rules" != always ] && [ -n "$mode" ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then

@@ -2,18 +2,6 @@
 # shellcheck shell=sh disable=SC2154
 wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubernetes_build_info)'
 
-# flag NAME sets $value to the last --NAME in $args, which holds one argument a line.
-flag() {
-  value='' previous=''
-  while IFS= read -r word; do
-    case $word in "--$1="*) value=${word#*=} ;; esac
-    [ "$previous" != "--$1" ] || value=$word
-    previous=$word
-  done <<ARGS
-$args
-ARGS
-}
-
 # setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
 setting() {
   key=$1 value=''; shift
@@ -47,9 +35,10 @@ fetch() {
   fi
 }
 
-# report_proxies [PIDS] looks for the processes itself unless it is told. It sets $mode if one answers.
+# report_proxies [PIDS] looks for the processes itself unless it is told. It sets $mode and $metrics if one answers,
+# and $examined, $args and $config for the last.
 report_proxies() {
-  address='' mode=''
+  address='' mode='' examined=''
   for pid in ${1-$(proxy_pids)}; do
     args=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
     [ -n "$args" ] || continue
@@ -59,6 +48,7 @@ report_proxies() {
     done <"/proc/$pid/cgroup"
     flag hostname-override; name=$value
     flag config
+    config='' examined=$pid
     if [ -n "$value" ]; then
       config=/proc/$pid/root/$value
       [ -n "$name" ] || { setting hostnameOverride "$config"; name=$value; }
@@ -90,6 +80,7 @@ report_proxies() {
     done <<LINES
 $(fetch "$address:$port" 2>/dev/null)
 LINES
+    metrics=$address:$port
     [ -z "$answered" ] || break
   done
 }

@@ -8,23 +8,11 @@ proxy='' root=''
 have() { command -v "$1" >/dev/null 2>&1; }
 netlink() { perl -e "$netlink_pl" -- "$@"; }
 
-# Any pod can name a process kube-proxy. Its files are run only if it already holds the power that this would give it.
-privileged() {
-	# shellcheck disable=SC3013
-	[ "/proc/$1/ns/user" -ef /proc/self/ns/user ] || return
-	while read -r key value; do
-		[ "$key" != CapEff: ] || return $((1 - (0x$value >> 21 & 1)))
-	done 2>/dev/null <"/proc/$1/status"
-	return 1
-}
-
-# shellcheck disable=SC2013,SC3013
-for pid in ${proxies_found-$(grep -lsx kube-proxy /proc/[0-9]*/comm)}; do
-	pid=${pid#/proc/} pid=${pid%/comm}
-	[ "/proc/$pid/ns/net" -ef /proc/self/ns/net ] || continue
+for pid in ${proxies_found-$(proxy_pids)}; do
 	proxy=$pid
 	if privileged "$pid"; then root=/proc/$pid/root; fi
 done
+[ -n "$proxy${proxies_found+found}" ] || { proxy=$(disguised_proxies); proxy=${proxy%% *}; }
 
 # mount_image REFERENCE makes an image that containerd holds the source of tools until the script ends.
 mount_image() {

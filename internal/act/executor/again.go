@@ -1,0 +1,52 @@
+package executor
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// lookAgain repeats the checks of nodes that are done, since a fault can take a while to show. It puts nothing back:
+// the old proxy's files are gone by then, and a rollback knows the way.
+func (r *run) lookAgain(ctx context.Context, hosts []*HostResult) bool {
+	hosts = slices.DeleteFunc(slices.Clone(hosts), func(host *HostResult) bool { return host.gone || len(repeated(host)) == 0 })
+	wide := window[*HostResult]{limit: r.Forks, width: func(int, *HostResult) int { return r.Forks }}
+	return wide.slide(hosts, func(host *HostResult, _ turn) bool {
+		host.Done = r.onHost(host, func(env *tasks.Env) bool {
+			r.addPeer(env, host)
+			return r.steps(ctx, env, host, repeated(host), false) == nil
+		})
+		return host.Done
+	})
+}
+
+func (r *run) noteIfDone(host *HostResult) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if host.Done {
+		r.unseen = append(r.unseen, host)
+	}
+}
+
+func (r *run) takeUnseen() (hosts []*HostResult) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	hosts, r.unseen = r.unseen, nil
+	return hosts
+}
+
+func repeated(host *HostResult) (steps []tasks.Step) {
+	for _, step := range host.Plan.Steps() {
+		if step.Describe().Repeated {
+			steps = append(steps, tasks.Step{Task: again{step.Task}})
+		}
+	}
+	return steps
+}
+
+type again struct{ tasks.Task }
+
+func (again) Describe() tasks.Description {
+	return tasks.Description{Action: "check that the node is still healthy", ReadOnly: true}
+}

@@ -1,0 +1,120 @@
+# Finds out what the proxy that report_proxies saw does now. It changes nothing, and prints no credential.
+# shellcheck shell=sh disable=SC2154,SC2034,SC2044
+
+# Each row is a TCP socket of the process.
+report_sockets() {
+  inodes=''
+  # shellcheck disable=SC2045
+  for link in $(ls -l "/proc/$1/fd"); do
+    case $link in socket:*) link=${link#*\[}; inodes="$inodes|${link%\]}" ;; esac
+  done
+  grep -hsE " (none$inodes) [0-9]+ [0-9a-f]{8,} " /proc/net/tcp /proc/net/tcp6 | while read -r _ near _ state _; do echo "socket $state ${near#*:}"; done
+}
+
+# Only a log that has just been written can hold a failure that lasts.
+report_log() {
+  for log in $(find /var/log/pods/*_"$(echo "$pod" | tr _ -)" -name '[0-9]*.log' -mmin -2); do
+    tail -n 100 "$log" | grep -iE 'failed to (watch|list)' | cut -c-600 | sed 's/^/log /'
+    echo "now $(date +%s)"
+  done
+}
+
+report_pages() {
+  curl -q -gs --noproxy '*' -m 3 -w '\nstatus %{http_code}\n' -o /dev/null http://127.0.0.1:10256/livez "http://$metrics/configz" | while read -r line; do
+    case $line in status*) printf '%s\n' "$line" ;; \{*) printf 'settings %s\n' "$line" ;; esac
+    case $line in *'"NodePortAddresses":["'[0-9a-f:]*) ip -o addr | awk '$2 != "kube-ipvs0" { print "address", $4 }' ;; esac
+  done
+}
+
+# One rule of the chain that every Service passes costs the same however many there are. The proxy's own programs know
+# its back end of iptables, and its dialect of nftables.
+report_rules() {
+  case $mode$1 in
+    nftablesIPv4) set -- "$1" nft -t list chain ip kube-proxy services ;;
+    nftablesIPv6) set -- "$1" nft -t list chain ip6 kube-proxy services ;;
+    *IPv4) set -- "$1" iptables -w 2 -t nat -S KUBE-SERVICES 1 ;;
+    *) set -- "$1" ip6tables -w 2 -t nat -S KUBE-SERVICES 1 ;;
+  esac
+  family=$1; shift
+  rule=$(PATH=/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin "$chroot" "$inside" "$@" 2>&1)
+  case $?$rule in
+    0*'-A KUBE-SERVICES'* | 0*@service-ips*) echo "rules $family present" ;;
+    0* | 1*'No chain'* | 1*'does not exist'* | 1*incompatible* | 1*'No such file'*) echo "rules $family missing" ;;
+  esac
+}
+
+# within PATH sets $value to a file of the container. Its /var/run may be a link, which from here would lead to the host's.
+within() {
+  case $1 in /var/run/*) [ ! -L "$inside/var/run" ] || set -- "${1#/var}" ;; /*) ;; *) set -- "${kubeconfig%/*}/$1" ;; esac
+  value=$inside$1
+}
+
+# content FILE INLINE prints a kubeconfig's value, which is either.
+content() { if [ -n "$2" ]; then decode "$2"; elif [ -n "$1" ]; then within "$1" && cat "$value"; fi; }
+
+# read_kubeconfig fails on one that takes more than a single server and a certificate or token to use.
+read_kubeconfig() {
+  within "$kubeconfig"
+  while IFS= read -r pair; do
+    value=${pair#*:}; value=${value#"${value%%[! \"\']*}"}
+    case $pair in
+      server*) [ -z "$server" ] && server=$value ;;
+      certificate-authority-data*) ca_data=$value ;;
+      certificate-authority*) ca=$value ;;
+      client-certificate-data*) [ -z "$certificate_data" ] && certificate_data=$value ;;
+      client-certificate*) [ -z "$certificate" ] && certificate=$value ;;
+      client-key-data*) key_data=$value ;;
+      client-key*) key=$value ;;
+      tokenFile*) [ -z "$token_file" ] && token_file=$value ;;
+      token*) [ -z "$token" ] && token=$value ;;
+      *) false ;;
+    esac || return
+  done <<PAIRS
+$(grep -soE "(server|certificate-authority|client-certificate|client-key|token|tokenFile|exec|auth-provider|proxy-url|tls-server-name|insecure-skip-tls-verify)(-data)?\"?: *[\"']?[^\"', }]*" "$value")
+PAIRS
+}
+
+# report_api asks the API for Services as the proxy would. Secrets reach curl through pipes, never as arguments.
+report_api() {
+  server='' ca='' ca_data='' certificate='' certificate_data='' key='' key_data='' token='' token_file=''
+  ! grep -qai 'https_proxy=' "/proc/$1/environ" || return 0
+  if [ -n "$config" ]; then setting kubeconfig "$config"; else flag kubeconfig; fi
+  kubeconfig=$value
+  if [ -n "$kubeconfig" ]; then
+    read_kubeconfig || return 0
+  else
+    ca=/var/run/secrets/kubernetes.io/serviceaccount/ca.crt token_file=${ca%/*}/token
+    server=$(tr '\0' '\n' <"/proc/$1/environ" | awk -F= '{ v[$1] = $2 } END { h = v["KUBERNETES_SERVICE_HOST"]
+      if (h) print "https://" (h ~ /:/ ? "[" h "]" : h) ":" v["KUBERNETES_SERVICE_PORT"] }')
+  fi
+  flag master
+  server=${value:-$server}
+  [ -z "$token_file" ] || token=$(content "$token_file" '')
+  set -- -K -
+  [ -z "$certificate$certificate_data" ] || set -- "$@" --cert /dev/fd/4 --key /dev/fd/5
+  case $server in https://*) [ -n "$token$certificate$certificate_data" ] || return 0 ;; *) return 0 ;; esac
+  answer=$(content "$ca" "$ca_data" | { content "$certificate" "$certificate_data" | { content "$key" "$key_data" | {
+    { [ -z "$token" ] || printf 'header = "Authorization: Bearer %s"\n' "${token%%[!-._A-Za-z0-9]*}"; } |
+      curl -q -gs --noproxy '*' -m 5 -o /dev/null -w '%{http_code} %{time_connect}' --cacert /dev/fd/3 "$@" --url "${server%/}/api/v1/services?limit=1"
+  } 5<&0; } 4<&0; } 3<&0)
+  printf 'api %s %s %s\n' $? "$answer" "$server"
+}
+
+examine() {
+  [ -n "$examined" ] || return 0
+  inside=/proc/$examined/root
+  report_log
+  set -f
+  report_sockets "$examined"
+  if has curl && [ -n "$mode" ]; then report_pages; fi
+  if privileged "$examined"; then
+    if has curl; then report_api "$examined"; fi
+    if [ -n "$mode" ] && chroot=$(command -v chroot); then
+      report_rules IPv4
+      while read -r _ _ _ scope _; do
+        [ "$scope" != 00 ] || { report_rules IPv6; break; }
+      done </proc/net/if_inet6
+    fi
+  fi
+  set +f
+}

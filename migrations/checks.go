@@ -1,0 +1,67 @@
+package migrations
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// The steps that prove a change, and the pods that are tried before one.
+
+func (m move) probes() bool { return !m.Removes() || m.Options.Replacement != plan.ReplacementNone }
+
+func (m move) probeBefore() steps {
+	return when(m.probes(), step(tasks.ProbeBefore{Targets: m.World.Services.Targets, Required: m.Removes()}, "to know what works now"))
+}
+
+func (m move) watch() steps {
+	lasts := m.New().KilledWithin
+	return when(lasts > 0, step(tasks.Watch{Spec: m.To.Spec, For: lasts}, "its own probes could kill it until then"))
+}
+
+func (m move) verify() steps {
+	task := tasks.Verify{Targets: m.World.Services.Targets, Lenient: slices.Contains(m.Options.Allow, plan.TrapBrokenServices)}
+	why := "if what worked has stopped, the old proxy is put back"
+	if !m.Swaps || m.Removes() && !m.putsBack() {
+		why = "Services must work"
+	}
+	if m.To.State != layout.None {
+		task.Proxy = new(m.New())
+	}
+	return when(m.probes() && (m.To.State.Healthy() || m.To.State == layout.None), step(task, why))
+}
+
+// verifyMended looks again at a broken node that the run's other steps may have mended.
+func (m move) verifyMended() steps {
+	accepted := slices.Contains(m.Options.Allow, plan.TrapBrokenServices)
+	return when(m.StaysBroken() && m.MayMendWithoutRestart() && !accepted, slices.Concat(m.probeBefore(), m.verify()))
+}
+
+func (m move) startProbePod() steps {
+	return when(m.probes() && len(m.drain()) > 0, step(tasks.StartProbePod{Image: m.Old().Image}, "the drain takes the others away"))
+}
+
+// addTrials lists the pods that the API must admit: the new one, and the old one for a put-back. A static pod runs
+// whatever the API makes of its mirror.
+func (m move) addTrials(trials map[string]kube.Object) {
+	for _, n := range []layout.Node{m.To, m.Safe} {
+		if !m.Swaps || !n.Daemon || trials[n.Spec] != nil {
+			continue
+		}
+		objects, err := m.Specs[n.Spec].Objects()
+		if err != nil {
+			continue // a proxy that is not understood
+		}
+		pod := kube.Object(objects.Template).With("kube-proxy-trial", "metadata", "name")
+		// The account that the run is about to make would be refused before anything else was looked at.
+		account := kube.ServiceAccounts.In(kube.System, cmp.Or(m.Specs[n.Spec].ServiceAccount(), "default"))
+		if m.World.Objects[account] == nil && m.Objects[account] != nil {
+			pod = pod.Without("spec", "serviceAccountName").Without("spec", "serviceAccount")
+		}
+		trials[n.Spec] = pod
+	}
+}
