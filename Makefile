@@ -7,7 +7,7 @@ CLUSTER := ./testenv/e2e
 FUZZTIME ?= 15s
 TAGS := e2e,chaos,bench
 
-.PHONY: build demo test lint e2e chaos fuzz bench dist
+.PHONY: build demo test lint e2e chaos fuzz bench dist image
 
 build: ## bin/kpmigrate
 	@sh scripts/setup.sh go
@@ -49,3 +49,7 @@ bench: ## the figures in docs/
 dist: ## release binaries, a .deb and an .rpm in dist/
 	@sh scripts/setup.sh go
 	packaging/dist.sh
+
+image: ## the image for `kpmigrate cronjob`, as an archive in dist/
+	@sh scripts/setup.sh go
+	packaging/image.sh

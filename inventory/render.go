@@ -33,6 +33,10 @@ func Render(hosts []Entry) ([]byte, error) {
 		yamlText("kube_control_plane"), yamlMapping(yamlText("hosts"), controlPlanes),
 		yamlText("kube_node"), yamlMapping(yamlText("hosts"), workers),
 	)))
+	return encode(document)
+}
+
+func encode(document *yaml.Node) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)

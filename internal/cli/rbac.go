@@ -7,7 +7,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kpmigrate/kpmigrate/internal/rbac"
-	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
@@ -32,19 +31,7 @@ func (a *app) rbacCommand() *cobra.Command {
 			list := struct {
 				metav1.TypeMeta
 				Items []rbacv1.Role `json:"items"`
-			}{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}}
-			for _, scope := range [][2]string{{"ClusterRole", ""}, {"Role", kube.System}} {
-				role := rbacv1.Role{
-					TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: scope[0]},
-					ObjectMeta: metav1.ObjectMeta{Name: "kpmigrate", Namespace: scope[1]},
-				}
-				for _, rule := range rules {
-					if rule.Namespace == role.Namespace {
-						role.Rules = append(role.Rules, rule.PolicyRule)
-					}
-				}
-				list.Items = append(list.Items, role)
-			}
+			}{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: rbac.Roles("kpmigrate", rules)}
 			if a.json() {
 				return report.JSON(a.out, list)
 			}

@@ -181,7 +181,7 @@ Exit codes:
 	flags.StringVar(&a.logFile, "log-file", "", "append all that -vvv would say to this `file`")
 
 	root.AddCommand(a.runCommand(), a.planCommand(), a.rollbackCommand(), a.statusCommand(), a.historyCommand(),
-		a.unlockCommand(), a.uninstallCommand(), a.inventoryCommand(), a.rbacCommand(), a.versionCommand())
+		a.unlockCommand(), a.uninstallCommand(), a.inventoryCommand(), a.rbacCommand(), a.cronJobCommand(), a.versionCommand())
 	a.addCompletions(root)
 	adaptHelp(root, a.name)
 	return root

@@ -30,6 +30,7 @@ func (a *app) runCommand() *cobra.Command {
 					return err
 				}
 			}
+			a.yes = a.yes || a.attempt.Scheduled
 			return a.migrate(command.Context(), r)
 		},
 	}
@@ -37,6 +38,7 @@ func (a *app) runCommand() *cobra.Command {
 	r.planFlags(command.Flags())
 	a.applyFlags(command.Flags(), r)
 	command.Flags().StringVar(&r.onFailure, "on-failure", "stop", "the `action` after a failure: stop, or rollback the whole run; the failing node gets its old proxy back either way")
+	command.Flags().BoolVar(&a.attempt.Scheduled, "scheduled", false, "run as the CronJob does: do not ask, start no first removal, and redo nothing that was rolled back")
 	return command
 }
 

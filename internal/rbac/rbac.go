@@ -89,6 +89,26 @@ func ViaPods() []Rule {
 	return []Rule{rule(kube.Pods, kube.System, "create delete"), rule(kube.Pods, kube.System, "get create").on("pods/exec")}
 }
 
+// Roles puts rules into a ClusterRole, and a Role in kube-system. Those for other namespaces go into the ClusterRole, so
+// that two bindings will do.
+func Roles(name string, rules []Rule) []rbacv1.Role {
+	role := func(kind, namespace string) rbacv1.Role {
+		return rbacv1.Role{
+			TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind},
+			ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: namespace},
+		}
+	}
+	cluster, system := role("ClusterRole", ""), role("Role", kube.System)
+	for _, rule := range rules {
+		if rule.Namespace == kube.System {
+			system.Rules = append(system.Rules, rule.PolicyRule)
+		} else {
+			cluster.Rules = append(cluster.Rules, rule.PolicyRule)
+		}
+	}
+	return []rbacv1.Role{cluster, system}
+}
+
 // Missing returns the permissions that we lack to write the kinds, the record and the lock.
 func Missing(ctx context.Context, api kube.Reader, kinds []kube.Kind) ([]string, error) {
 	kinds = append(kinds, kube.Leases, kube.ConfigMaps, kube.Secrets)

@@ -74,6 +74,9 @@ func planRun(w *facts.World, r *Request) *plan.Plan {
 
 // checkConsent refuses a run that needs a word which the command line lacks.
 func (s *Session) checkConsent(w *facts.World, r *Request, planned *plan.Plan) {
+	if s.Attempt.Scheduled && !r.DryRun {
+		checkSchedule(w, planned)
+	}
 	if r.lacksHook {
 		planned.Add(plan.Refusal, "", "the unfinished run had a --node-hook, which is not stored: pass it again, or pass --to to go on without")
 	}

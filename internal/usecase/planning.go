@@ -40,6 +40,9 @@ func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned
 	if r.Saved != nil {
 		r.Saved.Compare(savedplan.New(r.SaveAs, s.address(w), w, planned), planned)
 	}
+	if r.DryRun && s.Attempt.Scheduled { // a job that only reports has no rights to write, and needs none
+		return w, planned, nil
+	}
 	return w, planned, s.checkPermissions(ctx, planned)
 }
 

@@ -65,6 +65,9 @@ func culprit(w *facts.World) *record.Run {
 // begins with its canary. A repair that has failed counts as a part of the run that did the harm.
 func undoTarget(w *facts.World, id string) (*record.Run, error) {
 	open := w.Record.Unfinished()
+	if open != nil && open.Scheduled() && open.Outcome != record.RollingBack {
+		open = nil // it is undone only by its ID, or on the way to an earlier run
+	}
 	target := cmp.Or(open, w.Record.Last())
 	switch {
 	case id != "":

@@ -34,6 +34,8 @@ func (r *run) begin(ctx context.Context) (stored record.Record, err error) {
 	own := record.Run{ID: planned.RunID, Number: planned.RunNumber, Limited: r.world.Limited, Aims: planned.Aims(), Remembers: r.Asked != nil}
 	if planned.Rollback {
 		own.ID, own.Undoes = record.NewRunID(), planned.RunID
+	} else {
+		own.Marks = planned.Marks()
 	}
 	attempt.Summary, planned.Journal.Asked = planned.Summary(), r.Asked
 	for _, n := range planned.Nodes {

@@ -16,15 +16,16 @@ const (
 
 // Attempt is one command that worked on a run.
 type Attempt struct {
-	By      string    `json:"by"`
-	Command string    `json:"command"` // without what may be secret
-	Reason  string    `json:"reason,omitempty"`
-	Summary string    `json:"summary"`
-	Started time.Time `json:"started"`
-	Ended   time.Time `json:"ended,omitzero"`
-	Outcome Outcome   `json:"outcome"`
-	Error   string    `json:"error,omitempty"`  // its first line; the evidence has all of it
-	Chunks  []string  `json:"chunks,omitempty"` // the Secrets that hold its evidence
+	By        string    `json:"by"`
+	Command   string    `json:"command"` // without what may be secret
+	Reason    string    `json:"reason,omitempty"`
+	Scheduled bool      `json:"scheduled,omitempty"` // it came from the CronJob
+	Summary   string    `json:"summary"`
+	Started   time.Time `json:"started"`
+	Ended     time.Time `json:"ended,omitzero"`
+	Outcome   Outcome   `json:"outcome"`
+	Error     string    `json:"error,omitempty"`  // its first line; the evidence has all of it
+	Chunks    []string  `json:"chunks,omitempty"` // the Secrets that hold its evidence
 }
 
 // NewRunID sorts by time, and is valid in an object's name.
@@ -62,7 +63,7 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 		own = own.continuing(r.Runs[i])
 		r.Runs = slices.Delete(r.Runs, i, i+1)
 	}
-	if own.Completes == "" && own.Undoes == "" {
+	if own.Completes == "" && own.Undoes == "" && !attempt.Scheduled {
 		own.Completes = r.canaryOf(own)
 	}
 	if own.Attempts = append(own.Attempts, attempt); len(own.Attempts) > keptAttempts {
@@ -77,12 +78,14 @@ func (r Run) continuing(earlier Run) Run {
 	r.ID, r.Number, r.By, r.Started, r.Chunks = earlier.ID, earlier.Number, earlier.By, earlier.Started, earlier.Chunks
 	if r.Attempts = slices.Clone(earlier.Attempts); !earlier.Void {
 		r.Summary, r.Aims, r.Completes, r.Limited = earlier.Summary, earlier.Aims, earlier.Completes, r.Limited && earlier.Limited
+		r.Marks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Marks, r.Marks))))
 	}
 	return r
 }
 
 // canaryOf returns the run before, if that was limited to some hosts and this one carries its change further.
 func (r Record) canaryOf(run Run) string {
+	r.Runs = slices.DeleteFunc(slices.Clone(r.Runs), Run.Scheduled)
 	before := r.LastInEffect()
 	if before == nil || !before.Limited {
 		return ""

@@ -8,19 +8,30 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
-// keptRuns is how many of the newest runs survive pruning.
-const keptRuns = 20
+// How many of the newest runs survive pruning. Scheduled ones are counted apart, so that they push out no operator's.
+const keptRuns, keptScheduled = 20, 10
+
+// recent says of each run whether it is among the newest of its kind.
+func (r Record) recent() []bool {
+	recent, room := make([]bool, len(r.Runs)), map[bool]int{false: keptRuns, true: keptScheduled}
+	for i, run := range slices.Backward(r.Runs) {
+		scheduled := run.Scheduled() && run.Outcome != RolledBack
+		room[scheduled]--
+		recent[i] = room[scheduled] >= 0
+	}
+	return recent
+}
 
 // Prune returns the record with only the newest runs, and the older ones that are unfinished or that a restore needs.
 // A rollback to one of those passes through all that came after it, so a run that goes leaves its journal to the one
 // before it.
 func Prune(ctx context.Context, api kube.Client, r Record) (Record, error) {
-	old := max(0, len(r.Runs)-keptRuns)
+	recent := r.recent()
 	var kept []Run
 	heir := -1
-	for _, run := range r.Runs[:old] {
+	for i, run := range r.Runs {
 		switch {
-		case run.ID == r.Wanted.Origin || slices.Contains(r.Wanted.Removals, run.ID) || run.Undoes == "" && run.Outcome.Unfinished():
+		case recent[i], run.ID == r.Wanted.Origin || slices.Contains(r.Wanted.Removals, run.ID) || run.Undoes == "" && run.Outcome.Unfinished():
 			if kept = append(kept, run); run.InEffect() {
 				heir = len(kept) - 1
 			}
@@ -37,6 +48,6 @@ func Prune(ctx context.Context, api kube.Client, r Record) (Record, error) {
 			}
 		}
 	}
-	r.Runs = append(kept, r.Runs[old:]...)
+	r.Runs = kept
 	return r, nil
 }

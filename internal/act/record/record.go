@@ -110,6 +110,8 @@ type Run struct {
 	Aims      []string `json:"aims,omitempty"`
 	Completes string   `json:"completes,omitempty"`
 
+	Marks []string `json:"marks,omitempty"` // one for each change that it makes to proxies
+
 	Remembers bool `json:"remembers,omitempty"` // going on takes Journal.Asked
 	Void      bool `json:"void,omitempty"`      // it ended early, and left every proxy as it was
 }
@@ -145,10 +147,10 @@ func (r Record) Find(id string) *Run {
 	return nil
 }
 
-// Last returns the newest run that is not a rollback, or nil.
+// Last returns the newest run of an operator that is not a rollback, or nil.
 func (r Record) Last() *Run {
 	for i, run := range slices.Backward(r.Runs) {
-		if run.Undoes == "" && run.Outcome != Found {
+		if run.Undoes == "" && run.Outcome != Found && !run.Scheduled() {
 			return &r.Runs[i]
 		}
 	}

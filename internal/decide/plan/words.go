@@ -71,6 +71,24 @@ func (p *Plan) Aims() []string {
 	return slices.Sorted(maps.Keys(aims))[:min(most, len(aims))]
 }
 
+// Marks identifies each new form and each new setting by itself, so that one is recognised in the company of others.
+func (p *Plan) Marks() []string {
+	const most = 50
+	marks := map[string]bool{}
+	for _, n := range p.Nodes {
+		changes := n.Differences
+		if n.Node.State != n.To && n.Node.State != layout.Broken && n.Node.State != layout.Both {
+			changes = append(slices.Clip(changes), string(n.To))
+		}
+		for _, change := range changes {
+			if n.Swaps {
+				marks[fmt.Sprintf("%.4x", sha256.Sum256([]byte(change)))] = true
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(marks))[:min(most, len(marks))]
+}
+
 // Unhealthy lists the nodes in scope that have no working proxy, or two, even when all goes well.
 func (p *Plan) Unhealthy() (hosts []string) {
 	for _, n := range p.Nodes {

@@ -1,0 +1,23 @@
+package record
+
+import "slices"
+
+// Scheduled reports whether no operator has had a hand in the run.
+func (r Run) Scheduled() bool {
+	return len(r.Attempts) > 0 && !slices.ContainsFunc(r.Attempts, func(attempt Attempt) bool { return !attempt.Scheduled })
+}
+
+// Failures counts the attempts that failed.
+func (r Run) Failures() (count int) {
+	for _, attempt := range r.Attempts {
+		if attempt.Outcome == Failed {
+			count++
+		}
+	}
+	return count
+}
+
+// Shares reports whether the run makes one of the changes.
+func (r Run) Shares(marks []string) bool {
+	return slices.ContainsFunc(marks, func(mark string) bool { return slices.Contains(r.Marks, mark) })
+}

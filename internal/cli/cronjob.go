@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kpmigrate/kpmigrate/internal/cronjob"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/inventory"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible"
+)
+
+// otherNodes stands for the Nodes that the inventory lacks, which have the variables of all.
+const otherNodes = "other_nodes"
+
+func (a *app) cronJobCommand() *cobra.Command {
+	var job cronjob.Options
+	r := &request{}
+	command := &cobra.Command{
+		Use:   "cronjob",
+		Short: "Print a CronJob that keeps the proxies as the inventory says",
+		Long: "Print a CronJob, its least role and the inventory as a ConfigMap. The job\n" +
+			"reaches the nodes through privileged pods. It follows upgrades and removes a\n" +
+			"proxy that came back, but starts no first removal and redoes no change that\n" +
+			"you rolled back. This command needs no cluster.",
+		Example: `  kpmigrate cronjob -i hosts.yaml --image IMAGE | kubectl apply -f -
+  kpmigrate cronjob -i hosts.yaml --image IMAGE --check > job.yaml`,
+		Args: noArguments,
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if err := r.validate(); err != nil {
+				return err
+			}
+			if job.Inventory, err = a.flatInventory(command.Context()); err != nil {
+				return err
+			}
+			job.Args = r.Args()
+			command.Flags().Visit(func(flag *pflag.Flag) {
+				if slices.Contains([]string{"serial", "forks", "wait-timeout", "pod-image"}, flag.Name) {
+					job.Args = append(job.Args, fmt.Sprintf("--%s=%s", flag.Name, flag.Value))
+				}
+			})
+			objects, err := cronjob.Objects(job)
+			if err != nil {
+				return err
+			}
+			return a.printObjects(objects)
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&job.Image, "image", "", "kpmigrate's own `image`")
+	flags.StringVar(&job.Schedule, "schedule", "*/15 * * * *", "when the job runs, in cron's `format`")
+	flags.StringVar(&job.APIServer, "api-server", "", "the API's `URL`, as nodes reach it (default: run on a control-plane node, and use its port 6443)")
+	flags.BoolVar(&job.Check, "check", false, "make the job only report, by failing when changes are pending")
+	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
+	r.planFlags(planning)
+	for _, name := range []string{"serial", "cordon", "replacement", "allow"} {
+		flags.AddFlag(planning.Lookup(name))
+	}
+	return command
+}
+
+func (a *app) flatInventory(ctx context.Context) ([]byte, error) {
+	if a.limit != "" {
+		return nil, errors.New("the job keeps every Node, so --limit does not apply")
+	}
+	a.inventory.MoreHosts = []string{otherNodes}
+	loaded, err := a.loadInventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names, err := loaded.Select("")
+	if err != nil {
+		return nil, err
+	}
+	var hosts []inventory.Host
+	var rest inventory.Host
+	for _, name := range names {
+		switch host, err := loaded.Host(name); {
+		case err != nil && !errors.Is(err, ansible.ErrUnsupportedLogin):
+			return nil, err
+		case loaded.Added(name):
+			rest = host
+			rest.NodeSelector = inventory.AllOtherNodes
+		default:
+			hosts = append(hosts, host)
+		}
+	}
+	if rest.Name != "" && !slices.ContainsFunc(hosts, func(host inventory.Host) bool { return host.NodeSelector == inventory.AllOtherNodes }) {
+		hosts = append(hosts, rest)
+	}
+	for _, warning := range loaded.Warnings() {
+		a.warn(warning)
+	}
+	return inventory.Flatten(hosts)
+}
+
+// printObjects writes YAML documents, which every GitOps tool takes, or with -o json a List.
+func (a *app) printObjects(objects []kube.Object) error {
+	if a.json() {
+		return report.JSON(a.out, kube.Object(`{"apiVersion":"v1","kind":"List"}`).With(objects, "items"))
+	}
+	var documents []string
+	for _, object := range objects {
+		text, err := yaml.JSONToYAML(object)
+		if err != nil {
+			return err
+		}
+		documents = append(documents, string(text))
+	}
+	_, err := fmt.Fprint(a.Stdout, strings.Join(documents, "---\n"))
+	return err
+}

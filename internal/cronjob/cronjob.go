@@ -1,0 +1,127 @@
+// Package cronjob describes the objects that run kpmigrate inside its cluster, on a schedule.
+package cronjob
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+
+	"github.com/distribution/reference"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/rbac"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+const (
+	// Name is that of every object. The record has the program's own.
+	Name = "kpmigrate-job"
+
+	inventoryDir, inventoryFile = "/etc/kpmigrate", "hosts.yaml"
+	// stopGrace lets a job that is deleted finish the nodes in flight.
+	stopGrace = 600
+)
+
+// Options describe the job.
+type Options struct {
+	Image, Schedule string
+	APIServer       string // empty for the one on the job's own control-plane node
+	Check           bool   // only report
+	Inventory       []byte
+	Args            []string // more for the command line
+}
+
+// Objects returns them in an order in which they can be created.
+func Objects(o Options) ([]kube.Object, error) {
+	pod, err := o.pod()
+	if err != nil {
+		return nil, err
+	}
+	if len(o.Inventory) > corev1.MaxSecretSize {
+		return nil, errors.New("the inventory is too large for a ConfigMap: select Nodes by label with kube_node_selector")
+	}
+	meta := metav1.ObjectMeta{Namespace: kube.System, Name: Name}
+	objects := []kube.Object{kube.Encode(corev1.ServiceAccount{TypeMeta: typeOf("v1", "ServiceAccount"), ObjectMeta: meta})}
+	for _, role := range rbac.Roles(Name, o.rules()) {
+		objects = append(objects, kube.Encode(role), kube.Encode(rbacv1.RoleBinding{
+			TypeMeta: typeOf(role.APIVersion, role.Kind+"Binding"), ObjectMeta: role.ObjectMeta,
+			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: role.Kind, Name: Name},
+			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: kube.System, Name: Name}},
+		}))
+	}
+	job := batchv1.CronJob{TypeMeta: typeOf("batch/v1", "CronJob"), ObjectMeta: meta, Spec: batchv1.CronJobSpec{
+		Schedule: o.Schedule, ConcurrencyPolicy: batchv1.ForbidConcurrent,
+		SuccessfulJobsHistoryLimit: new(int32(1)), FailedJobsHistoryLimit: new(int32(3)),
+		JobTemplate: batchv1.JobTemplateSpec{Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: corev1.PodTemplateSpec{Spec: pod}}},
+	}}
+	return append(objects,
+		kube.Encode(corev1.ConfigMap{TypeMeta: typeOf("v1", "ConfigMap"), ObjectMeta: meta, Data: map[string]string{inventoryFile: string(o.Inventory)}}),
+		kube.Encode(job).Without("status")), nil
+}
+
+func typeOf(apiVersion, kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}
+}
+
+// rules leaves out what only an operator does.
+func (o Options) rules() []rbac.Rule {
+	rules := slices.Concat(rbac.Reads(), rbac.ViaPods())
+	if o.Check {
+		return rules
+	}
+	return append(rules, slices.DeleteFunc(rbac.Writes(), func(r rbac.Rule) bool { return r.For == rbac.Uninstall || r.For == kube.Evictions })...)
+}
+
+func (o Options) args() []string {
+	command := []string{"run", "--scheduled"}
+	if o.Check {
+		command = append(command, "--dry-run", "--detailed-exitcode")
+	}
+	return slices.Concat(command, []string{"--inventory=" + inventoryDir + "/" + inventoryFile, "--via-pods", "--no-ssh", "--change-mode"}, o.Args)
+}
+
+// pod is on the host's network and names the API server's own address, since the kubernetes Service needs a proxy.
+func (o Options) pod() (pod corev1.PodSpec, err error) {
+	if !reference.ReferenceRegexp.MatchString(o.Image) {
+		return pod, fmt.Errorf("--image %q: name kpmigrate's image in your registry; `make image` builds it", o.Image)
+	}
+	var placement *corev1.Affinity
+	host, port := corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST"}, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT"}
+	switch server, err := url.Parse(o.APIServer); {
+	case o.APIServer == "":
+		controlPlane := corev1.NodeSelectorRequirement{Key: "node-role.kubernetes.io/control-plane", Operator: corev1.NodeSelectorOpExists}
+		placement = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{controlPlane}}},
+		}}}
+		host.ValueFrom, port.Value = &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.hostIP"}}, "6443"
+	case err != nil || server.Scheme != "https" || server.Hostname() == "" || server.User != nil || len(server.Path) > 1:
+		return pod, errors.New("--api-server must be an address such as https://api.example:6443")
+	default:
+		host.Value, port.Value = server.Hostname(), cmp.Or(server.Port(), "443")
+	}
+	return corev1.PodSpec{
+		ServiceAccountName: Name, HostNetwork: true, DNSPolicy: corev1.DNSDefault,
+		NodeSelector: map[string]string{corev1.LabelOSStable: "linux"}, Affinity: placement,
+		Tolerations:   []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}},
+		RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(stopGrace)),
+		Containers: []corev1.Container{{
+			Name: "kpmigrate", Image: o.Image, Args: o.args(), Env: []corev1.EnvVar{host, port, {Name: "USER", Value: Name}},
+			Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("64Mi")}},
+			VolumeMounts: []corev1.VolumeMount{{Name: "inventory", MountPath: inventoryDir, ReadOnly: true}},
+			SecurityContext: &corev1.SecurityContext{
+				RunAsNonRoot: new(true), RunAsUser: new(int64(65532)), ReadOnlyRootFilesystem: new(true),
+				AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			},
+			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		}},
+		Volumes: []corev1.Volume{{Name: "inventory", VolumeSource: corev1.VolumeSource{
+			ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: Name}},
+		}}},
+	}, nil
+}
