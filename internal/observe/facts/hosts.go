@@ -118,7 +118,7 @@ func (n *Node) attach(r reading) {
 	n.failing = r.failing
 }
 
-// probe leaves out a node that was never meant to have Services, and one whose proxy has not come up.
+// probe leaves out a node that was never meant to have Services, and one whose fault is known already.
 func (w *World) probe(ctx context.Context, api kube.Reader, host remote.Runner, r *reading, known func() (nodeIndex, error)) error {
 	nodes, err := known()
 	n := nodes.find(*r)
@@ -126,8 +126,9 @@ func (w *World) probe(ctx context.Context, api kube.Reader, host remote.Runner, 
 		return err
 	}
 	replaced := len(r.seen.Proxies.Processes) == 0 && n.Labels.Slot == string(layout.None) && nodes.wanted[n.Name] == layout.None && !w.Record.Wanted.Unreplaced
-	if replaced || r.seen.Proxies.Synced {
-		r.failing, err = health.FailingServices(ctx, api, host, health.Evidence{Addresses: n.IPs(), Host: r.seen}, w.Services.Targets)
+	evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), Host: r.seen}
+	if replaced || health.Judge(evidence).Healthy() {
+		r.failing, err = health.FailingServices(ctx, api, host, evidence, w.Services.Targets)
 	}
 	return err
 }
