@@ -62,14 +62,19 @@ func tell(ctx context.Context, stage stage, out io.Writer) error {
 	s.expect(staticPods)
 	s.traffic()
 
-	s.chapter("6. A replacement takes over, and kube-proxy is removed")
+	s.chapter("6. A typo would close every NodePort: the first node is put back, and no other is touched")
+	s.kpmigrate(1, `run --yes -e {"kube_proxy_config":{"nodePortAddresses":["10.78.0.0/24"]}}`)
+	s.expect(staticPods)
+	s.changesNothing("status")
+
+	s.chapter("7. A replacement takes over, and kube-proxy is removed")
 	var flags string
 	s.do(func() (err error) { flags, err = stage.startReplacement(ctx); return err })
 	s.kpmigrate(0, "run --to none --yes"+flags)
 	s.expect(nothing)
 	s.traffic()
 
-	s.chapter("7. kubeadm puts its add-on back, and no proxy starts")
+	s.chapter("8. kubeadm puts its add-on back, and no proxy starts")
 	s.do(func() error { return stage.reinstallAddon(ctx) })
 	s.expect(nothing)
 	s.kpmigrate(2, "plan --detailed-exitcode"+flags)

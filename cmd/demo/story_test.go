@@ -26,6 +26,7 @@ func TestStory(t *testing.T) {
 		s, err := newSimulated(dir, &out, &out)
 		require.NoError(t, err)
 		require.NoError(t, tell(t.Context(), s, &out), &out)
+		require.Contains(t, strings.Join(strings.Fields(out.String()), " "), "no NodePort answers")
 		require.Contains(t, out.String(), "Every outcome was as expected")
 	})
 }

@@ -1,0 +1,45 @@
+package proxy
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestAsRunning(t *testing.T) {
+	started := with(t, load(t, "daemonset-plain"), config(`{"clusterCIDR": "10.244.0.0/16,fd00::/56", "conntrack": {"min": 1000000}, "iptables": {"syncPeriod": "1m"}}`))
+	edit := config(`{"conntrack": {"min": 7}, "nodePortAddresses": ["10.0.0.0/8"]}`)
+	edit.Mode = "nftables"
+	for release, settings := range map[string]string{
+		"before 1.31": `{"Mode": "iptables", "ClusterCIDR": "10.244.0.0/16,fd00::/56", "Conntrack": {"Min": 1000000, "UDPTimeout": "0s"},
+			"IPTables": {"SyncPeriod": "1m0s", "MasqueradeAll": false, "MasqueradeBit": 14}, "NodePortAddresses": null, "ClientConnection": {"QPS": 5}}`,
+		"from 1.31": `{"Mode": "iptables", "DetectLocal": {"ClusterCIDRs": ["10.244.0.0/16", "fd00::/56"]}, "SyncPeriod": "1m0s", "MinSyncPeriod": "1s",
+			"Linux": {"Conntrack": {"Min": 1000000}, "MasqueradeAll": false, "OOMScoreAdj": -999}, "NodePortAddresses": null}`,
+	} {
+		configz := []byte(`{"kubeproxy.config.k8s.io": ` + settings + `}`)
+		running, edits := started.AsRunning("iptables", configz)
+		assert.Empty(t, edits, release)
+		assert.Equal(t, started.ID(), running.ID(), release)
+
+		running, edits = with(t, started, edit).AsRunning("iptables", configz)
+		assert.Equal(t, []string{
+			"conntrack.min is set to 7, and runs as 1000000", "mode is set to nftables, and runs as iptables", "nodePortAddresses is set to 10.0.0.0/8, and runs as nothing",
+		}, edits, release)
+		assert.Equal(t, started.ID(), running.ID(), release)
+	}
+	running, _ := with(t, started, Overrides{Mode: "ipvs"}).AsRunning("iptables", nil)
+	assert.Equal(t, started.ID(), running.ID(), "the mode alone is known")
+}
+
+func TestKilledWithin(t *testing.T) {
+	for probes, want := range map[string]time.Duration{
+		`"readinessProbe": {"tcpSocket": {"port": 1}}`:                                                     0,
+		`"livenessProbe": {"tcpSocket": {"port": 1}}`:                                                      40 * time.Second,
+		`"livenessProbe": {"tcpSocket": {"port": 1}, "initialDelaySeconds": 10, "periodSeconds": 5}`:       30 * time.Second,
+		`"livenessProbe": {"tcpSocket": {"port": 1}}, "startupProbe": {"exec": {}, "failureThreshold": 9}`: 140 * time.Second,
+	} {
+		patched := with(t, load(t, "daemonset-plain"), patches(`{"spec": {"containers": [{"name": "kube-proxy", `+probes+`}]}}`))
+		assert.Equal(t, want, patched.Settings().KilledWithin, probes)
+	}
+}
