@@ -23,7 +23,8 @@ const (
 )
 
 // Lost tries again all that r tried, and describes the paths that worked then and do not now. A Service that has
-// meanwhile lost its last endpoint does not count. Gaps are the ways in which fewer paths could be tried than before.
+// meanwhile lost its last endpoint does not count, nor one whose back end drops connections at its own address too.
+// Gaps are the ways in which fewer paths could be tried than before.
 func (r Result) Lost(ctx context.Context, api kube.Reader, v Vantage) (lost, gaps []string, err error) {
 	after, err := Run(ctx, v, r.targets())
 	if err != nil || len(r.paths) == 0 {
@@ -31,8 +32,14 @@ func (r Result) Lost(ctx context.Context, api kube.Reader, v Vantage) (lost, gap
 	}
 	gaps = slices.DeleteFunc(after.gaps, func(gap string) bool { return slices.Contains(r.gaps, gap) })
 	failing, err := confirm(ctx, v, r.lost(after), func(t Target) (bool, error) {
+		from := v.Peer
+		if from == nil {
+			from = v.Node
+		}
 		endpoints, err := endpointsOf(ctx, api, t)
-		return len(endpoints) > 0, err
+		direct, _ := connect(ctx, from, request{sockets: endpoints, tries: tries}) // without it, nothing is excused
+		overloaded := slices.ContainsFunc(direct.attempts, func(a attempt) bool { return a.good > 0 && a.bad > 1 })
+		return len(endpoints) > 0 && !overloaded, err
 	})
 	return failing.lines(), gaps, err
 }
@@ -49,16 +56,20 @@ func Failing(ctx context.Context, api kube.Reader, v Vantage, targets []Target) 
 		if err != nil {
 			return false, err
 		}
-		direct, err := connect(ctx, v.Node, request{sockets: endpoints, tries: 2})
-		return len(endpoints) > 0 && !slices.ContainsFunc(direct.attempts, func(a attempt) bool { return a.good == 0 }), err
+		direct, err := connect(ctx, v.Node, request{sockets: endpoints, tries: tries})
+		return len(endpoints) > 0 && !slices.ContainsFunc(direct.attempts, func(a attempt) bool { return a.bad > 0 }), err
 	})
 	return failing.lines(), err
 }
 
 // confirm keeps the suspects that fail at every look, and whose Service should answer both before and after.
 func confirm(ctx context.Context, v Vantage, suspects Result, shouldAnswer func(Target) (bool, error)) (Result, error) {
+	v.gently = true
 	for look := 1; ; look++ {
 		for _, t := range suspects.targets() {
+			if look != 1 && look != looks {
+				break
+			}
 			should, err := shouldAnswer(t)
 			if err != nil {
 				return Result{}, err

@@ -32,6 +32,8 @@ type Vantage struct {
 	PeerName  string
 	// Outside stands in for a peer: it connects once to a TCP port of the node's first address. It may be nil.
 	Outside func(ctx context.Context, port uint16) (connected bool, err error)
+
+	gently bool // with pauses, since a burst can overflow the backlog of a slow back end
 }
 
 // socket is where a connection goes.
@@ -65,7 +67,7 @@ func Run(ctx context.Context, v Vantage, targets []Target) (Result, error) {
 	var outsideErr error
 	var both sync.WaitGroup
 	both.Go(func() { outside, outsideErr = v.fromOutside(ctx, slices.Collect(maps.Keys(nodePorts))) })
-	node, err := connect(ctx, v.Node, request{sockets: slices.Collect(maps.Keys(all)), tries: tries, pods: v.Pods != nil})
+	node, err := connect(ctx, v.Node, request{sockets: slices.Collect(maps.Keys(all)), tries: tries, pods: v.Pods != nil, gently: v.gently})
 	if both.Wait(); err != nil {
 		return Result{}, fmt.Errorf("probe Services: %w", err)
 	}
@@ -118,7 +120,7 @@ var errNoPeer = errors.New("the run has no other host")
 
 func (v Vantage) fromOutside(ctx context.Context, sockets []socket) (r report, err error) {
 	if v.Peer != nil || v.Outside == nil {
-		return connect(ctx, v.Peer, request{sockets: sockets, tries: tries, show: true})
+		return connect(ctx, v.Peer, request{sockets: sockets, tries: tries, show: true, gently: v.gently})
 	}
 	for _, to := range sockets {
 		if to.udp || to.Addr() != v.Addresses[0] {

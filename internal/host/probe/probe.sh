@@ -15,13 +15,14 @@ if has bash && ! bash -c ': </dev/tcp/127.0.0.1/none' 2>&1 | grep -q 'No such fi
         row=
         if [ "$4$i" = yes0 ]; then row=$(socket=$(readlink /proc/self/fd/3); grep -hsm1 " ${socket//[^0-9]/} " /proc/net/$0 /proc/net/${0}6); fi
         echo "ok $row"
+        [ -z "$5" ] || sleep "$5"
       done)
       for ((i = 0; i < $3; i++)); do read -rt1 -u4 line || { kill $!; exit 1; }; echo "$line"; done' \
-      "$protocol" "$address" "$port" "$left" "$show"
+      "$protocol" "$address" "$port" "$left" "$show" "$pause"
   }
 elif has perl && perl -MSocket=getaddrinfo -e 1 2>/dev/null; then
   connect() {
-    "$@" perl -MSocket=getaddrinfo,SOCK_STREAM,SOCK_DGRAM -e '$| = 1; ($protocol, $address, $port, $left, $show) = @ARGV;
+    "$@" perl -MSocket=getaddrinfo,SOCK_STREAM,SOCK_DGRAM -e '$| = 1; ($protocol, $address, $port, $left, $show, $pause) = @ARGV;
       $SIG{ALRM} = sub { exit 1 };
       $type = $protocol eq "udp" ? SOCK_DGRAM : SOCK_STREAM;
       (undef, $to) = getaddrinfo($address, $port, {socktype => $type});
@@ -32,7 +33,8 @@ elif has perl && perl -MSocket=getaddrinfo -e 1 2>/dev/null; then
         ($inode, @ARGV) = ((stat S)[1], </proc/net/$protocol*>);
         print "ok ", $show && $_ == 1 ? grep(/ $inode /, <>) : (), "\n";
         close S;
-      }' "$protocol" "$address" "$port" "$left" "$show"
+        select undef, undef, undef, $pause || 0;
+      }' "$protocol" "$address" "$port" "$left" "$show" "$pause"
   }
 elif protocols=tcp && has curl; then
   # Whatever the server makes of the request, the time of connecting stays zero unless there was a connection.

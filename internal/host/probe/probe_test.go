@@ -85,6 +85,7 @@ func TestOnlyAFailureThatLastsAndIsTheNodesCounts(t *testing.T) {
 		"an endpoint that is leaving":    {"true", "2 0", []string{"3 2", "3 2", "16 0"}, nil, nil},
 		"half of all connections":        {"true", "2 0", []string{"3 2"}, []string{half}, []string{half}},
 		"a network policy":               {"true", "0 2", []string{"3 2"}, []string{half}, nil},
+		"a back end that is overloaded":  {"true", "9 2", []string{"3 2"}, nil, nil},
 		"a Service that was scaled down": {"false", "2 0", []string{"0 2"}, nil, nil},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -22,6 +22,7 @@ type request struct {
 	sockets    []socket
 	tries      int
 	pods, show bool
+	gently     bool
 }
 
 // attempt is the tries on one path.
@@ -57,8 +58,8 @@ func connect(ctx context.Context, host remote.Runner, asked request) (report, er
 		known[to.String()] = to
 	}
 	yes := map[bool]string{true: "yes"}
-	output, err := host.Run(ctx, fmt.Sprintf("# kpmigrate: probe\npods='%s'\nshow='%s'\ntargets=%s\ntries='%d'\n\n%s",
-		yes[asked.pods], yes[asked.show], remote.Quote(strings.Join(slices.Sorted(maps.Keys(known)), " ")), asked.tries, remote.Compact(code)))
+	output, err := host.Run(ctx, fmt.Sprintf("# kpmigrate: probe\npause='%s'\npods='%s'\nshow='%s'\ntargets=%s\ntries='%d'\n\n%s",
+		map[bool]string{true: "0.05"}[asked.gently], yes[asked.pods], yes[asked.show], remote.Quote(strings.Join(slices.Sorted(maps.Keys(known)), " ")), asked.tries, remote.Compact(code)))
 	if err != nil {
 		return report{}, err
 	}
