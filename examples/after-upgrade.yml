@@ -1,5 +1,5 @@
 # The last play of a kubespray upgrade. It removes a kube-proxy that the upgrade brought back, or brings each node's
-# up to kube_proxy_version.
+# up to the cluster's version.
 #
 #   ansible-playbook -i hosts.yaml -b upgrade-cluster.yml after-upgrade.yml
 #

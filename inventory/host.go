@@ -53,7 +53,7 @@ type Host struct {
 	ImpliedProxy   Setting // kube_proxy_remove, when it is false and nothing else implies a removal
 	Context        Setting // kube_context: the kubeconfig's context for the host's cluster
 	Mode           Setting // kube_proxy_mode: iptables, ipvs or nftables
-	Version        Setting // kube_proxy_version: auto, or vX.Y.Z with an optional suffix
+	Version        Setting // kube_proxy_version: auto, or vX.Y.Z with an optional suffix and digest
 
 	Config       json.RawMessage // every kube_proxy_config that applies, deep-merged; nil when unset
 	ConfigSource string          // the files that it came from, weakest first

@@ -45,7 +45,7 @@ func (r reader) state() Setting {
 	return r.choice(name, "daemonset", "static", "none")
 }
 
-var versionForm = regexp.MustCompile(`^[vV]?((?:0|[1-9]\d{0,8})(?:\.(?:0|[1-9]\d{0,8})){2}(?:[-+_][\w.+-]+)?)$`)
+var versionForm = regexp.MustCompile(`^[vV]?((?:0|[1-9]\d{0,8})(?:\.(?:0|[1-9]\d{0,8})){2}(?:[-+_][\w.+-]+)?(?:@sha256:[0-9a-f]{64})?)$`)
 
 func (r reader) version() Setting {
 	v := r.Get("kube_proxy_version")
@@ -55,7 +55,7 @@ func (r reader) version() Setting {
 	}
 	match := versionForm.FindStringSubmatch(word)
 	if match == nil {
-		r.Fail(v, "expected auto or a full version such as v1.34.3, found %s%s", r.Show(v), text.Suggest(word, "auto"))
+		r.Fail(v, "expected auto or a full version such as v1.34.3, with or without @sha256:DIGEST, found %s%s", r.Show(v), text.Suggest(word, "auto"))
 		return Setting{}
 	}
 	return setting(v, "v"+match[1])

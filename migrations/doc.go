@@ -25,14 +25,16 @@
 //   - intruded: of a node, that an installer's pod runs there in spite of its slot, since an upgrade wiped the gate.
 //   - joiner: a node that enters the cluster after the run, and so has no slot.
 //   - origin: the run whose journal holds the installer's objects while the installer is retired.
-//   - owned: of a cluster, that the inventory has declared settings which the installer would overwrite.
+//   - owned: of a cluster, that the inventory has declared settings which the installer cannot hold.
 //   - park: to keep a DaemonSet off all nodes, for an installer that fails when it is missing.
 //   - pool: a DaemonSet of ours for one spec. It never changes, and serves the nodes whose slot is its name.
 //   - retire: to take the proxy from its installer: its objects go, its switch is set, and a policy refuses its pods.
+//   - scaffolding: objects that exist only during a run, such as the account of the fallbacks.
 //   - settled: of a phase, that it comes after the new proxy has proved itself, so its failure undoes nothing.
 //   - shadow: our manifest that starts nothing, and hides the one that a writer puts back at each boot.
 //   - slot: the value of the Node label kpmigrate.io/proxy, which decides which DaemonSet runs there.
 //   - spec: a proxy's image, command and configuration, whatever its form. Its ID is a hash of these.
+//   - transit: the pool by way of which nodes go when the installer's own proxy changes. The installer adopts its pods.
 //   - wish: the form and spec that one node should run, with where that was asked for.
 //   - writer: an installer that writes a static manifest at each boot and on each new node, such as kops.
 package migrations

@@ -14,7 +14,7 @@ const whyGate = "a node's label then decides whether it runs there"
 // prepareInstaller readies the default DaemonSet for the nodes' turns.
 func (s *shared) prepareInstaller() steps {
 	keepsOurs := s.Objects[layout.Default()] != nil
-	if returning := layout.Active(s.Objects); len(returning) > 0 && !keepsOurs {
+	if returning := layout.Active(s.Objects); len(returning) > 0 && !keepsOurs && s.Transit == "" {
 		return s.handBack(returning)
 	}
 	if !s.swaps() {
@@ -45,6 +45,23 @@ func (s *shared) handBack(returning []layout.Daemon) (list steps) {
 		list = append(list, s.place(daemon.Ref, daemon.Object, whyGate)...)
 	}
 	return slices.Concat(list, s.setPolicy(), s.setSwitches())
+}
+
+// endTransit gives the installer's objects the proxy that every node has now proved. Its DaemonSet is made anew, since
+// only a new one adopts pods; takeOver does that.
+func (s *shared) endTransit() (list steps) {
+	if s.Transit == "" {
+		return nil
+	}
+	daemon := layout.Installers(s.Objects)[0]
+	for _, ref := range daemon.Mounts() {
+		list = append(list, s.put(ref, s.Objects[ref], "every node has proved these settings, and upgrades keep them")...)
+	}
+	return slices.Concat(list,
+		s.release(daemon.Ref, "as it is, it would adopt our pods only to delete them"),
+		s.setPolicy(),
+		s.release(layout.Default(), "the installer's DaemonSet takes over"),
+		s.release(layout.Pool(s.Transit), "the installer's DaemonSet takes over"))
 }
 
 func (s *shared) gateInstallers() (list steps) {

@@ -24,6 +24,9 @@ func (m *move) labelEarly(cluster *shared) (list steps) {
 	case m.Node.Unpinned:
 		list = label(layout.Labels{Ready: m.labels.Ready}, m.labels, "it joined that pool, and must stay when the pool's selector changes")
 	}
+	if spare := m.Node.SpareSlot; spare != "" {
+		list = label(layout.Labels{Slot: spare, Ready: m.labels.Ready}, m.labels, "its pool has gone")
+	}
 	if m.Safe.Exposed() && cluster.hasDefault {
 		m.Safe.Labels.Slot = string(m.Safe.State)
 	}
@@ -36,9 +39,12 @@ func (m move) runsOnlyAnIntruder() bool {
 	return intruded && m.Swaps && m.To.State.Healthy()
 }
 
-// labelLate makes the runbook end with a label, if the goal has none and a default DaemonSet is still there.
+// labelLate takes away a label that the goal lacks, and that the node needs until the shared objects are final.
 func (m *move) labelLate(cluster *shared) steps {
 	final := m.To.Labels
+	if m.Transit != "" && final.Slot == m.Transit {
+		return label(final, m.Nodes[m.Node.UID].Labels, "the installer's DaemonSet has adopted its pod")
+	}
 	if !m.To.Exposed() || !cluster.hasDefault {
 		return nil
 	}

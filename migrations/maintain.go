@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
-	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -12,29 +11,12 @@ import (
 // maintain looks after a node whose proxy stays as it is.
 func maintain(m move) []plan.Phase {
 	return []plan.Phase{
-		settled(m.labelNew(), m.repairFiles(), m.updateIdleManifests(), m.cleanOldMode(), m.finishInterruptedRun(), m.verifyMended()),
+		settled(m.labelNew(), m.updateIdleManifests(), m.cleanOldMode(), m.finishInterruptedRun(), m.verifyMended()),
 	}
 }
 
 // leaveAlone keeps DaemonSets off a node whose proxy is not ours to change.
 func leaveAlone(m move) []plan.Phase { return []plan.Phase{settled(m.labelNew())} }
-
-// repairFiles renews the credential of a static proxy of ours, and puts back files that have gone.
-func (m move) repairFiles() (list steps) {
-	seen := m.Node.Seen
-	for _, manifest := range m.To.WithRole(layout.Running) {
-		if manifest.Spec == "" {
-			continue
-		}
-		r := m.Render(manifest.Spec)
-		missing := slices.DeleteFunc(slices.Clone(r.Files), func(file hostscript.File) bool { return seen.Digests[file.Path] != "" })
-		list = slices.Concat(list,
-			when(len(missing) > 0, step(tasks.Files{Spec: manifest.Spec, Files: missing}, "part of it is missing")),
-			when(tasks.RenewalDue(seen.Certificate, m.World.Now),
-				step(tasks.Credential{CA: m.World.CA, NonRoot: r.NonRoot}, "the present one is missing or in the last third of its life")))
-	}
-	return list
-}
 
 func (m move) updateIdleManifests() (list steps) {
 	for _, manifest := range idle(m.From) {
@@ -59,5 +41,6 @@ func (m move) finishInterruptedRun() steps {
 	}
 	return slices.Concat(
 		when(m.Node.Cordoned() || m.Node.HasTrialPod, step(tasks.Uncordon{}, "an interrupted run left it cordoned")),
-		when(spare, step(tidy(m.To), "an interrupted run left them")))
+		when(spare, step(tidy(m.To), "an interrupted run left them")),
+		m.revokeSpareCredentials())
 }

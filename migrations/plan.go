@@ -10,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // Plan finds the steps from the present to a goal, checks them, and writes the journal that can undo them.
@@ -28,7 +29,10 @@ func Plan(g *goal.Goal) *plan.Plan {
 	}
 	g.RememberIfUnreplaced(changes)
 	if p.Complete {
-		p.Finish = cluster.finish()
+		idle := p.Idle() && !g.Options.HandBack
+		if p.Finish = cluster.finish(); idle && onlySweeps(p.Finish) {
+			p.Finish = nil
+		}
 	}
 	for _, finding := range preflight.Check(g, changes) {
 		p.Add(finding.Level, finding.Hosts[0], "%s", finding.Text)
@@ -42,6 +46,7 @@ type move struct {
 	goal.Change
 	labels  layout.Labels // when the node's turn comes
 	between layout.Labels // from the old proxy's end to the new one's start
+	secret  string        // of the token that it gives the node, if any
 	force   bool          // it undoes a failure, and so assumes nothing of the node
 }
 
@@ -55,9 +60,15 @@ func (m *move) planNode(cluster *shared) *plan.NodePlan {
 	if m.between = (layout.Labels{Slot: layout.SlotOff}); m.From.State == layout.None || !m.Swaps {
 		m.between = m.labels
 	}
+	if len(m.StaticProxies()) > 0 {
+		m.secret = m.TokenSecret()
+	}
 	n.Phases = choose(m.Change)(*m)
 	if m.Reconfigures() {
 		n.Specs, n.Differences = [2]*proxy.Spec{new(m.Specs[m.Safe.Spec]), new(m.Specs[m.To.Spec])}, m.Diff(m.Safe.Spec, m.To.Spec)
+	}
+	if n.Stale = m.Stale; m.Stale != "" {
+		n.Differences = append(slices.Clip(n.Differences), m.Stale)
 	}
 	for _, count := range m.Leftovers().Counts {
 		n.Leftovers = append(n.Leftovers, count.String())
@@ -87,4 +98,13 @@ func journal(g *goal.Goal, moves []move, written map[kube.Ref][]kube.Object) *re
 		}
 	}
 	return j
+}
+
+// onlySweeps holds for steps that can wait for a run with other work. They delete what adopted pods mounted until an
+// upgrade replaced them, which is no drift.
+func onlySweeps(list steps) bool {
+	return !slices.ContainsFunc(list, func(step tasks.Step) bool {
+		object, _ := step.Task.(tasks.Object)
+		return object.Ref.Kind != kube.ConfigMaps || object.After != nil || !layout.Ours(object.Before)
+	})
 }

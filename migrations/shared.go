@@ -29,7 +29,7 @@ func newShared(g *goal.Goal, changes []goal.Change) *shared {
 
 // prepare only adds what the nodes will need.
 func (s *shared) prepare() steps {
-	list := slices.Concat(s.addData(), s.addPools(), s.closePools())
+	list := slices.Concat(s.addData(), s.addPools(), s.addScaffolding(), s.closePools())
 	hadDefault := servesUnlabelled(s.now.Objects)
 	list = append(list, s.prepareInstaller()...)
 	s.hasDefault = servesUnlabelled(s.now.Objects)
@@ -40,7 +40,7 @@ func (s *shared) prepare() steps {
 // finish takes things away, after the last node.
 func (s *shared) finish() steps {
 	// Pools give up joiners before others take them, so that none gets two proxies.
-	return slices.Concat(s.takeOver(), s.deletePoolsOfJoiners(), s.placePools(false), s.placePools(true), s.deleteUnused())
+	return slices.Concat(s.endTransit(), s.takeOver(), s.deletePoolsOfJoiners(), s.placePools(false), s.placePools(true), s.deleteUnused(), s.revokeSpareTokens())
 }
 
 func (s *shared) swaps() bool {
@@ -58,8 +58,8 @@ func servesUnlabelled(objects map[kube.Ref]kube.Object) bool {
 func (s *shared) addData() (list steps) {
 	for _, kind := range []kube.Kind{kube.ServiceAccounts, kube.ClusterRoleBindings, kube.ConfigMaps, kube.Secrets} {
 		for _, ref := range layout.SortedRefs(s.Objects) {
-			if ref.Kind == kind {
-				list = append(list, s.put(ref, s.Objects[ref], "a DaemonSet needs it")...)
+			if waits := s.Transit != "" && !layout.Ours(s.Objects[ref]); ref.Kind == kind && !waits {
+				list = append(list, s.put(ref, s.Objects[ref], "a proxy needs it")...)
 			}
 		}
 	}
@@ -73,6 +73,21 @@ func (s *shared) addPools() (list steps) {
 		}
 	}
 	return list
+}
+
+func (s *shared) addScaffolding() (list steps) {
+	for _, kind := range layout.ManagedKinds() {
+		for _, ref := range layout.SortedRefs(s.Scaffolding) {
+			if ref.Kind == kind && s.now.Objects[ref] == nil {
+				list = append(list, s.put(ref, s.Scaffolding[ref], "the nodes need it until the run ends")...)
+			}
+		}
+	}
+	return list
+}
+
+func (s *shared) revokeSpareTokens() steps {
+	return when(len(s.World.SpareTokens) > 0, step(tasks.Revoke{Secrets: s.World.SpareTokens}, "their Nodes have gone"))
 }
 
 func (s *shared) closePools() (list steps) {
@@ -143,17 +158,22 @@ func (s *shared) put(ref kube.Ref, after kube.Object, why string) steps {
 	return step(s.write(ref, after), why)
 }
 
-// place writes a DaemonSet. Where only its placement changes, or it is new, no pod restarts.
+// place writes a DaemonSet. Where it keeps its pods, or is new, none restarts.
 func (s *shared) place(ref kube.Ref, after kube.Object, why string) steps {
 	before, live := s.now.Objects[ref], s.World.Daemons[ref]
 	paused := live != nil && live.Paused && len(s.written[ref]) == 0
 	switch {
 	case before.Equal(after) && !paused:
 		return nil
-	case before == nil || paused || layout.Unplaced(before).Equal(layout.Unplaced(after)):
+	case before == nil || paused || s.keepsPods(before, after):
 		return step(tasks.DaemonSet{Object: s.write(ref, after)}, why)
 	}
 	return s.put(ref, after, why)
+}
+
+// keepsPods holds where only the placement changes, or where the nodes' turns will replace an installer's pods.
+func (s *shared) keepsPods(before, after kube.Object) bool {
+	return layout.Unplaced(before).Equal(layout.Unplaced(after)) || !layout.Ours(before) && s.swaps()
 }
 
 // release deletes a DaemonSet and leaves its pods for another to adopt.

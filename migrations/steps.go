@@ -46,23 +46,6 @@ func (m move) writeStaticFiles() (list steps) {
 	return list
 }
 
-func (m move) giveCredential() steps {
-	manifests := m.StaticProxies()
-	if len(manifests) == 0 {
-		return nil
-	}
-	r := m.Render(manifests[0].Spec)
-	list := slices.Concat(
-		step(tasks.Credential{CA: m.World.CA, NonRoot: r.NonRoot}, m.cannotUse(manifests[0], "a service account")),
-		step(tasks.Reach{Server: r.Server}, "a fault found now costs no traffic"))
-	if m.onlyFallback(manifests[0]) {
-		for i := range list {
-			list[i].Task = tasks.ForFallback{Task: list[i].Task}
-		}
-	}
-	return list
-}
-
 func (m move) pullImage() steps {
 	image := m.New().Image
 	present := m.Safe.State.Healthy() && image == m.Old().Image
@@ -180,7 +163,9 @@ func (m move) writeIdleManifests() steps {
 	return when(len(m.To.WithRole(layout.Running)) == 0, m.writeManifest())
 }
 
-func (m move) disarm() steps { return step(tidy(m.To), "the handover is over") }
+func (m move) disarm() steps {
+	return append(step(tidy(m.To), "the handover is over"), m.revokeSpareCredentials()...)
+}
 
 func (move) uncordon() steps { return step(tasks.Uncordon{}, "the handover is over") }
 
@@ -221,7 +206,8 @@ func (m move) startOldProxy() steps {
 func (m move) abandon() steps {
 	ours := slices.DeleteFunc(slices.Clone(m.From.Manifests), func(manifest layout.Manifest) bool { return manifest.Spec == "" })
 	m.To = layout.Node{Manifests: slices.Concat(m.Safe.Manifests, ours)}
-	return slices.Concat(m.disarm(), m.uncordon())
+	// Whichever token it has read must stay valid.
+	return slices.Concat(step(tidy(m.To), "the handover is over"), when(len(m.To.OwnSpecs()) == 0, m.revokeSpareCredentials()), m.uncordon())
 }
 
 // Manifests.

@@ -46,7 +46,11 @@ func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 	after := kube.As[appsv1.DaemonSet](t.After)
 	if live == nil {
 		orphan := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil && proxy.Runs(&pod.Spec) }
-		if err := labelPods(ctx, env, kube.Query{Kind: kube.Pods, Namespace: t.Ref.Namespace}, orphan, after.Spec.Selector.MatchLabels); err != nil {
+		labels := kube.Object(nil).With(nil, layout.OwnerLabel) // the installer's pods keep nothing of ours
+		for key, value := range after.Spec.Selector.MatchLabels {
+			labels = labels.With(value, key)
+		}
+		if err := labelPods(ctx, env, kube.Query{Kind: kube.Pods, Namespace: t.Ref.Namespace}, orphan, labels); err != nil {
 			return false, err
 		}
 	}
@@ -97,7 +101,7 @@ func selected(kind kube.Kind, ds *appsv1.DaemonSet) kube.Query {
 	return kube.Query{Kind: kind, Namespace: ds.Namespace, Labels: metav1.FormatLabelSelector(ds.Spec.Selector)}
 }
 
-func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*corev1.Pod) bool, labels map[string]string) error {
+func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*corev1.Pod) bool, labels kube.Object) error {
 	const parallel = 16
 	patch := kube.Object(nil).With(labels, "metadata", "labels")
 	var group errgroup.Group

@@ -94,6 +94,6 @@ func restamp(ctx context.Context, env *Env, ds *appsv1.DaemonSet) (left int32, e
 		}
 		return !behind[pod.Labels[key]]
 	}
-	err = labelPods(ctx, env, selected(kube.Pods, ds), stale, map[string]string{key: hash})
+	err = labelPods(ctx, env, selected(kube.Pods, ds), stale, kube.Object(nil).With(hash, key))
 	return left, err
 }

@@ -46,7 +46,7 @@ func (e *Env) keepPulsing(ctx context.Context) (stop func()) {
 	return func() { close(done); pulsing.Wait() }
 }
 
-// ForFallback is a task that only the fallback needs. If it fails, as where nothing signs certificates, the handover
+// ForFallback is a task that only the fallback needs. If it fails, as where nothing issues tokens, the handover
 // goes on without a watchdog.
 type ForFallback struct{ Task }
 

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -72,9 +71,6 @@ func Writes() []Rule {
 		rule(kube.Pods, kube.System, "create patch delete"),
 		rule(kube.Evictions, "", "create").on("pods/eviction"),
 		rule(kube.Nodes, "", "patch"),
-		rule(kube.SigningRequests, "", "get create delete"),
-		rule(kube.SigningRequests, "", "update").on("certificatesigningrequests/approval"),
-		rule(kube.SigningRequests, "", "approve").on("signers", certificatesv1.KubeAPIServerClientSignerName),
 		rule(kube.ClusterRoleBindings, "", "create delete"),
 		rule(kube.ClusterRoleBindings, "", "bind").on("clusterroles", "system:node-proxier"),
 		rule(kube.Policies, "", "create"),

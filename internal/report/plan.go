@@ -116,7 +116,7 @@ func Differences(planned *plan.Plan, n *plan.NodePlan) []string {
 		kind, field, _ := strings.Cut(difference, " ")
 		top := strings.FieldsFunc(field+" ?", func(r rune) bool { return r == '.' || r == ' ' })[0]
 		switch {
-		case planned.Rollback || host == nil:
+		case planned.Rollback || host == nil || difference == n.Stale:
 		case kind == "image" && host.Version.Value != "":
 			asker = host.Version
 		case kind == "mode":

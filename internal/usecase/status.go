@@ -41,6 +41,13 @@ func (s *situation) toDo() []report.Advice {
 	if open := s.world.Record.Unfinished(); open == nil || open.Void {
 		list = slices.Concat(list, s.drift(implied), s.leftovers())
 	}
+	for _, offer := range s.planned.Offers {
+		entry := report.Advice{Finding: plan.Finding{Level: plan.Note, Hosts: offer.Hosts, Text: offer.Text}}
+		if len(offer.Args) > 0 {
+			entry.Commands = []string{s.scoped("run", offer.Args)}
+		}
+		list = append(list, entry)
+	}
 	if s.world.Blind {
 		s.planned.Add(plan.Note, "", "without -i no host was read, so a static pod without a mirror, a proxy that does not sync, credentials and leftover rules are not seen")
 	}
@@ -97,10 +104,8 @@ func need(planned *plan.Plan, n *plan.NodePlan) string {
 		switch step.Task.(type) {
 		case tasks.Clean:
 			text = "has rules of a proxy or mode that has gone"
-		case tasks.Credential:
-			text = "its static proxy needs a new credential"
-		case tasks.Files:
-			text = "files of its static proxy are missing or out of date"
+		case tasks.Revoke:
+			text = "has a token that no proxy uses"
 		case tasks.Uncordon:
 			text = "is still cordoned by an interrupted run"
 		case tasks.Tidy:
@@ -148,6 +153,8 @@ func (s *situation) sharedNeed() string {
 		return "missing from the cluster: " + strings.Join(missing, ", ")
 	case len(changed) > 0:
 		return "out of date: " + strings.Join(changed, ", ")
+	case len(w.SpareTokens) > 0:
+		return "Nodes that were deleted still have valid tokens"
 	case len(spare) > 0:
 		return "no longer used: " + strings.Join(spare, ", ")
 	}

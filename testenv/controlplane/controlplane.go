@@ -81,11 +81,10 @@ func (p *Plane) Kubeconfig(user string) string { return p.path(user + ".conf") }
 
 // StartControllers adds the scheduler, and a controller manager that runs the named controllers.
 func (p *Plane) StartControllers(names string) error {
-	const signer = "--cluster-signing-"
 	common := []string{"--kubeconfig=" + p.Kubeconfig(Admin), "--leader-elect=false", "--secure-port=0"}
 	return errors.Join(
 		p.daemon(Program("kube-scheduler"), common...),
-		p.daemon(Program("kube-controller-manager"), append(common, "--controllers="+names, signer+"cert-file=ca.crt", signer+"key-file=ca.key")...),
+		p.daemon(Program("kube-controller-manager"), append(common, "--controllers="+names, "--service-account-private-key-file="+Admin+".pem")...),
 	)
 }
 

@@ -94,7 +94,7 @@ func TestSecretsStaySecret(t *testing.T) {
 	places["the process list"] = commandLines(func() {
 		run("plan", "--to", static, "--diff", "--out", filepath.Join(dir, "plan"))
 		run("run", filepath.Join(dir, "plan"), "--diff")
-		secrets["the node's key"] = keyLine(l.sh("w1", "cat /var/lib/kpmigrate/credential/client.pem"))
+		secrets["the node's token"] = l.sh("w1", `cat "$1"`, tokenFile)
 		run("status")
 		run("history")
 		run("rollback", "--diff", "-o", "json")

@@ -93,7 +93,7 @@ func (l *lab) countSteps(args []string) int {
 }
 
 func withoutCertificates(s snapshot) snapshot {
-	maps.DeleteFunc(s, func(name, _ string) bool { return strings.HasSuffix(name, "/client.pem") })
+	maps.DeleteFunc(s, func(name, _ string) bool { return strings.HasSuffix(name, tokenFile) || strings.Contains(name, "/kpmigrate-proxy-") })
 	return s
 }
 

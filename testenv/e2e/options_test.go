@@ -3,44 +3,15 @@
 package e2e
 
 import (
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 )
-
-func TestCredentialIsRenewedInGoodTime(t *testing.T) {
-	l := sharedLab(t)
-	const path = "/var/lib/kpmigrate/credential/client.pem"
-	l.succeeds("run", "--to", static, "--limit", "w1")
-	keyPair := func(text string) tls.Certificate {
-		pair, err := tls.X509KeyPair([]byte(text), []byte(text))
-		l.must(err)
-		return pair
-	}
-	client := l.sh("w1", `cat "$1"`, path)
-	ca, aged := keyPair(l.sh("cp1", "cat /etc/kubernetes/pki/ca.crt /etc/kubernetes/pki/ca.key")), keyPair(client).Leaf
-	aged.NotBefore, aged.NotAfter = time.Now().AddDate(0, -11, 0), time.Now().AddDate(0, 1, 0)
-	der, err := x509.CreateCertificate(rand.Reader, aged, ca.Leaf, aged.PublicKey, ca.PrivateKey)
-	l.must(err)
-	_, key := pem.Decode([]byte(client))
-	l.must(l.WriteFile(l.ctx, "w1", path, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))+string(key)))
-	assert.WithinDuration(t, aged.NotAfter, l.status()["w1"].CredentialExpires, time.Second)
-
-	before := l.proxies()
-	l.succeeds("run", "--limit", "w1")
-	assert.WithinDuration(t, time.Now().AddDate(1, 0, 0), l.status()["w1"].CredentialExpires, 48*time.Hour)
-	assert.Equal(t, before, l.proxies(), "a renewal restarts nothing")
-}
 
 func TestSavedPlanGoesStale(t *testing.T) {
 	l := sharedLab(t)

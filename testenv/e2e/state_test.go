@@ -48,7 +48,6 @@ func (l *lab) objects() map[objectKey]*unstructured.Unstructured {
 		"apps":                         {"daemonsets"},
 		"rbac.authorization.k8s.io":    {"roles", "rolebindings", "clusterroles", "clusterrolebindings"},
 		"admissionregistration.k8s.io": {"validatingadmissionpolicies", "validatingadmissionpolicybindings"},
-		"certificates.k8s.io":          {"certificatesigningrequests"},
 		"coordination.k8s.io":          {"leases"},
 	} {
 		for _, name := range resources {
@@ -59,8 +58,8 @@ func (l *lab) objects() map[objectKey]*unstructured.Unstructured {
 			}
 			l.must(err)
 			for _, object := range list.Items {
-				// The cluster writes these two kinds by itself.
-				if name != "leases" && name != "certificatesigningrequests" || strings.HasPrefix(object.GetName(), "kpmigrate") {
+				// The cluster writes leases by itself.
+				if name != "leases" || strings.HasPrefix(object.GetName(), "kpmigrate") {
 					objects[objectKey{resource, object.GetNamespace(), object.GetName()}] = &object
 				}
 			}

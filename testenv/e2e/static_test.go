@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -42,17 +41,13 @@ func TestRoundTrip(t *testing.T) {
 		l.isSettled()
 	})
 	l.step("each node has a credential of its own", func(l *lab) {
-		const credential = "/var/lib/kpmigrate/credential/client.pem"
 		for node, status := range l.status() {
-			assert.WithinDuration(l.t, time.Now().AddDate(1, 0, 0), status.CredentialExpires, 48*time.Hour, node)
-			assert.Equal(l.t, "600 root\n", l.sh(node, `stat -c '%a %U' "$1"`, credential))
+			assert.Zero(l.t, status.CredentialExpires, node)
+			assert.Equal(l.t, "600 root\n", l.sh(node, `stat -c '%a %U' "$1"`, tokenFile))
 		}
-		assert.NotEqual(l.t, l.sh("w1", `sha256sum "$1"`, credential), l.sh("w2", `sha256sum "$1"`, credential))
-		l.succeeds("status").says("expires on " + l.status()["w1"].CredentialExpires.Format(time.DateOnly))
-		for resource, code := range map[string]string{"services": "200", "secrets": "403"} {
-			assert.Equal(l.t, code, l.sh("w1", `curl -so /dev/null -w '%{http_code}' --cacert /etc/kubernetes/pki/ca.crt --cert "$1" "$2"`,
-				credential, fmt.Sprintf("https://%s:6443/api/v1/%s", l.Address("cp1"), resource)), resource)
-		}
+		token := l.sh("w1", `cat "$1"`, tokenFile)
+		assert.NotEqual(l.t, token, l.sh("w2", `cat "$1"`, tokenFile))
+		assert.Equal(l.t, "200 403", l.answer(token, "services")+" "+l.answer(token, "secrets"))
 	})
 	l.step("a node joins the static pods", joinsWithOneProxy)
 	l.step("back", func(l *lab) {

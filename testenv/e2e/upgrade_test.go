@@ -71,7 +71,7 @@ func TestMixedClusterSurvivesAnUpgrade(t *testing.T) {
 
 	l.startsNoProxy(func() {
 		l.upgradeAll()
-		l.isSettled(wish)
+		l.start("plan", wish, "--detailed-exitcode").wait().exits(2) // the proxies lag
 		l.must(l.InstallAddon(l.ctx))
 		l.awaitRefusal()
 	}, "w2")
@@ -97,9 +97,9 @@ func TestVersionFollowsTheControlPlane(t *testing.T) {
 			assert.Contains(t, l.sh(node, "curl -fsSm10 http://127.0.0.1:10249/metrics | grep ^kubernetes_build_info"), `git_version="`+version+`"`, node)
 		}
 	}
-	// Once a version is declared, kubeadm no longer upgrades the proxy with the last control-plane node.
+	// A patch takes the proxy from kubeadm, which then no longer upgrades it with the last control-plane node.
 	auto := []string{"-e", "kube_proxy_version=auto"}
-	l.succeeds("run", auto...)
+	l.succeeds("run", append(auto, "-e", `{"kube_proxy_patches": [{"metadata": {"labels": {"team": "network"}}}]}`)...)
 	l.must(l.Upgrade(l.ctx, "cp1", cluster.NextVersion))
 	explicit := []string{"-e", "kube_proxy_version=" + next}
 	l.storesNothing(func() { l.fails("run", explicit...).says("cp2", old) })

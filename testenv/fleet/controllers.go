@@ -4,13 +4,8 @@ package fleet
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
-	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
-	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -58,15 +53,11 @@ func (f *Fleet) startControllers(context.Context) error {
 			signal(h.wake)
 		}
 	})
-	watch(f, f.client.CertificatesV1().RESTClient(), "certificatesigningrequests", &certificatesv1.CertificateSigningRequest{},
-		func(request *certificatesv1.CertificateSigningRequest, deleted bool) {
-			approved := slices.ContainsFunc(request.Status.Conditions, func(c certificatesv1.CertificateSigningRequestCondition) bool {
-				return c.Type == certificatesv1.CertificateApproved
-			})
-			if approved && !deleted && request.Status.Certificate == nil {
-				f.running.Go(func() { f.failed(f.signRequest(request.DeepCopy())) })
-			}
-		})
+	watch(f, core, "secrets", &corev1.Secret{}, func(secret *corev1.Secret, deleted bool) {
+		if secret.Type == corev1.SecretTypeServiceAccountToken && !deleted && secret.Data == nil {
+			f.running.Go(func() { f.failed(f.issueToken(secret.DeepCopy())) })
+		}
+	})
 	f.running.Go(func() { f.runDaemonSets(stale) })
 	for _, h := range f.hosts {
 		f.running.Go(h.live)
@@ -82,18 +73,9 @@ func signal(channel chan<- struct{}) {
 	}
 }
 
-func (f *Fleet) signRequest(request *certificatesv1.CertificateSigningRequest) error {
-	block, _ := pem.Decode(request.Spec.Request)
-	if block == nil {
-		return errors.New("the signing request is not PEM")
-	}
-	parsed, err := x509.ParseCertificateRequest(block.Bytes)
-	if err != nil {
-		return err
-	}
-	if request.Status.Certificate, err = f.plane.CA.Sign(parsed.Subject, parsed.PublicKey); err != nil {
-		return err
-	}
-	_, err = f.client.CertificatesV1().CertificateSigningRequests().UpdateStatus(f.life, request, metav1.UpdateOptions{})
+// issueToken gives a Secret the name of its account for a token, which the played kubelets accept.
+func (f *Fleet) issueToken(secret *corev1.Secret) error {
+	secret.Data = map[string][]byte{corev1.ServiceAccountTokenKey: []byte(secret.Annotations[corev1.ServiceAccountNameKey])}
+	_, err := f.client.CoreV1().Secrets(secret.Namespace).Update(f.life, secret, metav1.UpdateOptions{})
 	return err
 }

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package fleet is a large cluster on one machine: up to 5,000 hosts that speak SSH on loopback, with their Nodes and
-// Pods on a real kube-apiserver and etcd. It plays the kubelets, the DaemonSet controller and the certificate signer
+// Pods on a real kube-apiserver and etcd. It plays the kubelets, the DaemonSet controller and the token controller
 // itself, at a cost per change that does not grow with the cluster.
 package fleet
 

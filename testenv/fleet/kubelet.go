@@ -3,7 +3,7 @@
 package fleet
 
 import (
-	"crypto/tls"
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
@@ -106,18 +107,11 @@ func (k kubelet) Login(_ string, with machine.Credential) (machine.Session, erro
 	if with.Server != "" && with.Server != k.fleet.plane.Config.Host {
 		return machine.Session{}, fmt.Errorf("dial %s: connection refused", with.Server)
 	}
-	if with.ServiceAccount != "" {
-		return machine.Session{User: "system:serviceaccount:" + with.Namespace + ":" + with.ServiceAccount}, nil
-	}
-	pair, err := tls.X509KeyPair(with.Certificate, with.Key)
-	if err != nil {
-		return machine.Session{}, err
-	}
-	return machine.Session{User: pair.Leaf.Subject.CommonName}, pair.Leaf.CheckSignatureFrom(k.fleet.plane.CA.Certificate)
+	return machine.Session{User: cmp.Or(with.ServiceAccount, with.Token)}, nil
 }
 
 func (kubelet) Allowed(session machine.Session) error {
-	if !strings.HasSuffix(session.User, ":kube-proxy") {
+	if session.User != "kube-proxy" && session.User != proxy.ServiceAccount {
 		return fmt.Errorf("services is forbidden for %s", session.User)
 	}
 	return nil

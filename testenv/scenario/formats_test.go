@@ -18,6 +18,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
@@ -83,16 +84,28 @@ func TestWhatEarlierReleasesStoredStillOpens(t *testing.T) {
 			old := l.clone()
 			run := kube.As[record.Record](read("record.json")).Runs[0]
 			old.store(read("record.json"), read("journal.json"), kube.Secrets.In(kube.System, run.Chunks[0]))
+			for ref, written := range kube.As[record.Journal](read("journal.json")).Objects {
+				if ref.Kind == kube.DaemonSets { // placed as that release did it
+					old.Patch(ref, string(written[0].With(nil, "spec", "template", "spec", "affinity").With(nil, "spec", "template", "spec", "nodeSelector", corev1.LabelOSStable)))
+				}
+			}
+			certificate := old.Certify("system:kube-proxy")
 			old.On("w1", func(m *machine.Machine) {
 				m.RemoveAll(hostscript.Home + "/proxy")
 				m.RemoveAll(hostscript.Home + "/backup")
+				m.RemoveAll(proxy.TokenFile)
+				m.Put(hostscript.Private(proxy.CertificateFile, certificate))
 				for _, file := range *kube.As[[]hostscript.File](read("host-files.json")) {
 					m.Put(file)
 				}
 			})
 			old.settled()
 			assert.Contains(l.t, old.must("history "+run.ID).String(), "static iptables v1.33.4")
-			old.idle("run")
+			assert.Contains(l.t, old.must("status").String(), "w1: needs a restart: its certificate will expire")
+			moved := old.clone()
+			moved.must("run")
+			moved.On("w1", func(m *machine.Machine) { assert.Nil(l.t, m.File(proxy.CertificateFile).Data) })
+			moved.idle("run")
 			old.must("rollback")
 			old.same(start)
 			old.On("w1", func(m *machine.Machine) { assert.Empty(l.t, m.Files(hostscript.Home), "the backup was recognised") })

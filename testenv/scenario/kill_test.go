@@ -61,6 +61,7 @@ func migrations() []migration {
 		{name: "version", settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: daemons},
 		{name: "version of static pods", before: ran("run --to static"), settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: statics},
 		{name: "mode", settings: []string{"kube_proxy_mode: nftables"}, command: "run --change-mode", want: daemons},
+		{name: "a setting for all", settings: []string{"kube_proxy_config: {iptables: {syncPeriod: 7s}}"}, command: "run", want: daemons},
 		{name: "a pool", settings: pool, command: "run", want: daemons},
 		{name: "patches", settings: []string{"kube_proxy_patches: [[{op: add, path: /spec/containers/0/command/-, value: --v=4}]]"}, command: "run --to static", want: statics},
 		{name: "without SSH", before: withoutSSH, command: "run", want: daemons},

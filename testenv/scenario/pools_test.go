@@ -61,8 +61,8 @@ func TestPoolsByLabelWithoutSSH(t *testing.T) {
 		l.must("run")
 		l.idle("run")
 		l.Join(sim.Newcomer{Name: "w6", Labels: map[string]string{"pool": "gpu"}})
-		require.ElementsMatch(l.t, strings.Fields("cp1=v1.33.4 w1=v1.34.3 w2=v1.33.4 w3=v1.34.3 w4=v1.31.1 w5=v1.33.4 w6=v1.34.3"), strings.Fields(l.versions()))
-		assert.Zero(l.t, l.Stats("w2").Starts+l.Stats("w4").Starts+l.Stats("w5").Starts)
+		require.ElementsMatch(l.t, strings.Fields("cp1=v1.34.3 w1=v1.34.3 w2=v1.34.3 w3=v1.34.3 w4=v1.31.1 w5=v1.34.3 w6=v1.34.3"), strings.Fields(l.versions()))
+		assert.Zero(l.t, l.Stats("w4").Starts, "its version is pinned")
 
 		l.refused("run --to static", "needs a shell")
 		l.inventory = `all: {hosts: {rest: {kube_node_selector: "*"}}}`

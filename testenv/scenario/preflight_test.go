@@ -2,7 +2,6 @@ package scenario
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,9 +22,9 @@ func TestPreflightGivesAllFindingsAtOnce(t *testing.T) {
 		l.On("w2", func(m *machine.Machine) { m.ManifestDir = "" })
 		l.SetKubelet("w3", machine.Stopped)
 		l.settings = []string{"-w4"}
-		l.Deny("approve", "signers")
+		l.Deny("bind", "clusterroles")
 		l.refused("run --to static", "w1: cannot be read", "w2: its kubelet has no staticPodPath", "CNTR-K8-000440",
-			"w3: its kubelet is not running", "w4: is a Node that the inventory lacks", "does not let us approve signers")
+			"w3: its kubelet is not running", "w4: is a Node that the inventory lacks", "does not let us bind clusterroles")
 		assert.Equal(l.t, layout.Unknown, l.status("w1").State)
 		assert.Nil(l.t, l.status("w1").Leftovers)
 	})
@@ -101,27 +100,12 @@ func TestJoiningNodeGetsOneProxy(t *testing.T) {
 	})
 }
 
-func TestCredentialIsRenewedWithoutARestart(t *testing.T) {
-	within(t, sim.Options{}, func(l *lab) {
-		l.must("run --to static")
-		first := l.status("w1").CredentialExpires
-		assert.WithinDuration(l.t, time.Now().AddDate(1, 0, 0), first, 48*time.Hour)
-		time.Sleep(200 * 24 * time.Hour)
-		l.idle("run")
-		time.Sleep(50 * 24 * time.Hour)
-		l.ResetStats()
-		l.must("run")
-		assert.Greater(l.t, l.status("w1").CredentialExpires.Sub(first), 240*24*time.Hour)
-		assert.Zero(l.t, l.Stats("w1").Starts)
-	})
-}
-
-func TestWithoutASignerNoProxyStops(t *testing.T) {
-	within(t, sim.Options{NoSigner: true}, func(l *lab) {
-		l.fails("run --to static", "nothing signs it")
+func TestWithoutTokensNoProxyStops(t *testing.T) {
+	within(t, sim.Options{NoTokens: true}, func(l *lab) {
+		l.fails("run --to static", "gets no token")
 		assert.Zero(l.t, l.Stats("w1").Starts)
 
-		// A change of settings needs a certificate only for the fallback, and can do without.
+		// A change of settings needs a token only for the fallback, and can do without.
 		l.must("rollback")
 		l.settings = []string{"kube_proxy_version: v1.33.1"}
 		assert.Contains(l.t, l.must("run").String(), "no fallback")

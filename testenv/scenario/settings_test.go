@@ -40,7 +40,8 @@ func TestDeclaredSettingsOutlastTheInstaller(t *testing.T) {
 		l.expect(allDaemons + " w3=daemonset")
 		assert.Equal(l.t, "v1.34.3", l.Processes("w3")[0].Version)
 
-		l.refused("run --hand-back", "still declares")
+		l.settings = []string{"kube_proxy_version: v1.34.1"}
+		l.refused("run --hand-back", "declares kube_proxy_version v1.34.1")
 		l.settings = nil
 		l.must("run --hand-back")
 		for _, host := range l.Hosts() {

@@ -151,7 +151,7 @@ func (w *World) act(r request) (*entry, error) {
 			return nil, apierrors.NewBadRequest(err.Error())
 		}
 		r.body = patched
-	case "update ", "update status", "update approval":
+	case "update ", "update status":
 	default:
 		return nil, apierrors.NewMethodNotSupported(resource(r.ref.Kind), r.verb+" "+r.subresource)
 	}

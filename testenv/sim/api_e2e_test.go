@@ -18,7 +18,7 @@ func TestRealAPI(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, plane.Close()) })
 	// The DaemonSet controller notices a change of a node's labels only for pods that the scheduler has bound to it.
-	require.NoError(t, plane.StartControllers("daemonset,garbagecollector,csrsigning,serviceaccount"))
+	require.NoError(t, plane.StartControllers("daemonset,garbagecollector,serviceaccount-token,serviceaccount"))
 	s := connect(t, plane.Config)
 	s.until("the controllers are up", func() bool { return s.fetch(kube.ServiceAccounts.In(kube.System, "default")) != nil })
 

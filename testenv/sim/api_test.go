@@ -1,10 +1,6 @@
 package sim_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509/pkix"
 	"fmt"
 	"log/slog"
 	"os"
@@ -16,14 +12,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
-	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 )
@@ -85,7 +80,7 @@ func (s server) until(what string, holds func() bool) {
 // apiContract is what the model and a real server must agree on.
 func apiContract() map[string]func(*testing.T, server) {
 	return map[string]func(*testing.T, server){
-		"writes": testWrites, "lists": testLists, "defaults": testDefaults, "daemonset": testDaemonSet, "policy": testPolicy, "signing": testSigning,
+		"writes": testWrites, "lists": testLists, "defaults": testDefaults, "daemonset": testDaemonSet, "policy": testPolicy, "tokens": testTokens,
 	}
 }
 
@@ -304,21 +299,17 @@ func testPolicy(t *testing.T, s server) {
 	assert.Nil(t, s.fetch(ref))
 }
 
-func testSigning(t *testing.T, s server) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	require.NoError(t, err)
-	request, err := cert.MakeCSR(key, &pkix.Name{CommonName: "system:kube-proxy"}, nil, nil)
-	require.NoError(t, err)
-	ref := kube.SigningRequests.In("", "signing")
-	created := s.create(ref, fmt.Sprintf("spec: {signerName: kubernetes.io/kube-apiserver-client, usages: [client auth], expirationSeconds: 99999999, request: %s}", kube.Encode(request)))
-	issued := func() []byte {
-		return kube.As[certificatesv1.CertificateSigningRequest](s.fetch(ref)).Status.Certificate
+func testTokens(t *testing.T, s server) {
+	account, _ := layout.Account()
+	ref := kube.Secrets.In(kube.System, "token")
+	issue := func() (token []byte) {
+		_, err := s.Create(t.Context(), ref, layout.NewToken(ref.Name, "w1"))
+		require.NoError(t, err)
+		s.until("it is filled in", func() bool { token = kube.As[corev1.Secret](s.fetch(ref)).Data["token"]; return token != nil })
+		return token
 	}
-	assert.Empty(t, issued())
-	require.NoError(t, s.Approve(t.Context(), ref, created.With(parse(`[{type: Approved, status: "True"}]`), "status", "conditions")))
-	s.until("it is signed", func() bool { return issued() != nil })
-	certificates, err := cert.ParseCertsPEM(issued())
-	require.NoError(t, err)
-	assert.Equal(t, "CN=system:kube-proxy", certificates[0].Subject.String())
-	assert.WithinDuration(t, time.Now().Add(365*24*time.Hour), certificates[0].NotAfter, 10*time.Minute)
+	s.create(account, "{}")
+	assert.NotEmpty(t, issue())
+	require.NoError(t, s.Delete(t.Context(), account, metav1.DeleteOptions{}))
+	s.until("it goes with its account", func() bool { return s.fetch(ref) == nil })
 }

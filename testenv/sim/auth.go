@@ -16,15 +16,12 @@ import (
 	"slices"
 	"time"
 
-	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
-
-const signingDuration = 365 * 24 * time.Hour
 
 // authority uses Ed25519, whose signatures need no randomness, so that equal worlds have equal files.
 type authority struct {
@@ -71,35 +68,42 @@ func (a *authority) issue(user string) (certificate, key []byte) {
 	return a.sign(lasting(user), private.Public()), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))})
 }
 
-func parseRequestPEM(data []byte) (*x509.CertificateRequest, error) {
-	block, _ := pem.Decode(data)
-	if block == nil || block.Type != "CERTIFICATE REQUEST" {
-		return nil, errors.New("not a certificate request")
-	}
-	return x509.ParseCertificateRequest(block.Bytes)
+// token is a function of the Secret's name, as a real one is.
+func (w *World) token(secret *corev1.Secret) string {
+	return fmt.Sprintf("token.%s.%d", secret.Name, w.tokenKey)
 }
 
-func (w *World) signRequests() {
-	for _, csr := range all[certificatesv1.CertificateSigningRequest](w, kube.SigningRequests) {
-		approved := slices.ContainsFunc(csr.Status.Conditions, func(c certificatesv1.CertificateSigningRequestCondition) bool {
-			return c.Type == certificatesv1.CertificateApproved && c.Status == corev1.ConditionTrue
-		})
-		if w.options.NoSigner || !approved || csr.Status.Certificate != nil || csr.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName ||
-			!slices.Contains(csr.Spec.Usages, certificatesv1.UsageClientAuth) {
-			continue
+// issueTokens is the controller that fills in token Secrets, and deletes those without an account.
+func (w *World) issueTokens() {
+	for _, secret := range all[corev1.Secret](w, kube.Secrets) {
+		switch {
+		case secret.Type != corev1.SecretTypeServiceAccountToken || w.options.NoTokens:
+		case w.find(kube.ServiceAccounts.In(secret.Namespace, secret.Annotations[corev1.ServiceAccountNameKey])) == nil:
+			w.remove(kube.Secrets.In(secret.Namespace, secret.Name))
+		case secret.Data == nil:
+			edit(w, kube.Secrets, secret, func(s *corev1.Secret) { s.Data = map[string][]byte{corev1.ServiceAccountTokenKey: []byte(w.token(s))} })
 		}
-		lifetime := signingDuration
-		if seconds := csr.Spec.ExpirationSeconds; seconds != nil {
-			lifetime = min(lifetime, time.Duration(*seconds)*time.Second)
-		}
-		request, now := must(parseRequestPEM(csr.Spec.Request)), w.timestamp()
-		edit(w, kube.SigningRequests, csr, func(csr *certificatesv1.CertificateSigningRequest) {
-			csr.Status.Certificate = w.ca.sign(&x509.Certificate{
-				SerialNumber: big.NewInt(int64(w.version)), Subject: request.Subject, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-				NotBefore: now.Add(-5 * time.Minute), NotAfter: now.Add(lifetime),
-			}, request.PublicKey)
-		})
 	}
+}
+
+// ReplaceTokenKey makes the API refuse every token that a Secret holds.
+func (w *World) ReplaceTokenKey() {
+	defer w.change()()
+	w.tokenKey++
+}
+
+// Certify returns a client certificate and its key, in one file.
+func (w *World) Certify(user string) []byte {
+	certificate, key := w.ca.issue(user)
+	return append(certificate, key...)
+}
+
+func (w *World) holder(token string) *corev1.Secret {
+	secrets := all[corev1.Secret](w, kube.Secrets)
+	if i := slices.IndexFunc(secrets, func(s *corev1.Secret) bool { return w.token(s) == token }); i >= 0 {
+		return secrets[i]
+	}
+	return nil
 }
 
 var errUnauthorized = errors.New("401 Unauthorized")
@@ -111,8 +115,11 @@ func (c cluster) Login(node string, with machine.Credential) (machine.Session, e
 	if !bytes.Contains(with.CA, bytes.TrimSpace(c.w.ca.pem)) {
 		return machine.Session{}, errors.New("x509: certificate signed by unknown authority")
 	}
+	if secret := c.w.holder(with.Token); secret != nil {
+		with.Namespace, with.ServiceAccount = secret.Namespace, secret.Annotations[corev1.ServiceAccountNameKey]
+	}
 	if account := c.w.find(kube.ServiceAccounts.In(with.Namespace, with.ServiceAccount)); account != nil {
-		return machine.Session{User: "system:serviceaccount:" + with.Namespace + ":" + with.ServiceAccount, UID: string(account.GetUID())}, nil
+		return machine.Session{User: "system:serviceaccount:" + with.Namespace + ":" + with.ServiceAccount, UID: string(account.GetUID()), Token: with.Token}, nil
 	}
 	pair, err := tls.X509KeyPair(with.Certificate, with.Key)
 	if err != nil || pair.Leaf.CheckSignatureFrom(c.w.ca.certificate) != nil {
@@ -140,6 +147,7 @@ func (w *World) reaches(from *host, server string) bool {
 func (c cluster) Allowed(session machine.Session) error {
 	// A token names its account by UID, so making the account again does not revive it.
 	if session.UID != "" && !slices.ContainsFunc(c.w.kinds[kube.ServiceAccounts], func(e *entry) bool { return string(e.GetUID()) == session.UID }) ||
+		session.Token != "" && c.w.holder(session.Token) == nil ||
 		!session.Expires.IsZero() && c.w.timestamp().After(session.Expires) {
 		return errUnauthorized
 	}

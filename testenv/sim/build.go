@@ -47,7 +47,7 @@ type Options struct {
 	ControlPlanes int    // 1 by default
 	Workers       int
 	Lagging       bool   // a process takes 500 ms to exit, 300 ms to start and 400 ms more to sync
-	NoSigner      bool   // approved certificate requests get no certificate
+	NoTokens      bool   // token Secrets stay empty
 	NoBootWriter  bool   // kops writes no proxy on hosts that boot or join after New
 	Name          string // worlds of different names have different CAs
 }

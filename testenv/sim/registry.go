@@ -9,7 +9,6 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
-	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -121,7 +120,7 @@ func validate(kind kube.Kind, o, old object) error {
 			problems = append(problems, field.Invalid(path, field.OmitValueType{}, detail))
 		}
 	}
-	freeName := kind.Group() == rbacv1.GroupName || kind == kube.SigningRequests
+	freeName := kind.Group() == rbacv1.GroupName
 	check(o.GetName() != "" && (freeName || len(apivalidation.NameIsDNSSubdomain(o.GetName(), false)) == 0), metadata.Child("name"), "not a valid name")
 	checkPod := func(pod corev1.PodSpec, path *field.Path) {
 		check(len(pod.Containers) > 0, path.Child("containers"), "Required value")
@@ -145,9 +144,6 @@ func validate(kind kube.Kind, o, old object) error {
 		check(size(o.Data)+size(o.BinaryData) <= corev1.MaxSecretSize, field.NewPath("data"), "may not be more than 1048576 bytes")
 	case *corev1.Secret:
 		check(size(o.Data) <= corev1.MaxSecretSize, field.NewPath("data"), "may not be more than 1048576 bytes")
-	case *certificatesv1.CertificateSigningRequest:
-		_, err := parseRequestPEM(o.Spec.Request)
-		check(err == nil, spec.Child("request"), "PEM block type must be CERTIFICATE REQUEST")
 	}
 	if len(problems) > 0 {
 		return invalid(kind, o, problems...)

@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -28,12 +30,12 @@ func isBackup(path string) bool { return strings.HasPrefix(path, hostscript.Home
 
 // Snapshot is the whole state as text that is equal for worlds in the same state, however they got there. It leaves
 // out UIDs, resource versions, statuses, generated pod names, pod labels, revisions, events, the record with its
-// backups on hosts, signing requests, issued certificates and /run.
+// backups on hosts, the names and contents of tokens, and /run.
 func (w *World) Snapshot() string {
 	defer w.change()()
 	var text strings.Builder
 	for _, kind := range w.storedKinds() {
-		if kind == kube.Revisions || kind == kube.Events || kind == kube.SigningRequests {
+		if kind == kube.Revisions || kind == kube.Events {
 			continue
 		}
 		var parts []string
@@ -79,6 +81,9 @@ func describe(o object) string {
 		}
 		return fmt.Sprintf("Pod %s/%s on %q owners %v %s %s\n", pod.Namespace, name, pod.Spec.NodeName, owners, pod.Spec.Containers[0].Image, state)
 	}
+	if node := o.GetAnnotations()[layout.TokenLabel]; node != "" {
+		return "Token of " + node + "\n"
+	}
 	declared := kube.Encode(o).Declared().Without("metadata", "ownerReferences")
 	return fmt.Sprintf("%s %s owners %v\n", kindName(o), key(o), owners) + indent(string(must(yaml.JSONToYAML(declared))))
 }
@@ -93,7 +98,7 @@ func (h *host) describe(text *strings.Builder) {
 	for _, f := range slices.DeleteFunc(h.Files("/"), func(f hostscript.File) bool { return isBackup(f.Path) }) {
 		fmt.Fprintf(text, "%s: file %s %s %s\n", name, f.Path, f.Mode, f.Owner)
 		// A spec's meaning is in the name of its directory.
-		if f.Path != hostscript.Home+"/credential/client.pem" && !strings.HasSuffix(f.Path, "/spec.json") {
+		if f.Path != proxy.TokenFile && !strings.HasSuffix(f.Path, "/spec.json") {
 			data := runNumber.ReplaceAllString(string(f.Data), "")
 			fmt.Fprintf(text, "%s    (%d bytes)\n", indent(data), len(data))
 		}

@@ -11,7 +11,6 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
-	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -69,8 +68,6 @@ func blank(kind kube.Kind) (o object, builtIn bool) {
 		o = new(coordinationv1.Lease)
 	case kube.EndpointSlices:
 		o = new(discoveryv1.EndpointSlice)
-	case kube.SigningRequests:
-		o = new(certificatesv1.CertificateSigningRequest)
 	case kube.ClusterRoleBindings:
 		o = new(rbacv1.ClusterRoleBinding)
 	case clusterRoles:

@@ -34,6 +34,7 @@ type World struct {
 	apiDown       bool
 	mostShellPods int
 	writes        []Write
+	tokenKey      int
 
 	// Hosts count from the world's creation, so that a world can be cloned into a bubble that has another clock.
 	clock time.Duration
@@ -52,7 +53,7 @@ func (w *World) Clone() *World {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	c := &World{
-		store: w.clone(), options: w.options, ca: w.ca, denials: slices.Clone(w.denials), apiDown: w.apiDown,
+		store: w.clone(), options: w.options, ca: w.ca, tokenKey: w.tokenKey, denials: slices.Clone(w.denials), apiDown: w.apiDown,
 		clock: w.clock, wall: time.Now(),
 	}
 	for _, h := range w.hosts {

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -25,8 +26,11 @@ type Wanted struct {
 	// Default is the state of unlisted nodes, such as those that join later. Empty means as they are.
 	Default layout.State              `json:"default,omitempty"`
 	Nodes   map[layout.State][]string `json:"nodes,omitempty"`
-	// Owned is set once a version, mode, configuration or patch was declared, which the installer must not overwrite.
+	// Owned is set once a version, mode, configuration or patch was declared that the installer cannot hold.
 	Owned bool `json:"owned,omitempty"`
+	// Before has what each field of the configuration was before a run set it, and Pins the versions that were asked for.
+	Before map[string]json.RawMessage `json:"before,omitempty"`
+	Pins   []string                   `json:"pins,omitempty"`
 	// Writer names the installer that writes static manifests, and WriterOff that the operator has stopped it.
 	Writer string `json:"writer,omitempty"`
 	// Unreplaced is set when the operator has accepted that Services stop on the nodes without a proxy.

@@ -2,6 +2,7 @@ package goal
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 	"time"
@@ -26,6 +27,7 @@ type Change struct {
 	// Safe is where a failure puts the node: as it is, or if a killed run left it broken, as that run found it.
 	Safe   layout.Node
 	Source string // of the wish
+	Stale  string // why a static proxy restarts although its settings stay
 	Swaps  bool   // its proxy stops or starts
 	// Fallback is the manifest, if any, that the node installs by itself if the run dies while it has no proxy.
 	Fallback []layout.Manifest
@@ -33,19 +35,23 @@ type Change struct {
 
 // Changes has an entry for each node in scope, whether or not anything changes there.
 func (g *Goal) Changes() (changes []Change) {
+	account := layout.NewAccount()
 	for _, n := range g.World.Nodes {
 		if n.Host == nil {
 			continue
 		}
-		c := Change{Goal: g, Node: n, From: n.Node, To: g.Nodes[n.UID], Safe: safeState(n.Node, g.startOf(n)), Source: g.wishes[n].source}
+		c := Change{Goal: g, Node: n, From: g.now(n), To: g.Nodes[n.UID], Safe: safeState(g.now(n), g.startOf(n)), Source: g.wishes[n].source, Stale: g.wishes[n].stale}
 		if c.nobodyAsksForTheEdit() {
 			c.To.Spec = c.From.Spec
 		}
-		c.Swaps = n.Managed() && (!c.From.SameProxy(c.To) || c.restarts())
+		c.Swaps = c.swaps()
 		if c.restartsInPlace() {
 			c.To.Spec = cmp.Or(n.Declared, c.To.Spec) // the new process reads the edit that the old one missed
 		}
-		c.Fallback = c.chooseFallback()
+		c.route()
+		if c.Fallback = c.chooseFallback(); len(c.StaticProxies()) > 0 {
+			maps.Copy(g.Scaffolding, account)
+		}
 		changes = append(changes, c)
 	}
 	return changes
@@ -75,6 +81,11 @@ func (c Change) StaysBroken() bool { return !c.Node.Verdict.Healthy() && !c.Swap
 func (c Change) MayMendWithoutRestart() bool {
 	_, binding := layout.Account()
 	return c.Plan.Rollback || c.Node.Verdict.Kind == health.Permission && !c.Objects[binding].Equal(c.World.Objects[binding])
+}
+
+func (c Change) swaps() bool {
+	differs := !c.From.SameProxy(c.To) || c.Stale != ""
+	return c.Node.Managed() && (differs || c.restarts())
 }
 
 // restarts holds where a proxy must start anew although its manifest and labels stay.

@@ -6,11 +6,13 @@ package goal
 import (
 	"maps"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -24,8 +26,15 @@ type Goal struct {
 	// Plan is begun here, with the run's identity, what the record will say, and what was found while deciding.
 	Plan      *plan.Plan
 	Installer Tenure
+	Obstacle  string // why the installer cannot hold the result
+	// Scaffolding exists only during the run, and Transit is its pool on the way to the installer's DaemonSet, if any.
+	Scaffolding map[kube.Ref]kube.Object
+	Transit     string
 
-	wishes map[*facts.Node]wish
+	wishes    map[*facts.Node]wish
+	version   string // the cluster's
+	takesOver func() bool
+	rewritten bool // the installer's own objects get another proxy
 }
 
 // Tenure is what becomes of the installer's DaemonSet.
@@ -41,12 +50,14 @@ const (
 func begin(w *facts.World, options plan.Options, runID string) *Goal {
 	g := &Goal{
 		Layout: w.Layout(), Past: pastOf(w), Options: options, wishes: map[*facts.Node]wish{},
+		version: clusterVersion(w), Scaffolding: map[kube.Ref]kube.Object{},
 		Plan: &plan.Plan{RunID: runID, RunNumber: 1, Wanted: w.Record.Wanted, Complete: true},
 	}
-	g.Specs, g.Objects, g.Switches = maps.Clone(w.Specs), maps.Clone(w.Objects), maps.Clone(w.Switches)
+	g.Specs, g.Objects, g.Switches = map[string]proxy.Spec{}, maps.Clone(w.Objects), maps.Clone(w.Switches)
 	for _, journal := range w.Journals {
 		maps.Copy(g.Specs, journal.Start.Specs)
 	}
+	maps.Copy(g.Specs, w.Specs)
 	for _, run := range w.Record.Runs {
 		g.Plan.RunNumber = max(g.Plan.RunNumber, run.Number+1)
 	}
@@ -54,6 +65,7 @@ func begin(w *facts.World, options plan.Options, runID string) *Goal {
 		g.Plan.RunID, g.Plan.RunNumber = run.ID, run.Number
 	}
 	g.Proxies = newProxies(w, g.Specs, g.Plan.RunNumber)
+	g.takesOver = sync.OnceValue(g.asksTooMuchOfInstaller)
 	g.recallReleased()
 	return g
 }
@@ -67,6 +79,9 @@ func ForRun(w *facts.World, options plan.Options, runID string) *Goal {
 	place := g.newPlacement(g.handBack())
 	place.decideNodes()
 	place.decideShared()
+	place.decideTransit()
+	g.keepAccount()
+	g.offerResets()
 	if g.Earlier != nil {
 		g.Plan.Complete = !slices.ContainsFunc(w.Nodes, g.outOfReach)
 		g.Plan.Amends = g.Plan.Amends || g.Plan.Complete // it was killed just before its end

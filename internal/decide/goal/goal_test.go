@@ -74,17 +74,18 @@ func TestWhereARunEnds(t *testing.T) {
 		options plan.Options
 		want    string
 	}{
-		"nothing is asked":                   {nil, plan.Options{}, untouched},
-		"static pods keep a default":         {nil, toStatic, "a=static/static b=static/static kube-proxy-default" + retired},
-		"a removal leaves joiners none":      {nil, toNone, "a=none/none b=none/none" + retired},
-		"a limit only gates":                 {func(w world) { w.LeaveOut(w.B()) }, toStatic, "a=static/static b=daemonset kube-proxy gated"},
-		"a lasting mix retires":              {func(w world) { w.A().Host.State.Value = "static" }, plan.Options{}, "a=static/static b=daemonset kube-proxy-default" + retired},
-		"the flag wins over the inventory":   {func(w world) { w.A().Host.State.Value = "static" }, toDaemon, untouched},
-		"the record holds when nothing asks": {func(w world) { w.Record.Wanted.Default = layout.None }, plan.Options{}, "a=none/none b=none/none" + retired},
-		"one node's settings make a pool":    {func(w world) { configure(w.A().Host) }, plan.Options{}, "a=daemonset/kube-proxy-ID b=daemonset kube-proxy-ID kube-proxy-default" + retired},
-		"a mode is not applied unasked":      {inMode("iptables", "ipvs"), plan.Options{}, untouched},
-		"an intruder's node loses its slot":  {func(w world) { w.A().Labels.Slot = "static" }, toDaemon, untouched},
-		"a restore hands back":               {func(w world) { w.Remove(w.A()) }, plan.Options{To: layout.DaemonSet, RestoreProxy: true}, untouched},
+		"nothing is asked":                      {nil, plan.Options{}, untouched},
+		"static pods keep a default":            {nil, toStatic, "a=static/static b=static/static kube-proxy-default" + retired},
+		"a removal leaves joiners none":         {nil, toNone, "a=none/none b=none/none" + retired},
+		"a limit only gates":                    {func(w world) { w.LeaveOut(w.B()) }, toStatic, "a=static/static b=daemonset kube-proxy gated"},
+		"a lasting mix retires":                 {func(w world) { w.A().Host.State.Value = "static" }, plan.Options{}, "a=static/static b=daemonset kube-proxy-default" + retired},
+		"the flag wins over the inventory":      {func(w world) { w.A().Host.State.Value = "static" }, toDaemon, untouched},
+		"the record holds when nothing asks":    {func(w world) { w.Record.Wanted.Default = layout.None }, plan.Options{}, "a=none/none b=none/none" + retired},
+		"one node's settings make a pool":       {func(w world) { configure(w.A().Host) }, plan.Options{}, "a=daemonset/kube-proxy-ID b=daemonset kube-proxy-ID kube-proxy-default" + retired},
+		"the installer holds a setting for all": {func(w world) { w.Declare(configure) }, plan.Options{}, untouched},
+		"a mode is not applied unasked":         {inMode("iptables", "ipvs"), plan.Options{}, untouched},
+		"an intruder's node loses its slot":     {func(w world) { w.A().Labels.Slot = "static" }, toDaemon, untouched},
+		"a restore hands back":                  {func(w world) { w.Remove(w.A()) }, plan.Options{To: layout.DaemonSet, RestoreProxy: true}, untouched},
 		"a killed handover goes back": {func(w world) {
 			w.Begin()
 			w.Static(w.A())

@@ -6,6 +6,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -23,7 +24,8 @@ func NeedsOf(w *facts.World, options plan.Options) facts.Needs {
 		if g.wishFor(n).state == layout.None {
 			continue
 		}
-		needs.APIServers = needs.APIServers || n.Host.Version.Value != ""
+		mayLag := n.Spec == "" || skew.Before(g.Settings(n.Spec).Version, g.version)
+		needs.APIServers = needs.APIServers || mayLag || n.Host.Version.Value != ""
 		if !n.State.Healthy() {
 			needs.Journals = w.Record.Wanted.Removals
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -89,7 +90,7 @@ func (g *Goal) manifestToKeep(n *facts.Node, w wish) []layout.Manifest {
 			}
 		}
 	}
-	if len(running) == 0 || w.altered {
+	if len(running) == 0 || w.altered || w.stale != "" {
 		return nil
 	}
 	if own := running[0].Spec; own != "" && (g.Render(own).Err != nil || installer.Deletes(running[0].Path)) {
@@ -124,7 +125,8 @@ func (p *placement) asDaemon(n *facts.Node, w wish) (layout.Node, error) {
 
 // offers reports whether an installer's DaemonSet will do for a wish. Beside our default, it is an intruder.
 func (g *Goal) offers(daemon layout.Daemon, w wish) bool {
-	return g.World.Daemons[layout.Default()] == nil && (g.specOf(daemon) == w.spec || !g.Plan.Wanted.Owned)
+	willDo := !g.Plan.Wanted.Owned && !skew.Before(g.Settings(g.specOf(daemon)).Version, g.Settings(w.spec).Version)
+	return g.World.Daemons[layout.Default()] == nil && (g.specOf(daemon) == w.spec || willDo)
 }
 
 // idleManifests are those of a node's goal that start no proxy.

@@ -9,6 +9,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // Past answers questions about earlier runs.
@@ -18,11 +19,12 @@ type Past struct {
 	Earlier *record.Journal
 
 	recorded map[string]layout.State // the record's wanted state of each node
+	recalled map[*facts.Node]string  // the spec of an orphan whose data tells it
 	released *layout.Daemon          // the DaemonSet that a killed run deleted, if its pods still await adoption
 }
 
 func pastOf(w *facts.World) Past {
-	past := Past{World: w, recorded: w.Record.Wanted.States(w.Names())}
+	past := Past{World: w, recalled: map[*facts.Node]string{}, recorded: w.Record.Wanted.States(w.Names())}
 	if run := w.Record.Unfinished(); run != nil {
 		past.Earlier = w.Journals[run.ID]
 	}
@@ -71,22 +73,45 @@ func (p Past) removedWhen(n *facts.Node) string {
 	return fmt.Sprintf(" on %s by %s (run %s)", run.Started.UTC().Format(time.DateOnly), run.By, run.ID)
 }
 
+// now is the node as it is, with what the journal knows of an orphan.
+func (p Past) now(n *facts.Node) layout.Node {
+	now := n.Node
+	now.Spec = cmp.Or(now.Spec, p.recalled[n])
+	return now
+}
+
 // recallReleased gives pods that a killed run left without a DaemonSet the spec of the one that they came from.
 func (g *Goal) recallReleased() {
 	first := slices.IndexFunc(g.World.Nodes, (*facts.Node).Orphaned)
 	if g.Earlier == nil || first < 0 {
 		return
 	}
-	start := g.Earlier.Start.Objects
+	start, released := g.Earlier.Start.Objects, ""
 	candidates := slices.DeleteFunc(layout.Daemons(start), func(d layout.Daemon) bool { return d.Parked() || d.IsPool() })
-	if g.released = installerFor(g.World.Nodes[first], candidates); g.released == nil {
-		return
+	if g.released = installerFor(g.World.Nodes[first], candidates); g.released != nil {
+		released = g.add(g.released.Proxy(start))
 	}
-	spec := g.add(g.released.Proxy(start))
+	byData := g.specsOfPools()
 	for _, n := range g.World.Nodes {
 		if goal := g.Nodes[n.UID]; n.Orphaned() {
-			goal.Spec = spec
+			for _, pod := range n.Pods {
+				g.recalled[n] = cmp.Or(g.recalled[n], byData[fmt.Sprint(pod.Mounts)])
+			}
+			goal.Spec = cmp.Or(g.recalled[n], released)
 			g.Nodes[n.UID] = goal
 		}
 	}
+}
+
+// specsOfPools lists the pools that the earlier run had or made, by the data that they mount.
+func (g *Goal) specsOfPools() map[string]string {
+	specs := map[string]string{}
+	for ref, written := range g.Earlier.Objects {
+		for _, object := range append(slices.Clone(written), g.Earlier.Start.Objects[ref]) {
+			if pool := layout.DaemonOf(ref, object); ref.Kind == kube.DaemonSets && pool.IsPool() && len(pool.Mounts()) > 0 {
+				specs[fmt.Sprint(pool.Mounts())] = g.add(pool.Proxy(g.World.Objects))
+			}
+		}
+	}
+	return specs
 }

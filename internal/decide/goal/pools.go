@@ -23,7 +23,7 @@ func (p *placement) pool(spec string) string {
 	if name := p.pools[spec]; name != "" {
 		return name
 	}
-	name := "kube-proxy-" + spec
+	name := layout.PoolName(spec)
 	for p.Objects[layout.Pool(name)] != nil { // one that was edited by hand
 		name += "x"
 	}
@@ -98,7 +98,7 @@ func (g *Goal) joinersSpec(entry *inventory.Host) string {
 	if len(votes) > 0 {
 		return facts.Commonest(votes)
 	}
-	w := wish{spec: g.specOf(layout.DaemonOf(layout.Default(), g.Objects[layout.Default()]))}
+	w := wish{follows: true, spec: g.specOf(layout.DaemonOf(layout.Default(), g.Objects[layout.Default()]))}
 	g.applySettings(&w, entry, g.World.Version)
 	return w.spec
 }
@@ -108,6 +108,13 @@ func (g *Goal) dropUnused() {
 	needed := map[kube.Ref]bool{layout.Default(): true, layout.Policy(): true, layout.PolicyBinding(): true}
 	for _, goal := range g.Nodes {
 		needed[layout.Pool(goal.Labels.Slot)] = true
+	}
+	for _, n := range g.World.Nodes {
+		for _, pod := range n.Pods {
+			for _, ref := range pod.Mounts {
+				needed[ref] = needed[ref] || !pod.Leaving && g.staysAdopted(n)
+			}
+		}
 	}
 	account, binding := layout.Account()
 	for _, daemon := range layout.Daemons(g.Objects) {
@@ -122,4 +129,11 @@ func (g *Goal) dropUnused() {
 		}
 	}
 	maps.DeleteFunc(g.Objects, func(ref kube.Ref, object kube.Object) bool { return !needed[ref] && layout.Ours(object) })
+}
+
+// staysAdopted holds where the installer's DaemonSet keeps a pod that it may have adopted from a pool in transit.
+func (g *Goal) staysAdopted(n *facts.Node) bool {
+	goal := g.Nodes[n.UID]
+	unchanged := n.OnDefault() && goal.OnDefault() && goal.Spec == g.now(n).Spec
+	return unchanged && g.World.Record.Wanted.Origin == "" && !g.Options.HandBack
 }

@@ -23,6 +23,7 @@ type Proxies struct {
 	world     *facts.World
 	specs     map[string]proxy.Spec
 	runNumber int
+	trust     string // the digest of the CA bundle
 
 	usual       func() string
 	rendered    map[string]Rendering
@@ -33,7 +34,8 @@ type Proxies struct {
 
 func newProxies(w *facts.World, specs map[string]proxy.Spec, runNumber int) *Proxies {
 	return &Proxies{
-		world: w, specs: specs, runNumber: runNumber, usual: sync.OnceValue(func() string { return usualSpec(w) }),
+		world: w, specs: specs, runNumber: runNumber, trust: hostscript.File{Data: w.CA}.Digest(),
+		usual:    sync.OnceValue(func() string { return usualSpec(w) }),
 		rendered: map[string]Rendering{}, overridden: map[string]string{}, ofDaemon: map[kube.Ref]string{}, differences: map[[2]string][]string{},
 	}
 }
@@ -61,7 +63,10 @@ func (p *Proxies) add(spec proxy.Spec, err error) string {
 	if err != nil {
 		return ""
 	}
-	p.specs[spec.ID()] = spec
+	// Equal specs may differ in their bytes, and those of a static proxy are compared with its files.
+	if _, known := p.specs[spec.ID()]; !known {
+		p.specs[spec.ID()] = spec
+	}
 	return spec.ID()
 }
 
@@ -121,7 +126,7 @@ func (p *Proxies) Render(id string) Rendering {
 	}
 	static, err := spec.Static(proxy.StaticOptions{APIServer: p.world.Address})
 	if err == nil {
-		static.Manifest, err = numbered(static.Manifest, p.runNumber)
+		static.Manifest, err = p.stamp(static.Manifest)
 	}
 	r := Rendering{Manifest: static.Manifest, Server: cmp.Or(spec.Settings().APIServer, p.world.Address), NonRoot: static.NonRoot, Err: err}
 	for _, file := range static.Files {
@@ -137,14 +142,19 @@ func (p *Proxies) Render(id string) Rendering {
 	return r
 }
 
-// numbered gives the pod of each run a UID of its own, which is a hash of the manifest. With an earlier one's, the
-// kubelet would take the start for a restart and apply its crash back-off.
-func numbered(manifest []byte, run int) ([]byte, error) {
+// trustAnnotation says which CA bundle a static proxy read at its start. A manifest that lacks it used a certificate.
+const trustAnnotation = "kpmigrate.io/trust"
+
+// stamp gives the pod of each run a UID of its own, which is a hash of the manifest. With an earlier one's, the kubelet
+// would take the start for a restart and apply its crash back-off.
+func (p *Proxies) stamp(manifest []byte) ([]byte, error) {
 	object, err := yaml.YAMLToJSON(manifest)
 	if err != nil {
 		return nil, err
 	}
-	return yaml.JSONToYAML(kube.Object(object).With(strconv.Itoa(run), "metadata", "annotations", "kpmigrate.io/run"))
+	return yaml.JSONToYAML(kube.Object(object).
+		With(strconv.Itoa(p.runNumber), "metadata", "annotations", "kpmigrate.io/run").
+		With(p.trust, "metadata", "annotations", trustAnnotation))
 }
 
 // manifest is our static pod. Its file name sorts after kops's kube-proxy.manifest, so it hides that if it returns.

@@ -33,6 +33,7 @@ func ForRollback(w *facts.World, options plan.Options, runs []record.Run) *Goal 
 		g.Plan.Add(plan.Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
 	}
 	g.followDaemons()
+	g.keepAccount()
 	g.restoreRecord(states)
 	g.restoreSwitches()
 	return g

@@ -6,8 +6,8 @@ import (
 	"errors"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
@@ -19,6 +19,9 @@ func (g *Goal) chooseSpec(n *facts.Node, w *wish) {
 	if w.spec == "" && w.specErr == nil {
 		w.spec = cmp.Or(g.startOf(n).Spec, beforeRemoval.Spec, g.usual())
 	}
+	if w.follows = g.follows(n, *w); w.state == layout.Static {
+		w.stale = g.stale(n)
+	}
 	g.applySettings(w, n.Host, n.KubeletVersion())
 }
 
@@ -27,29 +30,20 @@ func (g *Goal) applySettings(w *wish, host *inventory.Host, kubeletVersion strin
 	if !known && w.specErr == nil {
 		w.specErr = errors.New("there is no kube-proxy to copy: install one first, for example with `kubeadm init phase addon kube-proxy`")
 	}
-	overrides := proxy.Overrides{
-		Version: host.Version.Value, Mode: g.newMode(host, g.Settings(w.spec).Mode),
-		Config: host.Config, Patches: patchesOf(host), Data: g.World.Referenced,
-	}
-	if w.declared = declaresSettings(host) || overrides.Mode != ""; !w.declared {
-		return
-	}
-	if g.Options.HandBack {
-		g.refuse(host.Name, "--hand-back gives the proxy's settings back to the installer, but the inventory still declares some: remove kube_proxy_version, _config and _patches")
-	}
-	err := w.specErr
-	if err == nil && overrides.Version == "auto" {
-		overrides.Version, err = skew.Auto(kubeletVersion, APIServers(g.World))
-	}
-	var id string
+	overrides := proxy.Overrides{Mode: g.newMode(host, g.Settings(w.spec).Mode), Config: host.Config, Patches: patchesOf(host), Data: g.World.Referenced}
+	w.base, w.declared = w.spec, declaresSettings(host) || overrides.Mode != ""
+	id, err := w.spec, w.specErr
 	if err == nil {
+		overrides.Version, err = g.newTag(*w, host, kubeletVersion)
+	}
+	if err == nil && (w.declared || overrides.Version != "") {
 		id, err = g.override(base, overrides)
 	}
-	if err != nil {
+	if err == nil {
+		w.altered, w.spec = id != w.spec, id
+	} else if w.declared {
 		g.refuse(host.Name, "cannot apply the inventory's settings: %v", err)
-		return
 	}
-	w.altered, w.spec = id != w.spec, id
 }
 
 // newMode is empty unless the mode is to change. Installers read kube_proxy_mode too, so by itself it asks for nothing.
@@ -74,12 +68,4 @@ func patchesOf(host *inventory.Host) []json.RawMessage {
 		patches = append(patches, patch.JSON)
 	}
 	return patches
-}
-
-// APIServers gives the version of each API server, or of the one that answered if the others were not asked.
-func APIServers(w *facts.World) map[string]string {
-	if len(w.APIServers) > 0 {
-		return w.APIServers
-	}
-	return map[string]string{"(the one that answered)": w.Version}
 }

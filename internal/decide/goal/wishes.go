@@ -18,8 +18,11 @@ type wish struct {
 
 	spec     string // of the wanted proxy; empty when it is not understood
 	specErr  error
-	altered  bool // the inventory changes the running proxy's settings
-	declared bool // the inventory has a say in them
+	base     string // the spec to which the settings were applied
+	stale    string // why it must restart although they stay
+	follows  bool   // its version is ours to keep up
+	altered  bool   // the inventory changes the running proxy's settings
+	declared bool   // the inventory has a say in them
 }
 
 // foundNone holds for a node that runs no proxy, and of which nothing was asked.
@@ -154,9 +157,9 @@ func (g *Goal) decideRecord() {
 		wanted.Removals = append(slices.Clone(was.Removals), p.RunID)
 	}
 	wanted.WriterOff = was.WriterOff || g.Options.InstallerOff
-	wanted.Owned = (wanted.Owned || len(g.selectors()) > 0) && !g.Options.HandBack
-	disowns, stopsWriter := was.Owned && !wanted.Owned, was.Writer != "" && was.WriterOff != wanted.WriterOff
-	p.Amends = p.Amends || disowns || stopsWriter
+	wanted.Owned = wanted.Owned || len(g.selectors()) > 0
+	p.Amends = p.Amends || was.Writer != "" && was.WriterOff != wanted.WriterOff
+	g.recordSettings(&wanted)
 	p.WantedAtEnd = wanted.WithStates(states)
 	// The journals of removals stay listed until every node has its proxy back.
 	p.Wanted = p.WantedAtEnd

@@ -72,6 +72,7 @@ type Plan struct {
 	Goal            layout.Layout          // where the steps lead; it knows the specs of the present too
 	Trials          map[string]kube.Object // pods that the API must admit, by spec
 	Allowed         []string               // the traps that the operator accepts
+	Offers          []Offer
 
 	RunID     string // the run that this starts, continues or undoes
 	RunNumber int
@@ -98,6 +99,7 @@ type NodePlan struct {
 	To          layout.State
 	Source      string   // where the wanted state came from
 	Differences []string // between the old proxy's settings and the new one's
+	Stale       string   // that one of them which is no setting, if any
 	Leftovers   []string // what a clean-up finds, by kind
 	Swaps       bool     // its proxy stops or starts
 	Early, Late []tasks.Step

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/skew"
@@ -22,6 +23,7 @@ func filesWereEdited(c goal.Change) (all findings) {
 	for i, file := range r.Files {
 		switch digest, name := c.Node.Seen.Digests[file.Path], path.Base(file.Path); {
 		case digest == "" || digest == r.Digests[i]:
+		case digest == hostscript.File{Data: proxy.WithCertificate(file.Data)}.Digest():
 		case name == layout.SpecFile || name == layout.ManifestCopy:
 		case c.Starts() && !c.Options.Force:
 			all = append(all, refuse(c.Node.Label(), "%s was edited by hand, and the edit would be lost: put it in kube_proxy_config and pass --force", file.Path)...)
@@ -49,7 +51,7 @@ func versionIsSkewed(c goal.Change) findings {
 	case changes || c.Swaps && !c.Safe.State.Healthy():
 		return trap(c, plan.TrapSkew, c.Node.Label(), "%v", err)
 	default:
-		return warn(c.Node.Label(), "%v; kube_proxy_version: auto would follow the cluster", err)
+		return warn(c.Node.Label(), "%v; kube_proxy_version: auto would mend that", err)
 	}
 }
 

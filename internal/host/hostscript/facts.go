@@ -26,9 +26,9 @@ type Facts struct {
 	Manifests                   []File            // those that mention kube-proxy, in the kubelet's order
 	Addons                      []File            // the addon manager's kube-proxy manifests
 	Specs                       map[string][]byte // the stored spec in each of our proxy directories
-	Digests                     map[string]string // of the files in those directories, by path
+	Digests                     map[string]string // of the files in those directories and of the credential, by path
 	HasCredential               bool
-	Certificate                 *x509.Certificate // only its dates; nil when the credential is missing or damaged
+	Certificate                 *x509.Certificate // only its dates; nil unless the first release gave the node one
 	Armed                       bool
 	Proxies                     Proxies
 	Exam                        Exam

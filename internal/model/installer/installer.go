@@ -51,6 +51,8 @@ type Installer struct {
 	Wipes string
 
 	MakesDaemonSet bool // an upgrade creates the DaemonSet if that is missing
+	KeepsConfig    bool // an upgrade keeps the configuration that is in the ConfigMap
+	ReadsMode      bool // an upgrade takes the mode from kube_proxy_mode in group_vars
 	NeedsObjects   bool // it fails without the DaemonSet and the ConfigMap
 
 	// Switch is the name under which journals hold its setting in the API.

@@ -13,7 +13,7 @@ import (
 func kubeadm() Installer {
 	place := proxyDisabled()
 	return Installer{
-		Name: "kubeadm", Keeps: place.Ref, MakesDaemonSet: true, Threat: kubeadmThreat,
+		Name: "kubeadm", Keeps: place.Ref, MakesDaemonSet: true, KeepsConfig: true, Threat: kubeadmThreat,
 		Switch: "kubeadm", Places: func(map[string]string) []Switch { return []Switch{place} },
 	}
 }

@@ -7,10 +7,9 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
-
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -123,7 +122,7 @@ func termsPath() []string {
 
 func withGate(ds kube.Object, operators ...corev1.NodeSelectorOperator) kube.Object {
 	path := termsPath()
-	terms := *kube.As[[]corev1.NodeSelectorTerm](ds.Field(path...))
+	terms := terms(ds)
 	if len(terms) == 0 {
 		if len(operators) == 0 {
 			return ds

@@ -28,35 +28,40 @@ func (s Selector) requirement(operator corev1.NodeSelectorOperator) corev1.NodeS
 }
 
 // TakesJoiners reports whether a pool also serves unlabelled nodes.
-func (d Daemon) TakesJoiners() bool {
-	return d.IsPool() && d.Spec.Template.Spec.NodeSelector[SlotLabel] == ""
+func (d Daemon) TakesJoiners() bool { return d.IsPool() && len(terms(d.Object)) > 1 }
+
+// Adoptable reports whether a pool's pods can stay on a node that loses its slot. A nodeSelector, which the first
+// release used, is copied into them, and the kubelet checks it at each of its starts.
+func (d Daemon) Adoptable() bool { return d.Spec.Template.Spec.NodeSelector[SlotLabel] == "" }
+
+func terms(ds kube.Object) []corev1.NodeSelectorTerm {
+	return *kube.As[[]corev1.NodeSelectorTerm](ds.Field(termsPath()...))
 }
 
 // WithoutJoiners returns a pool that serves only the nodes that carry its name.
 func WithoutJoiners(pool kube.Object) kube.Object {
-	return pool.Without(termsPath()...).With(map[string]string{SlotLabel: pool.Meta().Name}, "spec", "template", "spec", "nodeSelector")
+	own := Selector(SlotLabel + "=" + pool.Meta().Name).requirement(corev1.NodeSelectorOpIn)
+	return pool.With([]corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{own}}}, termsPath()...).
+		With(map[string]string{corev1.LabelOSStable: "linux"}, "spec", "template", "spec", "nodeSelector")
 }
 
 // WithJoiners returns a pool that also serves the unlabelled nodes that match a selector and none of those before it.
 func WithJoiners(pool kube.Object, selector Selector, before []Selector) kube.Object {
-	terms := *kube.As[[]corev1.NodeSelectorTerm](pool.Field(termsPath()...))
-	if len(terms) == 0 {
-		own := Selector(SlotLabel + "=" + pool.Meta().Name).requirement(corev1.NodeSelectorOpIn)
-		terms = []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{own}}}
+	if len(terms(pool)) == 0 {
+		pool = WithoutJoiners(pool)
 	}
 	joiners := []corev1.NodeSelectorRequirement{{Key: SlotLabel, Operator: corev1.NodeSelectorOpDoesNotExist}, selector.requirement(corev1.NodeSelectorOpIn)}
 	for _, other := range before {
 		joiners = append(joiners, other.requirement(corev1.NodeSelectorOpNotIn))
 	}
-	return pool.With(append(terms, corev1.NodeSelectorTerm{MatchExpressions: joiners}), termsPath()...).
-		With(map[string]string{corev1.LabelOSStable: "linux"}, "spec", "template", "spec", "nodeSelector")
+	return pool.With(append(terms(pool), corev1.NodeSelectorTerm{MatchExpressions: joiners}), termsPath()...)
 }
 
 // Excluding returns the default DaemonSet without the nodes that match the selectors, and with all others that an
 // earlier call had taken from it.
 func Excluding(ds kube.Object, selectors []Selector) kube.Object {
 	earlier := Excluded(ds)
-	terms := *kube.As[[]corev1.NodeSelectorTerm](Ungate(ds).Field(termsPath()...))
+	terms := terms(Ungate(ds))
 	if len(earlier)+len(selectors) == 0 {
 		return ds
 	} else if len(terms) == 0 {

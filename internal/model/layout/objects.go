@@ -38,6 +38,9 @@ func Default() kube.Ref { return kube.DaemonSets.In(kube.System, DefaultName) }
 // Pool names the DaemonSet of a slot.
 func Pool(slot string) kube.Ref { return kube.DaemonSets.In(kube.System, slot) }
 
+// PoolName is the name of the pool for a spec.
+func PoolName(spec string) string { return "kube-proxy-" + spec }
+
 // InstallerConfig names kubeadm's ConfigMap, from which it makes the proxy again.
 func InstallerConfig() kube.Ref { return kube.ConfigMaps.In(kube.System, InstallerName) }
 
@@ -55,9 +58,34 @@ func managed(ref kube.Ref) metav1.ObjectMeta {
 	}}
 }
 
-// Account names the service account and binding of proxies that were derived from static pods.
+// Account names the service account and binding of our static proxies, and of those that were derived from static pods.
 func Account() (account, binding kube.Ref) {
 	return kube.ServiceAccounts.In(kube.System, proxy.ServiceAccount), kube.ClusterRoleBindings.In("", proxy.ServiceAccount)
+}
+
+// NewAccount renders them.
+func NewAccount() map[kube.Ref]kube.Object {
+	account, binding := Account()
+	objects := map[kube.Ref]kube.Object{}
+	objects[account] = kube.Encode(corev1.ServiceAccount{ObjectMeta: managed(account)}).Declared()
+	objects[binding] = kube.Encode(rbacv1.ClusterRoleBinding{
+		ObjectMeta: managed(binding),
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "system:node-proxier"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: account.Namespace, Name: account.Name}},
+	}).Declared()
+	return objects
+}
+
+// TokenLabel marks the Secret of a node's token. As an annotation it names the node, which may be too long for a label.
+// These Secrets are not among a layout's objects, so that no journal holds one.
+const TokenLabel = "kpmigrate.io/token-for"
+
+// NewToken renders a Secret into which the controller manager puts a token of our account.
+func NewToken(name, node string) kube.Object {
+	return kube.Encode(corev1.Secret{Type: corev1.SecretTypeServiceAccountToken, ObjectMeta: metav1.ObjectMeta{
+		Name: name, Labels: map[string]string{TokenLabel: "node"},
+		Annotations: map[string]string{TokenLabel: node, corev1.ServiceAccountNameKey: proxy.ServiceAccount},
+	}})
 }
 
 // NewDaemon renders a DaemonSet of ours with all that it needs. It runs on the nodes whose slot is its name, or, as
@@ -84,13 +112,8 @@ func NewDaemon(name string, spec proxy.Spec, placement *corev1.PodSpec) (map[kub
 		ref := kube.Secrets.In(kube.System, name)
 		objects[ref] = kube.Encode(corev1.Secret{ObjectMeta: managed(ref), Data: files}).Declared()
 	}
-	if account, binding := Account(); spec.ServiceAccount() == account.Name {
-		objects[account] = kube.Encode(corev1.ServiceAccount{ObjectMeta: managed(account)}).Declared()
-		objects[binding] = kube.Encode(rbacv1.ClusterRoleBinding{
-			ObjectMeta: managed(binding),
-			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "system:node-proxier"},
-			Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: account.Namespace, Name: account.Name}},
-		}).Declared()
+	if spec.ServiceAccount() == proxy.ServiceAccount {
+		maps.Copy(objects, NewAccount())
 	}
 
 	ref := kube.DaemonSets.In(kube.System, name)
@@ -98,18 +121,18 @@ func NewDaemon(name string, spec proxy.Spec, placement *corev1.PodSpec) (map[kub
 		Selector:       &metav1.LabelSelector{MatchLabels: map[string]string{OwnerLabel: name}},
 		UpdateStrategy: appsv1.DaemonSetUpdateStrategy{Type: appsv1.RollingUpdateDaemonSetStrategyType},
 	}}).With(kube.Object(parts.Template).With(name, "metadata", "labels", OwnerLabel), "spec", "template")
-	selector := map[string]string{SlotLabel: name}
-	if name == DefaultName {
-		selector = map[string]string{corev1.LabelOSStable: "linux"}
-		if placement != nil {
-			maps.Copy(selector, placement.NodeSelector)
-		}
-		if placement != nil && placement.Affinity != nil && placement.Affinity.NodeAffinity != nil {
-			ds = ds.With(placement.Affinity.NodeAffinity, "spec", "template", "spec", "affinity", "nodeAffinity")
-		}
-		ds = Gate(ds)
+	if name != DefaultName {
+		objects[ref] = WithoutJoiners(ds).Declared()
+		return objects, nil
 	}
-	objects[ref] = ds.With(selector, "spec", "template", "spec", "nodeSelector").Declared()
+	selector := map[string]string{corev1.LabelOSStable: "linux"}
+	if placement != nil {
+		maps.Copy(selector, placement.NodeSelector)
+	}
+	if placement != nil && placement.Affinity != nil && placement.Affinity.NodeAffinity != nil {
+		ds = ds.With(placement.Affinity.NodeAffinity, "spec", "template", "spec", "affinity", "nodeAffinity")
+	}
+	objects[ref] = Gate(ds).With(selector, "spec", "template", "spec", "nodeSelector").Declared()
 	return objects, nil
 }
 

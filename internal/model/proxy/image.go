@@ -3,6 +3,7 @@ package proxy
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -57,4 +58,27 @@ func retag(current, wanted string) (string, error) {
 		return "", fmt.Errorf("the image %s is pinned by digest: give the new one as %s@sha256:DIGEST, or set the image in kube_proxy_patches", current, tag)
 	}
 	return strings.TrimSuffix(old.repository+":"+tag+"@"+digest, "@"), nil
+}
+
+// TagFor returns what to ask for to bring an image to a version. A vendor's tag or a digest cannot be derived, so it is
+// taken from an image of the same repository and version, if one is known.
+func TagFor(current, version string, known []string) (string, error) {
+	_, err := retag(current, version)
+	if err == nil {
+		return version, nil
+	}
+	for _, name := range slices.Backward(known) { // sorted, so the latest build first
+		other := parseImage(name)
+		tag := strings.TrimSuffix(other.tag+"@"+other.digest, "@")
+		if _, err := retag(current, tag); err == nil && other.repository == parseImage(current).repository && other.version() == version {
+			return tag, nil
+		}
+	}
+	return "", err
+}
+
+// VersionOf returns the vX.Y.Z in a tag.
+func VersionOf(tag string) string {
+	tag, _, _ = strings.Cut(tag, "@")
+	return image{tag: tag}.version()
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -17,8 +18,12 @@ import (
 )
 
 const (
-	// CredentialDir is where a static proxy expects client.pem (certificate and key) and ca.crt.
+	// CredentialDir is where a static proxy expects its token and the cluster's CA bundle.
 	CredentialDir = "/var/lib/kpmigrate/credential"
+	TokenFile     = CredentialDir + "/token"
+	CAFile        = CredentialDir + "/ca.crt"
+	// CertificateFile is what the first release gave a static proxy in place of a token.
+	CertificateFile = CredentialDir + "/client.pem"
 
 	staticRoot       = "/var/lib/kpmigrate/proxy"
 	credentialVolume = "kpmigrate-credential"
@@ -97,7 +102,7 @@ func (s Spec) Static(o StaticOptions) (Static, error) {
 	return out, err
 }
 
-// useCredential switches the proxy, and every container that shares its kubeconfig, to the node's certificate.
+// useCredential switches the proxy, and every container that shares its kubeconfig, to the node's token.
 func (p *process) useCredential(fallbackServer string) (nonRoot bool, err error) {
 	cluster, err := p.cluster()
 	if err != nil {
@@ -110,15 +115,14 @@ func (p *process) useCredential(fallbackServer string) (nonRoot bool, err error)
 	if cluster.Server = cmp.Or(cluster.Server, normalServer(fallbackServer)); cluster.Server == "" {
 		return false, errors.New("the proxy names no API server, and a static pod cannot use the kubernetes Service: add --master with kube_proxy_patches")
 	}
-	pem := path.Join(CredentialDir, "client.pem")
-	if err := p.useKubeconfig(cluster, CredentialDir, clientv1.AuthInfo{ClientCertificate: pem, ClientKey: pem}); err != nil {
+	if err := p.useKubeconfig(cluster, CredentialDir, clientv1.AuthInfo{TokenFile: TokenFile}); err != nil {
 		return false, err
 	}
 	pod := &p.draft.pod.Spec
 	kubeconfig, _ := locate(pod, p.container, p.kubeconfigPath())
 	for _, c := range containers(pod) {
 		if c == p.container || kubeconfig != nil && mounts(c, kubeconfig.Name) {
-			// The directory, because a mounted file would not follow a renewal by rename.
+			// The directory, because a mounted file would not follow a new token.
 			c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: credentialVolume, MountPath: CredentialDir, ReadOnly: true})
 			nonRoot = nonRoot || runsAsNonRoot(pod, c)
 		}
@@ -126,6 +130,11 @@ func (p *process) useCredential(fallbackServer string) (nonRoot bool, err error)
 	dropUnusedVolumes(pod)
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: credentialVolume, VolumeSource: hostPath(CredentialDir, corev1.HostPathDirectory)})
 	return nonRoot, nil
+}
+
+// WithCertificate returns one of a static proxy's files as the first release wrote it.
+func WithCertificate(file []byte) []byte {
+	return bytes.Replace(file, []byte("tokenFile: "+TokenFile), []byte("client-certificate: "+CertificateFile+"\n    client-key: "+CertificateFile), 1)
 }
 
 func hostPath(at string, kind corev1.HostPathType) corev1.VolumeSource {

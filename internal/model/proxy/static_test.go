@@ -20,7 +20,7 @@ func TestStaticKeepsSettings(t *testing.T) {
 			requireSameSettings(t, static.Manifest, filesOf(static), s)
 			read, err := readStatic(static.Manifest, filesOf(static))
 			require.NoError(t, err)
-			assert.Subset(t, read.read, []string{CredentialDir + "/client.pem", CredentialDir + "/ca.crt"})
+			assert.Subset(t, read.read, []string{TokenFile, CAFile})
 			assert.Equal(t, s.Settings().APIServer, StaticAPIServer(static.Manifest, filesOf(static)))
 
 			derived, err := FromStatic(static.Manifest, Site{Files: filesOf(static)})

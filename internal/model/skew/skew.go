@@ -86,3 +86,10 @@ func Auto(kubeletVersion string, apiServers map[string]string) (string, error) {
 	}
 	return fmt.Sprintf("v%d.%d.%d", oldest.Major(), oldest.Minor(), oldest.Patch()), nil
 }
+
+// Before reports whether one version is known to be older than another.
+func Before(a, b string) bool {
+	first, errA := version.ParseGeneric(a)
+	second, errB := version.ParseGeneric(b)
+	return errA == nil && errB == nil && first.LessThan(second)
+}

@@ -14,6 +14,7 @@ import (
 // classify works out each node's form from what should run there and what does. Whether it works is for judge.
 func (w *World) classify() {
 	w.readStaticSpecs()
+	w.overlookSpareSlots()
 	refused := layout.Refused(w.Objects)
 	for _, ref := range layout.SortedRefs(w.Daemons) {
 		daemon := w.Daemons[ref]

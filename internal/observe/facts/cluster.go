@@ -47,6 +47,7 @@ func (w *World) readCluster(ctx context.Context, source Source) error {
 	}
 	group, groupCtx = errgroup.WithContext(ctx)
 	group.Go(func() error { return w.readPods(groupCtx, api) })
+	group.Go(func() error { return w.readTokens(groupCtx, api) })
 	group.Go(func() error { return w.readInstallers(groupCtx, source) })
 	group.Go(func() (err error) {
 		w.Replacement, err = replacement.Find(groupCtx, api, daemonSets, labels)
@@ -178,6 +179,7 @@ func (w *World) readPods(ctx context.Context, api kube.Reader) error {
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		err := kube.Each(ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace}, func(pod *corev1.Pod) {
+			w.noteImages(&pod.Spec)
 			if n := nodes[pod.Spec.NodeName]; n != nil && strings.HasPrefix(pod.Name, TrialPodPrefix) {
 				n.HasTrialPod = true
 			} else if n != nil && (proxy.Runs(&pod.Spec) || proxy.RunsOnWindows(&pod.Spec)) {

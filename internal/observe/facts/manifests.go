@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -83,6 +85,7 @@ func (w *World) readStaticSpecs() {
 				continue
 			}
 			if pod, err := proxy.ParseManifest(manifest.Data); err == nil {
+				w.noteImages(&pod.Spec)
 				n.Writer = cmp.Or(n.Writer, installer.Writer(pod.Labels, n.Object.Labels, path.Dir(manifest.Path)))
 			}
 		}
@@ -99,6 +102,10 @@ func (w *World) readStaticSpecs() {
 func (w *World) staticSpec(n *Node, manifest layout.Manifest, server string) (id string, err error) {
 	if rendered(n.Seen, manifest) {
 		return manifest.Spec, nil
+	}
+	// What is left of a wiped proxy would read as another. Its peers know it; if none does, it is made like them.
+	if !manifest.Foreign() && len(n.Seen.Specs[manifest.Spec]) == 0 {
+		return w.Specs[manifest.Spec].ID(), nil
 	}
 	spec, err := proxy.FromStatic(manifest.Data, proxy.Site{NodeName: n.Name, Addresses: n.Addresses(), Files: n.staticFiles, APIServer: server})
 	if err != nil {
@@ -134,4 +141,12 @@ func Commonest(votes map[string]int) (winner string) {
 		}
 	}
 	return winner
+}
+
+func (w *World) noteImages(pod *corev1.PodSpec) {
+	for _, container := range pod.Containers {
+		if at, known := slices.BinarySearch(w.Images, container.Image); !known {
+			w.Images = slices.Insert(w.Images, at, container.Image)
+		}
+	}
 }

@@ -48,6 +48,9 @@ type World struct {
 	HasPolicies bool                  // the API serves admission policies
 	Installers  []installer.Installer // those that manage the whole cluster
 
+	Images      []string // sorted; those of kube-system, and of the installers' manifests
+	SpareTokens []string // the Secrets of Nodes that have gone
+
 	Replacement *replacement.Replacement
 	Services    probe.Services
 
@@ -93,6 +96,9 @@ type Node struct {
 	Err      error             // why it was not
 	Pool     *inventory.Host   // the entry that selects it, if it has no host of its own
 	Unpinned bool              // it joined a pool by a label of its own, and lacks ours
+
+	SpareSlot string // a killed run left this label, of a pool that has gone; Labels is as if it were not there
+	Tokens    Tokens
 
 	Reason   string // for a state that is not healthy
 	SpecErr  error  // why a running proxy has no Spec

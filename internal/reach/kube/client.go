@@ -56,12 +56,6 @@ func (c Client) Delete(ctx context.Context, ref Ref, options metav1.DeleteOption
 	return err
 }
 
-// Approve updates a signing request's approval.
-func (c Client) Approve(ctx context.Context, ref Ref, object Object) error {
-	_, err := c.write(ctx, "approve", ref, request{method: http.MethodPut, path: ref.path() + "/approval", body: object})
-	return err
-}
-
 // Evict removes a pod if its disruption budget allows. The error of a budget that says no is not retried here.
 func (c Client) Evict(ctx context.Context, ref Ref, uid types.UID) error {
 	c.patience = 0

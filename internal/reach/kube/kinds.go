@@ -27,7 +27,6 @@ const (
 	Revisions           Kind = "apps/v1/controllerrevisions"
 	Leases              Kind = "coordination.k8s.io/v1/leases"
 	EndpointSlices      Kind = "discovery.k8s.io/v1/endpointslices"
-	SigningRequests     Kind = "certificates.k8s.io/v1/certificatesigningrequests"
 	ClusterRoleBindings Kind = "rbac.authorization.k8s.io/v1/clusterrolebindings"
 	Policies            Kind = "admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 	PolicyBindings      Kind = "admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"

@@ -42,6 +42,7 @@ type Credential struct {
 // Session is an authenticated client.
 type Session struct {
 	User, UID string
+	Token     string
 	Expires   time.Time
 }
 

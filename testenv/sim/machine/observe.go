@@ -55,7 +55,7 @@ func (m *Machine) facts(out *output, api API, s Script) {
 	for _, dir := range children(m.dirs, proxyDir) {
 		out.line("spec", path.Base(dir), encode(m.File(dir+"/spec.json").Data))
 	}
-	for _, f := range m.Files(proxyDir) {
+	for _, f := range append(m.Files(proxyDir), m.Files(credentialDir)...) {
 		out.line("file", m.files[f.Path].digest, "", f.Path)
 	}
 	if m.isDir(credentialDir) {
@@ -137,8 +137,7 @@ func (m *Machine) checkKubelet(out *output, s Script) {
 }
 
 func (m *Machine) reach(api API, s Script) error {
-	pem := m.File(credentialDir + "/client.pem").Data
-	session, err := api.Login(m.Name, Credential{Server: s.vars["server"], CA: m.File(credentialDir + "/ca.crt").Data, Certificate: pem, Key: pem})
+	session, err := api.Login(m.Name, Credential{Server: s.vars["server"], CA: m.File(credentialDir + "/ca.crt").Data, Token: string(m.File(credentialDir + "/token").Data)})
 	if err == nil {
 		err = api.Allowed(session)
 	}

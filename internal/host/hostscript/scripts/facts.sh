@@ -69,7 +69,7 @@ if [ -d "$home" ]; then
     dir=${dir%/}
     report "spec ${dir##*/}" "$([ ! -f "$dir/spec.json" ] || base64 <"$dir/spec.json")"
   done
-  find "$home/proxy" -type f -exec sha256sum {} + 2>/dev/null | sed 's/^/file /'
+  find "$home/proxy" "$home/credential" -type f -exec sha256sum {} + 2>/dev/null | sed 's/^/file /'
   # The key in the same file stays on the host.
   [ ! -d "$home/credential" ] ||
     report credential "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$home/credential/client.pem" 2>/dev/null | base64)"

@@ -1,0 +1,44 @@
+package migrations
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// giveCredential comes before the files, which a proxy that restarts meanwhile would read.
+func (m move) giveCredential() steps {
+	manifests := m.StaticProxies()
+	if len(manifests) == 0 {
+		return nil
+	}
+	r := m.Render(manifests[0].Spec)
+	list := slices.Concat(
+		step(tasks.Credential{Secret: m.secret, CA: m.World.CA, NonRoot: r.NonRoot}, m.cannotUse(manifests[0], "a projected token")),
+		step(tasks.Reach{Server: r.Server}, "a fault found now costs no traffic"))
+	if m.onlyFallback(manifests[0]) {
+		for i := range list {
+			list[i].Task = tasks.ForFallback{Task: list[i].Task}
+		}
+	}
+	return list
+}
+
+// revokeSpareCredentials leaves the node the one that its static proxy uses, if it has such a proxy.
+func (m move) revokeSpareCredentials() steps {
+	var keep string
+	if len(m.To.OwnSpecs()) > 0 {
+		keep = cmp.Or(m.secret, m.Node.Token())
+	}
+	names := slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(m.Node.Tokens)), m.secret))))
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" || name == keep })
+	usesToken := m.secret != "" || !m.Plan.Rollback // a run restarts any proxy that does not
+	outdated := keep != "" && usesToken && m.Node.Seen.Digests[proxy.CertificateFile] != ""
+	return slices.Concat(
+		when(len(names) > 0, step(tasks.Revoke{Secrets: names}, "a copy must be of no use")),
+		when(outdated, step(tasks.Manifest{After: hostscript.File{Path: proxy.CertificateFile}, Force: true}, "the token has taken its place")))
+}
