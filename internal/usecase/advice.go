@@ -36,6 +36,9 @@ func (s *Session) survey(ctx context.Context) (*situation, error) {
 	}
 	w, err := s.load(ctx, facts.Source{Needs: func(w *facts.World) facts.Needs {
 		needs := goal.NeedsOf(w, r.Options)
+		if hosts, _ := wantedBack(w, true); len(hosts) > 0 {
+			needs.Journals = w.Record.Wanted.Removals
+		}
 		if w.Record.Unfinished() != nil || slices.ContainsFunc(w.Nodes, broken) {
 			undo := undoNeeds(w, "")
 			needs.Undo, needs.APIServers = undo.Undo, needs.APIServers || undo.APIServers
@@ -45,7 +48,7 @@ func (s *Session) survey(ctx context.Context) (*situation, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &situation{s, w, r, planRun(w, r)}, nil
+	return &situation{s, w, r, s.planRun(ctx, w, r)}, nil
 }
 
 // scoped spells a command for the same hosts, but those left out.
@@ -85,6 +88,15 @@ func (s *situation) onward(args ...string) string {
 	return command
 }
 
+// unlessRefused drops the plain run if it could do nothing but repeat its refusal, which says what to do.
+func (s *situation) unlessRefused(ways []way) []way {
+	general := slices.ContainsFunc(s.planned.Findings, func(f plan.Finding) bool { return f.Level == plan.Refusal && len(f.Hosts) == 0 })
+	if whole := s.scoped("run", nil); general || s.planned.Refused() && s.onward() == whole {
+		return slices.DeleteFunc(ways, func(w way) bool { return w.command == s.onward() })
+	}
+	return ways
+}
+
 // back is the rollback to the start of a run, if its plan holds and leaves no node worse off.
 func (s *situation) back(target *record.Run) []way {
 	if target == nil {
@@ -98,7 +110,7 @@ func (s *situation) back(target *record.Run) []way {
 			options.Allow = []string{plan.TrapSkew}
 			undo = planUndo(s.world, options, target)
 		}
-		if undo.Refused() || len(undo.Unhealthy()) > 0 {
+		if undo.Refused() || undo.Complete && len(undo.Unhealthy()) > 0 {
 			return nil
 		}
 	}
@@ -110,7 +122,7 @@ func (s *situation) back(target *record.Run) []way {
 func (s *situation) ways(again string) []way {
 	open, harm := s.world.Record.Unfinished(), culprit(s.world)
 	target, _ := undoTarget(s.world, "") // without an ID there is no error
-	anyBroken := slices.ContainsFunc(s.world.Nodes, broken)
+	anyBroken := len(brokenHosts(s.world)) > 0
 	switch {
 	case open != nil && open.Outcome == record.RollingBack:
 		finish := way{"finish the rollback", s.scoped("rollback", []string{open.ID})}
@@ -147,12 +159,8 @@ func advice(text string, hosts []string, ways ...way) report.Advice {
 
 // trouble is the advice on broken nodes and on an unfinished run, which is one thing to decide.
 func (s *situation) trouble() []report.Advice {
-	var hosts, parts []string
-	for _, n := range s.world.Nodes {
-		if broken(n) && (n.Host != nil || !s.world.Limited) {
-			hosts = append(hosts, n.Label())
-		}
-	}
+	var parts []string
+	hosts := brokenHosts(s.world)
 	if harm := culprit(s.world); harm != nil && s.world.Now.Sub(harm.Started) < fresh {
 		parts = append(parts, "broken since "+report.RunTitle(*harm))
 	} else if harm != nil {
@@ -160,7 +168,7 @@ func (s *situation) trouble() []report.Advice {
 	} else if len(hosts) > 0 {
 		parts = append(parts, "needs repair")
 	}
-	ways := s.ways(s.onward())
+	ways := s.unlessRefused(s.ways(s.onward()))
 	if open := s.world.Record.Unfinished(); open != nil {
 		parts = append(parts, unfinished(open, s.request))
 		// There is nothing to go on to, and what it prepared is all that is left of it.

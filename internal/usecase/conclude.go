@@ -1,7 +1,6 @@
 package usecase
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
@@ -23,22 +23,30 @@ const byHand = `Until the API is back, proxies that run keep their rules. On a n
 Copying either into the kubelet's manifest directory starts a proxy. Then repeat this command.`
 
 // shortfall says why a command whose every step succeeded has still not left every node in scope healthy.
-func (s *Session) shortfall(planned *plan.Plan) error {
+func (s *Session) shortfall(ctx context.Context, planned *plan.Plan) error {
 	unreachable := slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Node.Err != nil })
 	if planned.Rollback && !planned.Complete && (unreachable || planned.LeavesOut || !s.limited()) {
 		return errors.New("the rollback is not finished, because some hosts could not be restored")
 	}
-	if hosts := planned.Unhealthy(); len(hosts) > 0 {
-		return unhealthy(hosts)
+	hosts := planned.Unhealthy()
+	if len(hosts) == 0 {
+		return nil
 	}
-	return nil
+	// A node that the run left alone may have recovered meanwhile.
+	if w, err := s.load(ctx, facts.Source{}); err == nil {
+		hosts = brokenHosts(w)
+	}
+	return unhealthy(hosts)
 }
 
 // conclude prints the recap and, after a failure, where things stand and the ways on and back.
 func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, result executor.Result) (*report.Run, error) {
 	document := report.NewRun(planned, result)
 	s.Text.Recap(planned, result)
-	err := cmp.Or(result.Err, s.shortfall(planned))
+	err := result.Err
+	if err == nil {
+		err = s.shortfall(ctx, planned)
+	}
 	if err == nil {
 		return &document, nil
 	}

@@ -1,6 +1,7 @@
 package usecase
 
 import (
+	"context"
 	"maps"
 	"slices"
 
@@ -31,11 +32,17 @@ func impliedRemovals(w *facts.World, r *Request, planned *plan.Plan) (hosts []st
 	return hosts
 }
 
-// wantedBack lists the hosts whose proxy was removed, and whose inventory says that it is not to be.
-func wantedBack(w *facts.World) (hosts []string, variable inventory.Setting) {
+// wantedBack lists the hosts whose proxy was removed, and whose inventory says that it is to run: outright, which the
+// planner refuses, or else by implication.
+func wantedBack(w *facts.World, outright bool) (hosts []string, variable inventory.Setting) {
 	recorded := w.Record.Wanted.States(w.Names())
 	for _, n := range w.Nodes {
-		if n.Host != nil && n.Host.ImpliedProxy.Value != "" && n.Host.State.Value == "" && recorded[n.Name] == layout.None {
+		if n.Host == nil || recorded[n.Name] != layout.None {
+			continue
+		}
+		if outright && layout.State(n.Host.State.Value).Healthy() {
+			hosts, variable = append(hosts, n.Label()), n.Host.State
+		} else if n.Host.State.Value == "" && n.Host.ImpliedProxy.Value != "" {
 			hosts, variable = append(hosts, n.Label()), n.Host.ImpliedProxy
 		}
 	}
@@ -47,8 +54,9 @@ func disagreement(variable inventory.Setting) string {
 }
 
 // planRun adds to the planner's findings those about the record, and about the inventory where the two disagree.
-func planRun(w *facts.World, r *Request) *plan.Plan {
+func (s *Session) planRun(ctx context.Context, w *facts.World, r *Request) *plan.Plan {
 	planned := migrations.Plan(goal.ForRun(w, r.Options, record.NewRunID()))
+	planned.Finish = s.withoutEchoes(ctx, w, planned.Finish)
 	if r.goingOn != "" {
 		planned.Add(plan.Note, "", "%s", r.goingOn)
 	}
@@ -63,7 +71,7 @@ func planRun(w *facts.World, r *Request) *plan.Plan {
 	for _, host := range impliedRemovals(w, r, planned) {
 		planned.Add(plan.Warning, host, impliedText)
 	}
-	if hosts, variable := wantedBack(w); !r.RestoreProxy && r.To == "" {
+	if hosts, variable := wantedBack(w, false); !r.RestoreProxy && r.To == "" {
 		for _, host := range hosts {
 			planned.Add(plan.Warning, host, "%s%s", disagreement(variable), disagreementRemedy)
 			planned.Disagrees = true

@@ -30,7 +30,7 @@ func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned
 	} else {
 		needs := func(w *facts.World) facts.Needs { return goal.NeedsOf(w, r.Options) }
 		if w, err = s.load(ctx, facts.Source{Cleans: r.MayClean, Needs: needs}); err == nil {
-			planned = planRun(w, r)
+			planned = s.planRun(ctx, w, r)
 			s.checkConsent(w, r, planned)
 		}
 	}
@@ -44,6 +44,19 @@ func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned
 		return w, planned, nil
 	}
 	return w, planned, s.checkPermissions(ctx, planned)
+}
+
+// withoutEchoes drops the updates that the server would turn into what it already has, as where a webhook rewrites
+// images. Every run would otherwise make them again.
+func (s *Session) withoutEchoes(ctx context.Context, w *facts.World, steps []tasks.Step) []tasks.Step {
+	return slices.DeleteFunc(steps, func(step tasks.Step) bool {
+		update, isObject := step.Task.(tasks.Object)
+		if !isObject || update.Ref.Kind != kube.DaemonSets || !update.Before.Equal(w.Objects[update.Ref]) || update.Before == nil {
+			return false
+		}
+		live, err := s.API.Fetch(ctx, update.Ref)
+		return err == nil && s.API.Became(ctx, update.Ref, live, update.Before, update.After)
+	})
 }
 
 // apiServers keeps the answers that ended a wait: a server that restarts just after it must not refuse the run.

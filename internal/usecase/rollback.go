@@ -175,22 +175,29 @@ func (s *Session) nothingToUndo(w *facts.World) (*report.Run, error) {
 		}
 	}
 	document := report.NewRun(&plan.Plan{}, executor.Result{})
-	var hosts []string
-	for _, n := range w.Nodes {
-		if n.Host != nil && broken(n) {
-			hosts = append(hosts, n.Label())
-		}
-	}
-	if len(hosts) == 0 {
+	err := unhealthy(brokenHosts(w))
+	if err == nil {
 		return &document, nil
 	}
-	err := unhealthy(hosts)
 	document.Error = err.Error()
 	s.Errs.Error(err)
 	s.Errs.Command("To see why, and what to do:", s.Command("status"))
 	return &document, ErrReported
 }
 
+// brokenHosts lists the nodes in scope that have no working proxy, or two.
+func brokenHosts(w *facts.World) (hosts []string) {
+	for _, n := range w.Nodes {
+		if broken(n) && (n.Host != nil || w.Blind) {
+			hosts = append(hosts, n.Label())
+		}
+	}
+	return hosts
+}
+
 func unhealthy(hosts []string) error {
+	if len(hosts) == 0 {
+		return nil
+	}
 	return fmt.Errorf("%s: there is no working proxy, or more than one", report.Names(hosts))
 }

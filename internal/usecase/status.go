@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -30,8 +32,8 @@ func (s *Session) Status(ctx context.Context, text report.Printer) (report.Statu
 // toDo has one entry for each thing to do, the most urgent first, and then what the plan found.
 func (s *situation) toDo() []report.Advice {
 	list := s.trouble()
-	if hosts, variable := wantedBack(s.world); len(hosts) > 0 {
-		list = append(list, advice(disagreement(variable), hosts, way{"bring it back", s.named("--restore-proxy", hosts)}))
+	if hosts, variable := wantedBack(s.world, true); len(hosts) > 0 && s.request.To == "" {
+		list = append(list, s.restoring(disagreement(variable), hosts))
 	}
 	implied := impliedRemovals(s.world, s.request, s.planned)
 	if len(implied) > 0 {
@@ -60,6 +62,18 @@ func (s *situation) toDo() []report.Advice {
 	return list
 }
 
+// restoring offers --restore-proxy, or says why that would be refused.
+func (s *situation) restoring(text string, hosts []string) report.Advice {
+	restore := migrations.Plan(goal.ForRun(s.world, plan.Options{RestoreProxy: true}, ""))
+	for _, finding := range restore.Findings {
+		concerns := len(finding.Hosts) == 0 || slices.ContainsFunc(finding.Hosts, func(host string) bool { return slices.Contains(hosts, host) })
+		if finding.Level == plan.Refusal && concerns {
+			return advice(text+". --restore-proxy would be refused: "+finding.Text, hosts)
+		}
+	}
+	return advice(text, hosts, way{"bring it back", s.named("--restore-proxy", hosts)})
+}
+
 // named spells a run whose flag must not reach any other host.
 func (s *situation) named(flag string, hosts []string) string {
 	if len(hosts) == len(s.planned.Nodes) {
@@ -70,20 +84,20 @@ func (s *situation) named(flag string, hosts []string) string {
 
 // drift lists what a plain run would mend. Hosts with the same need share an entry.
 func (s *situation) drift(implied []string) (list []report.Advice) {
-	run, index := way{command: s.onward()}, map[string]int{}
+	run, index := s.unlessRefused([]way{{command: s.onward()}}), map[string]int{}
 	for _, n := range s.planned.Nodes {
 		text := need(s.planned, n)
 		if text == "" || broken(n.Node) || slices.Contains(implied, n.Node.Label()) {
 			continue
 		}
 		if _, listed := index[text]; !listed {
-			index[text], list = len(list), append(list, advice(text, nil, run))
+			index[text], list = len(list), append(list, advice(text, nil, run...))
 		}
 		list[index[text]].Hosts = append(list[index[text]].Hosts, n.Node.Label())
 	}
 	// With nodes still to move, the shared objects are part of that.
-	if plan.Changes(slices.Concat(s.planned.Prepare, s.planned.Finish)) > 0 && !s.swaps() && s.world.Record.Unfinished() == nil {
-		list = append(list, advice(s.sharedNeed(), nil, run))
+	if plan.Changes(slices.Concat(s.planned.Prepare, s.planned.Finish)) > 0 && !s.swaps() && s.world.Record.Unfinished() == nil && !s.planned.Refused() {
+		list = append(list, advice(s.sharedNeed(), nil, run...))
 	}
 	return list
 }
@@ -135,12 +149,12 @@ func (s *situation) sharedNeed() string {
 	}
 	var missing, spare, changed []string
 	for _, ref := range layout.SortedRefs(s.planned.Journal.Objects) {
-		switch goal := s.planned.Goal.Objects[ref]; {
-		case goal == nil:
+		switch wanted := s.planned.Goal.Objects[ref]; {
+		case wanted == nil:
 			spare = append(spare, ref.String())
 		case ref == layout.Policy() || ref == layout.PolicyBinding():
 			return "nothing stops an upgrade from starting the installer's proxy again"
-		case w.Objects[ref] == nil && ref.Kind == kube.DaemonSets && layout.Park(goal).Equal(goal):
+		case w.Objects[ref] == nil && ref.Kind == kube.DaemonSets && layout.Park(wanted).Equal(wanted):
 			return "the installer's playbooks fail without its DaemonSet, which can be put back so that it starts no pod"
 		case w.Objects[ref] == nil:
 			missing = append(missing, ref.String())

@@ -83,3 +83,11 @@ func (n network) httpClient() *http.Client {
 
 // requestTimeout is when a request inside the lab counts as lost.
 const requestTimeout = 3 * time.Second
+
+// Listen opens a port inside a node, for a server that runs in the test.
+func (c *Cluster) Listen(node, address string) (net.Listener, error) {
+	if err := c.checkNode(node); err != nil {
+		return nil, err
+	}
+	return network(node).listen(address)
+}

@@ -43,22 +43,10 @@ func TestWhatAlwaysHolds(t *testing.T) {
 	slices.Sort(stories)
 	for _, seed := range slices.Compact(stories) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := &story{random: rand.New(rand.NewPCG(uint64(seed), 0)), removed: map[string]bool{}}
-			s.kops, s.minor = s.chance(4), 31+s.random.IntN(3)
-			options := sim.Options{
-				Installer: pick(s.kops, sim.Kops, sim.Kubeadm), Version: fmt.Sprintf("v1.%d.2", s.minor),
-				Mode: s.oneOf("", "ipvs", "nftables"), Workers: 1 + s.random.IntN(3),
-			}
-			within(t, options, func(l *lab) {
-				s.lab = l
-				defer func() {
-					if l.t.Failed() {
-						l.t.Log("the story:\n" + strings.Join(s.told, "\n"))
-					}
-				}()
-				ran()(l)
+			s := newStory(seed, 0)
+			s.live(t, func() {
 				if seed%4 == 1 {
-					l.usePods()
+					s.usePods()
 				}
 				for range 8 {
 					[]func(){s.migrate, s.migrate, s.migrate, s.migrate, s.join, s.upgrade, s.reboot}[s.random.IntN(7)]()
@@ -66,6 +54,29 @@ func TestWhatAlwaysHolds(t *testing.T) {
 			})
 		})
 	}
+}
+
+func newStory(seed int, series uint64) *story {
+	return &story{random: rand.New(rand.NewPCG(uint64(seed), series)), removed: map[string]bool{}}
+}
+
+// live plays events on a random cluster, and tells them if the test fails.
+func (s *story) live(t *testing.T, events func()) {
+	s.kops, s.minor = s.chance(4), 31+s.random.IntN(3)
+	options := sim.Options{
+		Installer: pick(s.kops, sim.Kops, sim.Kubeadm), Version: fmt.Sprintf("v1.%d.2", s.minor),
+		Mode: s.oneOf("", "ipvs", "nftables"), Workers: 1 + s.random.IntN(3),
+	}
+	within(t, options, func(l *lab) {
+		s.lab = l
+		defer func() {
+			if l.t.Failed() {
+				l.t.Logf("the story, on %+v:\n%s", options, strings.Join(s.told, "\n"))
+			}
+		}()
+		ran()(l)
+		events()
+	})
 }
 
 func (s *story) chance(oneIn int) bool          { return s.random.IntN(oneIn) == 0 }
@@ -121,6 +132,10 @@ func (s *story) migrate() {
 	command, asked := s.ask()
 	s.tell("%s %v", command, s.settings)
 	start, pids, runs := s.settled(), s.pids(), len(s.record().Runs)
+	// A proxy that an upgrade had slipped in is not put back, so only a sound start can be compared.
+	if slices.ContainsFunc(s.Hosts(), func(host string) bool { return len(pids[host]) > pick(s.removed[host], 0, 1) }) {
+		start = ""
+	}
 
 	if s.chance(4) {
 		s.unknownIsNotAbsent(command, asked)
@@ -161,7 +176,7 @@ func (s *story) migrate() {
 	}
 	if o.code != 0 && len(s.record().Runs) > runs && s.chance(2) {
 		s.tell("  rollback")
-		s.rollsBackTo(start, pids)
+		s.rollsBackTo(start)
 		return
 	}
 	if o.code != 0 {
@@ -194,7 +209,7 @@ func (s *story) migrate() {
 	if len(s.record().Runs) > runs {
 		back := *s
 		back.lab = s.clone()
-		back.rollsBackTo(start, pids)
+		back.rollsBackTo(start)
 	}
 }
 
@@ -219,16 +234,12 @@ func (s *story) runWithFault(command string) outcome {
 	return s.tryWith(s.t.Context(), hook, command)
 }
 
-// rollsBackTo compares exactly when the start was sound. A proxy that an upgrade had slipped in is not put back, and
-// a pod that our default DaemonSet made is replaced by the installer's.
-func (s *story) rollsBackTo(start string, pids map[string][]int) {
+// rollsBackTo undoes the last run alone, even where that has completed a canary.
+func (s *story) rollsBackTo(start string) {
 	o := s.must("rollback --yes --allow=version-skew " + s.record().LastInEffect().ID)
-	for host, running := range pids {
-		if len(running) > 1 || s.removed[host] {
-			return
-		}
+	if start != "" {
+		s.same(start, o.log())
 	}
-	s.same(start, o.log())
 }
 
 func (s *story) unknownIsNotAbsent(command string, asked map[string]string) {
@@ -279,7 +290,9 @@ func planIsTheRun(t *testing.T, plan report.Run, o outcome) {
 	for _, host := range plan.Hosts {
 		remaining[host.Host] = host.Steps
 	}
-	for _, line := range changedLine.FindAllStringSubmatch(o.stderr, -1) {
+	lines := changedLine.FindAllStringSubmatch(o.stderr, -1)
+	require.Contains(t, o.stdout, fmt.Sprintf("\nchanged: %d,", len(lines)), "the pattern must find every change")
+	for _, line := range lines {
 		if host, action := line[1], line[2]; !strings.HasPrefix(action, "undo: ") {
 			i := slices.IndexFunc(remaining[host], func(step report.Step) bool { return step.Action == action })
 			require.GreaterOrEqual(t, i, 0, "%s did %q, which was not in the plan or not in that order", host, action)

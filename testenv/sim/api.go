@@ -132,6 +132,7 @@ func (w *World) act(r request) (*entry, error) {
 		if err != nil {
 			return nil, err
 		}
+		w.mutate(o)
 		return w.create(r.ref.Kind, o)
 	}
 	old := w.find(r.ref)
@@ -159,6 +160,7 @@ func (w *World) act(r request) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.mutate(o)
 	return w.update(r, old, o)
 }
 

@@ -50,6 +50,8 @@ type Options struct {
 	NoTokens      bool   // token Secrets stay empty
 	NoBootWriter  bool   // kops writes no proxy on hosts that boot or join after New
 	Name          string // worlds of different names have different CAs
+
+	mirror string // see SetMirror
 }
 
 // Newcomer describes a host that joins.
