@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, chaos, bench]
+  build-tags: [e2e, chaos, bench, calico]
 linters:
   default: standard
   enable: [bodyclose, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, unconvert, unparam, usestdlibvars]

@@ -5,9 +5,9 @@ GO := env go
 
 CLUSTER := ./testenv/e2e
 FUZZTIME ?= 15s
-TAGS := e2e,chaos,bench
+TAGS := e2e,chaos,bench,calico
 
-.PHONY: build demo test lint e2e chaos fuzz bench dist image
+.PHONY: build demo test lint e2e chaos calico fuzz bench dist image
 
 build: ## bin/kpmigrate
 	@sh scripts/setup.sh go
@@ -37,6 +37,10 @@ chaos: ## kills and faults on the real cluster, and many more random stories in 
 	@sh scripts/setup.sh test
 	$(GO) test -timeout 1h ./testenv/scenario -run 'WhatAlwaysHolds|ViaPods' -seeds 1000 -every-migration-via-pods
 	$(GO) test -timeout 2h -count 1 -v -tags chaos $(CLUSTER)
+
+calico: ## the move to real Calico, whose programs are in the folder TESTENV_CALICO
+	@sh scripts/setup.sh test
+	$(GO) test -timeout 1h -count 1 -v -tags calico -run RealCalico $(CLUSTER)
 
 fuzz: ## every fuzz target, for FUZZTIME each
 	@sh scripts/setup.sh go

@@ -7,16 +7,20 @@
 // # The order of a run
 //
 //  1. Early, on every node: labels that must be there before a DaemonSet comes (labels.go).
-//  2. Prepare: the shared objects that nodes will need, and the gate (shared.go, installer.go).
+//  2. Prepare: the replacement's own settings (switchover.go), the shared objects that nodes will need, and the gate
+//     (shared.go, installer.go).
 //  3. Each node's runbook, the canary first.
-//  4. Finish: retire the installer or lift its gate, and delete what no node uses.
+//  4. Finish: retire the installer or lift its gate, delete what no node uses, and switch the replacement off
+//     where proxies are back.
 //  5. Late, on every node: labels that could go only after their DaemonSet.
 //
 // # Glossary
 //
 //   - accounted: of a cluster, that we know what each of its Nodes runs. Only then is anything shared deleted.
 //   - adopt: a DaemonSet takes over the running pods of one that was deleted, and restarts none.
+//   - control: a field of a replacement's own objects that a run may write.
 //   - default: the DaemonSet that serves nodes without a slot: the installer's, or our kube-proxy-default.
+//   - detour: the first part of a run that must take the proxies out of IPVS mode before it can switch to Calico.
 //   - dormant: of a manifest, that it starts nothing, being unreadable or hidden by a later file with its pod name.
 //   - fallback: the static pod that a node's watchdog starts if the run dies in mid-handover.
 //   - form: the way in which a proxy is run: by a DaemonSet, or from a static manifest.

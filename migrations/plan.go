@@ -15,13 +15,25 @@ import (
 
 // Plan finds the steps from the present to a goal, checks them, and writes the journal that can undo them.
 func Plan(g *goal.Goal) *plan.Plan {
+	whole, first := converge(g), g.Detour()
+	if first == nil || whole.Refused() {
+		return whole
+	}
+	p := converge(first)
+	p.Add(plan.Note, "", "the proxies change from IPVS to iptables mode first, by the steps below. The run then plans the switch to %s and the removal, "+
+		"prints those steps, and goes on without asking again", g.World.Replacement.Name)
+	p.Removes, p.Costs = whole.Removes, whole.Costs
+	return p
+}
+
+func converge(g *goal.Goal) *plan.Plan {
 	p, changes := g.Plan, g.Changes()
-	cluster := newShared(g, changes)
-	p.Goal, p.Prepare = g.Layout, cluster.prepare()
+	cluster, agents := newShared(g, changes), newSwitchover(g, changes)
+	p.Goal, p.Prepare = g.Layout, slices.Concat(agents.prepare(), cluster.prepare())
 	p.Trials, p.Allowed = map[string]kube.Object{}, g.Options.Allow
 	var moves []move
 	for _, c := range changes {
-		m := move{Change: c}
+		m := move{Change: c, switchover: agents}
 		p.Nodes = append(p.Nodes, m.planNode(cluster))
 		p.Removes = p.Removes || m.stopsProxyForGood()
 		m.addTrials(p.Trials)
@@ -33,21 +45,25 @@ func Plan(g *goal.Goal) *plan.Plan {
 		if p.Finish = cluster.finish(); idle && onlySweeps(p.Finish) {
 			p.Finish = nil
 		}
+		p.Finish = append(p.Finish, agents.finish()...)
 	}
 	for _, finding := range preflight.Check(g, changes) {
 		p.Add(finding.Level, finding.Hosts[0], "%s", finding.Text)
 	}
-	p.Journal = g.Earlier.Then(journal(g, moves, cluster.written))
+	own := journal(g, moves, cluster.written)
+	own.Replacement = agents.journalled()
+	p.Journal, p.Costs = g.Earlier.Then(own), preflight.Costs(g, changes)
 	return p
 }
 
 // move is a change on its way through a runbook.
 type move struct {
 	goal.Change
-	labels  layout.Labels // when the node's turn comes
-	between layout.Labels // from the old proxy's end to the new one's start
-	secret  string        // of the token that it gives the node, if any
-	force   bool          // it undoes a failure, and so assumes nothing of the node
+	switchover *switchover
+	labels     layout.Labels // when the node's turn comes
+	between    layout.Labels // from the old proxy's end to the new one's start
+	secret     string        // of the token that it gives the node, if any
+	force      bool          // it undoes a failure, and so assumes nothing of the node
 }
 
 func (m *move) planNode(cluster *shared) *plan.NodePlan {

@@ -1,10 +1,12 @@
 package migrations
 
 import (
+	"slices"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -16,8 +18,8 @@ func remove(m move) []plan.Phase {
 	return []plan.Phase{
 		do(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore()).
 			undo(m.abandon()),
-		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.switchReplacementOn(), m.cleanAllRules(), m.verify()).
-			undo(m.startRemovedProxy()),
+		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.cleanAllRules(), m.verify()).
+			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.switchAgentOff()),
 		settled(m.labelNew(), m.writeIdleManifests(), m.disarm(), m.uncordon()),
 	}
 }
@@ -25,17 +27,64 @@ func remove(m move) []plan.Phase {
 // hooks reports whether it is the operator's command that switches the replacement on.
 func (m move) hooks() bool { return m.Options.NodeHook != "" && m.Swaps }
 
-func (m move) checkReplacement() steps { return when(!m.hooks(), m.awaitReplacement()) }
+func (m move) recognised() bool { return m.World.Replacement != nil && m.Options.Replacement == "" }
 
-func (m move) switchReplacementOn() steps {
-	return when(m.hooks(), append(step(tasks.Hook{Command: m.Options.NodeHook, Timeout: hookTimeout}, "as asked"), m.awaitReplacement()...))
+func (m move) agent(want replacement.Want, restart bool, why string) steps {
+	return step(tasks.Agents{Name: m.World.Replacement.Name, Want: want, Restart: restart}, why)
+}
+
+func (m move) checkReplacement() steps {
+	return when(!m.hooks() && !m.SwitchesOn(), m.awaitReplacement())
 }
 
 func (m move) awaitReplacement() steps {
-	if m.World.Replacement == nil || m.Options.Replacement != "" {
+	if !m.recognised() {
 		return nil
 	}
-	return step(tasks.AwaitReplacement{Name: m.World.Replacement.Name}, "it is about to carry all Service traffic")
+	return m.agent(replacement.Serving, false, "it is about to carry all Service traffic")
+}
+
+func (m move) runHook() steps {
+	return when(m.hooks(), slices.Concat(step(tasks.Hook{Command: m.Options.NodeHook, Timeout: hookTimeout}, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement())))
+}
+
+func (m move) hookStays() steps {
+	return when(m.hooks(), step(tasks.HookStays{}, "only you know what it did"))
+}
+
+// switchAgentOn comes after the proxy has gone, since an agent that moves node by node tries the health port only once.
+func (m move) switchAgentOn() steps {
+	if !m.SwitchesOn() && !m.freesHealthPort() {
+		return nil
+	}
+	return slices.Concat(when(m.Selects(), step(tasks.Select{On: true}, "the agent's next pod then replaces kube-proxy")),
+		m.agent(replacement.Answering, true, "it reads its settings, and tries the health port, only when it starts"))
+}
+
+func (m move) freesHealthPort() bool {
+	if !m.recognised() || !m.Swaps {
+		return false
+	}
+	return m.World.Replacement.Has(replacement.Override) && m.World.Replacement.AnswersHealthPort
+}
+
+func (m move) switchAgentOff() steps {
+	if !m.Selects() || !m.putsBack() {
+		return nil
+	}
+	const why = "the proxy has synced"
+	return slices.Concat(step(tasks.Select{}, why), m.agent(replacement.Off, true, why))
+}
+
+func (m move) spareRules() steps {
+	r := m.World.Replacement
+	if !m.putsBack() || !r.Has(replacement.CleanUp) {
+		return nil
+	}
+	if !r.On && !m.Switchover.Enables {
+		return nil
+	}
+	return m.switchover.aside().stopCleanUp(nil)
 }
 
 func (m move) drain() steps {
@@ -46,8 +95,12 @@ func (m move) cleanAllRules() steps {
 	return step(tasks.Clean{Scope: m.Scope("")}, "stale rules would hide the replacement")
 }
 
+// putsBack also holds for a proxy that is broken, as one is whose rules the replacement has deleted: a new start mends that.
 func (m move) putsBack() bool {
-	return !m.CameBack() && (m.Safe.State.Healthy() || m.Safe.State == layout.Both)
+	return !m.CameBack() && (m.Safe.Mended().State.Healthy() || m.Safe.State == layout.Both)
 }
 
-func (m move) startRemovedProxy() steps { return when(m.putsBack(), m.startOldProxy()) }
+func (m move) startRemovedProxy() steps {
+	m.Safe = m.Safe.Mended()
+	return when(m.putsBack(), m.startOldProxy())
+}

@@ -9,28 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
-
-// AwaitReplacement waits until the replacement is ready on the node.
-type AwaitReplacement struct{ Name string }
-
-// Describe implements Task.
-func (t AwaitReplacement) Describe() Description {
-	return Description{Action: "check that " + t.Name + " is ready on the node", ReadOnly: true}
-}
-
-// Apply implements Task.
-func (AwaitReplacement) Apply(ctx context.Context, env *Env) (bool, error) {
-	return false, wait.Until(ctx, env.Timeout, time.Second, func(ctx context.Context) error {
-		reason, err := env.Replacement.Recheck(ctx, env.API.Reader, env.Node)
-		if err == nil && reason != "" {
-			return wait.Pending(errors.New(reason))
-		}
-		return err
-	})
-}
 
 // Hook runs the operator's command on the operator's machine.
 type Hook struct {
@@ -54,4 +33,18 @@ func (t Hook) Apply(ctx context.Context, env *Env) (bool, error) {
 		return true, fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(output[max(0, len(output)-shown):])))
 	}
 	return true, nil
+}
+
+// HookStays tells the operator, when a node is put back, that the hook's work is not undone with it.
+type HookStays struct{}
+
+// Describe implements Task.
+func (HookStays) Describe() Description {
+	return Description{Action: "leave what the --node-hook did", ReadOnly: true}
+}
+
+// Apply implements Task.
+func (HookStays) Apply(_ context.Context, env *Env) (bool, error) {
+	env.Notice("what the --node-hook did on this node stays: undo it yourself, or Services may go on failing although the proxy is back")
+	return false, nil
 }

@@ -40,6 +40,8 @@ type Description struct {
 type Step struct {
 	Task
 	Why string
+	// Undo runs if a step on the cluster fails. A node's steps are undone by phases.
+	Undo []Step
 }
 
 // Env is what tasks act on. The steps of one node share one Env.
@@ -55,6 +57,7 @@ type Env struct {
 	Host        remote.Runner
 	Vantage     probe.Vantage // its Node is nil where there is no shell
 	Replacement *replacement.Replacement
+	Fleet       Fleet
 
 	// Lasted holds the specs that have outlived their own probes on some node. A run shares one.
 	Lasted *sync.Map

@@ -190,6 +190,10 @@ func (l *lab) arrange(words ...string) error {
 		object := world.Object(root).Declared().With("v1", "apiVersion").With("ConfigMap", "kind")
 		world.Delete(root)
 		world.Apply(string(object))
+	case "calico":
+		world.InstallCalico()
+	case "calico-off":
+		world.Patch(sim.FelixConfigurations.In("", "default"), "spec: {bpfEnabled: false}")
 	case "cilium":
 		world.InstallCilium()
 	case "kops-off":

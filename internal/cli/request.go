@@ -40,6 +40,7 @@ func (a *app) migrate(ctx context.Context, r *request) error {
 func (r *request) goalFlags(flags *pflag.FlagSet) {
 	flags.StringVar((*string)(&r.To), "to", "", "the `state` for every host: daemonset, static or none (default: kube_proxy_state)")
 	flags.BoolVar(&r.ChangeMode, "change-mode", false, "apply kube_proxy_mode, which can break connections")
+	flags.BoolVar(&r.EnableReplacement, "enable-replacement", false, "with a removal, first switch Calico to eBPF, or Cilium to replacing kube-proxy")
 	flags.BoolVar(&r.RestoreProxy, "restore-proxy", false, "bring a proxy back to nodes that it was removed from")
 	flags.BoolVar(&r.HandBack, "hand-back", false, "give version and settings back to the installer's DaemonSet")
 	flags.BoolVar(&r.InstallerOff, "installer-off", false, "say that kops, RKE2 or kube-up no longer writes a static kube-proxy")
@@ -89,6 +90,9 @@ func (r *request) validate() (err error) {
 		oneOf("to", string(r.To), states()...),
 		oneOf("replacement", r.Replacement, plan.ReplacementOther, plan.ReplacementNone),
 		oneOf("on-failure", r.onFailure, "stop", "rollback"),
+	}
+	if r.EnableReplacement && r.Replacement != "" {
+		problems = append(problems, errors.New("--enable-replacement is for Calico and Cilium, and --replacement for the others: pass one of them"))
 	}
 	for _, trap := range r.Allow {
 		problems = append(problems, oneOf("allow", trap, plan.Traps()...))

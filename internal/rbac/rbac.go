@@ -59,7 +59,7 @@ func Reads() []Rule {
 
 // Writes is what run, rollback and uninstall may need besides.
 func Writes() []Rule {
-	return []Rule{
+	rules := []Rule{
 		rule(kube.Leases, kube.System, "create update"),
 		{Uninstall, kube.System, rule(kube.Leases, kube.System, "delete").PolicyRule},
 		rule(kube.Events, metav1.NamespaceDefault, "create list delete"), // no step writes these, so a run can do without
@@ -78,6 +78,10 @@ func Writes() []Rule {
 		rule(kube.PolicyBindings, "", "create"),
 		rule(kube.PolicyBindings, "", "update delete").on(kube.PolicyBindings.Resource(), layout.PolicyName),
 	}
+	for _, write := range replacement.Writes() {
+		rules = append(rules, Rule{write.For, "", rule(write.Kind, "", write.Verbs).on(write.Kind.Resource(), write.Names...).PolicyRule})
+	}
+	return rules
 }
 
 // ViaPods is what --via-pods needs besides. WebSocket clients exec with get.

@@ -37,6 +37,8 @@ type Request struct {
 	inherited []string // its variables
 	goingOn   string   // says so
 	lacksHook bool
+
+	resumed bool // after the first part of the run
 }
 
 // Migrate is run, plan and rollback. With a document, any error has been explained.
@@ -88,6 +90,11 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 	if r.DryRun && lease.Holder() != "" {
 		planned.Add(plan.Warning, "", "%s, so this plan may soon be out of date", lease)
 	}
+	if !planned.Refused() {
+		for _, cost := range planned.Costs {
+			planned.Add(cost.Level, "", "%s", cost.Text)
+		}
+	}
 	var details report.Details
 	if r.Diff {
 		details = s.details(ctx)
@@ -115,7 +122,21 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 		}
 		result = s.execute(ctx, r, lease, w, planned)
 	}
-	return s.conclude(ctx, r, planned, result)
+	document, err := s.conclude(ctx, r, planned, result)
+	if err != nil || !planned.Continues {
+		return document, err
+	}
+	return s.secondPart(ctx, *r, document)
+}
+
+// secondPart plans and applies the rest of a run whose first part is done. The operator has agreed to both.
+func (s *Session) secondPart(ctx context.Context, r Request, first *report.Run) (*report.Run, error) {
+	if r.resumed {
+		return first, errors.New("some proxy is still in IPVS mode, so the replacement was not switched on")
+	}
+	r.Saved, r.resumed = nil, true
+	s.Confirm = func(context.Context, string, string) error { return nil }
+	return s.attempt(ctx, &r)
 }
 
 func (s *Session) endDryRun(r *Request, w *facts.World, planned *plan.Plan) (*report.Run, error) {
@@ -147,6 +168,7 @@ func (s *Session) execute(ctx context.Context, r *Request, lease record.Lease, w
 	if config.Asked, config.PartOfAsked = s.asked(r); s.Management != nil {
 		config.Management = *s.Management
 	}
+	config.PartOfAsked = config.PartOfAsked || planned.Continues
 	return executor.Execute(ctx, config, w, planned)
 }
 

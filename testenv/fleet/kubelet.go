@@ -119,3 +119,5 @@ func (kubelet) Allowed(session machine.Session) error {
 
 // Serves leaves NodePorts to the real cluster's tests.
 func (kubelet) Serves(netip.Addr) (serves, isNode bool) { return false, false }
+
+func (kubelet) AgentSettings(*corev1.Pod) machine.AgentSettings { return machine.AgentSettings{} }

@@ -58,6 +58,8 @@ func migrations() []migration {
 		{name: "removal on kops", world: kops, before: ran(), command: "run --to none --yes", want: nothing},
 		{name: "removal on 1.29", world: sim.Options{Version: "v1.29.5"}, before: ran(), command: "run --to none --yes", want: nothing},
 		{name: "restore", before: ran("run --to none --yes"), command: "run --to daemonset --restore-proxy", want: daemons},
+		{name: "to Calico", before: installed((*sim.World).InstallCalico), command: switchOver, want: nothing},
+		{name: "to Cilium", before: installed((*sim.World).InstallIdleCilium), command: switchOver, want: nothing},
 		{name: "version", settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: daemons},
 		{name: "version of static pods", before: ran("run --to static"), settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: statics},
 		{name: "mode", settings: []string{"kube_proxy_mode: nftables"}, command: "run --change-mode", want: daemons},

@@ -85,7 +85,7 @@ func TestProxyThatCameBackIsRemovedAgain(t *testing.T) {
 		l.KubesprayUpgrade("")
 		l.expect(allDaemons)
 		l.SetReplacement("w1", machine.BrokenReplacement)
-		l.fails("run --yes", "already serves")
+		l.fails("run --yes", "has come back after its removal")
 		assert.Empty(l.t, l.Processes("w1"), "it is not put back")
 		l.SetReplacement("w1", machine.WorkingReplacement)
 		l.must("run --yes")

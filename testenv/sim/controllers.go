@@ -20,6 +20,7 @@ func (w *World) settle() {
 	for range 100 + 10*len(w.hosts) {
 		before := w.version
 		w.collectGarbage()
+		w.operateCalico()
 		w.issueTokens()
 		for _, ds := range all[appsv1.DaemonSet](w, kube.DaemonSets) {
 			w.syncDaemonSet(ds)

@@ -108,6 +108,7 @@ func (w *World) update(r request, old *entry, o object) (*entry, error) {
 	if string(newEntry(o).item()) == string(old.item()) {
 		return old, nil
 	}
+	w.dateFields(kind, o)
 	return w.put(kind, o), nil
 }
 

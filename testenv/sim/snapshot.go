@@ -109,5 +109,8 @@ func (h *host) describe(text *strings.Builder) {
 	}
 	slices.Sort(processes)
 	fmt.Fprintf(text, "%s%s: rules %v\n", strings.Join(processes, ""), name, h.Modes())
+	if agent, holdsPort := h.Agent(); agent.Serves {
+		fmt.Fprintf(text, "%s: the replacement serves, health port=%t\n", name, holdsPort)
+	}
 	text.WriteString(indent(strings.Join(slices.Sorted(strings.Lines(h.Rules())), "")))
 }

@@ -85,6 +85,7 @@ type run struct {
 	planned *plan.Plan
 	lock    *record.Lock
 	stop    <-chan struct{}
+	shells  map[string]*HostResult // the nodes that we can run scripts on, by name
 	lasted  sync.Map
 	unseen  []*HostResult // done, and not looked at again
 
@@ -107,6 +108,7 @@ func NewResult(planned *plan.Plan) Result {
 // Execute runs the plan. When ctx is cancelled, the nodes in flight are finished and no others are started.
 func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.Plan) Result {
 	r := &run{Config: config, world: w, planned: planned, stop: ctx.Done(), result: NewResult(planned), traces: map[string]trace{}}
+	r.shells = withShells(r.result.Hosts)
 	ctx = context.WithoutCancel(ctx)
 	var err error
 	for _, n := range planned.Nodes {
@@ -177,7 +179,15 @@ func (r *run) stages(ctx context.Context) bool {
 func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
 	env := r.newEnv("")
 	for _, step := range steps {
-		if closed(r.stop) || r.apply(ctx, env, step, &r.result.Cluster, false) != nil {
+		if closed(r.stop) {
+			return false
+		}
+		if err := r.apply(ctx, env, step, &r.result.Cluster, false); err != nil {
+			for _, undo := range step.Undo {
+				if r.apply(ctx, env, undo, &r.result.Cluster, true) != nil {
+					break
+				}
+			}
 			return false
 		}
 	}
@@ -187,6 +197,7 @@ func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
 func (r *run) newEnv(host string) *tasks.Env {
 	return &tasks.Env{
 		API: r.API, Management: r.Management, Timeout: r.Timeout, HostName: host, Replacement: r.world.Replacement,
+		Fleet:  tasks.Fleet{On: r.onNode, Width: r.Serial.Width, Forks: r.Forks},
 		Notice: func(text string) { r.report(Event{Kind: Notice, Host: host, Text: text}) }, Idle: func() {}, Lasted: &r.lasted,
 	}
 }
@@ -239,7 +250,9 @@ type StepError struct {
 
 func (e *StepError) Error() string {
 	text := fmt.Sprintf("%s: %v", e.Action, e.Err)
-	if e.Undoing {
+	if e.Undoing && e.Host == "" {
+		text = "while switching the replacement back: " + text
+	} else if e.Undoing {
 		text = "while putting the old proxy back: " + text
 	}
 	if e.Host != "" {

@@ -26,6 +26,27 @@ func (r *run) onHost(host *HostResult, work func(*tasks.Env) bool) (succeeded bo
 	return succeeded
 }
 
+func withShells(hosts []*HostResult) map[string]*HostResult {
+	shells := map[string]*HostResult{}
+	for _, host := range hosts {
+		if n := host.Plan.Node; n.Seen != nil && !n.APIOnly() && !n.Windows {
+			shells[n.Name] = host
+		}
+	}
+	return shells
+}
+
+// onNode is for a step on the cluster that has work on its nodes.
+func (r *run) onNode(name string, work func(*tasks.Env)) {
+	if host := r.shells[name]; host != nil {
+		r.onHost(host, func(env *tasks.Env) bool {
+			r.addPeer(env, host)
+			work(env)
+			return true
+		})
+	}
+}
+
 // steps stops at the first that fails. A Node that is deleted meanwhile counts as done.
 func (r *run) steps(ctx context.Context, env *tasks.Env, host *HostResult, steps []tasks.Step, undoing bool) error {
 	for _, step := range steps {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -21,6 +22,8 @@ type Journal struct {
 	// Objects and Files are everything that the run may have written, which tells its work from someone else's.
 	Objects map[kube.Ref][]kube.Object `json:"objects"`
 	Files   map[string]bool            `json:"files"` // by digest
+	// Replacement has those of the replacement's own settings that the run may write, as they were.
+	Replacement replacement.Values `json:"replacement,omitempty"`
 	// Machines has the machine ID of each node in Start, by which a host is followed to a new Node.
 	Machines map[types.UID]string `json:"machines,omitempty"`
 	Asked    *Asked               `json:"asked,omitempty"` // by the last attempt
@@ -43,10 +46,11 @@ func NewJournal(wanted Wanted) *Journal {
 			Nodes: map[types.UID]layout.Node{}, Specs: map[string]proxy.Spec{},
 			Objects: map[kube.Ref]kube.Object{}, Switches: map[layout.Switch]string{},
 		},
-		Wanted:   wanted,
-		Objects:  map[kube.Ref][]kube.Object{},
-		Files:    map[string]bool{},
-		Machines: map[types.UID]string{},
+		Wanted:      wanted,
+		Objects:     map[kube.Ref][]kube.Object{},
+		Files:       map[string]bool{},
+		Replacement: replacement.Values{},
+		Machines:    map[types.UID]string{},
 	}
 }
 
@@ -63,6 +67,7 @@ func (j *Journal) Then(later *Journal) *Journal {
 		maps.Copy(merged.Start.Objects, part.Start.Objects)
 		maps.Copy(merged.Start.Switches, part.Start.Switches)
 		maps.Copy(merged.Files, part.Files)
+		maps.Copy(merged.Replacement, part.Replacement)
 		maps.Copy(merged.Machines, part.Machines)
 	}
 	// A run that cleans nothing does not read the rules, so only a later one may know that they were clean.

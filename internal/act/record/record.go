@@ -40,6 +40,8 @@ type Wanted struct {
 	Origin string `json:"origin,omitempty"`
 	// Removals are the runs that removed proxies which are still meant to stay away, oldest first.
 	Removals []string `json:"removals,omitempty"`
+	// Replacement names the plugin that those nodes rely on, if we recognise it.
+	Replacement string `json:"replacement,omitempty"`
 }
 
 // States returns the wanted state of each of the nodes.
@@ -73,7 +75,7 @@ func (w Wanted) WithStates(states map[string]layout.State) Wanted {
 		}
 	}
 	if !slices.Contains(distinct, layout.None) {
-		w.Removals = nil
+		w.Removals, w.Replacement = nil, ""
 	}
 	return w
 }

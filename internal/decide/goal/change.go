@@ -80,6 +80,9 @@ func (c Change) StaysBroken() bool { return !c.Node.Verdict.Healthy() && !c.Swap
 // MayMendWithoutRestart holds where the run's work on the shared objects could be what a broken node lacks.
 func (c Change) MayMendWithoutRestart() bool {
 	_, binding := layout.Account()
+	if c.Switchover.Enables {
+		return true
+	}
 	return c.Plan.Rollback || c.Node.Verdict.Kind == health.Permission && !c.Objects[binding].Equal(c.World.Objects[binding])
 }
 
@@ -185,24 +188,10 @@ func (c Change) Scope(mode string) netfilter.Scope {
 	return scope
 }
 
-// CameBack recognises a proxy that an installer started beside a replacement that was already serving. Putting it
-// back after a failure would only repeat the harm.
+// CameBack recognises a proxy that has started again on a node from which an earlier run removed it. Putting it back
+// after a failure would only repeat the harm.
 func (c Change) CameBack() bool {
-	n, found := c.Node, c.World.Replacement
-	if c.startOf(n).Labels.Slot == string(layout.None) && c.recorded[n.Name] == layout.None {
-		return true
-	}
-	if found == nil || found.NotReady(n.Name) != "" {
-		return false
-	}
-	// An installer makes kube-proxy before any network plugin, so one that is younger has been made again.
-	for _, ref := range n.ServedBy {
-		if daemon := c.World.Daemons[ref]; !daemon.Ours() && daemon.Created.After(found.Installed) {
-			return true
-		}
-	}
-	// Where the installer too knows that the plugin serves, and that plugin deletes a proxy's rules, it has taken over.
-	return found.FightsProxy && n.Host.ImpliedRemoval.Value != ""
+	return !c.Plan.Rollback && c.startOf(c.Node).Labels.Slot == string(layout.None) && c.recorded[c.Node.Name] == layout.None
 }
 
 // StaticProxies lists our static proxies whose files a handover stages: the new one, and a fallback that is not

@@ -30,11 +30,13 @@ type Goal struct {
 	// Scaffolding exists only during the run, and Transit is its pool on the way to the installer's DaemonSet, if any.
 	Scaffolding map[kube.Ref]kube.Object
 	Transit     string
+	Switchover  Switchover
 
 	wishes    map[*facts.Node]wish
 	version   string // the cluster's
 	takesOver func() bool
 	rewritten bool // the installer's own objects get another proxy
+	detour    bool // every proxy stays, and leaves IPVS mode
 }
 
 // Tenure is what becomes of the installer's DaemonSet.
@@ -74,6 +76,11 @@ func begin(w *facts.World, options plan.Options, runID string) *Goal {
 // continued.
 func ForRun(w *facts.World, options plan.Options, runID string) *Goal {
 	g := begin(w, options, runID)
+	g.decideRun()
+	return g
+}
+
+func (g *Goal) decideRun() {
 	g.decideWishes()
 	g.decideRecord()
 	place := g.newPlacement(g.handBack())
@@ -83,10 +90,11 @@ func ForRun(w *facts.World, options plan.Options, runID string) *Goal {
 	g.keepAccount()
 	g.offerResets()
 	if g.Earlier != nil {
-		g.Plan.Complete = !slices.ContainsFunc(w.Nodes, g.outOfReach)
+		g.Plan.Complete = !slices.ContainsFunc(g.World.Nodes, g.outOfReach)
 		g.Plan.Amends = g.Plan.Amends || g.Plan.Complete // it was killed just before its end
 	}
-	return g
+	g.decideSwitchover()
+	g.recordReplacement()
 }
 
 func (g *Goal) refuse(host, format string, args ...any) {

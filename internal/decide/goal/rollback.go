@@ -36,6 +36,7 @@ func ForRollback(w *facts.World, options plan.Options, runs []record.Run) *Goal 
 	g.keepAccount()
 	g.restoreRecord(states)
 	g.restoreSwitches()
+	g.decideSwitchover()
 	return g
 }
 

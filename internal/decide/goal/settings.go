@@ -48,6 +48,9 @@ func (g *Goal) applySettings(w *wish, host *inventory.Host, kubeletVersion strin
 
 // newMode is empty unless the mode is to change. Installers read kube_proxy_mode too, so by itself it asks for nothing.
 func (g *Goal) newMode(host *inventory.Host, running string) string {
+	if g.detour {
+		return detourMode(running)
+	}
 	switch mode := host.Mode.Value; {
 	case mode == "" || running == "" || mode == running:
 	case g.Options.ChangeMode:

@@ -37,6 +37,9 @@ func declaredAt(setting inventory.Setting) string {
 
 // wishFor takes the first of the places where a state can be asked for.
 func (g *Goal) wishFor(n *facts.Node) wish {
+	if g.detour {
+		return wish{state: presentForm(n.Node, g.startOf(n)), source: "--enable-replacement"}
+	}
 	recorded := g.recorded[n.Name]
 	if n.APIOnly() && recorded == layout.Static {
 		recorded = "" // the record's default cannot apply where there is no SSH

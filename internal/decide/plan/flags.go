@@ -24,6 +24,7 @@ func (o Options) flags() [][2]string {
 		{"hand-back", on(o.HandBack)}, {"installer-off", on(o.InstallerOff)}, {"cordon", on(o.Cordon)},
 		{"drain", on(o.Drain)}, {"drain-timeout", drainTimeout}, {"delete-emptydir-data", on(o.DeleteEmptyDir)},
 		{"replacement", o.Replacement}, {"allow", strings.Join(o.Allow, ",")}, {"force", on(o.Force)},
+		{"enable-replacement", on(o.EnableReplacement)},
 	}
 }
 

@@ -17,19 +17,20 @@ import (
 
 // Options are the operator's choices beyond the inventory. A saved plan stores them.
 type Options struct {
-	To             layout.State  `json:"to,omitempty"`
-	ChangeMode     bool          `json:"changeMode,omitempty"`
-	RestoreProxy   bool          `json:"restoreProxy,omitempty"`
-	HandBack       bool          `json:"handBack,omitempty"`
-	InstallerOff   bool          `json:"installerOff,omitempty"`
-	Cordon         bool          `json:"cordon,omitempty"`
-	Drain          bool          `json:"drain,omitempty"`
-	DrainTimeout   time.Duration `json:"drainTimeout,omitempty"`
-	DeleteEmptyDir bool          `json:"deleteEmptyDir,omitempty"`
-	Force          bool          `json:"force,omitempty"`
-	Replacement    string        `json:"replacement,omitempty"`
-	Allow          []string      `json:"allow,omitempty"`
-	NodeHook       string        `json:"-"` // it may hold a secret
+	To                layout.State  `json:"to,omitempty"`
+	ChangeMode        bool          `json:"changeMode,omitempty"`
+	RestoreProxy      bool          `json:"restoreProxy,omitempty"`
+	HandBack          bool          `json:"handBack,omitempty"`
+	InstallerOff      bool          `json:"installerOff,omitempty"`
+	Cordon            bool          `json:"cordon,omitempty"`
+	Drain             bool          `json:"drain,omitempty"`
+	DrainTimeout      time.Duration `json:"drainTimeout,omitempty"`
+	DeleteEmptyDir    bool          `json:"deleteEmptyDir,omitempty"`
+	Force             bool          `json:"force,omitempty"`
+	Replacement       string        `json:"replacement,omitempty"`
+	EnableReplacement bool          `json:"enableReplacement,omitempty"`
+	Allow             []string      `json:"allow,omitempty"`
+	NodeHook          string        `json:"-"` // it may hold a secret
 }
 
 // MayClean reports, before a host is read, whether Run could clean the rules of a proxy that runs there. An unfinished
@@ -69,6 +70,7 @@ type Plan struct {
 	Nodes           []*NodePlan // every node in scope, with or without steps
 	Findings        []Finding
 	findingAt       map[string]int         // by level and text, since each of thousands of hosts can have its own
+	Costs           []Finding              // what it does to connections; said only of a plan that can run
 	Goal            layout.Layout          // where the steps lead; it knows the specs of the present too
 	Trials          map[string]kube.Object // pods that the API must admit, by spec
 	Allowed         []string               // the traps that the operator accepts
@@ -85,6 +87,8 @@ type Plan struct {
 	Complete bool
 	// Amends is set when the record needs a change even if nothing else does.
 	Amends bool
+	// Continues is set when this is the first part of a run, whose rest is planned once it is done.
+	Continues bool
 	// Removes is set when a running proxy goes for good.
 	Removes bool
 	// LeavesOut is set when a rollback passes over nodes that it cannot restore.

@@ -52,7 +52,8 @@ func nodeChecks() []nodeCheck {
 		{removes, proxyCameBack},
 		{losesItsOwnProxy, ipvsGoesStraightToCalico},
 		{losesItsOwnProxy, healthPortFallsSilent},
-		{losesItsOwnProxy, removalBreaksConnections},
+		{goal.Change.Selects, nodeCannotSwitch},
+		{starts, replacementFightsTheProxy},
 	}
 }
 
@@ -71,6 +72,8 @@ func clusterChecks() []func(*goal.Goal) findings {
 		daemonSetIsElsewhere,
 		daemonSetIsParked,
 		daemonSetIsRolling,
+		nothingToEnable,
+		allNodesSwitch,
 	}
 }
 

@@ -87,11 +87,9 @@ func TestEachCheck(t *testing.T) {
 		`warning \[\] NodePorts stop answering`:                                  {inMode("iptables", "nftables"), changeMode},
 		`warning \[\] .*IPVS.*30s`:                                               {inMode("ipvs", "iptables"), changeMode},
 		`refusal \[a b\] Plugin cannot take over: Plugin has no pod on the node`: {replacedBy(replacement.Replacement{}, "iptables"), plan.Options{To: layout.None}},
-		`refusal .*--allow=api-via-cluster-ip`:                                   {replacedBy(replacement.Replacement{ViaClusterIP: "set it"}, "iptables"), remove},
-		`refusal .*--allow=ipvs-to-calico`:                                       {replacedBy(replacement.Replacement{RefusesIPVS: true}, "ipvs"), remove},
+		`refusal .*--allow=ipvs-to-calico`:                                       {replacedBy(replacement.Replacement{RefusesIPVS: true, On: true}, "ipvs"), remove},
 		`refusal .*shop/web.*no-health-port`:                                     {replacedBy(replacement.Replacement{HealthPortSetting: "set it"}, "iptables"), remove},
-		`warning \[\] mind this`:                                                 {replacedBy(replacement.Replacement{Caution: "mind this"}, "iptables"), remove},
-		`note \[a\] kube-proxy runs beside`: {func(w world) {
+		`note \[a\] kube-proxy has come back`: {func(w world) {
 			w.Remove(w.A())
 			replacedBy(replacement.Replacement{}, "iptables")(w)
 		}, remove},

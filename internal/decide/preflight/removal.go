@@ -1,8 +1,6 @@
 package preflight
 
 import (
-	"strings"
-
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
@@ -26,7 +24,6 @@ func nothingReplacesIt(c goal.Change) findings {
 	case c.Options.Replacement == plan.ReplacementNone:
 		return warn(cluster, "with --replacement=none, Services stop working on each node that loses its proxy")
 	case c.Options.Replacement == plan.ReplacementOther:
-		return note(cluster, "connections that are open through kube-proxy's rules may break when the replacement takes over")
 	case c.World.Replacement == nil:
 		return refuse(cluster, "found nothing to replace kube-proxy (Cilium, Calico eBPF, kube-router or Antrea). Install one; or pass --replacement=other "+
 			"for one that we do not recognise, or --replacement=none to let Services stop")
@@ -36,52 +33,63 @@ func nothingReplacesIt(c goal.Change) findings {
 
 func replacementIsNotReady(c goal.Change) findings {
 	r := recognised(c)
-	if r == nil || c.Options.NodeHook != "" || r.NotReady(c.Node.Name) == "" {
+	if r == nil || c.Switchover.Enables || r.NotReady(c.Node.Name) == "" {
 		return nil
 	}
-	return refuse(c.Node.Label(), "%s cannot take over: %s", r.Name, strings.ReplaceAll(r.NotReady(c.Node.Name), " on "+c.Node.Name, " on the node"))
+	reason := replacement.Anonymous(r.NotReady(c.Node.Name), c.Node.Name)
+	switch {
+	case c.Options.NodeHook != "" && r.RestartsItself():
+		return refuse(cluster, "a --node-hook cannot switch %s on: while the nodes differ, traffic between them fails. Pass --enable-replacement instead", r.Name)
+	case c.Options.NodeHook != "":
+		return nil
+	case r.Has(replacement.Switch) && r.IsOff(c.Node.Name):
+		reason += "; or pass --enable-replacement, which makes the whole switch"
+	}
+	return refuse(c.Node.Label(), "%s cannot take over: %s", r.Name, reason)
 }
 
 func replacementNeedsTheProxy(c goal.Change) findings {
 	r := recognised(c)
-	if r == nil || r.ViaClusterIP == "" {
+	if r == nil || c.Switchover.Enables && c.Switchover.Addressed {
 		return nil
 	}
-	return trap(c, plan.TrapClusterIP, cluster, "%s reaches the API through the kubernetes Service, so after a reboot it could not start without kube-proxy: %s", r.Name, r.ViaClusterIP)
+	remedy := r.ViaClusterIP()
+	if remedy == "" {
+		return nil
+	}
+	return trap(c, plan.TrapClusterIP, cluster, "%s reaches the API through the kubernetes Service, so it could not start again without kube-proxy: %s", r.Name, remedy)
 }
 
 func proxyCameBack(c goal.Change) findings {
 	if !cameBack(c) {
 		return nil
 	}
-	return note(c.Node.Label(), "kube-proxy runs beside %s, which already serves: it is removed, and not put back if a probe fails", recognised(c).Name)
+	return note(c.Node.Label(), "kube-proxy has come back after its removal: it is removed again, and not put back if a probe fails")
 }
 
+// ipvsGoesStraightToCalico is about the switch. Where that is over, removing the proxy is the cure.
 func ipvsGoesStraightToCalico(c goal.Change) findings {
 	r := recognised(c)
 	if r == nil || !r.RefusesIPVS || c.Old().Mode != "ipvs" {
 		return nil
 	}
-	return trap(c, plan.TrapIPVSToCalico, c.Node.Label(), "going from IPVS mode straight to %s can cut the node off (calico#8530): first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
+	if r.Serves(c.Node.Name) || !r.On {
+		return nil
+	}
+	return trap(c, plan.TrapIPVSToCalico, c.Node.Label(), "going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
+		"first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
 }
 
 func healthPortFallsSilent(c goal.Change) findings {
 	services, remedy := c.World.Services, ""
-	if r := recognised(c); r != nil && !r.AnswersHealthPort {
+	if r := recognised(c); r != nil && !r.AnswersHealthPort && !r.IsSet(c.Switchover.To, replacement.HealthPort) {
 		remedy = r.HealthPortSetting
 	} else if c.Options.Replacement == plan.ReplacementOther {
 		remedy = "make the replacement answer on port 10256"
 	}
-	if remedy == "" || len(services.LoadBalancers) == 0 {
+	if remedy == "" || c.Selects() || len(services.LoadBalancers) == 0 {
 		return nil
 	}
 	return trap(c, plan.TrapHealthPort, cluster, "cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
 		len(services.LoadBalancers), services.LoadBalancers[0], remedy)
-}
-
-func removalBreaksConnections(c goal.Change) findings {
-	if r := recognised(c); r != nil && r.Caution != "" {
-		return warn(cluster, "%s", r.Caution)
-	}
-	return nil
 }

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	healthPort = "10256"
+	healthPort  = "10256"
+	serviceHost = "KUBERNETES_SERVICE_HOST"
 	// unreadable stands for a value that comes from a Secret or from the host. Nobody goes to that trouble to name the
 	// default address, so as a server it counts as direct.
 	unreadable = "unreadable"
@@ -48,12 +49,19 @@ type agent struct {
 }
 
 // env returns a variable that the pod sets. Felix reads names in any letter case.
-func (a agent) env(name string) (value string) {
+func (a agent) env(name string) string {
+	value, _ := a.envSince(name)
+	return value
+}
+
+// envSince also says since when a ConfigMap has held the value. A container that is older does not have it.
+func (a agent) envSince(name string) (value string, since time.Time) {
 	for _, source := range a.container.EnvFrom {
 		if source.ConfigMapRef != nil {
-			for key, text := range a.configMaps.named(source.ConfigMapRef.Name).Data {
+			config := a.configMaps.named(source.ConfigMapRef.Name)
+			for key, text := range config.Data {
 				if strings.EqualFold(source.Prefix+key, name) {
-					value = text
+					value, since = text, changed(config.ObjectMeta, key)
 				}
 			}
 		}
@@ -62,18 +70,21 @@ func (a agent) env(name string) (value string) {
 		switch from := variable.ValueFrom; {
 		case !strings.EqualFold(variable.Name, name):
 		case from == nil:
-			value = variable.Value
+			value, since = variable.Value, time.Time{}
 		case from.ConfigMapKeyRef != nil:
-			value = a.configMaps.named(from.ConfigMapKeyRef.Name).Data[from.ConfigMapKeyRef.Key]
+			config := a.configMaps.named(from.ConfigMapKeyRef.Name)
+			value, since = config.Data[from.ConfigMapKeyRef.Key], changed(config.ObjectMeta, from.ConfigMapKeyRef.Key)
 		default:
-			value = unreadable
+			value, since = unreadable, time.Time{}
 		}
 	}
-	return value
+	return value, since
 }
 
 // serviceHost is where a client with in-cluster configuration goes. The kubelet's default is the ClusterIP.
-func (a agent) serviceHost() string { return a.env("KUBERNETES_SERVICE_HOST") }
+func (a agent) serviceHost() string { return a.env(serviceHost) }
+
+func (a agent) isTemplate() bool { return a.pod.NodeName == "" }
 
 // flag returns the last value of a command-line flag, which is "true" for a flag on its own.
 func (a agent) flag(name string) (value string) {
@@ -131,12 +142,16 @@ func (a agent) kubeconfigServer(name string) string {
 	return ""
 }
 
-// atLeast is false for an image whose tag names no release.
-func (a agent) atLeast(major, minor uint) bool {
+// release is nil for an image whose tag names none.
+func (a agent) release() *version.Version {
 	image, _, _ := strings.Cut(a.container.Image, "@")
 	_, tag, _ := strings.Cut(path.Base(image), ":")
-	release, err := version.ParseGeneric(tag)
-	return err == nil && release.AtLeast(version.MajorMinor(major, minor))
+	release, _ := version.ParseGeneric(tag)
+	return release
+}
+
+func (a agent) atLeast(major, minor uint) bool {
+	return a.release() != nil && a.release().AtLeast(version.MajorMinor(major, minor))
 }
 
 // changed returns the latest time at which a field can have got its value. The API dates only each writer's last
@@ -157,5 +172,7 @@ func changed(object metav1.ObjectMeta, field string) time.Time {
 // bindsHealthPort reports whether a balancer could reach a server at this address on kube-proxy's port.
 func bindsHealthPort(address string) bool {
 	host, port, _ := net.SplitHostPort(address)
-	return port == healthPort && host != "localhost" && !net.ParseIP(host).IsLoopback()
+	return port == healthPort && !isLoopback(host)
 }
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }

@@ -11,7 +11,7 @@ func antreaPlugin() plugin {
 		name: "Antrea", program: "antrea-agent", load: fromPod(antrea), needsRestart: true,
 		serverSetting:     "set kubeAPIServerOverride in antrea-agent.conf of ConfigMap antrea-config to the API server's own address",
 		healthPortSetting: "use Antrea 2.5 or later, with antreaProxy.serviceHealthCheckServerBindAddress and disableServiceHealthCheckServer unset",
-		caution:           "connections that kube-proxy set up may break when its rules go",
+		costs:             Costs{Removal: "connections that kube-proxy set up may break when its rules go"},
 	}
 }
 

@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -18,8 +20,11 @@ import (
 type verdict struct {
 	settings
 	pod     kube.Ref
+	uid     types.UID
 	ready   bool
-	started time.Time // when it read its configuration
+	started time.Time         // when it read its configuration
+	heard   *hostscript.Agent // nil where its process was not asked
+	says    answer
 }
 
 // judge returns a verdict for each node that has a pod matching fields, and for each DaemonSet's template.
@@ -51,6 +56,7 @@ func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[stri
 			v := verdict{
 				settings: interpret(agent{&pod.Spec, container, labels, maps}),
 				pod:      kube.Pods.In(pod.Namespace, pod.Name),
+				uid:      pod.UID,
 				ready:    isReady(pod),
 				started:  started(pod, container.Name),
 			}

@@ -10,7 +10,7 @@ func kubeRouterPlugin() plugin {
 		name: "kube-router", program: "kube-router", load: fromPod(kubeRouter), usesIPVS: true,
 		serverSetting:     "give kube-router --master, or a --kubeconfig that names the API server's own address",
 		healthPortSetting: "kube-router cannot answer there: point the balancers' health check at its port 20244, path /healthz",
-		caution:           "connections that kube-proxy set up may break when its rules go",
+		costs:             Costs{Removal: "connections that kube-proxy set up may break when its rules go"},
 	}
 }
 

@@ -10,27 +10,44 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // settings is what a plugin's configuration means for one agent.
 type settings struct {
-	off               string    // the setting to change, when it does not serve Services
-	changed           time.Time // an agent that started earlier may not have seen that setting
-	server            string    // its address for the API; empty for the default
+	off           string    // the setting to change, when it does not serve Services
+	changed       time.Time // an agent that started earlier may not have seen that setting
+	opaque        bool      // it also has sources of settings that we do not read
+	server        string    // its address for the API; empty for the default
+	serverChanged time.Time
+
 	answersHealthPort bool
 	deletesChains     bool
+	cleanUpChanged    time.Time
+
+	question  *hostscript.AgentQuestion
+	namesMode bool // its endpoint tells whether it serves
+
+	// For switching it. Only a template has controls.
+	controls                []Control
+	lasting                 string
+	operated                bool // an operator restarts its pods
+	obstacle, forcedCleanUp string
 }
 
 // loader reads a plugin's own objects once, and returns the function that applies them to each agent.
 type loader func(ctx context.Context, api kube.Reader, namespace string) (func(agent) settings, error)
 
 type plugin struct {
-	name, program                             string
-	load                                      loader
-	reads                                     []kube.Kind // its own kinds of object
-	needsRestart, usesIPVS, refusesIPVS       bool
-	serverSetting, healthPortSetting, caution string
+	name, program                    string
+	load                             loader
+	reads                            []kube.Kind                              // its own kinds of object
+	hear                             func(settings, *hostscript.Agent) answer // whether it serves; for a plugin with a question
+	needsRestart, restartsItself     bool
+	usesIPVS, refusesIPVS            bool
+	serverSetting, healthPortSetting string
+	costs                            Costs
 }
 
 // plugins has an entry for each file that describes one.
@@ -60,12 +77,12 @@ func fromPod(interpret func(agent) settings) loader {
 	return func(context.Context, kube.Reader, string) (func(agent) settings, error) { return interpret, nil }
 }
 
-// listServed lists the first of the kinds that the cluster serves, if any.
-func listServed[T any](ctx context.Context, api kube.Reader, namespace string, kinds ...kube.Kind) ([]*T, error) {
+// listServed lists the first of the kinds that the cluster serves, if any, and says which.
+func listServed[T any](ctx context.Context, api kube.Reader, namespace string, kinds ...kube.Kind) ([]*T, kube.Kind, error) {
 	for _, kind := range kinds {
 		if items, err := kube.List[T](ctx, api, kube.Query{Kind: kind, Namespace: namespace}); !apierrors.IsNotFound(err) {
-			return items, err
+			return items, kind, err
 		}
 	}
-	return nil, nil
+	return nil, "", nil
 }

@@ -124,7 +124,7 @@ func TestFind(t *testing.T) {
 		"cilium by default address": {spec: bare, objects: on, via: "k8sServiceHost"},
 		"cilium by ClusterIP":       {spec: strings.Replace(ciliumPod, "api.example", "10.96.0.1", 1), objects: on, via: "k8sServiceHost"},
 		"cilium's init container":   {spec: ciliumPod + `, initContainers: [{name: config}]`, objects: on, via: "k8sServiceHost"},
-		"cilium's old pod":          {spec: ciliumPod, objects: with(on, kube.Pods, pod("w1", bare)), via: "such as w1"},
+		"cilium's old pod":          {spec: ciliumPod, objects: with(on, kube.Pods, pod("w1", bare)), via: "such as that on w1"},
 		"cilium by URLs":            {spec: bare, objects: ciliumConfig(`kube-proxy-replacement: "true", k8s-api-server-urls: "https://a:6443 https://b:6443"`)},
 
 		"calico":            {spec: calicoPod, objects: felix("default bpfEnabled: true"), health: true, fight: true},
@@ -153,14 +153,13 @@ func TestFind(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := find(t, c.spec, c.objects)
 			require.NotNil(t, r)
-			for _, pair := range [][2]string{{r.NotReady("w1"), c.notReady}, {r.ViaClusterIP, c.via}} {
+			for _, pair := range [][2]string{{r.NotReady("w1"), c.notReady}, {r.ViaClusterIP(), c.via}} {
 				assert.Contains(t, pair[0], pair[1])
 				assert.Equal(t, pair[1] == "", pair[0] == "", pair[0])
 			}
 			assert.Contains(t, r.NotReady("w2"), "has no pod on w2")
 			assert.Equal(t, []bool{c.health, c.owns, c.fight}, []bool{r.AnswersHealthPort, r.OwnsVirtualServers, r.FightsProxy})
 			assert.Equal(t, strings.HasPrefix(name, "calico"), r.RefusesIPVS)
-			assert.Equal(t, 8, r.Installed.UTC().Hour())
 		})
 	}
 }
@@ -179,16 +178,16 @@ func TestForbiddenIsNotAbsent(t *testing.T) {
 	}
 }
 
-func TestRecheckFollowsCiliumsNodeByNodeRecipe(t *testing.T) {
+func TestAgainFollowsCiliumsNodeByNodeRecipe(t *testing.T) {
 	objects := with(ciliumConfig(""), ciliumNodeConfigs, nodeConfig("a", "{matchLabels: {moved: w1}}", "true"))
 	r := find(t, ciliumPod, objects)
 	require.NotEmpty(t, r.NotReady("w1"))
 	require.True(t, r.On)
 	recheck := func(labels, pod string) string {
-		api, _ := apitest.Serve(t, Reads(), with(with(objects, kube.Pods, pod), kube.Nodes, `{metadata: {name: w1, labels: {`+labels+`}}}`))
-		why, err := r.Recheck(t.Context(), api, "w1")
+		api, _ := apitest.Serve(t, append(Reads(), kube.DaemonSets), with(with(objects, kube.Pods, pod), kube.Nodes, `{metadata: {name: w1, labels: {`+labels+`}}}`))
+		fresh, _, err := r.Again(t.Context(), api, []string{"w1"})
 		require.NoError(t, err)
-		return why
+		return fresh.NotReady("w1")
 	}
 	old := pod("w1", ciliumPod)
 	assert.Contains(t, recheck("", old), "does not serve")

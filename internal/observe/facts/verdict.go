@@ -38,6 +38,8 @@ func (n *Node) livePod() *Pod {
 // judge makes a node broken whose one proxy is not healthy. One without a proxy stays none, whatever its Services do.
 func (w *World) judge(ctx context.Context, source Source) {
 	reports := w.askThroughAPI(ctx, source)
+	w.hearAgents(ctx, source)
+	wanted := w.Record.Wanted.States(w.Names())
 	running := map[[3]string]runningSpec{}
 	for i, n := range w.Nodes {
 		evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), API: reports[i], Failing: n.failing}
@@ -49,7 +51,7 @@ func (w *World) judge(ctx context.Context, source Source) {
 		}
 		switch {
 		case n.State == layout.None:
-			n.Verdict = health.JudgeTraffic(n.failing)
+			n.Verdict = cmp.Or(w.judgeReplacement(n, wanted), health.JudgeTraffic(n.failing))
 		case n.State.Healthy() && (evidence.Host != nil || evidence.API != nil):
 			n.Verdict, n.Unchecked = health.Judge(evidence), health.Unchecked(evidence)
 			w.goByProcess(n, evidence, running)

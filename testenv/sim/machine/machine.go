@@ -21,6 +21,8 @@ type API interface {
 	ConfigMap(namespace, name string) *corev1.ConfigMap
 	// PutPod stores a pod's status, or creates a mirror pod.
 	PutPod(*corev1.Pod)
+	// AgentSettings is what a network plugin's agent would read now.
+	AgentSettings(*corev1.Pod) AgentSettings
 	// RemovePod deletes a pod with no grace period.
 	RemovePod(*corev1.Pod)
 	Warn(pod *corev1.Pod, reason, message string)
@@ -74,11 +76,12 @@ const (
 
 // Stats is what the host's proxies went through.
 type Stats struct {
-	Starts     int
-	MostAtOnce int
-	Unserved   time.Duration // in total, without a synced proxy
-	LongestGap time.Duration
-	Evictions  int // pods that the kubelet ended to admit a critical one
+	Starts       int
+	MostAtOnce   int
+	Unserved     time.Duration // in total, without a synced proxy
+	LongestGap   time.Duration
+	RulesDeleted int // times that the replacement deleted a proxy's rules
+	Evictions    int // pods that the kubelet ended to admit a critical one
 }
 
 // Machine is not safe for concurrent use. Call Sync after changing a field.
@@ -91,6 +94,7 @@ type Machine struct {
 	DiskFull    bool // all but /run
 	StaleWatch  bool // the kubelet hears of no new pod from the API
 	Replacement Replacement
+	AgentHangs  bool // the replacement's agent never gets ready to serve
 	Loss        Loss
 	// AlwaysListsRules makes the facts hold them even when they were not asked for.
 	AlwaysListsRules bool
@@ -108,6 +112,7 @@ type Machine struct {
 	k3s       bool
 	fence     fence
 	watchdog  watchdog
+	agent     agent
 	log       string
 	boots     int
 	lastPID   int
@@ -156,6 +161,8 @@ func (m *Machine) Next() (at time.Duration, found bool) {
 	}
 	consider(m.watchAt)
 	consider(m.watchdog.tick)
+	consider(m.agent.exitAt)
+	consider(m.agent.readyAt)
 	for _, w := range m.workloads {
 		consider(w.due)
 		consider(w.killAt)
@@ -189,6 +196,7 @@ func (m *Machine) step(api API, now time.Duration) {
 	if m.serving {
 		m.gap = 0
 	}
+	m.runAgent(api)
 	m.report(api)
 }
 
@@ -198,6 +206,7 @@ func (m *Machine) ResetStats() { m.Stats, m.gap = Stats{MostAtOnce: len(m.Proces
 // Reboot loses the processes, the kernel's rules and /run.
 func (m *Machine) Reboot() {
 	m.boots++
+	m.agent = agent{}
 	m.workloads = slices.DeleteFunc(m.workloads, func(w workload) bool { return w.pod != nil })
 	for i := range m.workloads {
 		m.workloads[i].process.Synced = false

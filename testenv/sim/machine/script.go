@@ -72,7 +72,7 @@ func (s Script) number(name string) int {
 // Writes reports whether the script is meant to change the host. A pulse only touches the watchdog, and does not count.
 func (s Script) Writes() bool {
 	switch s.Operation {
-	case "traces", "facts", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
+	case "agent", "traces", "facts", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
 		return false
 	}
 	return true
@@ -113,6 +113,8 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 		m.reportProxies(&out)
 		m.examine(&out, api)
 		out.line("end")
+	case "agent":
+		m.askAgent(&out)
 	case "read":
 		m.read(&out, s)
 	case "pulse":

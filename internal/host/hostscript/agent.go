@@ -1,0 +1,69 @@
+package hostscript
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+// AgentQuestion says how to find a network plugin's agent on a host, and what to ask it.
+type AgentQuestion struct {
+	Programs, Argument string // extended regular expressions for its name, and for one whole argument
+	Host, Port, Page   string // its own health endpoint
+	Directory          string // in its container, with a file for each setting
+	Keys               []string
+}
+
+// Agent is what a network plugin's process says of itself.
+type Agent struct {
+	Started  time.Time // by our clock; zero when it does not run
+	Server   string    // its KUBERNETES_SERVICE_HOST
+	Settings map[string]string
+
+	Asked      bool // the host has an HTTP client, so the rest is known
+	Ready      bool
+	Response   string
+	HealthPort bool // something answers on kube-proxy's health port
+}
+
+// AskAgent takes one round trip.
+func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent, error) {
+	if strings.Contains(q.Host, ":") {
+		q.Host = "[" + q.Host + "]"
+	}
+	r, err := call(ctx, host, script("agent", variables{
+		"programs": q.Programs, "argument": q.Argument, "host": q.Host, "port": q.Port, "page": q.Page,
+		"directory": q.Directory, "keys": strings.Join(q.Keys, " "),
+	}))
+	if err != nil {
+		return nil, err
+	}
+	if !r.has("end") {
+		return nil, fmt.Errorf("the host's answer was cut short: %w", remote.ErrInterrupted)
+	}
+	response, err := decode(r.last("response"))
+	if err != nil {
+		return nil, err
+	}
+	_, status, _ := strings.Cut(string(response), " ")
+	a := &Agent{
+		Server: r.last("server"), Settings: map[string]string{},
+		Asked: r.has("response"), Ready: strings.HasPrefix(status, "2"), Response: string(response), HealthPort: r.has("health-port"),
+	}
+	if ticks, err := strconv.Atoi(r.last("age")); err == nil {
+		a.Started = time.Now().Add(-time.Duration(ticks) * 10 * time.Millisecond)
+	}
+	for _, line := range r["setting"] {
+		key, text, _ := strings.Cut(line, " ")
+		value, err := decode(text)
+		if err != nil {
+			return nil, err
+		}
+		a.Settings[key] = strings.TrimSpace(string(value))
+	}
+	return a, nil
+}

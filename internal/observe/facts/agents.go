@@ -1,0 +1,52 @@
+package facts
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+)
+
+// hearAgents asks the replacement's agents, where they may carry Services. One that cannot be asked is judged by its
+// objects, and asked again before anything relies on it.
+func (w *World) hearAgents(ctx context.Context, source Source) {
+	r := w.Replacement
+	if r == nil || !r.On && w.Record.Wanted.Replacement == "" && w.Record.Unfinished() == nil {
+		return
+	}
+	answers := make([]*hostscript.Agent, len(w.Nodes))
+	var group errgroup.Group
+	group.SetLimit(max(1, source.Forks))
+	for i, n := range w.Nodes {
+		if question := r.Question(n.Name); question != nil && n.Seen != nil && !n.APIOnly() {
+			group.Go(func() (err error) {
+				source.Visit(*n.Host, func(host remote.Runner) { answers[i], err = hostscript.AskAgent(ctx, host, *question) })
+				return err
+			})
+		}
+	}
+	_ = group.Wait() // the answer is then nil
+	for i, agent := range answers {
+		if agent != nil {
+			r.Hear(w.Nodes[i].Name, agent)
+		}
+	}
+}
+
+// judgeReplacement covers a node that has lost its proxy to a replacement that we recognise. Its Services may work for
+// a while yet, by rules that nothing keeps fresh or until the agent's next start.
+func (w *World) judgeReplacement(n *Node, wanted map[string]layout.State) health.Verdict {
+	r := w.Replacement
+	if r == nil || wanted[n.Name] != layout.None || r.Name != w.Record.Wanted.Replacement || n.Labels.Slot == layout.SlotOff {
+		return health.Verdict{}
+	}
+	if fault := r.Failing(n.Name); fault != "" {
+		return health.Verdict{Kind: health.Traffic, Fault: replacement.Anonymous(fault, n.Name)}
+	}
+	return health.Verdict{}
+}

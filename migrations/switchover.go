@@ -1,0 +1,243 @@
+package migrations
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// settling is how long the nodes get to agree after they have all changed their data plane.
+const settling = 20 * time.Second
+
+// switchover plans the steps on the replacement's own settings. Each method notes what its steps leave, so the order
+// of the calls matters.
+type switchover struct {
+	*goal.Goal
+	r       *replacement.Replacement
+	changes []goal.Change
+	now     replacement.Values
+	// selecting has the nodes that get our label in this run.
+	selecting map[*facts.Node]bool
+	written   replacement.Values // as they were
+}
+
+func newSwitchover(g *goal.Goal, changes []goal.Change) *switchover {
+	s := &switchover{g, g.World.Replacement, changes, g.World.Replacement.Values(), map[*facts.Node]bool{}, replacement.Values{}}
+	for _, c := range changes {
+		if c.Selects() {
+			s.selecting[c.Node] = true
+		}
+	}
+	return s
+}
+
+// prepare comes before any proxy stops or starts.
+func (s *switchover) prepare() steps {
+	if !s.r.Has(replacement.Switch) {
+		return nil
+	}
+	return slices.Concat(s.giveAddress(), s.switchAllOn(), s.openOverride(), s.spareRules())
+}
+
+// finish comes after the last node, and so switches nothing off before every proxy has synced.
+func (s *switchover) finish() steps {
+	if !s.r.Has(replacement.Switch) {
+		return nil
+	}
+	return slices.Concat(s.switchOff(), s.settle())
+}
+
+// set writes those controls of the roles that differ, or of all roles, with one write for each object.
+func (s *switchover) set(to replacement.Values, why string, roles ...replacement.Role) (list steps) {
+	var task tasks.Configure
+	for _, c := range s.r.Controls(roles...) {
+		if c.Now = s.now[c.Key()]; c.Now.Equal(to[c.Key()]) {
+			continue
+		}
+		if len(list) == 0 || task.Controls[0].Ref != c.Ref {
+			task, list = tasks.Configure{To: to}, append(list, tasks.Step{Why: why})
+		}
+		s.written[c.Key()] = s.r.Values()[c.Key()]
+		task.Controls, s.now[c.Key()] = append(task.Controls, c), to[c.Key()]
+		list[len(list)-1].Task = task
+	}
+	return list
+}
+
+// aside plans steps that are taken only after a failure.
+func (s *switchover) aside() *switchover {
+	other := *s
+	other.now = maps.Clone(s.now)
+	return &other
+}
+
+// moved is the values that a move needs.
+func (s *switchover) moved() replacement.Values {
+	values := replacement.Values{}
+	s.r.Set(values)
+	return values
+}
+
+// agents lists the nodes with an agent that the filter picks, control planes last. A node that is out of reach, and
+// whose agent is not ready even now, would only hold up the rest.
+func (s *switchover) agents(pick func(*facts.Node) bool) []string {
+	names := map[bool][]string{}
+	for _, n := range s.World.Nodes {
+		counts := n.Seen != nil || s.r.Lacks(n.Name, replacement.Ready).Reason == ""
+		if s.r.Pod(n.Name).Name != "" && counts && pick(n) {
+			names[n.ControlPlane] = append(names[n.ControlPlane], n.Name)
+		}
+	}
+	return slices.Concat(names[false], names[true])
+}
+
+func (s *switchover) lacking(want replacement.Want) func(*facts.Node) bool {
+	return func(n *facts.Node) bool { return s.r.Lacks(n.Name, want).Reason != "" }
+}
+
+func everyNode(*facts.Node) bool { return true }
+
+func (s *switchover) await(want replacement.Want, nodes []string, restart bool, why string) steps {
+	return when(len(nodes) > 0, step(tasks.Agents{Name: s.r.Name, Want: want, Nodes: nodes, Restart: restart}, why))
+}
+
+func undoneBy(list, undo steps) steps {
+	for i := range list {
+		list[i].Undo = undo
+	}
+	return list
+}
+
+func (s *switchover) giveAddress() steps {
+	if !s.Switchover.Enables || !s.r.Has(replacement.Address) || s.r.ViaClusterIP() == "" {
+		return nil
+	}
+	write := s.set(s.Switchover.To, "without kube-proxy it could not start through the kubernetes Service", replacement.Address)
+	nodes := s.agents(s.lacking(replacement.Direct))
+	undo := slices.Concat(s.aside().set(s.Switchover.Start, "the address does not work", replacement.Address),
+		s.await(replacement.Ready, nodes, true, "it must start as it did before"))
+	return slices.Concat(write, undoneBy(s.await(replacement.Direct, nodes, true, "the address is read when a container starts"), undo))
+}
+
+// switchAllOn is for a plugin whose nodes cannot talk to each other while they differ.
+func (s *switchover) switchAllOn() steps {
+	if !s.Switchover.Enables || s.r.Has(replacement.Override) {
+		return nil
+	}
+	write := s.set(s.Switchover.To, "on all nodes at once; kube-proxy keeps its rules meanwhile", replacement.CleanUp, replacement.HealthPort, replacement.Switch)
+	if len(write)+len(s.agents(s.lacking(replacement.Serving))) == 0 {
+		return nil
+	}
+	nodes, why := s.agents(everyNode), "if it fails, it is switched off again"
+	undo := s.aside().switchBack(nodes)
+	if len(undo) == 0 {
+		why = "Services depend on it"
+	}
+	proof := slices.Concat(s.await(replacement.Serving, nodes, false, "its pods stay ready while it restarts"), s.probeAfter(nodes, why))
+	return slices.Concat(s.probeBefore(nodes), write, undoneBy(proof, undo))
+}
+
+// switchBack undoes switchAllOn, as long as every node still has its proxy.
+func (s *switchover) switchBack(nodes []string) steps {
+	without := func(n *facts.Node) bool { return n.State == layout.None || n.Labels.Slot == layout.SlotOff }
+	if slices.ContainsFunc(s.World.Nodes, without) || s.r.IsSet(s.Switchover.Start, replacement.Switch) {
+		return nil
+	}
+	const why = "kube-proxy still has its rules"
+	return slices.Concat(s.set(s.Switchover.Start, why, replacement.Switch), s.await(replacement.Off, nodes, false, why))
+}
+
+func (s *switchover) probeBefore(nodes []string) steps {
+	check := tasks.ProbeBefore{Targets: s.World.Services.Targets}
+	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes}, "to know what works now"))
+}
+
+func (s *switchover) probeAfter(nodes []string, why string) steps {
+	check := tasks.Verify{Targets: s.World.Services.Targets, Lenient: slices.Contains(s.Options.Allow, plan.TrapBrokenServices)}
+	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes, Patience: settling}, why))
+}
+
+// openOverride is for a plugin that moves node by node.
+func (s *switchover) openOverride() steps {
+	if len(s.selecting) == 0 && !s.r.IsSet(s.Switchover.To, replacement.Override) {
+		return nil
+	}
+	return s.set(s.moved(), "it switches the replacement on for each node that gets our label", replacement.Override)
+}
+
+// spareRules comes before a proxy starts: under an agent that deletes its rules, it would look healthy and serve nothing.
+func (s *switchover) spareRules() steps {
+	var nodes []string
+	for _, c := range s.changes {
+		if c.Starts() {
+			nodes = append(nodes, c.Node.Name)
+		}
+	}
+	if len(nodes) == 0 || !s.r.On || !s.r.Has(replacement.CleanUp) {
+		return nil
+	}
+	return s.stopCleanUp(nodes)
+}
+
+func (s *switchover) stopCleanUp(nodes []string) steps {
+	return append(s.set(s.moved(), "it would delete the proxy's rules", replacement.CleanUp),
+		step(tasks.Agents{Name: s.r.Name, Want: replacement.Harmless, Nodes: nodes, Restart: true}, "it reads that setting when it starts")...)
+}
+
+// switchOff leaves Services to the proxies. The clean-up may return only in the same write, or afterwards.
+func (s *switchover) switchOff() steps {
+	if !s.Switchover.Disables {
+		return nil
+	}
+	const why = "every node that needs one has a synced proxy"
+	roles := []replacement.Role{replacement.Switch}
+	for _, c := range s.r.Controls(replacement.CleanUp, replacement.HealthPort, replacement.Override) {
+		if c.Role == replacement.Override || c.Ref == s.r.Controls(replacement.Switch)[0].Ref {
+			roles = append(roles, c.Role)
+		}
+	}
+	switched := s.r.IsSet(s.now, replacement.Switch)
+	nodes := s.agents(func(n *facts.Node) bool {
+		stillOn := switched || selected(n) || s.r.Serves(n.Name)
+		return stillOn && n.Managed() && !s.LacksProxy(n)
+	})
+	return slices.Concat(s.probeBefore(nodes), s.set(s.Switchover.To, why, roles...), s.unselect(),
+		s.await(replacement.Off, nodes, !s.r.RestartsItself(), why), s.probeAfter(nodes, "kube-proxy must carry what worked"))
+}
+
+// settle moves the settings to where they last, and takes away what only the move needed.
+func (s *switchover) settle() steps {
+	const why = "the move is over"
+	return slices.Concat(
+		s.set(s.Switchover.To, "nodes that join or restart need it too", replacement.HealthPort, replacement.Switch),
+		s.set(s.Switchover.To, why), when(!s.Switchover.Disables, s.unselect()))
+}
+
+// unselect takes our label from the nodes that no Override is to select.
+func (s *switchover) unselect() steps {
+	var nodes []string
+	for _, n := range s.World.Nodes {
+		keeps := s.r.IsSet(s.Switchover.To, replacement.Override) && !s.Nodes[n.UID].State.Healthy()
+		if !keeps && (selected(n) || s.selecting[n]) {
+			nodes = append(nodes, n.Name)
+		}
+	}
+	return when(len(nodes) > 0, step(tasks.Select{Nodes: nodes}, "it has done its work"))
+}
+
+func selected(n *facts.Node) bool { return n.Object.Labels[replacement.Label] != "" }
+
+// journalled is the settings as they are, of those that the run may write.
+func (s *switchover) journalled() replacement.Values {
+	if s.Switchover.Drives() {
+		return s.r.Values()
+	}
+	return s.written
+}

@@ -1,0 +1,66 @@
+package tasks
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+)
+
+// Fleet lets a step on the cluster work on its nodes.
+type Fleet struct {
+	// On lends out a node's Env. It does nothing for a node that the run has no shell on.
+	On    func(node string, work func(*Env))
+	Width func(done, total int) int // how many nodes may be disturbed at once
+	Forks int
+}
+
+// onEach works on those of the nodes that have a shell, side by side, and returns the first error.
+func (e *Env) onEach(nodes []string, work func(*Env) error) error {
+	var group errgroup.Group
+	group.SetLimit(max(1, e.Fleet.Forks))
+	for _, node := range nodes {
+		group.Go(func() (err error) {
+			if node != e.Node {
+				e.Fleet.On(node, func(env *Env) {
+					if err = work(env); err != nil {
+						err = fmt.Errorf("%s: %w", env.HostName, err)
+					}
+				})
+			} else if e.Vantage.Node != nil {
+				err = work(e)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// Everywhere makes a check on many nodes, as one step on the cluster.
+type Everywhere struct {
+	Check Task
+	Nodes []string
+	// Patience is how long the check may keep failing, where the nodes need a moment to agree.
+	Patience time.Duration
+}
+
+// Describe implements Task.
+func (t Everywhere) Describe() Description {
+	return Description{Action: "on each node, " + t.Check.Describe().Action, ReadOnly: true}
+}
+
+// Apply implements Task.
+func (t Everywhere) Apply(ctx context.Context, env *Env) (bool, error) {
+	return false, env.onEach(t.Nodes, func(env *Env) error {
+		return wait.Until(ctx, t.Patience, time.Second, func(ctx context.Context) error {
+			_, err := t.Check.Apply(ctx, env)
+			if err != nil && t.Patience > 0 {
+				return wait.Pending(err)
+			}
+			return err
+		})
+	})
+}

@@ -1,0 +1,98 @@
+package machine
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/testenv/netfiltertest"
+)
+
+// AgentSettings is what the agent of a network plugin finds when it starts.
+type AgentSettings struct {
+	Serves, DeletesRules, HealthPort bool
+	Server                           string // read when its container starts
+}
+
+// agent is the process of Cilium or Felix. Its pod is ready all along, as Calico's is while Felix restarts.
+type agent struct {
+	AgentSettings
+	pod                   uid
+	felix                 bool // it restarts by itself when its settings change, and keeps trying the health port
+	born, readyAt, exitAt time.Duration
+	ready, holdsPort      bool
+}
+
+// Felix takes this long to exit, to be started again, and to program the kernel. Cilium is given the last.
+const (
+	agentExit  = 2 * time.Second
+	agentPause = time.Second
+	agentStart = 4 * time.Second
+)
+
+func runsAgent(w workload) bool {
+	return w.pod != nil && w.phase == running && slices.Contains([]string{"cilium-agent", "calico-node"}, w.pod.Spec.Containers[0].Name)
+}
+
+// runAgent leaves the data plane as it is while there is no process, since BPF programs outlive one.
+func (m *Machine) runAgent(api API) {
+	at, a := slices.IndexFunc(m.workloads, runsAgent), &m.agent
+	if at < 0 {
+		*a = agent{}
+		return
+	}
+	pod := m.workloads[at].pod
+	if a.pod != pod.UID {
+		*a = agent{AgentSettings: api.AgentSettings(pod), pod: pod.UID, felix: pod.Spec.Containers[0].Name == "calico-node", born: m.now, readyAt: m.now + agentStart}
+		if a.holdsPort = a.HealthPort && len(m.Processes()) == 0; m.Replacement == WorkingReplacement && !a.felix {
+			a.readyAt = m.now
+		}
+	}
+	if a.felix {
+		m.followSettings(api, pod)
+	}
+	if !a.ready && a.readyAt <= m.now && (!a.Serves || !m.AgentHangs) {
+		if a.ready = true; m.Replacement != BrokenReplacement {
+			m.Replacement = map[bool]Replacement{true: WorkingReplacement}[a.Serves]
+		}
+	}
+	if a.ready && a.DeletesRules && slices.Contains(m.kernel.modes, "iptables") {
+		m.Stats.RulesDeleted++
+		m.ChangeRules((*netfiltertest.Node).Flush)
+	}
+}
+
+func (m *Machine) followSettings(api API, pod *corev1.Pod) {
+	a, now := &m.agent, api.AgentSettings(pod)
+	switch now.Server = a.Server; {
+	case a.exitAt == 0 && now != a.AgentSettings:
+		a.exitAt = m.now + agentExit
+	case a.exitAt != 0 && a.exitAt <= m.now:
+		*a = agent{AgentSettings: now, pod: a.pod, felix: true, born: m.now + agentPause, readyAt: m.now + agentPause + agentStart}
+	}
+	a.holdsPort = a.holdsPort || a.ready && a.HealthPort && len(m.Processes()) == 0
+}
+
+// Agent returns the settings of the running agent, and whether it holds kube-proxy's health port.
+func (m *Machine) Agent() (settings AgentSettings, holdsHealthPort bool) {
+	return m.agent.AgentSettings, m.agent.holdsPort
+}
+
+func (m *Machine) askAgent(out *output) {
+	a, response := m.agent, ""
+	if a.pod != "" && a.born <= m.now {
+		out.line("age", fmt.Sprint(int64((m.now-a.born)/(10*time.Millisecond))))
+		out.line("server", a.Server)
+		out.line("setting", "kube-proxy-replacement", encode(fmt.Sprint(a.Serves)))
+		response = map[bool]string{true: "HTTP/1.0 200 OK\r\n\r\n", false: "HTTP/1.0 503 Service Unavailable\r\n\r\n"}[a.ready]
+		if a.felix && a.Serves {
+			response += "| BPFEndpointManager |"
+		}
+	}
+	if out.line("response", encode(response)); a.holdsPort || len(m.Processes()) > 0 {
+		out.line("health-port")
+	}
+	out.line("end")
+}
