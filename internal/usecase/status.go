@@ -31,7 +31,7 @@ func (s *Session) Status(ctx context.Context, text report.Printer) (report.Statu
 
 // toDo has one entry for each thing to do, the most urgent first, and then what the plan found.
 func (s *situation) toDo() []report.Advice {
-	list := s.trouble()
+	list := slices.Concat(s.unserved(), s.trouble())
 	if hosts, variable := wantedBack(s.world, true); len(hosts) > 0 && s.request.To == "" {
 		list = append(list, s.restoring(disagreement(variable), hosts))
 	}

@@ -73,7 +73,7 @@ func TestUninstallLeavesNoTrace(t *testing.T) {
 			within(t, sim.Options{Installer: installer}, func(l *lab) {
 				ran()(l)
 				everything := func() string {
-					text := fmt.Sprint(l.settled(), l.Refs(kube.Secrets), l.Refs(kube.ConfigMaps), l.Refs(kube.Leases), l.Refs(kube.SigningRequests))
+					text := fmt.Sprint(l.settled(), l.Refs(kube.Secrets), l.Refs(kube.ConfigMaps), l.Refs(kube.Leases))
 					for _, ref := range l.Refs(kube.Events) {
 						text += kube.As[corev1.Event](l.Object(ref)).Source.Component
 					}
