@@ -23,6 +23,7 @@ func Plan(g *goal.Goal) *plan.Plan {
 	p.Add(plan.Note, "", "the proxies change from IPVS to iptables mode first, by the steps below. The run then plans the switch to %s and the removal, "+
 		"prints those steps, and goes on without asking again", g.World.Replacement.Name)
 	p.Removes, p.Costs = whole.Removes, whole.Costs
+	p.Complete, p.Continues = false, true // it has all its steps, and yet the run stays open
 	return p
 }
 

@@ -168,7 +168,6 @@ func (g *Goal) Detour() *Goal {
 	first := begin(g.World, options, g.Plan.RunID)
 	first.detour = true
 	first.decideRun()
-	first.Plan.Complete, first.Plan.Continues = false, true
 	return first
 }
 
