@@ -29,7 +29,7 @@ func (m move) verify() steps {
 	if !m.Swaps || m.Removes() && !m.putsBack() {
 		why = "Services must work"
 	}
-	if m.To.State != layout.None {
+	if m.To.State != layout.None && m.To.State != layout.Embedded {
 		task.Proxy = new(m.New())
 	}
 	return when(m.probes() && (m.To.State.Healthy() || m.To.State == layout.None), step(task, why))

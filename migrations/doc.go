@@ -23,7 +23,7 @@
 //   - detour: the first part of a run that must take the proxies out of IPVS mode before it can switch to Calico.
 //   - dormant: of a manifest, that it starts nothing, being unreadable or hidden by a later file with its pod name.
 //   - fallback: the static pod that a node's watchdog starts if the run dies in mid-handover.
-//   - form: the way in which a proxy is run: by a DaemonSet, or from a static manifest.
+//   - form: the way in which a proxy is run: by a DaemonSet, from a static manifest, or by a systemd unit.
 //   - gate: the affinity that keeps a default DaemonSet off every node that has a slot.
 //   - handover: the time on one node from stopping the old proxy to the new one's first sync.
 //   - intruded: of a node, that an installer's pod runs there in spite of its slot, since an upgrade wiped the gate.
@@ -34,6 +34,7 @@
 //   - pool: a DaemonSet of ours for one spec. It never changes, and serves the nodes whose slot is its name.
 //   - retire: to take the proxy from its installer: its objects go, its switch is set, and a policy refuses its pods.
 //   - scaffolding: objects that exist only during a run, such as the account of the fallbacks.
+//   - service: the systemd unit that runs a proxy, or k3s's or RKE2's, whose switch takes a restart.
 //   - settled: of a phase, that it comes after the new proxy has proved itself, so its failure undoes nothing.
 //   - shadow: our manifest that starts nothing, and hides the one that a writer puts back at each boot.
 //   - slot: the value of the Node label kpmigrate.io/proxy, which decides which DaemonSet runs there.

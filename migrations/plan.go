@@ -81,6 +81,10 @@ func (m *move) planNode(cluster *shared) *plan.NodePlan {
 		m.secret = m.TokenSecret()
 	}
 	n.Phases = choose(m.Change)(*m)
+	if last := m.settleService(); len(last) > 0 {
+		n.Phases = append(n.Phases, settled(last))
+	}
+	n.Restarts, n.Leads = m.RestartsService(), m.RestartsService() && !m.To.Service.Agent
 	if m.Reconfigures() {
 		n.Specs, n.Differences = [2]*proxy.Spec{new(m.Specs[m.Safe.Spec]), new(m.Specs[m.To.Spec])}, m.Diff(m.Safe.Spec, m.To.Spec)
 	}
@@ -94,7 +98,11 @@ func (m *move) planNode(cluster *shared) *plan.NodePlan {
 }
 
 func (m move) stopsProxyForGood() bool {
-	return m.Node.Managed() && m.Removes() && len(m.Node.Seen.Proxies.Processes) > 0
+	return m.Node.Managed() && m.Removes() && m.runsAProxy()
+}
+
+func (m move) runsAProxy() bool {
+	return len(m.Node.Seen.Proxies.Processes) > 0 || m.From.Service.HasProxy()
 }
 
 func journal(g *goal.Goal, moves []move, written map[kube.Ref][]kube.Object) *record.Journal {

@@ -3,6 +3,7 @@ package migrations
 import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
 
 // repair is for a node that is broken or runs two proxies, as after a killed run, and for a rollback to such a state.
+// It also moves a proxy to or from a systemd unit.
 // It stops the proxies of every form that the node has, and starts the wanted one.
 func repair(m move) []plan.Phase {
 	return []plan.Phase{

@@ -48,12 +48,12 @@ func (m move) writeStaticFiles() (list steps) {
 
 func (m move) pullImage() steps {
 	image := m.New().Image
-	present := m.Safe.State.Healthy() && image == m.Old().Image
+	present := m.Safe.State.Healthy() && !m.Safe.State.InUnit() && image == m.Old().Image
 	task := tasks.Pull{Image: image}
 	if m.To.Daemon { // a static pod has neither
 		task.Account, task.PullSecrets = m.Specs[m.To.Spec].ServiceAccount(), m.New().PullSecrets
 	}
-	return when(image != "" && !present, step(task, "the old proxy stops only once the node has it"))
+	return when(image != "" && !present && !m.To.State.InUnit(), step(task, "the old proxy stops only once the node has it"))
 }
 
 func (m move) checkKubelet() steps {
@@ -81,6 +81,9 @@ func (m move) cordon() steps {
 }
 
 func (m move) armWatchdog() steps {
+	if m.FallsBackOnUnit() {
+		return step(tasks.Arm{Unit: m.To.Service.Unit}, "if this run dies, the node starts the unit by itself")
+	}
 	if len(m.Fallback) == 0 {
 		return nil
 	}
@@ -144,9 +147,12 @@ func (m move) labelNew() steps {
 }
 
 func (m move) awaitFirstSync() steps {
-	return when(m.To.State.Healthy(), step(tasks.AwaitSync{
-		Static: !m.To.Daemon, Reused: m.reusesManifest(), Mode: m.New().Mode, Families: families(m.Node),
-		KeepFallback: len(m.Fallback) > 0 && slices.ContainsFunc(m.To.WithRole(layout.Running), m.Fallback[0].Same),
+	unit := m.To.Service.HasProxy()
+	fallsBackOnIt := unit || len(m.Fallback) > 0 && slices.ContainsFunc(m.To.WithRole(layout.Running), m.Fallback[0].Same)
+	// The restart that starts an embedded proxy also waits for it.
+	return when(m.To.State.Healthy() && m.To.State != layout.Embedded, step(tasks.AwaitSync{
+		Unit: unit, Static: !m.To.Daemon && !unit, Reused: m.reusesManifest(), Mode: m.New().Mode, Families: families(m.Node),
+		KeepFallback: fallsBackOnIt,
 	}, "ready is not synced; if it fails, the old proxy is put back"))
 }
 

@@ -125,6 +125,7 @@ func awaitPodsGone(ctx context.Context, env *Env) error {
 // AwaitSync waits until the expected proxy, and no other, runs and has written its rules.
 type AwaitSync struct {
 	Static   bool
+	Unit     bool   // it runs in no pod
 	Reused   bool   // the manifest has run here before
 	Mode     string // empty when it is not known
 	Families []corev1.IPFamily
@@ -142,7 +143,7 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, began: time.Now().Add(env.clockAhead - 2*time.Second), next: time.Now().Add(time.Second)}
 	env.Idle()
 	first, oldLog := true, ""
-	arrived := t.Static || !env.armed
+	arrived := t.Static || t.Unit || !env.armed
 	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
 		due := time.Now().After(doctor.next)
 		// There is no pulse until the kubelet has the pod, so the watchdog covers a control plane that stalls on the way.
@@ -167,7 +168,7 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 		switch processes := beat.Processes; {
 		case len(processes) == 0:
 			seen = "no kube-proxy process runs"
-		case len(processes) > 1 || processes[0].Static() != t.Static:
+		case len(processes) > 1 || processes[0].Static() != t.Static || (processes[0].PodUID == "") != t.Unit:
 			seen = "another kube-proxy still runs"
 		case !beat.SyncedFor(t.Families):
 			seen = "kube-proxy runs but reports no sync"

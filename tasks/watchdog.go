@@ -12,7 +12,10 @@ import (
 )
 
 // Arm stages a fallback and starts the node's watchdog.
-type Arm struct{ Fallback hostscript.File }
+type Arm struct {
+	Fallback hostscript.File
+	Unit     string // to start, in place of a fallback
+}
 
 // Describe implements Task.
 func (Arm) Describe() Description {
@@ -25,7 +28,7 @@ func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
 		return false, nil
 	}
 	env.armed = true
-	return true, hostscript.Arm(ctx, env.Host, t.Fallback)
+	return true, hostscript.Arm(ctx, env.Host, t.Fallback, t.Unit)
 }
 
 // keepPulsing holds the watchdog off while we wait for a slow API, where its fallback would run beside the pod to come.

@@ -31,6 +31,7 @@ type NodeStatus struct {
 	Host              string       `json:"host"`
 	Node              string       `json:"node"`
 	State             layout.State `json:"state"`
+	RunBy             string       `json:"runBy,omitempty"`
 	Mode              string       `json:"mode"`
 	Version           string       `json:"version"`
 	Leftovers         *int         `json:"leftovers"`
@@ -46,7 +47,7 @@ func NewStatus(w *facts.World, findings []Advice) Status {
 		if w.Limited && n.Host == nil {
 			continue
 		}
-		row := NodeStatus{Node: n.Name, State: n.State, Reason: n.Reason, OS: "linux"}
+		row := NodeStatus{Node: n.Name, State: n.State.Public(), RunBy: n.RunBy(), Reason: n.Reason, OS: "linux"}
 		if n.Host != nil {
 			row.Host = n.Host.Name
 		}

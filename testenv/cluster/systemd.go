@@ -120,7 +120,7 @@ func (c *Cluster) StartRegistry(ctx context.Context) error {
 	}
 	go registry.Wait() //nolint:errcheck // it ends by being killed
 	for _, node := range c.Nodes() {
-		if err := c.WriteFile(ctx, node, "/etc/containerd/certs.d/"+Registry+"/hosts.toml", `server = "http://`+Registry+`"`); err != nil {
+		if err := c.WriteFile(ctx, node, "/etc/containerd/certs.d/"+Registry+"/hosts.toml", `[host."http://`+Registry+`"]`); err != nil {
 			return err
 		}
 	}

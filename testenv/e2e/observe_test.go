@@ -88,6 +88,9 @@ func (l *lab) all(form string) forms {
 	return all
 }
 
+// unit is the form of a proxy that systemd runs.
+const unit = "unit"
+
 // formOf goes by the node's processes, not by what kpmigrate says. A static pod's UID is a hash, with no dashes.
 func (l *lab) formOf(node string) string {
 	l.t.Helper()
@@ -103,6 +106,8 @@ func (l *lab) formOf(node string) string {
 	switch {
 	case err != nil || l.Synced(l.ctx, node) != nil:
 		return "not synced"
+	case strings.Contains(cgroup, "/kube-proxy.service"):
+		return unit
 	case regexp.MustCompile(`/pod[0-9a-f]{32}/`).MatchString(cgroup):
 		return static
 	}

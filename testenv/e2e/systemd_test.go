@@ -73,3 +73,57 @@ func TestImageIsPulledAheadFromARegistry(t *testing.T) {
 	l.succeeds("rollback", decode[struct{ Runs []struct{ ID string } }](l.succeeds("history", "-o", "json")).Runs[0].ID)
 	l.assertSame(start, l.contents())
 }
+
+func TestAProxyThatSystemdRuns(t *testing.T) {
+	l := ownLab(t, cluster.Options{Workers: 1})
+	l.must(l.BecomeSystemd(l.ctx))
+	start := l.contents()
+	units := forms{"cp1": unit, "w1": unit}
+	l.awaitForms(units)
+	assert.Equal(t, "external", l.status()["w1"].State)
+	l.isSettled()
+	playbook := func(l *lab) {
+		for _, node := range l.Nodes() {
+			l.must(l.InstallProxyUnit(l.ctx, node))
+		}
+	}
+
+	l.step("to a DaemonSet and back", func(l *lab) {
+		l.harmless(func() {
+			l.succeeds("run", "--to", daemonSet)
+			playbook(l)
+			l.runs(l.all(daemonSet))
+			l.isSettled()
+			l.rollsBackTo(start)
+		})
+		l.awaitForms(units)
+	})
+	l.step("cut off in mid-handover", func(l *lab) {
+		l.harmless(func() {
+			before := l.proxies()["w1"]
+			l.start("run", "--to", daemonSet).until("changed +w1: mask and stop").signal(syscall.SIGKILL).wait().exits(-1)
+			l.eventually(func() error {
+				if now := l.proxies()["w1"]; len(now) != 1 || now[0] == before[0] {
+					return fmt.Errorf("w1 runs %v", now)
+				}
+				return l.Synced(l.ctx, "w1")
+			})
+			l.rollsBackTo(start)
+		})
+		l.awaitForms(units)
+	})
+	l.step("to none and back", func(l *lab) {
+		l.startReplacement()
+		l.connectable(func() {
+			l.succeeds("run", removal()...)
+			l.startsNoProxy(func() { playbook(l) })
+			l.runs(l.all(none))
+			assert.Empty(l.t, l.proxyRules("w1"))
+		})
+		l.must(l.Reboot(l.ctx, "w1"))
+		assert.Equal(l.t, "no", strings.TrimSpace(l.sh("w1", "systemctl start kube-proxy; systemctl show -P ConditionResult kube-proxy")))
+		l.runs(l.all(none))
+		l.connectable(func() { l.rollsBackTo(start) }, "cp1")
+		l.awaitForms(units)
+	})
+}

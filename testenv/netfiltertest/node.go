@@ -217,3 +217,6 @@ func (n *Node) drop(starts ...string) {
 	n.objects, n.foreign = slices.DeleteFunc(n.objects, matches), slices.DeleteFunc(n.foreign, matches)
 	n.bridge = slices.DeleteFunc(n.bridge, matches)
 }
+
+// DropSavedList is what deleting the file of an unfinished clean-up does.
+func (n *Node) DropSavedList() { n.saved = false }

@@ -67,6 +67,10 @@ func migrations() []migration {
 		{name: "a pool", settings: pool, command: "run", want: daemons},
 		{name: "patches", settings: []string{"kube_proxy_patches: [[{op: add, path: /spec/containers/0/command/-, value: --v=4}]]"}, command: "run --to static", want: statics},
 		{name: "without SSH", before: withoutSSH, command: "run", want: daemons},
+		{name: "a unit to a DaemonSet", world: sim.Options{Installer: sim.Kubeasz}, command: "run --to daemonset", want: daemons},
+		{name: "removal of a unit", world: sim.Options{Installer: sim.Kubeasz}, before: ran(), command: "run --to none --yes", want: nothing},
+		{name: "removal on k3s", world: sim.Options{Installer: sim.K3s}, before: ran(), command: "run --to none --yes" + mayRestart, want: nothing},
+		{name: "RKE2 switched off", world: sim.Options{Installer: sim.RKE2}, before: movedOffRKE2, command: "run --installer-off" + mayRestart, want: daemons},
 		{name: "hand back", before: owned, command: "run --hand-back", want: daemons},
 	}
 }

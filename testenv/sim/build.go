@@ -37,6 +37,10 @@ const (
 	Kubeadm Installer = iota
 	Kops
 	Bare
+	// These work through systemd.
+	Kubeasz
+	K3s
+	RKE2
 )
 
 // Options describe a new world. Hosts are named cp1, cp2, ... and w1, w2, ...

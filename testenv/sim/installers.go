@@ -18,6 +18,7 @@ func (w *World) SetBootWriter(on bool) {
 }
 
 func (w *World) boot(h *host) {
+	w.startService(h)
 	if w.options.Installer != Kops || w.options.NoBootWriter || h.Windows || h.External != "" {
 		return
 	}

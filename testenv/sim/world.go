@@ -44,8 +44,9 @@ type World struct {
 type host struct {
 	*machine.Machine
 	Newcomer
-	address     string
-	unreachable bool
+	address       string
+	unreachable   bool
+	disablesProxy bool // as a server of k3s or RKE2 was last started
 }
 
 // Clone returns an independent copy with an empty log of writes. Its time goes on from the caller's clock.

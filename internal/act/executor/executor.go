@@ -135,9 +135,11 @@ func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.P
 
 // stages reports whether every step succeeded.
 func (r *run) stages(ctx context.Context) bool {
-	var workers, controlPlanes, others []*HostResult
+	var leaders, workers, controlPlanes, others []*HostResult
 	for _, host := range r.result.Hosts {
 		switch risky := slices.ContainsFunc(host.Plan.Phases, func(p plan.Phase) bool { return !p.Settled }); {
+		case host.Plan.Leads:
+			leaders = append(leaders, host)
 		case risky && host.Plan.Node.ControlPlane:
 			controlPlanes = append(controlPlanes, host)
 		case risky:
@@ -146,13 +148,13 @@ func (r *run) stages(ctx context.Context) bool {
 			others = append(others, host)
 		}
 	}
-	total := len(workers) + len(controlPlanes)
+	total := len(leaders) + len(workers) + len(controlPlanes)
 	r.report(Event{Kind: Begin, Total: total + len(others)})
 	wide := window[*HostResult]{limit: r.Forks, stop: r.stop, persists: r.planned.Rollback, width: func(int, *HostResult) int { return r.Forks }}
 	narrow := wide
 	narrow.mayWiden = func() bool { return r.lookAgain(ctx, r.takeUnseen()) }
 	narrow.width = func(done int, next *HostResult) int {
-		if next.Plan.Node.ControlPlane {
+		if next.Plan.Node.ControlPlane || next.Plan.Restarts {
 			return 1
 		}
 		return r.Serial.Width(done, total)
@@ -169,7 +171,8 @@ func (r *run) stages(ctx context.Context) bool {
 	if !early && !wide.persists || !r.clusterSteps(ctx, r.planned.Prepare) {
 		return false
 	}
-	swapped := narrow.slide(slices.Concat(workers, controlPlanes), phases)
+	led := narrow.slide(leaders, phases)
+	swapped := (led || wide.persists) && narrow.slide(slices.Concat(workers, controlPlanes), phases) && led
 	return (swapped || wide.persists) && wide.slide(others, phases) && swapped && early &&
 		r.clusterSteps(ctx, r.planned.Finish) &&
 		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) }) &&

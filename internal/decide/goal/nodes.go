@@ -47,6 +47,7 @@ func (p *placement) decideNodes() {
 		slices.SortFunc(goal.Manifests, func(a, b layout.Manifest) int { return cmp.Compare(path.Clean(a.Path), path.Clean(b.Path)) })
 		// A killed mode change still owes its clean-up.
 		goal.Clean = w.state == layout.None || p.Options.ChangeMode || p.startOf(n).Clean
+		goal.Service = p.serviceFor(n, goal.State)
 		p.Nodes[n.UID] = goal
 	}
 	p.countNewPools()
@@ -58,6 +59,8 @@ func (p *placement) place(n *facts.Node, w wish) (layout.Node, error) {
 		return p.asStatic(n, w)
 	case layout.DaemonSet:
 		return p.asDaemon(n, w)
+	case layout.Systemd, layout.Embedded:
+		return p.asUnit(n, w)
 	}
 	return layout.Node{Name: n.Name, State: layout.None, Labels: layout.Labels{Slot: string(layout.None)}}, nil
 }
@@ -136,7 +139,8 @@ func (g *Goal) idleManifests(n *facts.Node, goal layout.Node) []layout.Manifest 
 	unchanged := n.SameProxy(goal) && n.State == goal.State
 	stays := unchanged && goal.State != layout.None
 	dir, shadowed := n.Seen.Kubelet.ManifestDir, len(n.WithRole(layout.Shadow)) > 0
-	hides := g.Writer() != nil && goal.State != layout.Static && dir != ""
+	writes := g.Writer() != nil && len(g.Writer().Writes) > 0
+	hides := writes && goal.State != layout.Static && dir != ""
 	// So is the writer's own file under a shadow that stays. While it is there, the writer has nothing to write.
 	staysHidden := hides && shadowed && unchanged
 	if staysHidden || stays && !shadowed {

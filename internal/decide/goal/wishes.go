@@ -84,8 +84,8 @@ func presentForm(now, start layout.Node) layout.State {
 	switch {
 	case disturbed && start.State.Healthy():
 		return start.State
-	case now.State == layout.None:
-		return layout.None
+	case now.State == layout.None, now.State.InUnit():
+		return now.State
 	case now.Daemon && (!hasManifest || now.Labels.Slot != string(layout.Static)):
 		return layout.DaemonSet
 	case hasManifest:
@@ -100,7 +100,10 @@ func (g *Goal) decideWishes() {
 			continue
 		}
 		if w := g.wishFor(n); g.grants(n, w) {
-			if w.state.Healthy() {
+			if w.state.InUnit() && declaresSettings(n.Host) {
+				g.Plan.Add(plan.Note, n.Label(), "keeps the settings of %s: the inventory's apply once its proxy is a pod", g.serviceOf(n).Unit)
+			}
+			if w.state.Healthy() && !w.state.InUnit() {
 				g.chooseSpec(n, &w)
 			}
 			g.wishes[n] = w
@@ -115,6 +118,8 @@ func (g *Goal) grants(n *facts.Node, w wish) bool {
 		g.Plan.Add(plan.Warning, n.Label(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
 	case n.APIOnly() && w.state != layout.DaemonSet:
 		g.refuse(n.Label(), "%s asks for %s, which needs a shell on the node: %s", w.source, w.state, n.WayIn())
+	case n.State == layout.Embedded && w.state.Healthy() && !w.state.InUnit():
+		g.Plan.Add(plan.Note, n.Label(), "is left alone: the proxy inside %s can be removed, but not moved", n.Service.Installer)
 	case !w.state.Healthy() || g.Options.RestoreProxy:
 		return true
 	case g.recorded[n.Name] == layout.None:

@@ -55,12 +55,13 @@ const (
 	TrapForeignIPVS    = "wipe-foreign-ipvs"
 	TrapBrokenServices = tasks.BrokenServices
 	TrapPodRefused     = "pod-refused"
+	TrapServiceRestart = "service-restart"
 	TrapSkew           = "version-skew"
 )
 
 // Traps lists the values of Options.Allow.
 func Traps() []string {
-	return []string{TrapClusterIP, TrapBrokenServices, TrapIPVSToCalico, TrapHealthPort, TrapPodRefused, TrapSkew, TrapForeignIPVS}
+	return []string{TrapClusterIP, TrapBrokenServices, TrapIPVSToCalico, TrapHealthPort, TrapPodRefused, TrapServiceRestart, TrapSkew, TrapForeignIPVS}
 }
 
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,
@@ -99,6 +100,10 @@ type Plan struct {
 
 // NodePlan is what happens to one node.
 type NodePlan struct {
+	// Restarts is set where an installer's service is restarted, which is done on one node at a time. Leads is set on
+	// its servers, which go before all other nodes.
+	Restarts, Leads bool
+
 	Node        *facts.Node
 	To          layout.State
 	Source      string   // where the wanted state came from

@@ -81,7 +81,7 @@ func returnsToTrouble(c goal.Change) findings {
 }
 
 func hasNoFallback(c goal.Change) findings {
-	if len(c.Fallback) > 0 || !c.Safe.State.Healthy() {
+	if hasOne := len(c.Fallback) > 0 || c.To.State.InUnit() || c.FallsBackOnUnit(); hasOne || !c.Safe.State.Healthy() {
 		return nil
 	}
 	return note(c.Node.Label(), "cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")

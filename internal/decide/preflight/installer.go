@@ -27,7 +27,13 @@ func installerCanReturn(g *goal.Goal) (all findings) {
 	if g.Installer == goal.InCharge {
 		return nil
 	}
-	if writer := g.Writer(); writer != nil {
+	if writer := g.Writer(); writer != nil && len(writer.Writes) == 0 {
+		all = append(all, warn(cluster, "whatever set up these hosts still gives new nodes a kube-proxy unit. On migrated nodes it stays masked. "+
+			"To finish: %s; then run again with --installer-off", writer.Advice)...)
+	} else if writer != nil && writer.Program != "" {
+		all = append(all, warn(cluster, "%s still writes its static pod at every start and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
+			"To finish, run again with --installer-off --allow=%s, which sets its switch", writer.Name, plan.TrapServiceRestart)...)
+	} else if writer != nil {
 		all = append(all, warn(cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
 			"To finish: %s; then run again with --installer-off", writer.Name, writer.Advice)...)
 	}

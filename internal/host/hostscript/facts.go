@@ -31,6 +31,7 @@ type Facts struct {
 	Certificate                 *x509.Certificate // only its dates; nil unless the first release gave the node one
 	Armed                       bool
 	Proxies                     Proxies
+	Units                       Units
 	Exam                        Exam
 	Disguised                   string // what runs a proxy under another name
 	Netfilter                   netfilter.Survey
@@ -89,7 +90,7 @@ func FactScript(rules Rules) string { return factScripts()[rules] }
 var factScripts = sync.OnceValue(func() map[Rules]string {
 	texts := map[Rules]string{}
 	for _, rules := range []Rules{RulesAlways, RulesIfAtRisk} {
-		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies", "examine") + netfilter.SurveyScript() + "\necho end\n"
+		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies", "examine", "services") + netfilter.SurveyScript() + "\necho end\n"
 	}
 	return texts
 })
@@ -121,12 +122,12 @@ func parseFacts(r reply) (*Facts, error) {
 	f := &Facts{
 		MachineID: word("machine-id"), BootID: word("boot-id"), Hostname: word("hostname"),
 		Kubelet: Kubelet{
-			Running: r.has("kubelet"), NodeName: word("node-name"), CA: must(r.last("ca")),
+			Running: r.has("kubelet") || r.has("k3s"), NodeName: word("node-name"), CA: must(r.last("ca")),
 			ManifestDir: word("manifest-dir"), ManifestDirExists: r.has("manifest-dir-exists"),
 		},
 		K3s: r.has("k3s"), Armed: r.has("armed"), HasCredential: r.has("credential"), RulesUnread: r.has("rules-unread"),
 		Specs: map[string][]byte{}, Digests: map[string]string{},
-		Proxies: parseProxies(r), Exam: parseExam(r), Disguised: strings.Clone(cmp.Or(r["disguised"]...)),
+		Proxies: parseProxies(r), Units: parseUnits(r), Exam: parseExam(r), Disguised: strings.Clone(cmp.Or(r["disguised"]...)),
 	}
 	for key, files := range map[string]*[]File{"manifest": &f.Manifests, "addon": &f.Addons} {
 		for _, line := range r[key] {

@@ -49,7 +49,7 @@ type Readiness struct {
 
 // CheckKubelet looks at static pods only when it is given their directory.
 func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (Readiness, error) {
-	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}))
+	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}, "proxies"))
 	seconds, _ := strconv.ParseInt(r.last("now"), 10, 64) // zero makes every event look new
 	return Readiness{Now: time.Unix(seconds, 0), Trouble: r.last("trouble"), Unwatched: r.has("unwatched"), BackOff: r.has("back-off")}, err
 }
@@ -60,20 +60,21 @@ func Reach(ctx context.Context, host remote.Runner, server string) error {
 	return err
 }
 
-// Arm starts the watchdog, replacing an earlier one.
-func Arm(ctx context.Context, host remote.Runner, fallback File) error {
+// Arm starts the watchdog, replacing an earlier one. Given a unit, it starts that and installs no fallback.
+func Arm(ctx context.Context, host remote.Runner, fallback File, unit string) error {
 	_, err := host.Run(ctx, script("arm", variables{
 		"path": fallback.Path, "mode": fallback.Mode, "owner": fallback.Owner, "content": encode(string(fallback.Data)),
+		"unit":     unit,
 		"id":       rand.Text(),
 		"quiet":    strconv.Itoa(int(WatchdogQuiet.Seconds())),
 		"lifetime": strconv.Itoa(int(WatchdogLifetime.Seconds())),
-	}))
+	}, "units"))
 	return err
 }
 
 // Withdraw removes the fallback if the watchdog has installed it.
 func Withdraw(ctx context.Context, host remote.Runner) error {
-	_, err := host.Run(ctx, script("withdraw", nil))
+	_, err := host.Run(ctx, script("withdraw", nil, "units"))
 	return err
 }
 

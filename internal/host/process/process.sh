@@ -46,3 +46,9 @@ flag() {
 $args
 ARGS
 }
+
+# k3s, RKE2 and k0s bring a containerd of their own, which crictl and ctr do not look for.
+PATH=$PATH:/var/lib/rancher/rke2/bin
+for socket in /run/k3s/containerd/containerd.sock /run/k0s/containerd.sock; do
+  [ ! -S $socket ] || export CONTAINERD_ADDRESS=$socket CONTAINER_RUNTIME_ENDPOINT=unix://$socket
+done

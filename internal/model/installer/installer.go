@@ -16,7 +16,7 @@ import (
 func All() []Installer {
 	return []Installer{
 		kubespray(), clusterAPI(), kubeadm(), talos(),
-		kops(), rke2(), gke(), kubeUp(), k3s(),
+		kops(), rke2(), gke(), kubeUp(), k3s(), microK8s(), systemd(),
 		aks(), addonManager(), k0s(), eks(), gardener(),
 		argoCD(), flux(), helm(),
 	}
@@ -42,8 +42,11 @@ type Installer struct {
 	Manages []string
 	// Keeps is an object that only its clusters have.
 	Keeps kube.Ref
-	// Embeds reports, by a Node's annotations, whether the proxy runs inside the installer's own process there.
-	Embeds func(annotations map[string]string) bool
+	// Program is its systemd service's, if it takes k3s's switch, and Service how that gives a node its proxy.
+	Program string
+	Service layout.ServiceKind
+	// Fixed says that the proxy is a part of its process, with no switch.
+	Fixed bool
 
 	// BeforeRemoval is what the operator must know before switching a replacement on.
 	BeforeRemoval string
@@ -85,11 +88,6 @@ func Writer(podLabels, nodeLabels map[string]string, manifestDir string) *Instal
 	return find(func(i Installer) bool {
 		return marked(i.Writes, podLabels, nodeLabels, map[string]string{"dir": manifestDir})
 	})
-}
-
-// Embedder returns who runs the proxy inside its own process on a Node, or nil.
-func Embedder(annotations map[string]string) *Installer {
-	return find(func(i Installer) bool { return i.Embeds != nil && i.Embeds(annotations) })
 }
 
 // Deletes reports whether an installer would delete a manifest of ours at that path.

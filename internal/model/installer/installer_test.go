@@ -40,6 +40,7 @@ func TestEachInstallerIsRecognised(t *testing.T) {
 	labelled := func(key, value string) *Installer { return Reconciler(metav1.ObjectMeta{Labels: marks{key: value}}) }
 	managed := func(set marks) *Installer { return find(func(i Installer) bool { return i.Managed(set) }) }
 	const dir = "/etc/kubernetes/manifests"
+	started, _ := Started(marks{"k3s.io/node-args": `["agent"]`})
 	cases := map[string]*Installer{
 		"kubespray":         managed(marks{"inventory": "kubespray"}),
 		"Cluster API":       managed(marks{"cluster.x-k8s.io/owner-kind": "KubeadmControlPlane"}),
@@ -47,7 +48,9 @@ func TestEachInstallerIsRecognised(t *testing.T) {
 		"kops":              Writer(marks{"kubernetes.io/managed-by": "nodeup", "tier": "node"}, nil, dir),
 		"RKE2":              Writer(marks{"component": "kube-proxy"}, nil, "/var/lib/rancher/rke2/agent/pod-manifests"),
 		"kube-up":           Writer(marks{"component": "kube-proxy", "tier": "node"}, nil, dir),
-		"k3s":               Embedder(marks{"k3s.io/node-args": `["agent"]`}),
+		"k3s":               started,
+		"MicroK8s":          managed(marks{"microk8s.io/cluster": "true"}),
+		"systemd":           Named(Systemd),
 		"the addon manager": labelled("addonmanager.kubernetes.io/mode", "Reconcile"),
 		"GKE":               Writer(marks{"component": "kube-proxy", "tier": "node"}, marks{"cloud.google.com/gke-nodepool": "default"}, dir),
 		"AKS":               Reconciler(metav1.ObjectMeta{Labels: marks{"kubernetes.azure.com/managedby": "aks", "addonmanager.kubernetes.io/mode": "Reconcile"}}),
@@ -79,5 +82,21 @@ func TestWhatStopsKubeadm(t *testing.T) {
 	} {
 		text, guarded := kubeadmThreat(defences)
 		assert.Regexp(t, want, fmt.Sprintf("%s %t", text, guarded))
+	}
+}
+
+func TestHowAServiceWasStarted(t *testing.T) {
+	for args, want := range map[string]Start{
+		`["agent"]`:                         {},
+		`["server","--disable-kube-proxy"]`: {Server: true, Disabled: true},
+		`["server","--disable-kube-proxy","--cluster-init"]`:                          {Server: true, Disabled: true},
+		`["server","--disable-kube-proxy","false"]`:                                   {Server: true},
+		`["server","--disable-kube-proxy=false"]`:                                     {Server: true},
+		`["server","--disable-kube-proxy","true","--disable-kube-proxy","false"]`:     {Server: true},
+		`["server","--node-label","disable-kube-proxy"]`:                              {Server: true},
+		`["agent","-c","/srv/k3s.yaml","--kube-proxy-arg","metrics-bind-address=:1"]`: {OwnConfig: true, OwnPort: true},
+	} {
+		_, start := Started(marks{"rke2.io/node-args": args})
+		assert.Equal(t, want, start, args)
 	}
 }

@@ -25,10 +25,14 @@ const (
 	Broken    State = "broken"
 	External  State = "external"
 	Unknown   State = "unknown"
+
+	// These two are printed as External.
+	Systemd  State = "systemd"  // a unit of its own runs it
+	Embedded State = "embedded" // it is a part of the installer's process
 )
 
 // Healthy reports whether exactly one synced proxy of ours to manage runs.
-func (s State) Healthy() bool { return s == DaemonSet || s == Static }
+func (s State) Healthy() bool { return s == DaemonSet || s == Static || s.InUnit() }
 
 const (
 	// SlotLabel is the Node label that decides which DaemonSet runs there. A node without it belongs to the default
@@ -62,6 +66,7 @@ type Node struct {
 	Labels    Labels     `json:"labels"`
 	Daemon    bool       `json:"daemon,omitempty"` // a DaemonSet places a proxy here
 	Manifests []Manifest `json:"manifests,omitempty"`
+	Service   Service    `json:"service,omitzero"`
 	Spec      string     `json:"spec,omitempty"`  // empty when there is no proxy, or it is not understood
 	Clean     bool       `json:"clean,omitempty"` // the kernel is known to hold nothing of a proxy or mode that has gone
 }
@@ -136,6 +141,10 @@ func (n Node) Mended() Node {
 	static := len(n.WithRole(Running))
 	switch {
 	case n.State != Broken || n.Labels.Slot == SlotOff:
+	case n.Service.HasProxy():
+		if !n.Daemon && static == 0 {
+			n.State = n.Service.State()
+		}
 	case n.Daemon && static == 0:
 		n.State = DaemonSet
 	case !n.Daemon && static == 1:
@@ -146,7 +155,7 @@ func (n Node) Mended() Node {
 
 // SameProxy reports whether getting from n to other leaves the process alone.
 func (n Node) SameProxy(other Node) bool {
-	return n.Daemon == other.Daemon && (!n.Daemon || n.Labels == other.Labels) &&
+	return n.Service.HasProxy() == other.Service.HasProxy() && n.Daemon == other.Daemon && (!n.Daemon || n.Labels == other.Labels) &&
 		slices.EqualFunc(n.WithRole(Running), other.WithRole(Running), Manifest.Same)
 }
 

@@ -15,6 +15,7 @@ import (
 func (w *World) classify() {
 	w.readStaticSpecs()
 	w.overlookSpareSlots()
+	w.readServices()
 	refused := layout.Refused(w.Objects)
 	for _, ref := range layout.SortedRefs(w.Daemons) {
 		daemon := w.Daemons[ref]
@@ -70,25 +71,36 @@ func stateFromHost(n *Node) (layout.State, string) {
 	if n.Daemon {
 		sources += max(1, len(n.ServedBy))
 	}
+	if n.Service.HasProxy() {
+		sources++
+	}
 	outside := slices.IndexFunc(proxies.Processes, func(p hostscript.Process) bool { return p.PodUID == "" })
 	switch {
-	case outside >= 0:
-		return layout.External, fmt.Sprintf("kube-proxy (process %d) runs outside Kubernetes, probably as a systemd unit, which is left to you", proxies.Processes[outside].PID)
+	case outside >= 0 && n.Service.Kind != layout.Runs:
+		return layout.External, fmt.Sprintf("kube-proxy (process %d) runs outside Kubernetes, and is no systemd unit's own process", proxies.Processes[outside].PID)
+	case n.Service.Kind == layout.Embeds && (n.Service.Enabled || n.Labels.Slot != ""):
+		// Its port says whether it has a proxy.
+	case n.Embedder != nil && (n.Embedder.Fixed || n.Seen.K3s):
+		return layout.External, inside(n.Embedder)
 	case n.Seen.Disguised != "" && !n.Seen.K3s:
 		return layout.External, "kube-proxy runs under another name: " + n.Seen.Disguised
-	case n.Seen.Disguised != "", n.Seen.K3s && (installer.Embedder(n.Object.Annotations) != nil || n.Object.Annotations["k3s.io/node-args"] == ""):
+	case n.Seen.Disguised != "", n.Seen.K3s && n.Object.Annotations["k3s.io/node-args"] == "":
 		return layout.External, inside(installer.Named("k3s"))
+	}
+	switch {
 	case sources > 1 || len(proxies.Processes) > 1:
 		return layout.Both, "more than one proxy is set to run, and they overwrite each other's rules"
 	case sources == 0 && n.Labels.Slot == layout.SlotOff:
 		return layout.Broken, interrupted
 	case sources == 0 && len(proxies.Processes) > 0:
 		return layout.Broken, "a proxy runs, but no manifest or DaemonSet asks for it"
-	case sources == 0 && slices.Contains([]layout.State{"", layout.None, layout.External}, layout.State(n.Labels.Slot)):
+	case sources == 0 && slices.Contains([]layout.State{"", layout.None, layout.External}, layout.State(n.Labels.Slot).Public()):
 		return layout.None, ""
 	case sources == 0:
 		return layout.Broken, "its manifest or DaemonSet is gone"
-	case len(proxies.Processes) == 1 && proxies.Processes[0].Static() == n.Daemon:
+	case n.Service.HasProxy() && (len(proxies.Processes) == 0 || outside >= 0):
+		return n.Service.State(), ""
+	case n.Service.HasProxy(), len(proxies.Processes) == 1 && proxies.Processes[0].Static() == n.Daemon:
 		return layout.Broken, "the kubelet has not yet stopped the previous proxy"
 	case n.Daemon:
 		return layout.DaemonSet, ""
@@ -111,8 +123,8 @@ func stateFromAPI(n *Node) (layout.State, string) {
 	case n.Daemon:
 		return layout.Broken, "its DaemonSet has no pod there"
 	}
-	if embedder := installer.Embedder(n.Object.Annotations); embedder != nil {
-		return layout.External, inside(embedder)
+	if n.Embedder != nil {
+		return layout.External, inside(n.Embedder)
 	}
 	return layout.Unknown, "the API shows no proxy, and the host was not read"
 }

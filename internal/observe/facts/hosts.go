@@ -93,8 +93,8 @@ func (r *reading) read(ctx context.Context, host remote.Runner, rules hostscript
 	r.manifests, r.staticFiles = sortManifests(seen), map[string][]byte{}
 	// An installer's static pod keeps its settings in other files, which only its manifest can name.
 	asked := map[string]bool{}
-	for _, manifest := range r.manifests {
-		for manifest.Role == layout.Running && !rendered(seen, manifest) {
+	for _, manifest := range append(slices.Clip(r.manifests), layout.Manifest{File: hostscript.File{Data: unitManifest(seen)}, Role: layout.Running}) {
+		for manifest.Data != nil && manifest.Role == layout.Running && !rendered(seen, manifest) {
 			paths, _ := proxy.MissingHostFiles(manifest.Data, r.staticFiles) // FromStatic reports the same error
 			if paths = slices.DeleteFunc(paths, func(path string) bool { return asked[path] }); len(paths) == 0 {
 				break

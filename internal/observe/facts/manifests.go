@@ -91,6 +91,8 @@ func (w *World) readStaticSpecs() {
 		}
 		if running := n.WithRole(layout.Running); len(running) > 0 && n.SpecErr == nil {
 			n.Spec, n.SpecErr = w.staticSpec(n, running[0], server)
+		} else if unitManifest(n.Seen) != nil {
+			n.Spec, n.SpecErr = w.unitSpec(n, server)
 		}
 		for id := range n.Seen.Specs {
 			n.Seen.Specs[id] = nil
@@ -119,6 +121,9 @@ func (w *World) staticSpec(n *Node, manifest layout.Manifest, server string) (id
 func (w *World) staticAPIServer() string {
 	votes := map[string]int{}
 	for _, n := range w.Nodes {
+		if manifest := unitManifest(n.Seen); manifest != nil && !n.ControlPlane {
+			votes[proxy.StaticAPIServer(manifest, n.staticFiles)]++
+		}
 		for _, manifest := range n.WithRole(layout.Running) {
 			if len(n.staticFiles) > 0 && !n.ControlPlane {
 				votes[proxy.StaticAPIServer(manifest.Data, n.staticFiles)]++

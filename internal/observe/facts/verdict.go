@@ -52,6 +52,8 @@ func (w *World) judge(ctx context.Context, source Source) {
 		switch {
 		case n.State == layout.None:
 			n.Verdict = cmp.Or(w.judgeReplacement(n, wanted), health.JudgeTraffic(n.failing))
+		case n.State == layout.Embedded:
+			n.Verdict = health.JudgeTraffic(n.failing)
 		case n.State.Healthy() && (evidence.Host != nil || evidence.API != nil):
 			n.Verdict, n.Unchecked = health.Judge(evidence), health.Unchecked(evidence)
 			w.goByProcess(n, evidence, running)

@@ -105,7 +105,8 @@ type Node struct {
 	ServedBy []kube.Ref
 	Pods     []Pod
 	Writer   *installer.Installer
-	Full     bool // known only for the nodes in Needs.Room
+	Embedder *installer.Installer // by its Node, the installer whose own process has the proxy in it
+	Full     bool                 // known only for the nodes in Needs.Room
 
 	Verdict   health.Verdict
 	Unchecked []string // what the verdict had to leave out

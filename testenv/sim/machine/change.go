@@ -123,6 +123,7 @@ func (m *Machine) tidy(out *output, s Script) {
 
 type watchdog struct {
 	fallback                hostscript.File
+	unit                    string
 	tick                    time.Duration
 	quiet, lifetime, silent int
 	beat                    bool
@@ -137,7 +138,7 @@ func (m *Machine) Armed() bool { return m.watchdog.armed() }
 func (m *Machine) arm(out *output, s Script) {
 	m.watchdog = watchdog{
 		fallback: hostscript.File{Path: s.vars["path"], Mode: s.vars["mode"], Owner: s.vars["owner"], Data: decode(s.vars["content"])},
-		tick:     m.now + time.Second, quiet: s.number("quiet"), lifetime: s.number("lifetime"),
+		unit:     s.vars["unit"], tick: m.now + time.Second, quiet: s.number("quiet"), lifetime: s.number("lifetime"),
 		beat: m.watchdog.beat, fired: m.watchdog.fired,
 	}
 	out.line("changed")
@@ -159,6 +160,9 @@ func (m *Machine) tickWatchdog() {
 		*w = watchdog{}
 	case w.beat || len(m.Processes()) > 0:
 		w.beat, w.silent = false, 0
+	case w.silent == w.quiet && w.unit != "":
+		w.fired = w.unit
+		_ = m.turnUnit(new(output), true) // only turning off can fail
 	case w.silent == w.quiet:
 		w.fired = w.fallback.Path
 		if !m.DiskFull && m.isDir(path.Dir(w.fallback.Path)) {
@@ -169,7 +173,9 @@ func (m *Machine) tickWatchdog() {
 
 func (m *Machine) withdraw(out *output) {
 	if m.watchdog.fired != "" {
-		delete(m.files, m.watchdog.fired)
+		if delete(m.files, m.watchdog.fired); m.watchdog.fired == m.Unit.Name {
+			_ = m.turnUnit(new(output), false)
+		}
 		m.watchdog.fired = ""
 		out.line("changed")
 	}

@@ -101,8 +101,10 @@ type Machine struct {
 	// Fault decides the fate of proxies that have not synced yet. Nil leaves them healthy.
 	Fault func(Process) Fault
 	// Command answers scripts that are not ours, such as a node hook. Nil refuses them.
-	Command func(m *Machine, script string) ([]byte, error)
-	Stats   Stats
+	Command       func(m *Machine, script string) ([]byte, error)
+	Stats         Stats
+	Unit          Unit   // that runs a proxy, if one does
+	InstallerUnit string // k3s's or RKE2's
 
 	files     map[string]*file
 	dirs      map[string]string // permissions by path

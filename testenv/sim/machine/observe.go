@@ -61,6 +61,7 @@ func (m *Machine) facts(out *output, api API, s Script) {
 	if m.isDir(credentialDir) {
 		out.line("credential", encode(certificates(m.File(credentialDir+"/client.pem").Data)))
 	}
+	m.reportUnits(out)
 	if m.watchdog.armed() {
 		out.line("armed")
 	}
@@ -127,7 +128,7 @@ func (m *Machine) pulse(out *output, s Script) {
 
 func (m *Machine) checkKubelet(out *output, s Script) {
 	switch dir := s.vars["dir"]; {
-	case m.Kubelet == Stopped || m.k3s:
+	case m.Kubelet == Stopped:
 		out.line("trouble the kubelet is not running")
 	case m.Kubelet == Frozen:
 		out.line("trouble the kubelet (process " + kubeletPID + ") is frozen")

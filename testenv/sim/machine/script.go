@@ -72,7 +72,7 @@ func (s Script) number(name string) int {
 // Writes reports whether the script is meant to change the host. A pulse only touches the watchdog, and does not count.
 func (s Script) Writes() bool {
 	switch s.Operation {
-	case "agent", "traces", "facts", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
+	case "agent", "traces", "facts", "embedded", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
 		return false
 	}
 	return true
@@ -135,6 +135,12 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 		m.tidy(&out, s)
 	case "arm":
 		m.arm(&out, s)
+	case "unit":
+		err = m.turnUnit(&out, s.vars["turn"] == "on")
+	case "restart":
+		err = m.restart(&out, api, s)
+	case "embedded":
+		m.reportEmbedded(&out)
 	case "withdraw":
 		m.withdraw(&out)
 	case "netfilter read", "netfilter change":

@@ -1,4 +1,5 @@
-# Starts the watchdog: if no proxy runs and the run has gone quiet for $quiet seconds, it installs the fallback.
+# Starts the watchdog: if no proxy runs and the run has gone quiet for $quiet seconds, it installs the fallback,
+# or starts $unit.
 # It takes that back if a DaemonSet's pod arrives after all.
 # shellcheck shell=sh disable=SC2154
 dir=$run/watchdog
@@ -20,7 +21,8 @@ daemon_runs() {
       rm -f "$dir/beat"
       silent=0
     elif [ $((silent += 1)) -ge "$quiet" ] && mine; then
-      printf %s "$path" >"$dir/fired"
+      printf %s "${unit:-$path}" >"$dir/fired"
+      if [ -n "$unit" ]; then unit_on "$unit"; continue; fi
       # Writing it again would restart a fallback that is merely slow to start.
       [ "$(digest "$path")" = "$(digest "$dir/fallback")" ] || (install_file "$path" "$mode" "$owner" cat "$dir/fallback")
     fi

@@ -18,6 +18,3 @@ install_file() {
   { "$4" "$5" >"$temporary" && chown "$3" "$temporary" && chmod "$2" "$temporary" && { sync "$temporary" 2>/dev/null || :; } &&
     mv -f "$temporary" "$1"; } || { rm -f "$temporary"; fail "cannot write $1"; }
 }
-
-# withdraw takes back the fallback that the watchdog has installed.
-withdraw() { rm -f "$(cat "$run/watchdog/fired")" "$run/watchdog/fired"; }

@@ -13,7 +13,10 @@ report_sockets() {
 
 # Only a log that has just been written can hold a failure that lasts.
 report_log() {
-  for log in $(find /var/log/pods/*_"$(echo "$pod" | tr _ -)" -name '[0-9]*.log' -mmin -2); do
+  uid=$(echo "$pod" | tr _ -)
+  set -- /var/log/pods/*_"$uid"
+  [ -d "$1" ] || set -- "$(pod_logs)"/*_"$uid"
+  for log in $(find "$1" -name '[0-9]*.log' -mmin -2); do
     tail -n 100 "$log" | grep -iE 'failed to (watch|list)' | cut -c-600 | sed 's/^/log /'
     echo "now $(date +%s)"
   done

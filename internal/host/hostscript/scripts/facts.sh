@@ -14,7 +14,7 @@ for pair in machine-id=/etc/machine-id boot-id=/proc/sys/kernel/random/boot_id h
   echo "${pair%=*} $value"
 done
 
-args='' kubelet='' root='' proxies='' hyperkube=''
+args='' kubelet='' root='' proxies='' hyperkube='' installers='' kubelet_config=''
 while read -r pid name; do
   case $name in
     '') continue ;;
@@ -23,28 +23,23 @@ while read -r pid name; do
   esac
   words=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
   case $name in
-    k3s*) echo k3s ;;
+    k3s*) echo k3s; installers="$installers $pid" ;;
+    rke2) installers="$installers $pid" ;;
     *) case $words in *kubelet*) args=$words kubelet=$pid root=/proc/$pid/root ;; esac ;;
   esac
 done <<FOUND
-$(processes 'kubelet|kube-proxy|hyperkube|k3s.*')
+$(processes 'kubelet|kube-proxy|hyperkube|k3s.*|rke2')
 FOUND
 [ -z "$kubelet" ] || echo "kubelet $kubelet"
 flag hostname-override
 [ -z "$value" ] || echo "node-name $value"
 
-# A stopped kubelet has no command line, so fall back on where kubeadm keeps its configuration.
-flag config; config=$value
-[ -n "$kubelet" ] || config=/var/lib/kubelet/config.yaml
-set -- "$root$config"
-flag config-dir
-[ -z "$value" ] || set -- "$@" "$root$value"/*.conf
 flag pod-manifest-path
-[ -n "$value" ] || setting staticPodPath "$@"
+[ -n "$value" ] || kubelet_setting staticPodPath
 manifests=${value%/}
-case $manifests in '' | /*) ;; *) manifests=${config%/*}/$manifests ;; esac
+case $manifests in '' | /*) ;; *) manifests=${kubelet_config%/*}/$manifests ;; esac
 flag client-ca-file
-[ -n "$value" ] || setting clientCAFile "$@"
+[ -n "$value" ] || kubelet_setting clientCAFile
 [ ! -f "$root$value" ] || report ca "$(base64 <"$root$value")"
 
 if [ -n "$manifests" ]; then
@@ -76,6 +71,7 @@ if [ -d "$home" ]; then
 fi
 [ ! -d "$run/watchdog" ] || echo armed
 [ -z "$hyperkube" ] || proxies=$(proxy_pids)
+report_service "$proxies" "$installers" 2>/dev/null
 report_proxies "$proxies"
 examine 2>/dev/null
 if [ -z "$proxies" ]; then

@@ -1,5 +1,5 @@
 # Reports each kube-proxy process, and what the metrics port that its configuration names says.
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2034,SC2154
 wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubernetes_build_info)'
 
 # setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
@@ -19,6 +19,36 @@ setting() {
     done <"$file"
   done
 }
+
+# kubelet_setting KEY sets $value from the configuration of the kubelet with $args and $root, and from its drop-ins at
+# any depth. A stopped kubelet has no command line, so this falls back on where kubeadm keeps the file.
+kubelet_setting() {
+  flag config; kubelet_config=$value
+  [ -n "$args" ] || kubelet_config=/var/lib/kubelet/config.yaml
+  setting "$1" "$root$kubelet_config"; found=$value
+  flag config-dir
+  [ -z "$value" ] || drop_ins "$1" "$root$value"
+  value=$found
+}
+
+drop_ins() {
+  for entry in "$2"/*; do
+    if [ -d "$entry" ] && [ ! -L "$entry" ]; then
+      drop_ins "$1" "$entry"
+    elif [ "$entry" != "${entry%.conf}" ]; then
+      setting "$1" "$entry"; found=${value:-$found}
+    fi
+  done
+}
+
+# pod_logs prints the directory of the pods' logs.
+pod_logs() (
+  pid=${kubelet:-$(processes kubelet)}
+  root=${pid:+/proc/${pid%% *}/root} args=''
+  [ -z "$root" ] || args=$(tr '\0' '\n' <"${root%/root}/cmdline")
+  kubelet_setting podLogsDir
+  printf %s "${value:-/var/log/pods}"
+)
 
 # fetch ADDRESS prints the wanted lines of both pages. bash comes first because it starts in a quarter of curl's time.
 fetch() {

@@ -1,6 +1,5 @@
 # Fetches an image ahead of the handover, with whichever client the host has.
 # shellcheck shell=sh disable=SC2154
-PATH=$PATH:/var/lib/rancher/rke2/bin
 if has crictl; then
   crictl inspecti -q "$image" >/dev/null 2>&1 || { crictl pull "$image" >/dev/null && echo changed; }
 elif has ctr; then

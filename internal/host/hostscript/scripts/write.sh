@@ -36,3 +36,10 @@ for line in $files; do
   unset IFS
   change $line
 done
+
+# Under SELinux, a container that is not privileged reads only what is labelled for containers.
+if has selinuxenabled && selinuxenabled; then
+  for dir in "$home/proxy" "$home/credential"; do
+    [ ! -d "$dir" ] || chcon -R -t container_file_t "$dir" 2>/dev/null || : # a policy without that type confines no container
+  done
+fi

@@ -1,0 +1,5 @@
+# Restarts an installer's service. It returns once that reports itself ready.
+# shellcheck shell=sh disable=SC2154
+# A clean-up that was cut short has left its list, which a proxy that returns makes void.
+[ -z "$returns" ] || rm -f "$home/netfilter"
+systemctl restart "$unit" && echo changed
