@@ -53,23 +53,29 @@ func (AwaitPod) Describe() Description {
 
 // Apply implements Task.
 func (t AwaitPod) Apply(ctx context.Context, env *Env) (bool, error) {
-	const strikes = 10 // looks at a proxy that cannot use the API, while we can
-	struck := 0
+	const strikes = 10              // looks at a proxy that cannot use the API, while we can
+	const writing = 5 * time.Second // for a proxy that cannot show that its rules are written
+	struck, unsynced := 0, time.Now()
 	return false, wait.Until(ctx, env.Timeout, 5*pollEvery, func(ctx context.Context) error {
 		pod, err := t.readyPod(ctx, env)
 		if err != nil {
 			return err
 		}
 		asked := facts.Summarise(pod).ToAsk(t.Proxy, env.Vantage.Addresses)
-		asked.New, asked.HealthPort = true, 0
+		asked.New = true
 		report := health.Ask(ctx, env.API.Reader, asked)
 		verdict := health.Judge(health.Evidence{Node: env.Node, API: report})
 		if verdict.Kind == health.Connection {
 			struck++
 		}
+		if !report.Synced {
+			unsynced = time.Now()
+		}
 		switch see := fmt.Sprintf("see `kubectl -n %s logs %s`", pod.Namespace, pod.Name); {
-		case report.Synced:
+		case report.Written, report.Synced && time.Since(unsynced) > writing:
 			return nil
+		case report.Synced:
+			return wait.Pendingf("kube-proxy may still be writing its rules")
 		case apierrors.IsForbidden(report.LogErr):
 			return fmt.Errorf("without SSH only its log shows a proxy's sync: %w; `kpmigrate rbac` prints the role", report.LogErr)
 		case struck >= strikes:

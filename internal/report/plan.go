@@ -67,6 +67,9 @@ func (p Printer) changes(planned *plan.Plan, changing []*plan.NodePlan, effects 
 	}
 	for _, group := range largest(grouped, shown) {
 		p.wrapped(bold, "", "  ", Names(labels(group))+": "+heading(planned, group[0]))
+		if first := group[0].Node; first.State == layout.Broken {
+			p.wrapped(plain, "  ", "    ", "on "+first.Label()+": "+first.Reason)
+		}
 		for _, difference := range Differences(planned, group[0]) {
 			p.wrapped(plain, "  ", "    ", difference)
 		}

@@ -88,7 +88,10 @@ func confirm(ctx context.Context, v Vantage, suspects Result, shouldAnswer func(
 		if err != nil {
 			return Result{}, err
 		}
-		suspects = suspects.where(func(p path, was outcome) bool { return again.paths[p].fails() || again.paths[p] == was })
+		suspects = again.where(func(p path, now outcome) bool {
+			was, suspected := suspects.paths[p]
+			return suspected && (now.fails() || now == was)
+		})
 	}
 }
 

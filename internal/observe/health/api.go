@@ -54,11 +54,14 @@ type Pod struct {
 
 // Report is what a proxy's health port and log say.
 type Report struct {
-	Synced          bool
+	Synced bool
+	// Written is set when the health port shows rules that are younger than that sync of its caches. From 1.33 it can.
+	Written         bool
 	Mode            string
 	PortErr, LogErr error
 
 	starting, stuck bool
+	syncedAt        time.Time
 	nodeName        string // set only where the API knows no such Node
 	watching        Verdict
 }
@@ -81,6 +84,11 @@ func Ask(ctx context.Context, api kube.Reader, pod Pod) *Report {
 	}
 	log, err := api.Log(ctx, pod.Ref, url.Values{"container": {pod.Container}, "limitBytes": {strconv.Itoa(logStart)}})
 	r.Synced, r.starting = showsSync(log), logOfAStart.MatchString(log)
+	for line := range strings.Lines(log) {
+		if stamp, _, _ := strings.Cut(line, " "); syncedServices.MatchString(line) || syncedEndpoints.MatchString(line) {
+			r.syncedAt, _ = time.Parse(time.RFC3339Nano, stamp) // zero proves nothing
+		}
+	}
 	if match := modeInLog.FindStringSubmatch(log); match != nil {
 		r.Mode = match[1]
 	}
@@ -117,13 +125,17 @@ func (r *Report) askPort(ctx context.Context, api kube.Reader, pod Pod) {
 	answer := kube.As[struct {
 		CurrentTime  string
 		NodeEligible *bool
-		Status       map[corev1.IPFamily]struct{ Healthy bool }
+		Status       map[corev1.IPFamily]struct {
+			Healthy     bool
+			LastUpdated time.Time
+		}
 	}](body)
 	if answer.CurrentTime == "" {
 		r.PortErr = err
 		return
 	}
 	family, named := answer.Status[pod.Family]
+	r.Written = !r.syncedAt.IsZero() && family.LastUpdated.After(r.syncedAt)
 	// The port also answers 503 on a node that is about to be deleted.
 	leaving := answer.NodeEligible != nil && !*answer.NodeEligible
 	r.stuck = named && !family.Healthy || err != nil && !leaving

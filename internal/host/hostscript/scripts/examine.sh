@@ -17,7 +17,7 @@ report_log() {
   set -- /var/log/pods/*_"$uid"
   [ -d "$1" ] || set -- "$(pod_logs)"/*_"$uid"
   for log in $(find "$1" -name '[0-9]*.log' -mmin -2); do
-    tail -n 100 "$log" | grep -iE 'failed to (watch|list)' | cut -c-600 | sed 's/^/log /'
+    tail -n 100 "$log" | grep -iE 'failed to (watch|list)' | cut -c-1000 | sed 's/^/log /'
     echo "now $(date +%s)"
   done
 }

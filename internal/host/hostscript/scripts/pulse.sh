@@ -8,5 +8,5 @@ report_proxies
 if [ -n "$logs" ]; then
   # shellcheck disable=SC2012
   newest=$(ls -t "$(pod_logs)"/*_kube-proxy*/*/*.log 2>/dev/null | head -n 1)
-  [ -z "$newest" ] || echo "log $(tail -n 8 "$newest" | cut -d' ' -f4- | cut -c-400 | encode)"
+  [ -z "$newest" ] || echo "log $(tail -n 8 "$newest" | cut -d' ' -f4- | cut -c-800 | encode)"
 fi
