@@ -32,7 +32,8 @@ func (m move) verify() steps {
 	if m.To.State != layout.None && m.To.State != layout.Embedded {
 		task.Proxy = new(m.New())
 	}
-	return when(m.probes() && (m.To.State.Healthy() || m.To.State == layout.None), step(task, why))
+	own := step(tasks.Hook{Flag: "--verify", Command: m.Options.Verify, Timeout: hookTimeout, Checks: true}, "its failure counts as a failed probe")
+	return slices.Concat(when(m.probes() && (m.To.State.Healthy() || m.To.State == layout.None), step(task, why)), when(m.Options.Verify != "", own))
 }
 
 // verifyMended looks again at a broken node that the run's other steps may have mended.

@@ -45,7 +45,7 @@ func (m move) awaitReplacement() steps {
 }
 
 func (m move) runHook() steps {
-	return when(m.hooks(), slices.Concat(step(tasks.Hook{Command: m.Options.NodeHook, Timeout: hookTimeout}, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement())))
+	return when(m.hooks(), slices.Concat(step(tasks.Hook{Flag: "--node-hook", Command: m.Options.NodeHook, Timeout: hookTimeout}, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement())))
 }
 
 func (m move) hookStays() steps {

@@ -27,8 +27,12 @@ type Notes struct {
 
 	// These have a safe zero value, so no step has to ask for them.
 	armed, noFallback bool
+	watched           time.Duration
 	restarts          *int // of the new proxy's pod, when it was first seen healthy
 }
+
+// Watched is how long the node was watched for being the first, which a later one is spared.
+func (n Notes) Watched() time.Duration { return n.watched }
 
 // CheckOrder fails if a step needs a note that no earlier one gives.
 func CheckOrder(steps []Step) error {

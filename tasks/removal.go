@@ -13,12 +13,15 @@ import (
 
 // Hook runs the operator's command on the operator's machine.
 type Hook struct {
-	Command string
-	Timeout time.Duration
+	Flag, Command string
+	Timeout       time.Duration
+	Checks        bool // and so changes nothing
 }
 
 // Describe implements Task. The command stays out of plans and logs, as it may hold a secret.
-func (Hook) Describe() Description { return Description{Action: "run the --node-hook command"} }
+func (t Hook) Describe() Description {
+	return Description{Action: "run the " + t.Flag + " command", ReadOnly: t.Checks}
+}
 
 // Apply implements Task.
 func (t Hook) Apply(ctx context.Context, env *Env) (bool, error) {
@@ -30,9 +33,9 @@ func (t Hook) Apply(ctx context.Context, env *Env) (bool, error) {
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // a first Ctrl-C lets the node finish
 	if output, err := command.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		const shown = 2000
-		return true, fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(output[max(0, len(output)-shown):])))
+		return !t.Checks, fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(output[max(0, len(output)-shown):])))
 	}
-	return true, nil
+	return !t.Checks, nil
 }
 
 // HookStays tells the operator, when a node is put back, that the hook's work is not undone with it.

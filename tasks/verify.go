@@ -215,6 +215,7 @@ func (t Watch) Describe() Description {
 // Apply implements Task.
 func (t Watch) Apply(ctx context.Context, env *Env) (bool, error) {
 	start, pid := time.Now(), 0
+	defer func() { env.watched = time.Since(start) }()
 	return false, wait.Until(ctx, t.For+env.Timeout, time.Second/2, func(ctx context.Context) error {
 		if _, lasted := env.Lasted.Load(t.Spec); lasted {
 			return nil

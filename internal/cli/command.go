@@ -70,7 +70,7 @@ func (a *app) commandLine(command *cobra.Command, args []string) string {
 			case flag.Name == "reason": // it has a field of its own
 			case flag.Name == "extra-vars":
 				words = append(words, name, variables.Masked(value))
-			case flag.Name == "node-hook" || strings.HasSuffix(flag.Name, "-args"):
+			case flag.Name == "node-hook" || flag.Name == "verify" || strings.HasSuffix(flag.Name, "-args"):
 				words = append(words, name, "***")
 			case flag.NoOptDefVal == value:
 				words = append(words, name)

@@ -21,7 +21,7 @@ import (
 func TestManual(t *testing.T) {
 	for _, page := range []string{
 		"README.md", "docs/kops.md", "docs/upgrades.md", "docs/without-ssh.md", "docs/removal.md", "docs/replacements.md",
-		"docs/recovery.md", "docs/history.md", "docs/pipelines.md", "docs/security.md", "docs/install.md",
+		"docs/recovery.md", "docs/rollouts.md", "docs/history.md", "docs/pipelines.md", "docs/security.md", "docs/install.md",
 	} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()

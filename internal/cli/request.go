@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/usecase"
 )
@@ -18,7 +19,7 @@ import (
 // request is the flags of run, plan and rollback.
 type request struct {
 	usecase.Request
-	serial, onFailure string
+	serial, deadline, onFailure string
 }
 
 func (a *app) migrate(ctx context.Context, r *request) error {
@@ -51,7 +52,7 @@ func (r *request) goalFlags(flags *pflag.FlagSet) {
 func (r *request) planFlags(flags *pflag.FlagSet) {
 	flags.BoolVarP(&r.Diff, "diff", "D", false, "show each step's reason, and each change to an object, a manifest, the settings and the rules")
 	flags.BoolVar(&r.FailOnDrift, "detailed-exitcode", false, "with a dry run, exit 2 when changes are pending")
-	flags.StringVar(&r.serial, "serial", "", "how many `nodes` to change at once, such as 1,5,20% (default: one canary, then up to 10%)")
+	r.paceFlags(flags)
 	flags.BoolVar(&r.Cordon, "cordon", false, "keep each node unschedulable until its new proxy has synced")
 	flags.BoolVar(&r.Drain, "drain", false, "drain each node before its proxy is removed")
 	flags.DurationVar(&r.DrainTimeout, "drain-timeout", plan.DefaultDrainTimeout, "how long a drain may take")
@@ -101,6 +102,11 @@ func (r *request) validate() (err error) {
 		problems = append(problems, errors.New("--out and --detailed-exitcode go with plan or --dry-run"))
 	}
 	r.RollBackOnFailure = r.onFailure == "rollback"
-	r.Serial, err = executor.ParseSerial(r.serial)
+	if r.Soak < 0 {
+		problems = append(problems, errors.New("--soak takes a duration such as 10m"))
+	}
+	r.Deadline, err = parseDeadline(r.deadline, time.Now())
+	problems = append(problems, err)
+	r.Serial, err = rollout.ParseSerial(r.serial)
 	return errors.Join(append(problems, err)...)
 }

@@ -56,7 +56,7 @@ func (a *app) loadPlan(path string, r *request, flags *pflag.FlagSet) error {
 	if saved.NodeHook != (r.NodeHook != "") {
 		return fmt.Errorf("%s holds no --node-hook command, which may be secret: pass the same one as to plan, or none if that had none", path)
 	}
-	saved.Options.NodeHook, r.SavedPath = r.NodeHook, path
+	saved.Options.NodeHook, saved.Options.Verify, r.SavedPath = r.NodeHook, r.Verify, path
 	a.inventory.ExtraVars = append(slices.Clip(saved.Variables), a.inventory.ExtraVars...)
 	r.Saved, r.Options, r.serial, a.limit = saved, saved.Options, cmp.Or(r.serial, saved.Serial), saved.Limit
 	if a.inventory.PlaybookDir = cmp.Or(a.inventory.PlaybookDir, saved.PlaybookDir); len(a.inventory.Sources) == 0 {

@@ -45,7 +45,7 @@ func (a *app) text() report.Printer {
 }
 
 func (a *app) console() usecase.Console {
-	return usecase.Console{Text: a.text(), Errs: a.errs, Screen: a.screen, Log: a.log, Confirm: a.confirm, Attended: !a.yes && isTerminal(a.Stdin), Command: a.command}
+	return usecase.Console{Text: a.text(), Errs: a.errs, Screen: a.screen, Log: a.log, Confirm: a.confirm, Ask: a.asker(), Attended: !a.yes && isTerminal(a.Stdin), Command: a.command}
 }
 
 // document prints a command's result for programs, if they asked, and returns the command's error.

@@ -131,6 +131,24 @@ func requireFits(t *testing.T, screen string, columns int) {
 	}
 }
 
+func TestPause(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	term := l.onTerminal(t, 80, "kpmigrate run -i hosts.yaml --to static --yes --pause --soak 1s")
+	term.await(`^1 of 3 nodes are done\. Go on\? \[y/n\] \z`)
+	term.press("\n")
+	term.await(`(?s)Go on\?.*Go on\? \[y/n\] \z`)
+	require.Equal(t, "cp1=daemonset w1=static w2=daemonset", l.running())
+	term.press("n\n")
+	require.Contains(t, term.exits(1), "--to static --soak 1s --pause")
+
+	term = l.onTerminal(t, 80, "kpmigrate run -i hosts.yaml --yes --pause")
+	term.await(`^1 of 2 nodes are done\. Go on\? \[y/n\] \z`)
+	term.press("y\n")
+	term.exits(0)
+	require.Equal(t, "cp1=static w1=static w2=static", l.running())
+}
+
 func TestLiveProgress(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)

@@ -61,16 +61,17 @@ func (v Version) String() string {
 
 // Run is the document of plan, run and rollback. In a plan, Changed counts the steps that would change something.
 type Run struct {
-	Run      string         `json:"run"`
-	DryRun   bool           `json:"dryRun"`
-	Changed  int            `json:"changed"`
-	Failed   int            `json:"failed"`
-	Hosts    []Host         `json:"hosts"`
-	Prepare  []Step         `json:"prepare,omitempty"`
-	Finish   []Step         `json:"finish,omitempty"`
-	Findings []plan.Finding `json:"findings"`
-	Error    string         `json:"error,omitempty"`
-	Rollback *Run           `json:"rollback,omitempty"` // with --on-failure=rollback
+	Run              string         `json:"run"`
+	DryRun           bool           `json:"dryRun"`
+	Changed          int            `json:"changed"`
+	Failed           int            `json:"failed"`
+	Hosts            []Host         `json:"hosts"`
+	Prepare          []Step         `json:"prepare,omitempty"`
+	Finish           []Step         `json:"finish,omitempty"`
+	Findings         []plan.Finding `json:"findings"`
+	EstimatedSeconds float64        `json:"estimatedSeconds,omitempty"` // in a plan
+	Error            string         `json:"error,omitempty"`
+	Rollback         *Run           `json:"rollback,omitempty"` // with --on-failure=rollback
 }
 
 // Host is one host in a Run.
@@ -130,6 +131,7 @@ func NewRun(planned *plan.Plan, result executor.Result) Run {
 func NewPlan(planned *plan.Plan) Run {
 	run := NewRun(planned, executor.NewResult(planned))
 	run.DryRun, run.Changed = true, plan.Changes(planned.Steps())
+	run.EstimatedSeconds = planned.Estimate.Seconds()
 	run.Prepare, run.Finish = describe(planned.Prepare), describe(planned.Finish)
 	if planned.Rollback {
 		run.Run = planned.RunID

@@ -85,6 +85,9 @@ func (s *situation) onward(args ...string) string {
 	if s.request.lacksHook {
 		command += "  # and your --node-hook"
 	}
+	if s.request.lacksVerify {
+		command += "  # and your --verify"
+	}
 	return command
 }
 

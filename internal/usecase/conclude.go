@@ -75,6 +75,9 @@ func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, 
 // lookAgain shows the nodes as they are instead of inferring that, and returns the ways from there.
 func (s *Session) lookAgain(ctx context.Context, r *Request, document *report.Run, cause error) []way {
 	again := r.Args()
+	if r.Pause {
+		again = append(again, "--pause")
+	}
 	blind := []way{{"go on", s.scoped("run", again)}, {"go back", s.scoped("rollback", nil)}}
 	if r.Rollback {
 		again, blind = nil, []way{{"go on", s.scoped("rollback", append(again, document.Run))}}
@@ -112,6 +115,6 @@ func (s *Session) lookAgain(ctx context.Context, r *Request, document *report.Ru
 	if s.narrowed {
 		s.Limit = strings.Join(s.hostNames(), ",")
 	}
-	now.request.lacksHook = r.NodeHook != ""
+	now.request.lacksHook, now.request.lacksVerify = r.NodeHook != "", r.Verify != ""
 	return now.ways(now.onward(again...))
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
+
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
@@ -23,7 +25,9 @@ type Request struct {
 	RunID    string // to roll back
 
 	DryRun, Diff, FailOnDrift bool
-	Serial                    executor.Serial
+	Serial                    rollout.Serial
+	Pause                     bool
+	Deadline                  time.Time
 	RollBackOnFailure         bool
 	WaitForControlPlane       time.Duration
 
@@ -33,10 +37,10 @@ type Request struct {
 	SaveAs    savedplan.Request
 
 	// What going on with an unfinished run adds.
-	earlier   *record.Asked
-	inherited []string // its variables
-	goingOn   string   // says so
-	lacksHook bool
+	earlier                *record.Asked
+	inherited              []string // its variables
+	goingOn                string   // says so
+	lacksHook, lacksVerify bool
 
 	resumed bool // after the first part of the run
 }
@@ -99,8 +103,9 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 	if r.Diff {
 		details = s.details(ctx)
 	}
+	pace := s.describePace(r, w, planned)
 	s.Text.Cluster(s.address(w), w.Version)
-	s.Text.Plan(planned, effects(w, planned), details)
+	s.Text.Plan(planned, append(effects(w, planned), pace...), details)
 	switch {
 	case planned.Refused() && r.DryRun:
 		return new(report.NewPlan(planned)), ErrReported
@@ -159,12 +164,13 @@ func (s *Session) execute(ctx context.Context, r *Request, lease record.Lease, w
 	defer progress.Close()
 	config := executor.Config{
 		API: s.API, Visit: s.Visit, Lease: lease, Attempt: s.Attempt,
-		Serial: r.Serial, Forks: s.workers(), Timeout: s.Timeout,
+		Forks: s.workers(), Timeout: s.Timeout, Ask: func(question string) bool { return s.Ask(ctx, question) },
 		Report: func(event executor.Event) {
 			s.logEvent(event)
 			progress.Event(event)
 		},
 	}
+	config.Schedule, config.Times = s.schedule(r, w, planned)
 	if config.Asked, config.PartOfAsked = s.asked(r); s.Management != nil {
 		config.Management = *s.Management
 	}

@@ -34,7 +34,9 @@ type Console struct {
 	Screen     *report.Screen
 	Log        *slog.Logger
 	// Confirm asks. Without a terminal it agrees, unless unattended says why that needs --yes.
-	Confirm  func(ctx context.Context, question, unattended string) error
+	Confirm func(ctx context.Context, question, unattended string) error
+	// Ask is for a question in mid-run, and is nil without a terminal.
+	Ask      func(ctx context.Context, question string) bool
 	Attended bool // Confirm asks a person
 	// Command spells out another command against the same cluster.
 	Command func(name string, args ...string) string

@@ -21,18 +21,10 @@ func (r *run) lookAgain(ctx context.Context, hosts []*HostResult) bool {
 	})
 }
 
-func (r *run) noteIfDone(host *HostResult) {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	if host.Done {
-		r.unseen = append(r.unseen, host)
-	}
-}
-
 func (r *run) takeUnseen() (hosts []*HostResult) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	hosts, r.unseen = r.unseen, nil
+	hosts, r.seenAgain = r.finished[r.seenAgain:], len(r.finished)
 	return hosts
 }
 

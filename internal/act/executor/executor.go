@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
+
 	"github.com/hashicorp/go-multierror"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -34,7 +36,9 @@ type Config struct {
 	Attempt         record.Attempt // who, how and why
 	Asked           *record.Asked  // nil when the inventory and the record say it all
 	PartOfAsked     bool           // some of the hosts in Asked are left out
-	Serial          Serial
+	Schedule        rollout.Schedule
+	Times           rollout.Times
+	Ask             func(question string) bool // whether to go on, at a pause
 	Forks           int
 	Timeout         time.Duration
 	Report          func(Event) // never called concurrently
@@ -86,14 +90,17 @@ type run struct {
 	lock    *record.Lock
 	stop    <-chan struct{}
 	shells  map[string]*HostResult // the nodes that we can run scripts on, by name
+	halt    func()                 // closes stop
 	lasted  sync.Map
-	unseen  []*HostResult // done, and not looked at again
 
-	mutex  sync.Mutex
-	result Result
-	errors *multierror.Error
-	traces map[string]trace // by host
-	silent atomic.Bool      // an Event could not be written
+	mutex     sync.Mutex
+	result    Result
+	errors    *multierror.Error
+	traces    map[string]trace           // by host
+	finished  []*HostResult              // in their turns
+	seenAgain int                        // how many of them
+	turns     map[string][]time.Duration // by sort
+	silent    atomic.Bool                // an Event could not be written
 }
 
 // NewResult is the result of doing nothing.
@@ -107,7 +114,10 @@ func NewResult(planned *plan.Plan) Result {
 
 // Execute runs the plan. When ctx is cancelled, the nodes in flight are finished and no others are started.
 func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.Plan) Result {
-	r := &run{Config: config, world: w, planned: planned, stop: ctx.Done(), result: NewResult(planned), traces: map[string]trace{}}
+	ctx, halt := context.WithCancel(ctx)
+	defer halt()
+	r := &run{Config: config, world: w, planned: planned, stop: ctx.Done(), halt: halt, turns: map[string][]time.Duration{},
+		result: NewResult(planned), traces: map[string]trace{}}
 	r.shells = withShells(r.result.Hosts)
 	ctx = context.WithoutCancel(ctx)
 	var err error
@@ -135,30 +145,19 @@ func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.P
 
 // stages reports whether every step succeeded.
 func (r *run) stages(ctx context.Context) bool {
-	var leaders, workers, controlPlanes, others []*HostResult
+	hosts := map[*plan.NodePlan]*HostResult{}
+	scheduled := map[*plan.NodePlan]bool{}
+	for _, turn := range r.Schedule.Turns {
+		scheduled[turn.Node] = true
+	}
+	var others []*HostResult
 	for _, host := range r.result.Hosts {
-		switch risky := slices.ContainsFunc(host.Plan.Phases, func(p plan.Phase) bool { return !p.Settled }); {
-		case host.Plan.Leads:
-			leaders = append(leaders, host)
-		case risky && host.Plan.Node.ControlPlane:
-			controlPlanes = append(controlPlanes, host)
-		case risky:
-			workers = append(workers, host)
-		case !host.Done:
+		if hosts[host.Plan] = host; !scheduled[host.Plan] && !host.Done {
 			others = append(others, host)
 		}
 	}
-	total := len(leaders) + len(workers) + len(controlPlanes)
-	r.report(Event{Kind: Begin, Total: total + len(others)})
+	r.report(Event{Kind: Begin, Total: len(scheduled) + len(others)})
 	wide := window[*HostResult]{limit: r.Forks, stop: r.stop, persists: r.planned.Rollback, width: func(int, *HostResult) int { return r.Forks }}
-	narrow := wide
-	narrow.mayWiden = func() bool { return r.lookAgain(ctx, r.takeUnseen()) }
-	narrow.width = func(done int, next *HostResult) int {
-		if next.Plan.Node.ControlPlane || next.Plan.Restarts {
-			return 1
-		}
-		return r.Serial.Width(done, total)
-	}
 	phases := func(host *HostResult, t turn) bool {
 		if host.Failed > 0 {
 			return false
@@ -171,8 +170,7 @@ func (r *run) stages(ctx context.Context) bool {
 	if !early && !wide.persists || !r.clusterSteps(ctx, r.planned.Prepare) {
 		return false
 	}
-	led := narrow.slide(leaders, phases)
-	swapped := (led || wide.persists) && narrow.slide(slices.Concat(workers, controlPlanes), phases) && led
+	swapped := r.takeTurns(ctx, hosts, phases)
 	return (swapped || wide.persists) && wide.slide(others, phases) && swapped && early &&
 		r.clusterSteps(ctx, r.planned.Finish) &&
 		wide.slide(r.result.Hosts, func(host *HostResult, _ turn) bool { return r.late(ctx, host) }) &&
@@ -200,7 +198,7 @@ func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
 func (r *run) newEnv(host string) *tasks.Env {
 	return &tasks.Env{
 		API: r.API, Management: r.Management, Timeout: r.Timeout, HostName: host, Replacement: r.world.Replacement,
-		Fleet:  tasks.Fleet{On: r.onNode, Width: r.Serial.Width, Forks: r.Forks},
+		Fleet:  tasks.Fleet{On: r.onNode, Width: r.Schedule.Serial.Width, Forks: r.Forks},
 		Notice: func(text string) { r.report(Event{Kind: Notice, Host: host, Text: text}) }, Idle: func() {}, Lasted: &r.lasted,
 	}
 }

@@ -71,6 +71,7 @@ func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) err
 	} else if err != nil {
 		r.report(Event{Kind: Notice, Text: "could not store the details for the history: " + err.Error()})
 	}
+	ending.Turns = r.usualTurns()
 	stored.End(ending)
 	pruned, err := record.Prune(ctx, r.API, stored)
 	if err != nil {

@@ -90,7 +90,6 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 			r.report(Event{Kind: HostDone, Host: host.Plan.Node.Label()})
 		}
 	}()
-	defer r.noteIfDone(host)
 	return r.onHost(host, func(env *tasks.Env) bool {
 		r.addPeer(env, host)
 		env.Idle = t.idle

@@ -1,51 +1,8 @@
 package executor
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
 	"sync"
 )
-
-// Serial is how many nodes may be without their proxy at once. Each width applies until that many more nodes are
-// done, and the last one from then on. The zero value is one canary, then a window that grows with every success up
-// to a tenth of the nodes.
-type Serial []width
-
-type width struct {
-	amount  int
-	percent bool
-}
-
-// ParseSerial reads a list such as "1,5,20%".
-func ParseSerial(text string) (Serial, error) {
-	var serial Serial
-	for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ' ' }) {
-		number, percent := strings.CutSuffix(part, "%")
-		amount, err := strconv.Atoi(number)
-		if err != nil || amount < 1 || percent && amount > 100 {
-			return nil, fmt.Errorf("--serial %q: give numbers of nodes or percentages, such as 1 or 1,5,20%%", text)
-		}
-		serial = append(serial, width{amount, percent})
-	}
-	return serial, nil
-}
-
-// Width is the size of the window when done of total nodes have succeeded.
-func (s Serial) Width(done, total int) (nodes int) {
-	if len(s) == 0 {
-		return min(1+done, max(2, total/10))
-	}
-	for _, w := range s {
-		if nodes = w.amount; w.percent {
-			nodes = max(1, total*w.amount/100)
-		}
-		if done -= nodes; done < 0 {
-			break
-		}
-	}
-	return nodes
-}
 
 // window gives items their turns in order, as many at once as width allows, so that one slow item holds up only its
 // own place. Once stop is closed it gives no more, nor after a failure unless it persists.
@@ -55,7 +12,10 @@ type window[T any] struct {
 	stop     <-chan struct{}
 	persists bool
 
-	mayWiden func() bool // asked before more items have their turn at once than ever before; nil for yes
+	// These two may be nil. waits holds for an item that must not even start before all earlier ones have ended. admit is
+	// asked before each turn, and told whether more will then have theirs at once than ever before.
+	waits func(next T) bool
+	admit func(next T, widens bool) bool
 }
 
 // turn is an item's link to the window.
@@ -85,14 +45,13 @@ func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
 	}
 	open := func() bool { return (!failed || w.persists) && !closed(w.stop) }
 	for next, widest := 0, 0; ; {
-		if open() && next < len(items) && w.mayWiden != nil {
-			width := min(w.limit, w.width(done, items[next]))
-			if done > 0 && width > widest && !w.mayWiden() {
+		for ; open() && next < len(items) && running < max(1, min(w.limit, w.width(done, items[next]))); next++ {
+			if w.admit != nil && !w.admit(items[next], done > 0 && running >= widest) {
 				failed = true
 			}
-			widest = max(widest, width)
-		}
-		for ; open() && next < len(items) && running < max(1, min(w.limit, w.width(done, items[next]))); next++ {
+			if widest = max(widest, running+1); !open() {
+				break
+			}
 			if next == started {
 				start()
 			}
@@ -104,7 +63,7 @@ func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
 		}
 		select {
 		case <-idle:
-			if open() && done > 0 && started < len(items) && running+len(waiting) < w.limit {
+			if open() && done > 0 && started < len(items) && running+len(waiting) < w.limit && (w.waits == nil || !w.waits(items[started])) {
 				start()
 			}
 		case succeeded := <-results:

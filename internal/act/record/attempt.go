@@ -26,6 +26,8 @@ type Attempt struct {
 	Outcome   Outcome   `json:"outcome"`
 	Error     string    `json:"error,omitempty"`  // its first line; the evidence has all of it
 	Chunks    []string  `json:"chunks,omitempty"` // the Secrets that hold its evidence
+	// Turns has the usual seconds of a node's turn, for each sort that the attempt had.
+	Turns map[string]float64 `json:"turns,omitempty"`
 }
 
 // NewRunID sorts by time, and is valid in an object's name.
@@ -103,6 +105,7 @@ type Ending struct {
 	Error    string
 	Evidence []string // its chunks
 	Wanted   Wanted
+	Turns    map[string]float64
 	// Void says that the run has left every proxy as it found it, and Fulfilled that all it asked for is done.
 	Void, Fulfilled bool
 }
@@ -113,6 +116,7 @@ func (r *Record) End(ending Ending) {
 	own.Outcome, own.Ended, own.Void, r.Wanted = ending.Outcome, Now(), ending.Void, ending.Wanted
 	own.Remembers = own.Remembers && !ending.Void && !ending.Fulfilled
 	attempt := &own.Attempts[len(own.Attempts)-1]
+	attempt.Turns = ending.Turns
 	attempt.Outcome, attempt.Ended, attempt.Error, attempt.Chunks = own.Outcome, own.Ended, clip(ending.Error, MaxText), ending.Evidence
 	if own.Undoes != "" && own.Outcome == Succeeded {
 		r.Find(own.Undoes).Outcome = RolledBack

@@ -25,6 +25,7 @@ func (o Options) flags() [][2]string {
 		{"drain", on(o.Drain)}, {"drain-timeout", drainTimeout}, {"delete-emptydir-data", on(o.DeleteEmptyDir)},
 		{"replacement", o.Replacement}, {"allow", strings.Join(o.Allow, ",")}, {"force", on(o.Force)},
 		{"enable-replacement", on(o.EnableReplacement)},
+		{"soak", map[bool]string{true: o.Soak.String()}[o.Soak > 0]},
 	}
 }
 
@@ -56,7 +57,7 @@ func (o Options) HasGoal() bool {
 
 // Over returns stored options, with those of o that are not at their default laid over them.
 func (o Options) Over(stored json.RawMessage) (Options, error) {
-	merged := Options{NodeHook: o.NodeHook, DrainTimeout: o.DrainTimeout}
+	merged := Options{NodeHook: o.NodeHook, Verify: o.Verify, DrainTimeout: o.DrainTimeout}
 	if o.DrainTimeout == DefaultDrainTimeout {
 		o.DrainTimeout = 0
 	}

@@ -31,6 +31,8 @@ type Options struct {
 	EnableReplacement bool          `json:"enableReplacement,omitempty"`
 	Allow             []string      `json:"allow,omitempty"`
 	NodeHook          string        `json:"-"` // it may hold a secret
+	Verify            string        `json:"-"` // as may this
+	Soak              time.Duration `json:"soak,omitempty"`
 }
 
 // MayClean reports, before a host is read, whether Run could clean the rules of a proxy that runs there. An unfinished
@@ -74,6 +76,7 @@ type Plan struct {
 	Costs           []Finding              // what it does to connections; said only of a plan that can run
 	Goal            layout.Layout          // where the steps lead; it knows the specs of the present too
 	Trials          map[string]kube.Object // pods that the API must admit, by spec
+	Estimate        time.Duration          // of the nodes' turns
 	Allowed         []string               // the traps that the operator accepts
 	Offers          []Offer
 

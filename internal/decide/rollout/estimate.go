@@ -1,0 +1,71 @@
+package rollout
+
+import (
+	"slices"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/tasks"
+)
+
+// Sort names the kinds of turn that take about equally long. The record keeps a time for each.
+func Sort(planned *plan.Plan, n *plan.NodePlan) string {
+	switch before, after := planned.Ends(n); {
+	case n.To == layout.None:
+		return "removal"
+	case before.Mode != "" && before.Mode != after.Mode:
+		return "mode"
+	}
+	return "handover"
+}
+
+// Times is how long a turn of each sort takes.
+type Times struct {
+	planned *plan.Plan
+	usual   map[string]time.Duration
+	// Measured is set when every sort in the plan has been timed on this cluster.
+	Measured bool
+}
+
+// TimesFrom takes each sort's from the last attempt that had it. A change of mode waits for the network plugin.
+func TimesFrom(stored record.Record, s Schedule, planned *plan.Plan) Times {
+	t := Times{planned, map[string]time.Duration{"handover": 5 * time.Second, "removal": 5 * time.Second, "mode": 40 * time.Second}, true}
+	timed := map[string]bool{}
+	for _, run := range stored.Runs {
+		for _, attempt := range run.Attempts {
+			for sort, seconds := range attempt.Turns {
+				t.usual[sort], timed[sort] = time.Duration(seconds*float64(time.Second)), true
+			}
+		}
+	}
+	t.Measured = !slices.ContainsFunc(s.Turns, func(turn Turn) bool { return !timed[Sort(planned, turn.Node)] })
+	return t
+}
+
+// Of is the usual time of a node's turn.
+func (t Times) Of(n *plan.NodePlan) time.Duration { return t.usual[Sort(t.planned, n)] }
+
+// Watch is the time for which a node is watched if it is the first with its proxy.
+func Watch(n *plan.NodePlan) (spec string, lasts time.Duration) {
+	for _, step := range n.Steps() {
+		if watch, is := step.Task.(tasks.Watch); is {
+			return watch.Spec, watch.For
+		}
+	}
+	return "", 0
+}
+
+// Estimate is how long the nodes' turns should take in all.
+func (s Schedule) Estimate(times Times) time.Duration {
+	watched := map[string]bool{}
+	return s.Takes(func(n *plan.NodePlan) time.Duration {
+		spec, lasts := Watch(n)
+		if watched[spec] {
+			lasts = 0
+		}
+		watched[spec] = true
+		return times.Of(n) + lasts
+	})
+}

@@ -1,0 +1,62 @@
+package usecase
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+)
+
+func (s *Session) schedule(r *Request, w *facts.World, planned *plan.Plan) (rollout.Schedule, rollout.Times) {
+	schedule := rollout.New(planned, rollout.Pace{Serial: r.Serial, Forks: s.workers(), Soak: r.Soak, Pause: r.Pause, Deadline: r.Deadline})
+	return schedule, rollout.TimesFrom(w.Record, schedule, planned)
+}
+
+// describePace gives the plan its estimate and what stands against the pace, and returns lines about the order.
+func (s *Session) describePace(r *Request, w *facts.World, planned *plan.Plan) (lines []string) {
+	schedule, times := s.schedule(r, w, planned)
+	if len(schedule.Turns) == 0 {
+		return nil
+	}
+	var canaries []string
+	for _, turn := range schedule.Turns {
+		if turn.Canary {
+			canaries = append(canaries, turn.Node.Node.Label())
+		}
+	}
+	if len(canaries) > 1 {
+		lines = append(lines, "First go "+report.Names(canaries)+": one for each kernel, OS image and kind of proxy.")
+	}
+	if len(schedule.Zones) > 0 {
+		zones := strings.TrimPrefix(strings.Join(schedule.Zones, ", "), ", ")
+		lines = append(lines, "One zone changes at a time: "+zones+".")
+	}
+	planned.Estimate = schedule.Estimate(times)
+	if r.Pause && !r.DryRun && s.Ask == nil {
+		planned.Add(plan.Refusal, "", "--pause needs a terminal to ask on: use --soak, or --limit for each stage")
+	}
+	switch left, first := time.Until(r.Deadline), schedule.Turns[0].Node; {
+	case r.Deadline.IsZero():
+	case left < 2*times.Of(first):
+		planned.Add(plan.Refusal, "", "not even one node could finish by the deadline, %s", r.Deadline.Format(time.RFC1123))
+	case left < planned.Estimate:
+		planned.Add(plan.Warning, "", "the deadline, %s, will probably stop the run before its end; the same command goes on later", r.Deadline.Format(time.RFC1123))
+	}
+	return append(lines, estimate(planned.Estimate, times.Measured, r.Pause))
+}
+
+func estimate(takes time.Duration, measured, pauses bool) string {
+	text := "The nodes should take less than a minute"
+	if minutes := takes.Round(time.Minute); takes >= time.Minute {
+		basis := map[bool]string{true: "going by this cluster's earlier runs", false: "a guess until this cluster has had such a run"}
+		text = fmt.Sprintf("The nodes should take about %s, %s", strings.TrimSuffix(strings.Replace(minutes.String(), "m0s", " min", 1), " "), basis[measured])
+	}
+	if pauses {
+		text += ", and your pauses"
+	}
+	return strings.Replace(text, "h0 min", " h", 1) + "."
+}
