@@ -13,8 +13,12 @@ import (
 
 // findings prints notes, then warnings, then refusals, so that the worst is nearest the prompt.
 func (p Printer) findings(findings []Advice) {
+	p.findingsBy(findings, plan.Note, plan.Warning, plan.Refusal)
+}
+
+func (p Printer) findingsBy(findings []Advice, levels ...plan.Level) {
 	const shown = 12
-	for _, level := range []plan.Level{plan.Note, plan.Warning, plan.Refusal} {
+	for _, level := range levels {
 		s := map[plan.Level]style{plan.Warning: yellow, plan.Refusal: red}[level]
 		ofLevel := byCause(slices.DeleteFunc(slices.Clone(findings), func(f Advice) bool { return f.Level != level }))
 		// What concerns the cluster or many hosts must not be crowded out by single hosts.

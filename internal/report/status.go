@@ -104,7 +104,8 @@ func (p Printer) Status(status Status) {
 		p.line(plain, "")
 	}
 	p.Fleet(nodes)
-	p.findings(status.Findings)
+	// The first command is the one to run, so what is merely offered comes last.
+	p.findingsBy(status.Findings, plan.Warning, plan.Refusal, plan.Note)
 	toDo := func(f Advice) bool { return f.Level != plan.Note }
 	if !slices.ContainsFunc(status.Findings, toDo) && !slices.ContainsFunc(status.Nodes, NodeStatus.odd) {
 		p.line(green, "Nothing to do on %s.", count(len(status.Nodes), "node"))

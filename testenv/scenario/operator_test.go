@@ -37,6 +37,7 @@ func (l *lab) obey(last outcome, most int) (commands []string) {
 	for log := last.log(); ; log += last.log() {
 		if l.settled(); last.code == 0 || !printedCommand.MatchString(last.log()) {
 			last = l.must("status")
+			last.stdout, _, _ = strings.Cut(last.stdout, "\nnote: ") // a note's command is an offer
 			if log += last.log(); !printedCommand.MatchString(last.log()) {
 				return commands
 			}
