@@ -18,7 +18,7 @@ import (
 
 func (m move) makeManifestDir() steps {
 	kubelet, static := m.Node.Seen.Kubelet, len(m.Fallback)+len(m.To.WithRole(layout.Running)) > 0
-	return when(m.HandsOver() && static && !kubelet.ManifestDirExists,
+	return when(m.MayStartProxy() && static && !kubelet.ManifestDirExists,
 		step(tasks.MakeDir{Path: kubelet.ManifestDir}, "the kubelet takes up to 20 s to notice a new directory"))
 }
 

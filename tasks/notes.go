@@ -27,6 +27,7 @@ type Notes struct {
 
 	// These have a safe zero value, so no step has to ask for them.
 	armed, noFallback bool
+	pulsed            time.Time // when a Lifeline last heard from us
 	watched           time.Duration
 	restarts          *int // of the new proxy's pod, when it was first seen healthy
 }

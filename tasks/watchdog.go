@@ -28,7 +28,7 @@ func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
 		return false, nil
 	}
 	env.armed = true
-	return true, hostscript.Arm(ctx, env.Host, t.Fallback, t.Unit)
+	return true, hostscript.Arm(ctx, env.Host, t.Fallback, t.Unit, hostscript.WatchdogQuiet)
 }
 
 // keepPulsing holds the watchdog off while we wait for a slow API, where its fallback would run beside the pod to come.

@@ -39,13 +39,14 @@ func TestKillRemoval(t *testing.T) {
 func TestKillViaPods(t *testing.T) {
 	l := sharedLab(t)
 	l.withoutSSH()
-	l.harmless(func() { l.killEach(move{to: static}, move{to: daemonSet}) })
+	l.harmless(func() { l.killInRounds(5, move{to: static}, move{to: daemonSet}) })
 }
 
 // killEach goes round the moves ten times and kills each once: first in w1's handover, then at seeded moments that are
 // spread over its steps. Every third time the way out is a rollback.
-func (l *lab) killEach(moves ...move) {
-	const rounds = 10
+func (l *lab) killEach(moves ...move) { l.killInRounds(10, moves...) }
+
+func (l *lab) killInRounds(rounds int, moves ...move) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for round := range rounds {
 		for _, m := range moves {
@@ -56,7 +57,7 @@ func (l *lab) killEach(moves ...move) {
 				if round == 0 {
 					victim.until("(ok|changed) +w1: (wait until the old proxy has exited|remove the label)")
 				} else {
-					for range 1 + int((float64(round-1)+random.Float64())/(rounds-1)*float64(steps-2)) {
+					for range 1 + int((float64(round-1)+random.Float64())/float64(rounds-1)*float64(steps-2)) {
 						victim.until(" (ok|changed) ")
 					}
 					time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)

@@ -52,7 +52,7 @@ func TestPodImageNeedsNoShell(t *testing.T) {
 		printf '{"architecture":"amd64","os":"linux","config":{"User":"65532"},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$(sha256sum <layer.tar | cut -d' ' -f1)" >config.json
 		echo '[{"Config":"config.json","RepoTags":["example.test/bare:1"],"Layers":["layer.tar"]}]' >manifest.json
 		tar -c layer.tar config.json manifest.json | ctr -n k8s.io images import -`)
-	l.succeeds("plan", "--to", static, "--limit", "w1", "--pod-image", "example.test/bare:1").says("static: w1")
+	l.succeeds("plan", "--to", static, "--limit", "w1", "--pod-image", "example.test/bare:1").says("daemonset -> static")
 	l.fails("plan", "--to", static, "--limit", "w2", "--pod-image", "localhost:1/bare:1").says("cannot get the image", "--pod-image")
 	l.leftNoPod()
 }
@@ -89,7 +89,7 @@ func TestWatchdogOutlivesItsPod(t *testing.T) {
 	start := l.contents()
 	l.withoutSSH()
 	l.harmless(func() {
-		run := l.start("run", "--to", static).until("changed +w1: arm the node's watchdog")
+		run := l.start("run", "--to", static).until("changed +w1: start a watchdog")
 		run.signal(syscall.SIGSTOP)
 		l.kubectl("-n", system, "delete", "pods", "-l", pods.Label, "--field-selector", "spec.nodeName=w1")
 		run.signal(syscall.SIGKILL).wait()
@@ -134,5 +134,28 @@ func TestSSHAndPodsMix(t *testing.T) {
 	r := l.command("run", "--to", static, "-i", inventory, "--via-pods", "--kubeconfig", l.Kubeconfig(), "--limit", "w*", "-vv").start().wait().exits(0)
 	r.says("host=first", "pod=kpmigrate-shell-")
 	l.runs(forms{"cp1": daemonSet, "w1": static, "w2": static})
+	l.leftNoPod()
+}
+
+// As with konnectivity, whose agent reaches its server through a Service, w1's kubelet is within the API's reach only
+// while Services work there.
+func TestARemovalThatCutsTheWayToTheKubelet(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	l.withoutSSH()
+	tunnel := l.NodeCommand(l.ctx, "w1", "sh", "-c", `while [ ! -e /run/enough ]; do
+		if curl -fsm2 -o /dev/null "$1" || curl -fsm2 -o /dev/null "$1"; then nft delete table ip tunnel 2>/dev/null
+		else nft "table ip tunnel { chain input { type filter hook input priority 0; tcp dport 10250 drop; }; }"; fi
+		sleep 0.5; done; nft delete table ip tunnel 2>/dev/null; rm /run/enough`, "-", cluster.WebClusterIP)
+	l.must(tunnel.Start())
+	defer func() {
+		l.sh("w1", "touch /run/enough")
+		l.must(tunnel.Wait())
+	}()
+	l.must(l.startReplacement().Break(l.ctx, "w1"))
+	l.fails("run", removal("--limit", "w1")...).says("w1", "put back")
+	l.runs(l.all(daemonSet))
+	l.sh("w1", `curl -fsSm3 "$1"`, cluster.WebClusterIP)
+	l.rollsBackTo(start)
 	l.leftNoPod()
 }

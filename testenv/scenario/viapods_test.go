@@ -12,7 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
 var everyMigrationViaPods = flag.Bool("every-migration-via-pods", false, "kill every migration over pods, and not only a sample")
@@ -153,4 +155,40 @@ func TestAnOutageAtEveryWriteViaPods(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARemovalThatCutsTheTunnelIsPutBack(t *testing.T) {
+	for name, installer := range map[string]sim.Installer{"daemonset": sim.Kubeadm, "static": sim.Kops} {
+		t.Run(name, func(t *testing.T) {
+			within(t, sim.Options{Installer: installer, Workers: 1}, func(l *lab) {
+				ran()(l)
+				l.usePods()
+				l.SetTunnelled(true)
+				l.SetReplacement("w1", machine.BrokenReplacement)
+				l.fails("run --to none --yes --wait-timeout=2m", "put back")
+				l.expect("cp1=" + name + " w1=" + name)
+
+				l.SetReplacement("w1", machine.WorkingReplacement)
+				l.must("run --to none --yes")
+				time.Sleep(time.Minute)
+				l.expect("cp1= w1=")
+			})
+		})
+	}
+}
+
+func TestASlowRemovalDoesNotFireItsWatchdog(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		ran()(l)
+		l.usePods()
+		l.ResetStats()
+		o := l.tryWith(l.t.Context(), func(w sim.Write) error {
+			if w.Ref == kube.Node("w1") && w.Done {
+				time.Sleep(25 * time.Second)
+			}
+			return nil
+		}, "run --to none --yes")
+		require.Zero(l.t, o.code, o.log())
+		assert.Zero(l.t, l.Stats("w1").Starts)
+	})
 }

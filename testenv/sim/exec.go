@@ -25,13 +25,21 @@ func (r podRunner) Run(ctx context.Context, text string) ([]byte, error) {
 		if r.world.apiDown || pod == nil || pod.Status.Phase != corev1.PodRunning {
 			return remote.Interrupted("exec in pod %s: the stream has ended", r.pod)
 		}
-		node = pod.Spec.NodeName
+		if node = pod.Spec.NodeName; r.world.tunnelled && !r.world.findHost(node).Serves() {
+			return remote.Interrupted("exec in pod %s: no agent available", r.pod)
+		}
 		return nil
 	}
 	if _, err := r.call(ctx, nil, reach, func() ([]byte, error) { return nil, nil }); err != nil {
 		return nil, err
 	}
 	return r.runOn(ctx, node, text, func(*host) error { return reach() })
+}
+
+// SetTunnelled makes exec depend on the node's Services, as konnectivity does.
+func (w *World) SetTunnelled(on bool) {
+	defer w.enter()()
+	w.tunnelled = on
 }
 
 // isShellPod recognises the pods of --via-pods. They are a way in, like an SSH session, and no part of the state.

@@ -238,7 +238,7 @@ func TestWatchdogScripts(t *testing.T) {
 		"silence fires it": func(t *testing.T, h testHost) {
 			assert.False(t, installed(t, h))
 			assert.Eventually(t, func() bool { return installed(t, h) }, 4*overdue, time.Second/2)
-			require.NoError(t, hostscript.Arm(t.Context(), h, hostscript.Private(manifests+"/later", []byte("y")), ""))
+			require.NoError(t, hostscript.Arm(t.Context(), h, hostscript.Private(manifests+"/later", []byte("y")), "", hostscript.WatchdogQuiet))
 			assert.True(t, pulse(t, h), "arming again keeps the record")
 			require.NoError(t, hostscript.Withdraw(t.Context(), h))
 			assert.False(t, pulse(t, h))
@@ -262,7 +262,7 @@ func TestWatchdogScripts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onBothHosts(t, func(t *testing.T, h testHost) {
-				require.NoError(t, hostscript.Arm(t.Context(), fenced(h, "a", 1), fallback, ""))
+				require.NoError(t, hostscript.Arm(t.Context(), fenced(h, "a", 1), fallback, "", hostscript.WatchdogQuiet))
 				test(t, h)
 				assert.False(t, installed(t, h))
 			})

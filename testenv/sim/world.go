@@ -32,6 +32,7 @@ type World struct {
 	hosts         []*host
 	denials       [][2]string
 	apiDown       bool
+	tunnelled     bool
 	mostShellPods int
 	writes        []Write
 	tokenKey      int

@@ -208,6 +208,7 @@ func (r *run) apply(ctx context.Context, env *tasks.Env, step tasks.Step, tally 
 	description := step.Describe()
 	event := Event{Kind: Started, Host: env.HostName, Text: description.Action, Undoing: undoing, Check: description.ReadOnly}
 	r.report(event)
+	defer env.HoldLifeline(ctx)()
 	start, changed := time.Now(), false
 	err := wait.Retry(ctx, r.Timeout, func(ctx context.Context) error {
 		did, err := step.Apply(ctx, env)

@@ -120,7 +120,7 @@ func (c Change) outdated() bool {
 func (c Change) chooseFallback() []layout.Manifest {
 	running, coming := c.Safe.WithRole(layout.Running), c.To.WithRole(layout.Running)
 	switch {
-	case !c.HandsOver() || !c.Safe.State.Healthy() || c.FallsBackOnUnit():
+	case !c.MayStartProxy() || !c.Safe.State.Healthy() || c.FallsBackOnUnit():
 	case len(running) > 0:
 		return running[:1]
 	case len(coming) > 0 && c.Safe.Spec == c.To.Spec:

@@ -61,12 +61,12 @@ func Reach(ctx context.Context, host remote.Runner, server string) error {
 }
 
 // Arm starts the watchdog, replacing an earlier one. Given a unit, it starts that and installs no fallback.
-func Arm(ctx context.Context, host remote.Runner, fallback File, unit string) error {
+func Arm(ctx context.Context, host remote.Runner, fallback File, unit string, quiet time.Duration) error {
 	_, err := host.Run(ctx, script("arm", variables{
 		"path": fallback.Path, "mode": fallback.Mode, "owner": fallback.Owner, "content": encode(string(fallback.Data)),
 		"unit":     unit,
 		"id":       rand.Text(),
-		"quiet":    strconv.Itoa(int(WatchdogQuiet.Seconds())),
+		"quiet":    strconv.Itoa(int(quiet.Seconds())),
 		"lifetime": strconv.Itoa(int(WatchdogLifetime.Seconds())),
 	}, "units"))
 	return err
