@@ -1,3 +1,5 @@
+//go:build e2e || calico
+
 package e2e
 
 import (
@@ -51,10 +53,4 @@ func (l *lab) switchesAndReturns(between func()) {
 	for _, node := range l.Nodes() {
 		assert.False(l.t, l.standInServes(node), node)
 	}
-}
-
-func TestSwitchToCalicosStandIn(t *testing.T) {
-	l := labWith(t, cluster.Calico)
-	l.switchesAndReturns(func() {})
-	assert.NotContains(t, l.kubectl("get", "felixconfiguration/default", "-o", "jsonpath={.spec}"), "bpf")
 }

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -23,6 +24,7 @@ type migration struct {
 	settings []string
 	command  string
 	want     string
+	slow     bool // to kill at every write
 }
 
 func ran(commands ...string) func(*lab) {
@@ -58,7 +60,7 @@ func migrations() []migration {
 		{name: "removal on kops", world: kops, before: ran(), command: "run --to none --yes", want: nothing},
 		{name: "removal on 1.29", world: sim.Options{Version: "v1.29.5"}, before: ran(), command: "run --to none --yes", want: nothing},
 		{name: "restore", before: ran("run --to none --yes"), command: "run --to daemonset --restore-proxy", want: daemons},
-		{name: "to Calico", before: installed((*sim.World).InstallCalico), command: switchOver, want: nothing},
+		{name: "to Calico", before: installed((*sim.World).InstallCalico), command: switchOver, want: nothing, slow: true},
 		{name: "to Cilium", before: installed((*sim.World).InstallIdleCilium), command: switchOver, want: nothing},
 		{name: "version", settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: daemons},
 		{name: "version of static pods", before: ran("run --to static"), settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: statics},
@@ -157,9 +159,13 @@ func (l *lab) ends(command, want, story string) {
 	l.same(want, story, "then "+command, o.stdout)
 }
 
+var killSlow = flag.Bool("kill-slow", false, "also kill the migrations that are marked slow")
+
 func TestKilledAtEveryWrite(t *testing.T) {
 	for _, m := range migrations() {
-		m.each(t, m.survivesEveryKill)
+		if !m.slow || *killSlow {
+			m.each(t, m.survivesEveryKill)
+		}
 	}
 }
 

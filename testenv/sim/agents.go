@@ -26,9 +26,7 @@ func (w *World) InstallIdleCilium() { w.Apply(w.render("cilium-idle", nil)) }
 func (w *World) InstallCalico() { w.Apply(w.render("calico", nil)) }
 
 // InstallCalicoOperator adds the same under Tigera's operator.
-func (w *World) InstallCalicoOperator() {
-	w.Apply(w.render("calico-operator", nil))
-}
+func (w *World) InstallCalicoOperator() { w.Apply(w.render("calico-operator", nil)) }
 
 func (c cluster) AgentSettings(pod *corev1.Pod) machine.AgentSettings {
 	container := pod.Spec.Containers[0]

@@ -3,13 +3,19 @@
 package e2e
 
 import (
-	"fmt"
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
+
+func TestSwitchToCalicosStandIn(t *testing.T) {
+	l := labWith(t, cluster.Calico)
+	l.switchesAndReturns(func() {})
+	assert.NotContains(t, l.kubectl("get", "felixconfiguration/default", "-o", "jsonpath={.spec}"), "bpf")
+}
 
 func TestSwitchToCiliumsStandIn(t *testing.T) {
 	l := labWith(t, cluster.Cilium)
@@ -55,7 +61,7 @@ func TestCalicosStandInSwitchedByHand(t *testing.T) {
 		l.patchFelix(`{"bpfEnabled": false}`)
 		l.eventually(func() error {
 			if l.standInServes("w1") {
-				return fmt.Errorf("w1 is still served")
+				return errors.New("w1 is still served")
 			}
 			return nil
 		})
