@@ -55,6 +55,7 @@ type Host struct {
 	Mode           Setting // kube_proxy_mode: iptables, ipvs or nftables
 	Version        Setting // kube_proxy_version: auto, or vX.Y.Z with an optional suffix and digest
 
+	ModeConfig   json.RawMessage // what kubespray's variables set for Mode; nil when none does
 	Config       json.RawMessage // every kube_proxy_config that applies, deep-merged; nil when unset
 	ConfigSource string          // the files that it came from, weakest first
 	Patches      []Patch         // kube_proxy_patches
@@ -98,6 +99,7 @@ func (inv *Inventory) Host(name string) (Host, error) {
 		Patches:          r.patches(),
 		Kubespray:        r.showsKubespray(),
 	}
+	result.ModeConfig = r.modeConfig(result.Mode.Value)
 	result.Config, result.ConfigSource = r.proxyConfig()
 	if v := r.Get(removeVariable); v != nil && result.ImpliedRemoval.Value == "" {
 		result.ImpliedProxy = setting(v, "false")

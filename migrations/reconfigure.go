@@ -11,7 +11,7 @@ import (
 // for a put-back, and the static files are for the fallback.
 func reconfigureDaemonSet(m move) []plan.Phase {
 	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage()).
+		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.drainIPVS()).
 			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.awaitOldProxyGone()).
@@ -26,7 +26,7 @@ func reconfigureDaemonSet(m move) []plan.Phase {
 // reconfigureStatic exchanges one manifest for another. The old proxy's files stay until the new one has synced.
 func reconfigureStatic(m move) []plan.Phase {
 	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage()).
+		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.drainIPVS()).
 			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.removeManifest(), m.awaitOldProxyGone()).

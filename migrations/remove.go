@@ -16,7 +16,8 @@ const hookTimeout = 10 * time.Minute
 // proves the replacement. On a node whose proxy has gone already, the probes and the clean-up remain.
 func remove(m move) []plan.Phase {
 	return []plan.Phase{
-		do(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore(), m.stageLifeline()).
+		ahead(m.drainIPVSForRemoval()).
+			then(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore(), m.stageLifeline()).
 			undo(m.abandon()),
 		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.cleanAllRules(), m.verify(), m.cutLifeline()).
 			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.switchAgentOff()),

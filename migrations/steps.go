@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -92,11 +91,6 @@ func (m move) armWatchdog() steps {
 
 // Stopping the old proxy.
 
-func (m move) bridgeModes() steps {
-	from := m.Old().Mode
-	return when(m.Bridges(), step(tasks.Bridge{From: from, Scope: m.Scope(from)}, "the new proxy deletes them before it writes its own"))
-}
-
 // removeIdleManifests comes first: a hidden manifest would start when what hides it goes, and the shadow would hide
 // the fallback.
 func (m move) removeIdleManifests() (list steps) {
@@ -175,22 +169,6 @@ func (m move) disarm() steps {
 
 func (move) uncordon() steps { return step(tasks.Uncordon{}, "the handover is over") }
 
-func (m move) cleanOldMode() steps {
-	return when(m.ChangesMode() || m.OwesCleanUp(), m.cleanOtherModes())
-}
-
-// cleanOtherModes removes what a proxy in another mode, or in the other iptables back end, left behind.
-func (m move) cleanOtherModes() steps {
-	scope := m.Scope(m.New().Mode)
-	scope.DrainTimeout = goal.IPVSDrain
-	return when(m.To.State.Healthy() && scope.Keep != "" && !m.Node.APIOnly(),
-		step(tasks.Clean{Scope: scope}, "stale rules would send traffic to endpoints that have gone"))
-}
-
-func (m move) awaitNetwork() steps {
-	return when(m.ChangesMode(), step(tasks.AwaitNetwork{}, "if it does not, the run stops at this node"))
-}
-
 // Undoing a failure.
 
 // reversed is the move from the failed proxy back to the safe one, whose steps undo those of m.
@@ -200,20 +178,21 @@ func (m move) reversed() move {
 }
 
 func (m move) stopNewProxy() steps {
-	return append(m.reversed().stopProxy(), step(tasks.AwaitGone{Pods: true, Briefly: true}, "the old proxy needs its place")...)
+	return slices.Concat(m.bridgeBack(), m.reversed().stopProxy(), step(tasks.AwaitGone{Pods: true, Briefly: true}, "the old proxy needs its place"))
 }
 
 func (m move) startOldProxy() steps {
 	back := m.reversed()
-	return slices.Concat(back.startProxy(), back.writeIdleManifests(), when(m.ChangesMode(), back.cleanOtherModes()))
+	return slices.Concat(back.startProxy(), back.writeIdleManifests(), m.cleanFailedMode())
 }
 
 // abandon ends a handover that failed. If it failed early, what ran before it still runs, and keeps its files.
 func (m move) abandon() steps {
+	diversion := m.endDiversion()
 	ours := slices.DeleteFunc(slices.Clone(m.From.Manifests), func(manifest layout.Manifest) bool { return manifest.Spec == "" })
 	m.To = layout.Node{Manifests: slices.Concat(m.Safe.Manifests, ours)}
 	// Whichever token it has read must stay valid.
-	return slices.Concat(step(tidy(m.To), "the handover is over"), when(len(m.To.OwnSpecs()) == 0, m.revokeSpareCredentials()), m.uncordon())
+	return slices.Concat(step(tidy(m.To), "the handover is over"), when(len(m.To.OwnSpecs()) == 0, m.revokeSpareCredentials()), m.uncordon(), diversion)
 }
 
 // Manifests.

@@ -143,8 +143,16 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 	doctor := diagnosis{env: env, static: t.Static, reused: t.Reused, began: time.Now().Add(env.clockAhead - 2*time.Second), next: time.Now().Add(time.Second)}
 	env.Idle()
 	first, oldLog := true, ""
-	arrived := t.Static || t.Unit || !env.armed
-	err := wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
+	arrived, runs := t.Static || t.Unit || !env.armed, false
+	// A look takes the node's CPU from the proxy, which on a slow node then needs many times as long. Until it runs,
+	// the looks must still hold off the watchdog.
+	pause := func(look, waited time.Duration) time.Duration {
+		if !runs {
+			return max(pollEvery, min(look, hostscript.WatchdogQuiet/4))
+		}
+		return max(pollEvery, min(8*look, waited/4))
+	}
+	err := wait.Paced(ctx, env.Timeout, pause, func(ctx context.Context) error {
 		due := time.Now().After(doctor.next)
 		// There is no pulse until the kubelet has the pod, so the watchdog covers a control plane that stalls on the way.
 		if !arrived {
@@ -157,8 +165,9 @@ func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 		if first && len(beat.Processes) == 0 {
 			oldLog = beat.Log
 		}
-		first = false
+		first, runs = false, len(beat.Processes) > 0 && !beat.Fired
 		if err == nil && beat.Fired && !t.KeepFallback {
+			env.Notice("the new proxy was slow to come, so the watchdog's fallback had started; it is taken back")
 			err = hostscript.Withdraw(ctx, env.Host)
 		}
 		if err != nil {

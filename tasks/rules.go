@@ -54,8 +54,26 @@ func (t Bridge) Describe() Description {
 func (t Bridge) Apply(ctx context.Context, env *Env) (bool, error) {
 	changed, err := netfilter.Bridge(ctx, env.Host, t.From, t.Scope)
 	if errors.Is(err, netfilter.ErrNoBridge) {
-		env.Notice("new Service connections will fail until the first sync: " + err.Error())
+		env.Notice(noBridge + err.Error())
 		return changed, nil
 	}
 	return changed, err
 }
+
+// UnlessBridged builds a bridge for a put-back. One that is still there is better, as it holds the rules that worked.
+// Nothing may keep the old proxy from coming back, so a failure is only reported.
+type UnlessBridged struct{ Task }
+
+// Apply implements Task.
+func (t UnlessBridged) Apply(ctx context.Context, env *Env) (changed bool, err error) {
+	bridged, err := netfilter.Bridged(ctx, env.Host)
+	if err == nil && !bridged {
+		changed, err = t.Task.Apply(ctx, env)
+	}
+	if err != nil {
+		env.Notice(noBridge + err.Error())
+	}
+	return changed, nil
+}
+
+const noBridge = "new Service connections will fail until the first sync: "

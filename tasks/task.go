@@ -49,7 +49,8 @@ type Env struct {
 	API, Management kube.Client
 	Timeout         time.Duration // for each wait
 	Notice          func(text string)
-	Idle            func() // says that a long wait begins, which the run can use to get the next node ready
+	Idle            func()      // says that a long wait begins, which the run can use to get the next node ready
+	AwaitTurn       func() bool // returns once the node has its turn, or false if it will get none
 
 	Node        string
 	NodeUID     types.UID

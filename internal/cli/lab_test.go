@@ -176,10 +176,12 @@ func (l *lab) arrange(words ...string) error {
 	world, _ := l.now()
 	argument := strings.Join(words[1:], " ")
 	switch words[0] {
-	case "kubeadm", "kops": // a new cluster, by default with two workers
+	case "kubeadm", "kops": // a new cluster, by default with two workers; or with so many, or in that mode
 		options := sim.Options{Workers: 2, Installer: map[string]sim.Installer{"kops": sim.Kops}[words[0]]}
 		if workers, err := strconv.Atoi(argument); err == nil {
 			options.Workers = workers
+		} else {
+			options.Mode = argument
 		}
 		l.mutex.Lock()
 		defer l.mutex.Unlock()

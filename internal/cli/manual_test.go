@@ -20,7 +20,7 @@ import (
 //	<!-- exits N -->    the exit code of the next command, if not 0
 func TestManual(t *testing.T) {
 	for _, page := range []string{
-		"README.md", "docs/kops.md", "docs/upgrades.md", "docs/without-ssh.md", "docs/removal.md", "docs/replacements.md",
+		"README.md", "docs/kops.md", "docs/ipvs.md", "docs/upgrades.md", "docs/without-ssh.md", "docs/removal.md", "docs/replacements.md",
 		"docs/recovery.md", "docs/rollouts.md", "docs/history.md", "docs/pipelines.md", "docs/security.md", "docs/install.md",
 	} {
 		t.Run(page, func(t *testing.T) {

@@ -57,6 +57,7 @@ func (r *request) planFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&r.Drain, "drain", false, "drain each node before its proxy is removed")
 	flags.DurationVar(&r.DrainTimeout, "drain-timeout", plan.DefaultDrainTimeout, "how long a drain may take")
 	flags.BoolVar(&r.DeleteEmptyDir, "delete-emptydir-data", false, "let a drain evict pods whose emptyDir data is then lost")
+	flags.DurationVar(&r.IPVSDrainTimeout, "ipvs-drain-timeout", plan.DefaultIPVSDrainTimeout, "how long open connections get to end when a node leaves IPVS")
 	flags.StringVar(&r.Replacement, "replacement", "", "the `kind` of replacement for a removal: other (one that we do not recognise) or none (Services will stop)")
 	flags.StringVar(&r.NodeHook, "node-hook", "", "a shell `command` to run here after a proxy to be removed has stopped, with $KPMIGRATE_NODE set")
 	flags.StringSliceVar(&r.Allow, "allow", nil, "accept a known `trap`: "+strings.Join(plan.Traps(), ", "))
@@ -101,6 +102,10 @@ func (r *request) validate() (err error) {
 	if !r.DryRun && (r.Out != "" || r.FailOnDrift) {
 		problems = append(problems, errors.New("--out and --detailed-exitcode go with plan or --dry-run"))
 	}
+	if r.IPVSDrainTimeout < 0 {
+		problems = append(problems, fmt.Errorf("--ipvs-drain-timeout %s: give a time such as 10m, or 0 for no wait", r.IPVSDrainTimeout))
+	}
+	r.IPVSDrainTimeout = max(r.IPVSDrainTimeout, time.Millisecond) // in the options, 0 stands for the default
 	r.RollBackOnFailure = r.onFailure == "rollback"
 	if r.Soak < 0 {
 		problems = append(problems, errors.New("--soak takes a duration such as 10m"))

@@ -35,7 +35,7 @@ func undoNeeds(w *facts.World, id string) (needs facts.Needs) {
 	}
 	for _, run := range runs {
 		if !slices.Contains(needs.Undo, run.ID) {
-			needs = facts.Needs{APIServers: true, Undo: append(needs.Undo, run.ID)}
+			needs = facts.Needs{APIServers: true, Neighbours: true, Undo: append(needs.Undo, run.ID)}
 		}
 	}
 	return needs

@@ -9,6 +9,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/migrations"
@@ -41,7 +42,7 @@ func (s *situation) toDo() []report.Advice {
 	}
 	// What an unfinished run has yet to do is covered by the advice on that run.
 	if open := s.world.Record.Unfinished(); open == nil || open.Void {
-		list = slices.Concat(list, s.drift(implied), s.leftovers())
+		list = slices.Concat(list, s.drift(implied), s.leftovers(), s.endOfIPVS())
 	}
 	for _, offer := range s.planned.Offers {
 		entry := report.Advice{Finding: plan.Finding{Level: plan.Note, Hosts: offer.Hosts, Text: offer.Text}}
@@ -72,6 +73,15 @@ func (s *situation) restoring(text string, hosts []string) report.Advice {
 		}
 	}
 	return advice(text, hosts, way{"bring it back", s.named("--restore-proxy", hosts)})
+}
+
+func (s *situation) endOfIPVS() []report.Advice {
+	if !s.world.RunsMode("ipvs") {
+		return nil
+	}
+	leave := advice(proxy.IPVSFate(), nil, way{"leave it", s.scoped("run", []string{"-e", "kube_proxy_mode=nftables", "--change-mode"})})
+	leave.Level = plan.Note
+	return []report.Advice{leave}
 }
 
 // named spells a run whose flag must not reach any other host.

@@ -3,9 +3,6 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,6 +78,12 @@ func (l *lab) changeMode(mode cluster.Mode, nodes ...string) {
 	l.t.Helper()
 	args := []string{"-e", "kube_proxy_mode=" + string(mode), "--change-mode", "--wait-timeout", "5m", "--limit", strings.Join(nodes, ",")}
 	l.succeeds("run", args...)
+	l.runsMode(mode, nodes...)
+	l.succeeds("run", args...).says("changed: 0")
+}
+
+func (l *lab) runsMode(mode cluster.Mode, nodes ...string) {
+	l.t.Helper()
 	for _, node := range nodes {
 		assert.Equal(l.t, string(mode), l.sh(node, "curl -fsSm10 http://127.0.0.1:10249/proxyMode"))
 		rules := l.proxyRules(node)
@@ -90,8 +93,9 @@ func (l *lab) changeMode(mode cluster.Mode, nodes ...string) {
 		assert.Equal(l.t, mode == cluster.NFTables, has("table ip"), "nftables tables on %s", node)
 		assert.Equal(l.t, mode != cluster.NFTables, has("KUBE-"), "iptables chains on %s", node)
 		assert.Equal(l.t, mode == cluster.IPTables, has("KUBE-SVC-"), "the iptables mode's chains on %s", node)
+		assert.Equal(l.t, mode == cluster.IPVS, has("KUBE-IPVS-"), "the IPVS mode's chains on %s", node)
+		assert.NotRegexp(l.t, "KPMIG|kpmigrate", strings.Join(l.rules(node), "\n"), "a bridge on %s", node)
 	}
-	l.succeeds("run", args...).says("changed: 0")
 }
 
 func TestModeChange(t *testing.T) {
@@ -102,67 +106,33 @@ func TestModeChange(t *testing.T) {
 	}
 }
 
-// The guest has what the machine's kernel may lack: cgroup v2 and IPVS.
-func TestGuest(t *testing.T) {
-	l := ownLab(t, cluster.Options{Workers: 1})
-	guest, err := l.JoinGuest(l.ctx)
-	l.must(err)
-	l.awaitForms(forms{guest: daemonSet})
-	only := []string{"--limit", guest, "--wait-timeout", "5m"}
-	ipvs := func() string {
-		return l.sh(guest, "ipvsadm -Sn; ipset list -n; ip -o link show type dummy | grep -o kube-ipvs0 || :")
-	}
-
-	l.step("a cgroup v2 node moves to a static pod and back", func(l *lab) {
-		l.sh(guest, "test -e /sys/fs/cgroup/cgroup.controllers")
-		for _, form := range []string{static, daemonSet} {
-			l.succeeds("run", append(only, "--to", form)...)
-			l.runs(forms{guest: form})
-			l.must(l.AwaitServices(l.ctx, guest))
-		}
+func TestStaleRulesAndHalfAChangeAreDrift(t *testing.T) {
+	l := sharedLab(t)
+	drifts := func(args ...string) result { return l.start("plan", append(args, "--detailed-exitcode")...).wait().exits(2) }
+	l.step("rules in the other back end, and a bridge", func(l *lab) {
+		l.sh("w1", "iptables-nft-save -t nat | iptables-legacy-restore")
+		l.sh("w2", "nft add table ip kpmigrate-bridge")
+		require.Contains(l.t, l.sh("w1", "iptables-legacy-save"), "KUBE-SVC-")
+		drifts()
+		l.harmless(func() { l.succeeds("run") })
+		assert.NotContains(l.t, l.sh("w1", "iptables-legacy-save"), "KUBE-S")
+		assert.Contains(l.t, l.sh("w1", "iptables-nft-save"), "KUBE-SVC-")
+		assert.NotContains(l.t, l.sh("w2", "nft list tables"), "kpmigrate")
+		l.succeeds("plan", "--detailed-exitcode")
+		l.sh("w1", "iptables-legacy -t nat -F; iptables-legacy -t nat -X")
 	})
-	l.step("iptables, IPVS, nftables", func(l *lab) {
-		l.connectable(func() { l.changeMode(cluster.IPVS, guest) }, guest)
-		require.Contains(l.t, ipvs(), cluster.WebClusterIP)
-		// There is no bridge from IPVS, so this is only counted.
-		l.measure(func() { l.changeMode(cluster.NFTables, guest) }, guest)
-		assert.Empty(l.t, ipvs())
-	})
-	const foreign = "-A -t 192.0.2.1:80 -s rr\n-a -t 192.0.2.1:80 -r 192.0.2.2:80 -m -w 1\nKUBE-PLANTED\n"
-	l.step("removal from IPVS, and its rollback", func(l *lab) {
-		l.succeeds("run", append(only, "-e", `{"kube_proxy_mode": "ipvs", "kube_proxy_config": {"ipvs": {"excludeCIDRs": ["192.0.2.0/24"]}}}`, "--change-mode")...)
-		l.sh(guest, "ipvsadm -A -t 192.0.2.1:80 -s rr; ipvsadm -a -t 192.0.2.1:80 -r 192.0.2.2:80 -m; ipset create KUBE-PLANTED hash:ip")
-		foreignRulesStay := l.plant(guest)
-		l.startReplacement()
-		l.succeeds("run", removal(only...)...)
-		l.isClean(guest)
-		foreignRulesStay()
-		assert.Equal(l.t, foreign, ipvs())
-		l.must(l.AwaitServices(l.ctx, guest))
-		l.succeeds("rollback", only...)
-		require.Contains(l.t, ipvs(), cluster.WebClusterIP)
-	})
-	l.step("IPVS to iptables", func(l *lab) {
-		l.connectable(func() { l.changeMode(cluster.IPTables, guest) }, guest)
-		assert.Equal(l.t, foreign, ipvs())
+	l.step("a mode on one node", func(l *lab) {
+		l.changeMode(cluster.NFTables, "w1")
+		drifts("-e", "kube_proxy_mode=nftables").says("--change-mode to finish the change")
 	})
 }
 
-// The clean-up's own IPVS tests skip on a kernel without IPVS, so they get the guest's.
-func TestIPVSCleanUpOnTheGuest(t *testing.T) {
-	l := ownLab(t, cluster.Options{Workers: -1})
-	l.must(cluster.Install(l.ctx, t.Output(), cluster.NextVersion))
-	binary := filepath.Join(t.TempDir(), "netfilter.test")
-	out, err := exec.CommandContext(l.ctx, "go", "test", "-c", "-ldflags=-s", "-o", binary, "../../internal/host/netfilter").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	program, err := os.ReadFile(binary)
-	l.must(err)
-	guest, err := l.BootGuest(l.ctx)
-	l.must(err)
-	l.must(l.WriteFile(l.ctx, guest, "/run/netfilter.test", string(program)))
-	out, err = l.NodeCommand(l.ctx, guest, "sh", "-ec", `modprobe -a ip_vs ip_vs_rr ip_vs_wlc dummy; chmod +x /run/netfilter.test
-		TESTENV_CACHE=/opt/kubernetes /run/netfilter.test -test.v -test.timeout 30m -test.run ^TestIPVS`).CombinedOutput()
-	t.Logf("%s", out)
-	l.must(err)
-	assert.Contains(t, string(out), "--- PASS: TestIPVSRemovalLeavesOnlyWhatIsForeign")
+func TestNodePortsOnLocalhostAreNotLostUnasked(t *testing.T) {
+	l := sharedLab(t)
+	args := []string{"-e", "kube_proxy_mode=nftables", "--change-mode", "--limit", "w2"}
+	l.succeeds("plan", args...)
+	// The counter lasts until a reboot, or until it is deleted with the rules.
+	l.sh("w2", "for i in 1 2 3; do curl -fsSm10 http://127.0.0.1:$1; done", strconv.Itoa(cluster.WebNodePort))
+	l.storesNothing(func() { l.fails("run", args...).says("counted 3 connections", "--allow=localhost-nodeports") })
+	l.succeeds("run", append(args, "--allow", "localhost-nodeports")...)
 }

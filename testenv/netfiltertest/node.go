@@ -17,6 +17,7 @@ type Node struct {
 	mu      sync.Mutex
 	running bool
 	saved   bool
+	open    int
 	objects []string
 	foreign []string
 	bridge  []string // apart, since no proxy's clean-up touches it
@@ -27,6 +28,8 @@ func Handles(script string) bool { return strings.Contains(script, "# netfilter:
 
 // Changes reports whether such a script may change the node.
 func Changes(script string) bool { return strings.Contains(script, "# netfilter: change\n") }
+
+const virtualServer = "server tcp 10.96.0.1 443 0 -bn"
 
 // objectsOf is a small sample of what each mode writes.
 func objectsOf(mode string) []string {
@@ -47,7 +50,7 @@ func objectsOf(mode string) []string {
 		return append(shared,
 			"chain iptables-nft filter KUBE-IPVS-FILTER 1 1",
 			"rule iptables-nft filter -A INPUT -j KUBE-IPVS-FILTER",
-			"link", "server tcp 10.96.0.1 443 0 -bn", "set KUBE-CLUSTER-IP", "set KUBE-6-CLUSTER-IP")
+			"link", virtualServer, "set KUBE-CLUSTER-IP", "set KUBE-6-CLUSTER-IP")
 	case "nftables":
 		return []string{"nftable ip kube-proxy", "nftable ip6 kube-proxy"}
 	}
@@ -99,6 +102,20 @@ func (n *Node) AddForeignVirtualServer(address string, port int) {
 	n.foreign = append(n.foreign, fmt.Sprintf("server tcp %s %d 0 -l", address, port))
 }
 
+// SetOpenConnections gives kube-proxy's virtual server, while it has one, so many established connections.
+func (n *Node) SetOpenConnections(count int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.open = count
+}
+
+// Add adds lines of a survey, such as "chain iptables-legacy nat KUBE-SERVICES 1 1" or "module ip_vs".
+func (n *Node) Add(lines ...string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.objects = append(n.objects, lines...)
+}
+
 // Modes lists, in order, the modes of which something is present that no other mode writes.
 func (n *Node) Modes() []string {
 	n.mu.Lock()
@@ -111,6 +128,13 @@ func (n *Node) Modes() []string {
 		}
 	}
 	return present
+}
+
+// OnlyMode reports whether nothing is present that the mode does not write, as a survey's first glance does.
+func (n *Node) OnlyMode(mode string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.bridge) == 0 && !n.saved && !slices.ContainsFunc(n.objects, func(o string) bool { return !slices.Contains(objectsOf(mode), o) })
 }
 
 // Bridged reports whether something of a netfilter.Bridge is present.
@@ -139,6 +163,11 @@ func (n *Node) survey(listings bool) string {
 	if !listings {
 		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "listing ") })
 	}
+	if i := slices.Index(lines, virtualServer); i >= 0 {
+		lines[i] = strings.Replace(virtualServer, " 0 ", fmt.Sprintf(" %d ", n.open), 1)
+		lines = append(lines, "backend tcp 10.96.0.1 443 10.0.0.1 6443", "member KUBE-CLUSTER-IP 10.96.0.1,tcp:443",
+			"rule iptables-nft nat -A KUBE-MARK-MASQ -j MARK --set-xmark 0x4000/0x4000")
+	}
 	if n.running {
 		lines = append(lines, "proxy 1000")
 	}
@@ -148,7 +177,7 @@ func (n *Node) survey(listings bool) string {
 	return "nf " + strings.Join(lines, "\nnf ") + "\n"
 }
 
-// Run answers a script of netfilter.Clean, Describe or Bridge.
+// Run answers a script of netfilter.Clean, Describe, Bridge or Diversion.
 func (n *Node) Run(_ context.Context, script string) ([]byte, error) {
 	if !Handles(script) {
 		return nil, fmt.Errorf("netfiltertest: not a netfilter script: %.80q", script)
@@ -190,6 +219,10 @@ func (n *Node) apply(steps string) {
 			name := strings.Join(strings.Fields(line)[1:3], " ")
 			n.drop("nftable "+name, "listing table "+name)
 			n.bridge = append(n.bridge, "nftable "+name, "listing "+line)
+		case call[0] == "load_nftables" && strings.HasPrefix(line, "add table "):
+			name := strings.TrimPrefix(line, "add table ")
+			n.drop("nftable "+name, "listing table "+name)
+			n.bridge = append(n.bridge, "nftable "+name)
 		case call[0] == "restore" && strings.HasPrefix(line, "*"):
 			table = call[1] + "-" + call[2] + " " + line[1:]
 		case call[0] == "restore" && strings.HasPrefix(line, "-D "):

@@ -64,15 +64,6 @@ func TestCrashingCanaryIsPutBack(t *testing.T) {
 	})
 }
 
-func TestLeavingIPVSSaysWhatBreaks(t *testing.T) {
-	within(t, sim.Options{Mode: "ipvs"}, func(l *lab) {
-		for mode, says := range map[string]string{"iptables": "get 30s to end, and then break", "nftables": "new ones fail until its first sync"} {
-			l.settings = []string{"kube_proxy_mode: " + mode}
-			assert.Contains(l.t, l.must("plan --change-mode").String(), says)
-		}
-	})
-}
-
 func TestModeChangesOnlyWhenAsked(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		for _, mode := range []string{"ipvs", "iptables", "nftables"} {
@@ -102,7 +93,7 @@ func TestKilledRollbackAcrossAModeChangeStillCleans(t *testing.T) {
 		l.settings = []string{"kube_proxy_mode: ipvs"}
 		l.must("run --change-mode")
 		l.tryWith(l.t.Context(), func(write sim.Write) error {
-			return pick(strings.Contains(write.String(), "netfilter change"), sim.ErrKilled, nil)
+			return pick(strings.Contains(write.String(), "netfilter change") && len(l.modes("w1")) > 1, sim.ErrKilled, nil)
 		}, rollback)
 		require.Equal(l.t, []string{"iptables", "ipvs"}, l.modes("w1"))
 		l.must(rollback)

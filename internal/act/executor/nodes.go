@@ -92,7 +92,7 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 	}()
 	return r.onHost(host, func(env *tasks.Env) bool {
 		r.addPeer(env, host)
-		env.Idle = t.idle
+		env.Idle, env.AwaitTurn = t.idle, t.await
 		for i, phase := range host.Plan.Phases {
 			err := r.steps(ctx, env, host, phase.Steps[:phase.Ahead], false)
 			if err == nil && !t.await() {

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
@@ -15,9 +14,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
-
-// IPVSDrain is how long open IPVS connections get to end before their virtual servers go.
-const IPVSDrain = 30 * time.Second
 
 // Change is one node's part of a goal. Its methods name the situations that checks and steps depend on.
 type Change struct {
@@ -156,9 +152,6 @@ func (c Change) ChangesMode() bool { return c.Reconfigures() && c.Old().Mode != 
 func (c Change) WipesRules() bool {
 	return c.ChangesMode() && (c.Old().Mode == "nftables" || c.New().Mode == "nftables")
 }
-
-// Bridges reports whether a copy of the old rules can serve meanwhile. IPVS has no second place for one.
-func (c Change) Bridges() bool { return c.WipesRules() && c.Old().Mode != "ipvs" }
 
 // OwesCleanUp reports whether the goal wants rules gone that the node may have.
 func (c Change) OwesCleanUp() bool { return c.To.Clean && !c.From.Clean }

@@ -16,12 +16,13 @@ const roomSample = 20
 // NeedsOf says what to read before ForRun.
 func NeedsOf(w *facts.World, options plan.Options) facts.Needs {
 	g := begin(w, options, "")
-	var needs facts.Needs
+	needs := facts.Needs{Neighbours: options.ChangeMode || options.EnableReplacement}
 	for _, n := range w.Nodes {
 		if !n.Managed() {
 			continue
 		}
 		if g.wishFor(n).state == layout.None {
+			needs.Neighbours = needs.Neighbours || n.Seen.Proxies.Mode == "nftables"
 			continue
 		}
 		mayLag := n.Spec == "" || skew.Before(g.Settings(n.Spec).Version, g.version)

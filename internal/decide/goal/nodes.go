@@ -46,7 +46,8 @@ func (p *placement) decideNodes() {
 		goal.Manifests = slices.Concat(goal.Manifests, p.idleManifests(n, goal))
 		slices.SortFunc(goal.Manifests, func(a, b layout.Manifest) int { return cmp.Compare(path.Clean(a.Path), path.Clean(b.Path)) })
 		// A killed mode change still owes its clean-up.
-		goal.Clean = w.state == layout.None || p.Options.ChangeMode || p.startOf(n).Clean
+		owed := p.Options.ChangeMode || p.startOf(n).Clean
+		goal.Clean = w.state == layout.None || owed || p.hasStaleRules(n)
 		goal.Service = p.serviceFor(n, goal.State)
 		p.Nodes[n.UID] = goal
 	}

@@ -79,7 +79,7 @@ func (p *Proxies) Settings(id string) proxy.Settings {
 }
 
 func (p *Proxies) override(base proxy.Spec, overrides proxy.Overrides) (string, error) {
-	key := fmt.Sprintf("%s %s %s %s %s", base.ID(), overrides.Version, overrides.Mode, overrides.Config, overrides.Patches)
+	key := fmt.Sprintf("%s %s %s %s %s %s", base.ID(), overrides.Version, overrides.Mode, overrides.ModeConfigs, overrides.Config, overrides.Patches)
 	if id := p.overridden[key]; id != "" {
 		return id, nil
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -31,6 +30,7 @@ func (g *Goal) applySettings(w *wish, host *inventory.Host, kubeletVersion strin
 		w.specErr = errors.New("there is no kube-proxy to copy: install one first, for example with `kubeadm init phase addon kube-proxy`")
 	}
 	overrides := proxy.Overrides{Mode: g.newMode(host, g.Settings(w.spec).Mode), Config: host.Config, Patches: patchesOf(host), Data: g.World.Referenced}
+	overrides.ModeConfigs = g.modeConfigs(host, overrides.Mode)
 	w.base, w.declared = w.spec, declaresSettings(host) || overrides.Mode != ""
 	id, err := w.spec, w.specErr
 	if err == nil {
@@ -44,21 +44,6 @@ func (g *Goal) applySettings(w *wish, host *inventory.Host, kubeletVersion strin
 	} else if w.declared {
 		g.refuse(host.Name, "cannot apply the inventory's settings: %v", err)
 	}
-}
-
-// newMode is empty unless the mode is to change. Installers read kube_proxy_mode too, so by itself it asks for nothing.
-func (g *Goal) newMode(host *inventory.Host, running string) string {
-	if g.detour {
-		return detourMode(running)
-	}
-	switch mode := host.Mode.Value; {
-	case mode == "" || running == "" || mode == running:
-	case g.Options.ChangeMode:
-		return mode
-	default:
-		g.Plan.Add(plan.Note, host.Name, "runs in %s mode, while %s says %s; --change-mode would apply that", running, declaredAt(host.Mode), mode)
-	}
-	return ""
 }
 
 func declaresSettings(host *inventory.Host) bool {

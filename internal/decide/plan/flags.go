@@ -12,17 +12,20 @@ import (
 // DefaultDrainTimeout is that of --drain-timeout.
 const DefaultDrainTimeout = 10 * time.Minute
 
+// DefaultIPVSDrainTimeout is that of --ipvs-drain-timeout.
+const DefaultIPVSDrainTimeout = 5 * time.Minute
+
 // flags pairs each option with its flag. The value is empty at the default, and "true" for a flag that takes none.
 func (o Options) flags() [][2]string {
 	on := func(set bool) string { return map[bool]string{true: "true"}[set] }
-	var drainTimeout string
-	if o.DrainTimeout != 0 && o.DrainTimeout != DefaultDrainTimeout {
-		drainTimeout = o.DrainTimeout.String()
+	duration := func(value, usual time.Duration) string {
+		return map[bool]string{true: value.String()}[value != 0 && value != usual]
 	}
 	return [][2]string{
 		{"to", string(o.To)}, {"change-mode", on(o.ChangeMode)}, {"restore-proxy", on(o.RestoreProxy)},
 		{"hand-back", on(o.HandBack)}, {"installer-off", on(o.InstallerOff)}, {"cordon", on(o.Cordon)},
-		{"drain", on(o.Drain)}, {"drain-timeout", drainTimeout}, {"delete-emptydir-data", on(o.DeleteEmptyDir)},
+		{"drain", on(o.Drain)}, {"drain-timeout", duration(o.DrainTimeout, DefaultDrainTimeout)},
+		{"ipvs-drain-timeout", duration(o.IPVSDrainTimeout, DefaultIPVSDrainTimeout)}, {"delete-emptydir-data", on(o.DeleteEmptyDir)},
 		{"replacement", o.Replacement}, {"allow", strings.Join(o.Allow, ",")}, {"force", on(o.Force)},
 		{"enable-replacement", on(o.EnableReplacement)},
 		{"soak", map[bool]string{true: o.Soak.String()}[o.Soak > 0]},

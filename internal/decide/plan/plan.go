@@ -25,6 +25,7 @@ type Options struct {
 	Cordon            bool          `json:"cordon,omitempty"`
 	Drain             bool          `json:"drain,omitempty"`
 	DrainTimeout      time.Duration `json:"drainTimeout,omitempty"`
+	IPVSDrainTimeout  time.Duration `json:"ipvsDrainTimeout,omitempty"`
 	DeleteEmptyDir    bool          `json:"deleteEmptyDir,omitempty"`
 	Force             bool          `json:"force,omitempty"`
 	Replacement       string        `json:"replacement,omitempty"`
@@ -58,12 +59,15 @@ const (
 	TrapBrokenServices = tasks.BrokenServices
 	TrapPodRefused     = "pod-refused"
 	TrapServiceRestart = "service-restart"
+	TrapLocalhost      = "localhost-nodeports"
+	TrapDNSCache       = "node-local-dns"
+	TrapPluginMode     = "plugin-mode"
 	TrapSkew           = "version-skew"
 )
 
 // Traps lists the values of Options.Allow.
 func Traps() []string {
-	return []string{TrapClusterIP, TrapBrokenServices, TrapIPVSToCalico, TrapHealthPort, TrapPodRefused, TrapServiceRestart, TrapSkew, TrapForeignIPVS}
+	return []string{TrapClusterIP, TrapBrokenServices, TrapIPVSToCalico, TrapLocalhost, TrapHealthPort, TrapDNSCache, TrapPluginMode, TrapPodRefused, TrapServiceRestart, TrapSkew, TrapForeignIPVS}
 }
 
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,

@@ -40,8 +40,13 @@ func nodeChecks() []nodeCheck {
 		{starts, servesNoMetrics},
 		{starts, wipesForeignIPVS},
 		{changesMode, modeChangeIsUnasked},
-		{changesMode, modeIsUnsupported},
-		{changesMode, modeChangeBreaksConnections},
+		{goal.Change.Reconfigures, versionLacksMode},
+		{goal.Change.Reconfigures, kernelLacksMode},
+		{changesMode, localhostNodePortsAreInUse},
+		{goal.Change.WipesRules, pluginMustFollow},
+		{goal.Change.EntersIPVS, dnsCacheLosesItsAddress},
+		{goal.Change.EntersIPVS, everyNodeAnswersARP},
+		{goal.Change.LeavesIPVS, openConnectionsBreak},
 		{changesMode, modeBehavesDifferently},
 		{always, cleanUpIsIncomplete},
 		{handsOver, hasNoFallback},
@@ -56,6 +61,7 @@ func nodeChecks() []nodeCheck {
 		{losesItsOwnProxy, healthPortFallsSilent},
 		{goal.Change.Selects, nodeCannotSwitch},
 		{starts, replacementFightsTheProxy},
+		{losesItsOwnProxy, pluginFollowsARemoval},
 	}
 }
 

@@ -82,38 +82,3 @@ func wipesForeignIPVS(c goal.Change) findings {
 	return trap(c, plan.TrapForeignIPVS, c.Node.Label(), "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
 		settings.Mode, strings.Join(servers, ", "))
 }
-
-func modeChangeIsUnasked(c goal.Change) findings {
-	if c.Options.ChangeMode || c.Plan.Rollback {
-		return nil
-	}
-	return refuse(c.Node.Label(), "this would change the mode from %s to %s, which can break connections: pass --change-mode", c.Old().Mode, c.New().Mode)
-}
-
-func modeIsUnsupported(c goal.Change) (all findings) {
-	settings := c.New()
-	for _, err := range []error{c.Node.Seen.Netfilter.Supports(settings.Mode), proxy.CheckMode(settings.Mode, settings.Version)} {
-		if err != nil {
-			all = append(all, refuse(c.Node.Label(), "%v", err)...)
-		}
-	}
-	return all
-}
-
-func modeChangeBreaksConnections(c goal.Change) findings {
-	switch {
-	case c.WipesRules() && !c.Bridges():
-		return warn(cluster, "a start in nftables mode deletes every IPVS server at once, so open Service connections break and new ones fail until its first sync: "+
-			"going by way of iptables mode fails no new ones")
-	case c.Old().Mode == "ipvs":
-		return warn(cluster, "connections that are open through IPVS get %s to end, and then break", goal.IPVSDrain)
-	}
-	return nil
-}
-
-func modeBehavesDifferently(c goal.Change) (all findings) {
-	for _, warning := range proxy.ModeWarnings(c.Specs[c.Safe.Spec], c.Specs[c.To.Spec]) {
-		all = append(all, warn(cluster, "%s", warning)...)
-	}
-	return all
-}

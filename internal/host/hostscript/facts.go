@@ -45,7 +45,8 @@ type Rules string
 const (
 	// RulesAlways is for whatever may count or clean leftovers.
 	RulesAlways Rules = "always"
-	// RulesIfAtRisk reads them where no proxy runs, or where its restart could delete someone else's IPVS servers.
+	// RulesIfAtRisk reads them where no proxy runs, where a glance finds leftovers, or where a restart could delete
+	// someone else's IPVS servers.
 	RulesIfAtRisk Rules = "if-at-risk"
 )
 
@@ -64,7 +65,9 @@ type Proxies struct {
 	Synced        bool
 	Families      []corev1.IPFamily // those that have synced; before 1.33, kube-proxy does not say
 	Mode, Version string
-	Unverifiable  bool // the host has nothing that can fetch the metrics
+	// LocalhostConnections counts those made to NodePorts on 127.0.0.1. iptables mode does that from 1.31.
+	LocalhostConnections int
+	Unverifiable         bool // the host has nothing that can fetch the metrics
 }
 
 // SyncedFor reports whether the rules of all these families are written. Each family syncs by itself, and one without
@@ -173,9 +176,12 @@ func parseProxies(r reply) Proxies {
 		}
 	}
 	for _, line := range r["metric"] {
+		value, _ := strconv.ParseFloat(line[strings.LastIndex(line, " ")+1:], 64)
 		if match := gitVersion.FindStringSubmatch(line); match != nil {
 			p.Version = strings.Clone(match[1])
-		} else if seconds, _ := strconv.ParseFloat(line[strings.LastIndex(line, " ")+1:], 64); seconds > 0 {
+		} else if strings.Contains(line, "localhost_nodeports") {
+			p.LocalhostConnections = int(value)
+		} else if value > 0 {
 			// /healthz answers 200 before the first sync; only this timestamp proves one.
 			p.Synced = true
 			for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {

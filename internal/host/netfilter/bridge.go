@@ -23,7 +23,7 @@ func Bridge(ctx context.Context, runner remote.Runner, from string, scope Scope)
 	case 0:
 		return false, unknownMode(from)
 	case ipvsMode:
-		return false, fmt.Errorf("%w: IPVS virtual servers cannot be copied", ErrNoBridge)
+		return false, fmt.Errorf("%w: IPVS virtual servers cannot be copied, only diverted", ErrNoBridge)
 	}
 	scope.Keep = from
 	n := &node{runner: runner, scope: scope}
@@ -46,13 +46,22 @@ func Bridge(ctx context.Context, runner remote.Runner, from string, scope Scope)
 	_, err = runner.Run(ctx, s.script(n.plan, n.image))
 	if _, ran := errors.AsType[*remote.ExitError](err); ran {
 		// One family may have its copy all the same.
-		changed = n.read(ctx, summary) != nil || slices.Contains(n.plan.leftovers().Counts, Count{bridgeKind, 1})
-		return changed, fmt.Errorf("%w: %w", ErrNoBridge, err)
+		bridged, readErr := Bridged(ctx, runner)
+		return bridged || readErr != nil, fmt.Errorf("%w: %w", ErrNoBridge, err)
 	}
 	if err != nil {
 		return true, fmt.Errorf("copying kube-proxy's rules: %w", err)
 	}
 	return true, nil
+}
+
+// Bridged reports whether the node has a bridge of any kind.
+func Bridged(ctx context.Context, runner remote.Runner) (bool, error) {
+	n := &node{runner: runner}
+	if err := n.read(ctx, summary); err != nil {
+		return false, err
+	}
+	return slices.Contains(n.plan.leftovers().Counts, Count{bridgeKind, 1}), nil
 }
 
 // bridgeSteps writes the copies that are absent or outdated, and then removes any other, which could come first.
@@ -159,12 +168,14 @@ func (t *table) bridge(id tableID) tableChange {
 	return change
 }
 
+// The priorities of a bridge, which sees only what the live rules did not translate.
+const behindDNAT, behindSNAT = -99, 101
+
 var baseChain = regexp.MustCompile(`^ +type (\w+) hook (\w+) priority `)
 
 // copyNftables turns nft's listing of kube-proxy's table into the transaction that replaces the bridge. The stamp,
 // which the bridge carries as its comment, changes with the rules.
 func copyNftables(listing []string, bridge nftTable) (lines []string, stamp string) {
-	const behindDNAT, behindSNAT = -99, 101
 	var body []string
 	digest := sha256.New()
 	for i := 1; i < len(listing); i++ {

@@ -80,13 +80,13 @@ func (h *host) request(address string) error {
 }
 
 // hammer connects again and again, until the function that it returns is called.
-func hammer(node, client *host) (stop func() (made, failed int64)) {
+func hammer(node, client *host, pause time.Duration) (stop func() (made, failed int64)) {
 	var made, failed atomic.Int64
 	var done atomic.Bool
 	var loops sync.WaitGroup
 	for h, address := range map[*host]string{node: clusterIP, client: nodePort} {
 		loops.Go(func() {
-			for ; !done.Load(); time.Sleep(time.Millisecond) {
+			for ; !done.Load(); time.Sleep(pause) {
 				made.Add(1)
 				if h.request(address) != nil {
 					failed.Add(1)
@@ -126,7 +126,7 @@ func TestBridgeLosesNoConnection(t *testing.T) {
 					}
 				}
 				hold()
-				count := hammer(node, client)
+				count := hammer(node, client, time.Millisecond)
 				if c.bridged {
 					require.True(t, node.bridge(from.mode))
 				}

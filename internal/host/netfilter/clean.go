@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-const (
-	// maxRounds bounds how often Clean decides afresh because the rules changed between its read and its write.
-	maxRounds     = 3
-	drainInterval = time.Second
-)
+// maxRounds bounds how often Clean decides afresh because the rules changed between its read and its write.
+const maxRounds = 3
 
 // Clean removes the leftovers, reads the node back, and returns what it removed. It changes nothing if a tool is
 // missing, or if a proxy runs and scope.Keep is empty. After an interruption at any point, calling it again finishes
@@ -30,7 +26,7 @@ func Clean(ctx context.Context, runner remote.Runner, scope Scope) (Leftovers, e
 			return Leftovers{}, err
 		}
 	}
-	if err := n.drain(ctx); err != nil {
+	if err := n.refusal(); err != nil {
 		return Leftovers{}, err
 	}
 	removed := n.plan.leftovers()
@@ -139,28 +135,6 @@ func (n *node) refusal() error {
 		return fmt.Errorf("%s %w: wait until kube-proxy has synced in %s mode", n.plan.unsynced, ErrUnsynced, n.scope.Keep)
 	}
 	return nil
-}
-
-// drain waits until the virtual servers that are to go have no connections, or the time for that is up.
-func (n *node) drain(ctx context.Context) error {
-	deadline := time.Now().Add(n.scope.DrainTimeout)
-	for {
-		if err := n.refusal(); err != nil {
-			return err
-		}
-		left := time.Until(deadline)
-		if left <= 0 || !slices.ContainsFunc(n.plan.servers, func(v server) bool { return v.active > 0 }) {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for IPVS connections to end: %w", context.Cause(ctx))
-		case <-time.After(min(left, drainInterval)):
-		}
-		if err := n.read(ctx, everyName); err != nil {
-			return err
-		}
-	}
 }
 
 // remove believes only the read-back: a script that failed may have done enough, and one that succeeded too little.

@@ -120,7 +120,7 @@ func TestSurveyCreatesNothing(t *testing.T) {
 	const modules = "cut -d' ' -f1 /proc/modules 2>/dev/null || :"
 	loaded := h.sh(modules)
 	assert.Equal(t, netfilter.Leftovers{}, h.survey().Leftovers(netfilter.Scope{}))
-	assert.NoError(t, h.survey().Supports("nftables"))
+	assert.NoError(t, h.survey().Supports("nftables", ""))
 	assert.Equal(t, loaded, h.sh(modules))
 	assert.Empty(t, h.sh("nft list tables; cat /proc/net/ip_tables_names /proc/net/ip6_tables_names 2>/dev/null || :"))
 }

@@ -16,6 +16,7 @@ type server struct {
 	address  netip.AddrPort
 	mark     uint64
 	active   int  // established connections
+	sticky   bool // it keeps a client with one real server
 	named    bool // kube-proxy's ipsets, or the saved list, hold this very address and port
 	bound    bool // the address is on kube-ipvs0
 	local    bool // the address is on another interface
@@ -32,6 +33,7 @@ func readServer(in *fields) server {
 	v.active = in.number()
 	evidence := in.word()
 	v.named, v.bound, v.local = strings.Contains(evidence, "n"), strings.Contains(evidence, "b"), strings.Contains(evidence, "l")
+	v.sticky = strings.Contains(evidence, "p")
 	return v
 }
 
@@ -95,6 +97,12 @@ func (s Survey) splitServers(scope Scope) (ours, foreign []server) {
 		}
 	}
 	return ours, foreign
+}
+
+// HasVirtualServers reports whether any are kube-proxy's.
+func (s Survey) HasVirtualServers(scope Scope) bool {
+	ours, _ := s.splitServers(scope)
+	return len(ours) > 0 || s.namedServers > 0 && !scope.KeepVirtualServers
 }
 
 // ForeignVirtualServers lists the virtual servers of others that a start of kube-proxy in mode scope.Keep would

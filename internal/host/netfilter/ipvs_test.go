@@ -70,7 +70,11 @@ func TestIPVSRemovalLeavesOnlyWhatIsForeign(t *testing.T) {
 
 			h.only(programs...)
 			survey, scope := h.survey(), ipvsScope()
-			require.NoError(t, survey.Supports("ipvs"))
+			require.NoError(t, survey.Supports("ipvs", "lc"))
+			for _, mode := range []string{"iptables", "nftables"} {
+				require.NoError(t, survey.Supports(mode, ""))
+			}
+			require.ErrorContains(t, survey.Supports("ipvs", "absent"), "(ip_vs_absent)")
 			scope.Keep = "ipvs"
 			assert.Equal(t, []string{"tcp 192.0.2.130:443", "tcp [fd00::2]:443"}, survey.ForeignVirtualServers(scope))
 			scope.Keep = "nftables"
@@ -124,26 +128,66 @@ func TestIPVSModelAgreesWithARealNode(t *testing.T) {
 	agreeWithModel(t, "ipvs", "iptables")
 }
 
-func TestIPVSWaitsForConnectionsToEnd(t *testing.T) {
+// Each departure has real proxies, and connections from the node and from outside, before and during the diversion.
+func TestIPVSIsLeftWithNoFailedConnection(t *testing.T) {
 	needIPVS(t)
-	h, before := dirtyIPVSHost(t)
-	var listener net.Listener
-	require.NoError(t, h.inside(func() (err error) { listener, err = net.Listen("tcp", "10.0.0.2:8080"); return err }))
-	defer func() { _ = listener.Close() }()
-	h.sh("ipvsadm -d -t 10.96.0.80:80 -r 10.244.0.2:8080")
-	conn, err := h.dial("tcp", "10.96.0.80:80")
-	require.NoError(t, err)
-
-	scope, reads := ipvsScope(), 0
-	scope.DrainTimeout = 10 * time.Minute
-	_, err = netfilter.Clean(t.Context(), runnerFunc(func(script string) ([]byte, error) {
-		if netfiltertest.Changes(script) {
-			require.GreaterOrEqual(t, reads, 3, "it did not wait")
-		} else if reads++; reads == 3 {
+	node, client := wiredNode(t)
+	hold := func() (open []net.Conn) {
+		for h, addresses := range map[*host][]string{node: {clusterIP, clusterIP}, client: {clusterIP, clusterIP, nodePort, nodePort}} {
+			for _, address := range addresses {
+				conn, err := h.dial("tcp", address)
+				require.NoError(t, err)
+				t.Cleanup(func() { _ = conn.Close() })
+				require.NoError(t, echo(conn))
+				open = append(open, conn)
+			}
+		}
+		return open
+	}
+	works := func(open []net.Conn, what string) {
+		for _, conn := range open {
+			assert.NoError(t, echo(conn), "%s, from %s to %s", what, conn.LocalAddr(), conn.RemoteAddr())
+		}
+	}
+	lossless := func(what string, change func()) {
+		count := hammer(node, client, 250*time.Millisecond) // more would starve the proxy on an emulated CPU
+		change()
+		made, failed := count()
+		t.Logf("%s: %d of %d new connections failed", what, failed, made)
+		assert.Zero(t, failed, what)
+	}
+	stop := node.start(ipvsProxy())
+	leaveFor := func(next proxy) {
+		old := hold()
+		diversion := netfilter.NewDiversion(node, ipvsScope(), nodeAddress())
+		open := func() int {
+			traffic, err := diversion.Follow(t.Context(), time.Hour)
+			require.NoError(t, err)
+			return traffic.Open
+		}
+		open()
+		diverted := hold()
+		assert.Equal(t, len(old), open(), node.sh("cat /proc/net/ip_vs_conn; conntrack -L 2>&1 | grep ESTABLISHED; ss -tn"))
+		works(old, "through IPVS")
+		for _, conn := range old {
 			require.NoError(t, conn.Close())
 		}
-		return h.Run(t.Context(), script)
-	}), scope)
-	require.NoError(t, err)
-	assert.Equal(t, before, h.state())
+		assert.Zero(t, open())
+		stop()
+		stop = node.start(next)
+		node.clean(netfilter.Scope{Keep: next.mode})
+		works(diverted, "diverted")
+		assert.NotRegexp(t, "(?m)^ipvs |^ipset |kube-ipvs0|KUBE-IPVS|kpmigrate", strings.Join(node.state(), "\n"))
+	}
+	lossless("to nftables", func() { leaveFor(nftablesProxy()) })
+	lossless("back to IPVS", func() {
+		open := hold()
+		node.bridge("nftables")
+		stop()
+		stop = node.start(ipvsProxy())
+		node.clean(netfilter.Scope{Keep: "ipvs"})
+		works(open, "through nftables")
+		assert.NotRegexp(t, "nft ip6? (kube-proxy|kpmigrate)", strings.Join(node.state(), "\n"))
+	})
+	lossless("to iptables", func() { leaveFor(nftBackend()) })
 }

@@ -121,10 +121,14 @@ func ownedSets() []string {
 		"NODE-PORT-TCP", "NODE-PORT-UDP", "NODE-PORT-SCTP-HASH",
 		"NODE-PORT-LOCAL-TCP", "NODE-PORT-LOCAL-UDP", "NODE-PORT-LOCAL-SCTP-HASH",
 	} {
-		ipv6 := "KUBE-6-" + name
-		names = append(names, "KUBE-"+name, ipv6[:min(len(ipv6), maxSetName)])
+		names = append(names, "KUBE-"+name, ipv6Set(name))
 	}
 	return names
+}
+
+func ipv6Set(name string) string {
+	name = "KUBE-6-" + name
+	return name[:min(len(name), maxSetName)]
 }
 
 // ownedCounters lists the nfacct counters of iptables mode.
@@ -167,6 +171,20 @@ func (index chainIndex) find(table, name string) *ownedChain {
 // goes by where the rule sits and by what it matches on.
 func (c *ownedChain) hookedBy(r rule) bool {
 	return r.plain && slices.Contains(strings.Fields(c.hooks), r.chain)
+}
+
+// strangeNames lists the tables, and the chains with a fixed name, that a proxy in the mode does not write.
+func strangeNames(mode modes) string {
+	names := []string{bridgeTable}
+	if mode != nftablesMode {
+		names = append(names, nftablesTable)
+	}
+	for _, chain := range ownedChains() {
+		if chain.modes&mode == 0 && !strings.HasSuffix(chain.name, "*") {
+			names = append(names, chain.table+"/"+chain.name)
+		}
+	}
+	return strings.Join(names, " ")
 }
 
 // ownedNames is the ownership table in the form that summarise.awk filters by.

@@ -11,7 +11,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Scope says which of kube-proxy's objects are leftovers.
@@ -19,12 +18,11 @@ type Scope struct {
 	// Keep is empty for a removal. Otherwise it is the mode that now runs, and only what other modes, or the other
 	// iptables back end, left is a leftover.
 	Keep               string
-	KubeletMinor       int           // 0 if unknown
-	ExcludeCIDRs       []string      // the proxy's ipvs.excludeCIDRs
-	NodePorts          []int32       // the Services' node ports, as further evidence of whose a virtual server is
-	KeepVirtualServers bool          // kube-router owns them now
-	Image              string        // the proxy's image, a source of the tools that the host lacks
-	DrainTimeout       time.Duration // how long to wait for IPVS connections to end
+	KubeletMinor       int      // 0 if unknown
+	ExcludeCIDRs       []string // the proxy's ipvs.excludeCIDRs
+	NodePorts          []int32  // the Services' node ports, as further evidence of whose a virtual server is
+	KeepVirtualServers bool     // kube-router owns them now
+	Image              string   // the proxy's image, a source of the tools that the host lacks
 }
 
 const bridgeKind = "mode-change bridges"

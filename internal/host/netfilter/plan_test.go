@@ -3,9 +3,9 @@ package netfilter
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,7 +28,7 @@ func TestEmptySurvey(t *testing.T) {
 	for _, s := range []Survey{s, {}} {
 		assert.Equal(t, Leftovers{}, s.Leftovers(Scope{}))
 		assert.Empty(t, s.ForeignVirtualServers(Scope{Keep: "nftables"}))
-		assert.NoError(t, s.Supports("ipvs"))
+		assert.NoError(t, s.Supports("ipvs", ""))
 	}
 }
 
@@ -132,22 +132,39 @@ func TestMissing(t *testing.T) {
 }
 
 func TestSupports(t *testing.T) {
-	const ipvsModules = "module ip_vs; module ip_vs_rr; module ip_set; module xt_set"
-	for _, c := range [][3]string{
-		{"kernel 4.18.0-553.el8", "iptables", ""},
-		{"kernel 5.4.0; module nf_tables", "nftables", "5.13"},
-		{"kernel 5.13.0; module nf_tables", "nftables", ""},
-		{"kernel 10.0; module-index", "nftables", "(nf_tables)"},
-		{"kernel 6.1; " + ipvsModules, "ipvs", "(dummy)"},
-		{"kernel 6.1; module dummy; " + ipvsModules, "ipvs", ""},
-		{"kernel 6.1; offers nftables", "ipvs", "does not offer ipvs"},
-		{"kernel 6.1; offers ipvs", "ipvs", ""},
-		{"kernel 6.1", "userspace", "unknown proxy mode"},
+	const everything = iptablesModules + " " + ipvsModules + " " + nftablesModules + " " + nftablesIPv6 + " ip_vs_rr ip_vs_lc"
+	lacking := func(absent ...string) string {
+		survey := "kernel 6.1; offers ipv6; module-index"
+		for name := range strings.FieldsSeq(strings.ReplaceAll(everything, "|", " ")) {
+			if !slices.Contains(absent, name) {
+				survey += "; module " + name
+			}
+		}
+		return survey
+	}
+	for _, c := range []struct{ survey, mode, scheduler, problem string }{
+		{"kernel 4.18.0-553.el8", "iptables", "", ""},
+		{"kernel 5.4.0; offers nftables", "nftables", "", "5.13"},
+		{"kernel 5.13.0; offers nftables", "nftables", "", ""},
+		{"kernel 10.0; module-index", "nftables", "", "(nf_tables, "},
+		{lacking("nft_ct"), "nftables", "", "(nft_ct)"},
+		{lacking("nft_fib_ipv4", "nft_fib_ipv6"), "nftables", "", "(nft_fib_ipv4, nft_fib_ipv6)"},
+		{strings.Replace(lacking("nft_fib_ipv6"), "offers ipv6; ", "", 1), "nftables", "", ""},
+		{lacking("nft_compat", "xt_comment", "ip_set"), "nftables", "", ""},
+		{lacking("nft_compat"), "iptables", "", ""},
+		{lacking("nft_compat", "iptable_nat", "xt_comment"), "iptables", "", "(nft_compat or iptable_nat, xt_comment)"},
+		{lacking("dummy"), "ipvs", "", "(dummy)"},
+		{lacking("ip_vs_rr"), "ipvs", "", "(ip_vs_rr)"},
+		{lacking("ip_vs_rr"), "ipvs", "lc", ""},
+		{lacking("ip_vs_lc"), "ipvs", "lc", "(ip_vs_lc)"},
+		{"kernel 6.1; offers nftables", "ipvs", "", "does not offer ipvs"},
+		{"kernel 6.1; offers ipvs", "ipvs", "", ""},
+		{"kernel 6.1", "userspace", "", "unknown proxy mode"},
 	} {
-		if err := parsed(t, c[0]).Supports(c[1]); c[2] == "" {
-			assert.NoError(t, err, c[0])
+		if err := parsed(t, c.survey).Supports(c.mode, c.scheduler); c.problem == "" {
+			assert.NoError(t, err, "%+v", c)
 		} else {
-			assert.ErrorContains(t, err, c[2], c[0])
+			assert.ErrorContains(t, err, c.problem)
 		}
 	}
 }
@@ -189,7 +206,7 @@ func TestCleanReportsWhatItCouldNotDo(t *testing.T) {
 		{stuckNode{survey: "set KUBE-CLUSTER-IP"}, Scope{}, "remain (ipsets: 1): something puts them back", maxRounds},
 		{stuckNode{survey: "set KUBE-CLUSTER-IP", failure: &remote.ExitError{Status: 1, Stderr: "busy"}}, Scope{}, "busy", maxRounds},
 		{stuckNode{survey: "set KUBE-CLUSTER-IP", failure: errors.New("fenced")}, Scope{}, "fenced", 1},
-		{stuckNode{survey: "server tcp 10.96.0.1 443 9 -n"}, Scope{DrainTimeout: time.Millisecond}, "remain", maxRounds},
+		{stuckNode{survey: "server tcp 10.96.0.1 443 9 -n"}, Scope{}, "remain", maxRounds},
 		{stuckNode{survey: "set KUBE-CLUSTER-IP"}, Scope{Keep: "IPVS"}, "unknown proxy mode", 0},
 		{
 			stuckNode{survey: "chain iptables-nft nat KUBE-SERVICES 1 1; chain iptables-nft nat KUBE-NODEPORTS 1 0; " +

@@ -137,9 +137,10 @@ func (h *host) start(p proxy) (stop func()) {
 
 	synced := regexp.MustCompile(`(?m)^kubeproxy_sync_proxy_rules_last_timestamp_seconds\{ip_family="IPv[46]"\} [1-9]`)
 	deadline := time.After(5 * time.Minute)
-	for len(synced.FindAllString(h.metrics(), -1)) < 2 {
+	for asked := time.Now(); len(synced.FindAllString(h.metrics(), -1)) < 2; {
 		select {
-		case <-time.After(50 * time.Millisecond):
+		case <-time.After(max(50*time.Millisecond, 10*time.Since(asked))): // or an emulated CPU would do little else
+			asked = time.Now()
 			continue
 		case <-exited:
 		case <-deadline:

@@ -3,7 +3,6 @@ package netfilter
 import (
 	_ "embed"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/process"
@@ -41,16 +40,19 @@ const (
 	summary detail = iota
 	everyName
 	everyRule
+	everyBackend // every name, and what IPVS mode does with a connection
 )
 
 // SurveyScript is a fragment of sh that prints the lines for ParseSurvey, each after the prefix "nf ". It changes
-// nothing, loads no kernel module, runs in a subshell and never fails.
-func SurveyScript() string { return surveyScript(summary, "") }
+// nothing, loads no kernel module, runs in a subshell and never fails. If $expected_mode is iptables or nftables, and a
+// glance finds no trace of anything else, it prints only "rules-unread".
+func SurveyScript() string {
+	return assign("not_iptables", strangeNames(iptablesMode)) + assign("not_nftables", strangeNames(nftablesMode)) + surveyScript(summary, "")
+}
 
 func surveyScript(level detail, image string) string {
-	modules := slices.Concat(requiredModules(ipvsMode), requiredModules(nftablesMode), []string{"nfnetlink_acct"})
 	return fmt.Sprintf("(\nset +efu\nunset IFS\ndetail=%d\nlarge=%d\n", level, largeTable) +
-		assign("owned", ownedNames()) + assign("modules", strings.Join(modules, "|")) +
+		assign("owned", ownedNames()) + assign("modules", surveyedModules()) +
 		assign("summarise_awk", remote.Compact(summariseAwk)) + prelude(image) + remote.Compact(surveySh) + ") 2>/dev/null || :\n"
 }
 
@@ -126,6 +128,9 @@ func (p *plan) removalSteps() *steps {
 		s.WriteString("delete_link\n")
 	}
 	s.delete("server", each(p.servers, serverWords))
+	if p.keep == ipvsMode && len(p.nftables) > 0 {
+		s.WriteString("prefer_source\n")
+	}
 	s.delete("nftable", each(p.nftables, nftTable.String))
 	for _, change := range p.tables {
 		s.restore(change)

@@ -1,26 +1,48 @@
 package netfilter
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 )
 
-// requiredModules lists the kernel modules without which kube-proxy cannot run in a mode.
-func requiredModules(mode modes) []string {
-	return map[modes][]string{
-		ipvsMode:     {"ip_vs", "ip_vs_rr", "ip_set", "xt_set", "dummy"},
-		nftablesMode: {"nf_tables"},
-	}[mode]
+// The kernel modules that kube-proxy's rules use. Of names joined by |, one is enough.
+const (
+	xtablesModules  = "nft_compat|iptable_nat xt_comment xt_conntrack xt_addrtype xt_mark xt_MASQUERADE|ipt_MASQUERADE ipt_REJECT"
+	iptablesModules = xtablesModules + " xt_nat xt_statistic"
+	ipvsModules     = xtablesModules + " ip_vs dummy xt_set ip_set ip_set_bitmap_port ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet"
+	nftablesModules = "nf_tables nft_chain_nat nft_nat nft_masq nft_ct nft_numgen nft_reject_ipv4 nft_fib_ipv4"
+	nftablesIPv6    = "nft_reject_ipv6 nft_fib_ipv6"
+)
+
+// surveyedModules is a regular expression for the modules that a survey looks for.
+func surveyedModules() string {
+	names := strings.Fields(strings.Join([]string{iptablesModules, ipvsModules, nftablesModules, nftablesIPv6, "ip_vs_[a-z]+ nfnetlink_acct"}, " "))
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), "|")
 }
 
-// Supports reports why the node's kernel cannot run kube-proxy in a mode. An empty survey objects to nothing.
-func (s Survey) Supports(mode string) error {
+func (s Survey) requiredModules(mode modes, scheduler string) []string {
+	names := map[modes]string{
+		iptablesMode: iptablesModules,
+		ipvsMode:     ipvsModules + " ip_vs_" + cmp.Or(scheduler, "rr"),
+		nftablesMode: nftablesModules,
+	}[mode]
+	if mode == nftablesMode && slices.Contains(s.offers, "ipv6") {
+		names += " " + nftablesIPv6
+	}
+	return strings.Fields(names)
+}
+
+// Supports reports why the node's kernel cannot run kube-proxy in a mode, and in IPVS mode with a scheduler. An empty
+// survey objects to nothing.
+func (s Survey) Supports(mode, scheduler string) error {
 	wanted := parseMode(mode)
 	if wanted == 0 {
 		return unknownMode(mode)
 	}
-	if s.kernel == "" || wanted == iptablesMode {
+	if s.kernel == "" {
 		return nil
 	}
 	var major, minor int
@@ -30,15 +52,17 @@ func (s Survey) Supports(mode string) error {
 	}
 	if s.modules == nil {
 		// Nothing can be loaded, so the kernel has just what answers.
-		if slices.Contains(s.offers, mode) || slices.Contains(s.unseen, mode) {
+		if wanted == iptablesMode || slices.Contains(s.offers, mode) || slices.Contains(s.unseen, mode) {
 			return nil
 		}
 		return fmt.Errorf("kernel %s does not offer %s, and has no modules in /lib/modules: install them", s.kernel, mode)
 	}
-	absent := slices.DeleteFunc(requiredModules(wanted), func(m string) bool { return slices.Contains(s.modules, m) })
+	absent := slices.DeleteFunc(s.requiredModules(wanted, scheduler), func(choices string) bool {
+		return slices.ContainsFunc(strings.Split(choices, "|"), func(name string) bool { return slices.Contains(s.modules, name) })
+	})
 	if len(absent) > 0 {
-		return fmt.Errorf("%s mode needs kernel modules that %s lacks (%s): install the distribution's extra modules",
-			mode, s.kernel, strings.Join(absent, ", "))
+		return fmt.Errorf("%s mode needs kernel modules that %s lacks (%s): install the distribution's extra modules, such as kernel-modules-extra",
+			mode, s.kernel, strings.ReplaceAll(strings.Join(absent, ", "), "|", " or "))
 	}
 	return nil
 }

@@ -33,7 +33,9 @@ type Survey struct {
 	counters     []string
 	link         bool
 	servers      []server
-	namedServers int // left out of servers in a summary
+	namedServers int                         // left out of servers in a summary
+	backends     map[string][]netip.AddrPort // those that take new connections, by serverWords
+	members      map[setMember][]netip.Prefix
 	frontends    []netip.AddrPort
 	flows        []flow
 }
@@ -76,7 +78,7 @@ type flow struct {
 func ParseSurvey(lines []string) (Survey, error) {
 	s := Survey{
 		tools: map[string]string{}, failures: map[string]string{}, sysctls: map[string]string{}, tables: map[tableID]*table{},
-		listings: map[nftTable][]string{},
+		listings: map[nftTable][]string{}, backends: map[string][]netip.AddrPort{}, members: map[setMember][]netip.Prefix{},
 	}
 	index := newChainIndex()
 	for _, line := range lines {
@@ -161,6 +163,11 @@ func (s *Survey) read(in *fields, index chainIndex) {
 		s.link = true
 	case "server":
 		s.servers = append(s.servers, readServer(in))
+	case "backend":
+		of := serverWords(server{protocol: in.word(), address: in.endpoint()})
+		s.backends[of] = append(s.backends[of], in.endpoint())
+	case "member":
+		s.readMember(in)
 	case "servers":
 		s.namedServers = in.number()
 	case "udp":

@@ -145,6 +145,8 @@ type process struct {
 	draft  *draft
 	config object
 	file   *entry // nil for a proxy configured by flags alone
+
+	statesMode bool // so that the version's default does not count
 }
 
 func (d *draft) process() (*process, error) {
@@ -156,6 +158,7 @@ func (d *draft) process() (*process, error) {
 	file := line.get("config")
 	if file == "" {
 		p.config, _ = line.flagsAsConfig() // what a file cannot express matters only to moveFlagsToFile
+		p.statesMode = line.get("proxy-mode") != ""
 		return p, nil
 	}
 	e, ok := d.entryAt(line.container, file)
@@ -165,6 +168,9 @@ func (d *draft) process() (*process, error) {
 	p.file = &e
 	if p.config, err = parseConfig(d.sources[e.ref][e.key]); err != nil {
 		return nil, fmt.Errorf("key %q of %s: %w", e.key, e.ref, err)
+	}
+	if p.statesMode = jsontree.LookupString(p.config, "mode") != ""; !p.statesMode {
+		p.config["mode"] = defaultMode(parseImage(line.container.Image).version())
 	}
 	return p, nil
 }
@@ -235,6 +241,8 @@ type Settings struct {
 	// The addresses are host:port, or "" if switched off. The host may be HostIP.
 	MetricsAddress, HealthzAddress string
 	ExcludeCIDRs                   []string
+	Scheduler                      string // empty for the default, and outside IPVS mode
+	StrictARP                      bool
 	PullSecrets                    []corev1.LocalObjectReference
 	// KilledWithin is how long a pod must live to show that it passes its own probes. It is 0 without any.
 	KilledWithin time.Duration
@@ -277,6 +285,8 @@ func (d *draft) settings() (Settings, error) {
 		APIServer:      cluster.Server,
 		MetricsAddress: address(metricsField),
 		HealthzAddress: address(healthzField),
+		Scheduler:      map[string]string{modeIPVS: v["ipvs.scheduler"]}[v["mode"]],
+		StrictARP:      v["ipvs.strictARP"] == "true",
 		ExcludeCIDRs:   v.list("ipvs.excludeCIDRs"),
 		PullSecrets:    d.pod.Spec.ImagePullSecrets,
 		KilledWithin:   killedWithin(&d.pod.Spec),

@@ -125,7 +125,7 @@ func (l *commandLine) flagsAsConfig() (object, error) {
 			config[a.field] = switchedOff
 		}
 	}
-	config["mode"] = cmp.Or(jsontree.LookupString(config, "mode"), modeIPTables)
+	config["mode"] = cmp.Or(jsontree.LookupString(config, "mode"), defaultMode(parseImage(l.container.Image).version()))
 	if config["mode"] == modeNFTables {
 		// nftables mode has no flags of its own, and obeys these.
 		for _, name := range []string{"syncPeriod", "minSyncPeriod", "masqueradeAll"} {

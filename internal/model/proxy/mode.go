@@ -17,14 +17,53 @@ const (
 // modeSince holds the minor version from which each mode works without a feature gate.
 var modeSince = map[string]uint{modeIPTables: 2, modeIPVS: 11, modeNFTables: 31}
 
-// CheckMode refuses a mode that does not exist, or that this version of kube-proxy lacks. An unknown version passes.
-func CheckMode(mode, proxyVersion string) error {
-	since, ok := modeSince[mode]
+// What Kubernetes has planned, by minor version (KEP-5343, KEP-5495, KEP-6032).
+const (
+	loopbackKeywordsSince = 37 // nodePortAddresses takes "localhost" and "all"
+	nftablesDefaultSince  = 40
+	ipvsGatedSince        = 40
+	ipvsDeletedSince      = 43
+)
+
+// IPVSFate says what becomes of IPVS mode.
+func IPVSFate() string {
+	return fmt.Sprintf("IPVS mode is deprecated: from Kubernetes 1.%d it needs a feature gate, and 1.%d deletes it", ipvsGatedSince, ipvsDeletedSince)
+}
+
+// since is false for an unknown version.
+func since(proxyVersion string, minor uint) bool {
+	return proxyVersion != "" && !skew.OlderThan(proxyVersion, minor)
+}
+
+// defaultMode is what a configuration without a mode means.
+func defaultMode(proxyVersion string) string {
+	if since(proxyVersion, nftablesDefaultSince) {
+		return modeNFTables
+	}
+	return modeIPTables
+}
+
+// CheckMode refuses a proxy that would exit because its version has no such mode.
+func (s Spec) CheckMode() error {
+	version, gate := s.settings.Version, "KubeProxyIPVS"
+	switch {
+	case s.settings.Mode != modeIPVS:
+	case since(version, ipvsDeletedSince):
+		return fmt.Errorf("kube-proxy %s has no IPVS mode: set kube_proxy_mode: nftables and pass --change-mode", version)
+	case since(version, ipvsGatedSince) && s.effective()["featureGates."+gate] != "true":
+		return fmt.Errorf("kube-proxy %s exits in IPVS mode: set kube_proxy_mode: nftables and pass --change-mode, or set featureGates.%s in kube_proxy_config", version, gate)
+	}
+	return checkModeExists(s.settings.Mode, version)
+}
+
+// checkModeExists refuses a mode that does not exist, or that is newer than this version of kube-proxy. An unknown version passes.
+func checkModeExists(mode, proxyVersion string) error {
+	first, ok := modeSince[mode]
 	if !ok {
 		return fmt.Errorf("unknown mode %q: use iptables, ipvs or nftables", mode)
 	}
-	if skew.OlderThan(proxyVersion, since) {
-		return fmt.Errorf("%s mode needs kube-proxy v1.%d or newer, not %s: raise kube_proxy_version first", mode, since, proxyVersion)
+	if skew.OlderThan(proxyVersion, first) {
+		return fmt.Errorf("%s mode needs kube-proxy v1.%d or newer, not %s: raise kube_proxy_version first", mode, first, proxyVersion)
 	}
 	return nil
 }
@@ -50,6 +89,24 @@ func modeField(mode, name string) string {
 	return mode + "." + name
 }
 
+// LosesLocalhost reports whether from serves NodePorts on 127.0.0.1, and to does not.
+func LosesLocalhost(from, to Spec) bool {
+	return from.effective().servesLocalhost() && !to.effective().servesLocalhost()
+}
+
+func (v values) servesLocalhost() bool {
+	addresses := v.list("nodePortAddresses")
+	named := slices.Contains(addresses, "localhost") || slices.Contains(addresses, "all")
+	covered := slices.ContainsFunc(addresses, func(cidr string) bool { return strings.HasPrefix(cidr, "127.") || cidr == "0.0.0.0/0" })
+	switch v["mode"] {
+	case modeIPTables:
+		return v["iptables.localhostNodePorts"] == "true" && (len(addresses) == 0 || named || covered)
+	case modeNFTables:
+		return v["featureGates.KubeProxyNFTablesLocalhostNodePorts"] == "true" && named
+	}
+	return false
+}
+
 // ModeWarnings lists the behaviour that is lost when to runs in another mode than from.
 func ModeWarnings(from, to Spec) []string {
 	before, after := from.effective(), to.effective()
@@ -63,12 +120,7 @@ func ModeWarnings(from, to Spec) []string {
 			warnings = append(warnings, text)
 		}
 	}
-	nodePorts := before.list("nodePortAddresses")
-	onLoopback := len(nodePorts) == 0 || slices.ContainsFunc(nodePorts, func(cidr string) bool {
-		return strings.HasPrefix(cidr, "127.") || cidr == "0.0.0.0/0"
-	})
-	warn(oldMode == modeIPTables && before["iptables.localhostNodePorts"] == "true" && onLoopback,
-		"NodePorts stop answering on localhost (127.0.0.1)")
+	warn(LosesLocalhost(from, to), "NodePorts stop answering on localhost (127.0.0.1)")
 	warn(newMode == modeNFTables && after["nodePortAddresses"] == "" && before["nodePortAddresses"] != "primary",
 		"NodePorts stop answering on secondary addresses; set nodePortAddresses in kube_proxy_config to keep them")
 	warn(newMode == modeNFTables, "kube-proxy no longer opens a host firewall for NodePorts and forwarded traffic")
@@ -77,7 +129,7 @@ func ModeWarnings(from, to Spec) []string {
 	scheduler := before["ipvs.scheduler"]
 	warn(oldMode == modeIPVS && scheduler != "" && scheduler != "rr",
 		fmt.Sprintf("the IPVS scheduler %q no longer applies; endpoints are picked at random", scheduler))
-	warn(newMode == modeIPVS, "IPVS mode is deprecated from Kubernetes 1.35")
+	warn(newMode == modeIPVS, IPVSFate())
 	for _, name := range []string{"masqueradeAll", "masqueradeBit", "syncPeriod", "minSyncPeriod"} {
 		oldField, newField := modeField(oldMode, name), modeField(newMode, name)
 		warn(before[oldField] != configDefaults[oldField] && before[oldField] != after[newField] && after[newField] == configDefaults[newField],

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,11 +14,13 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 )
 
 // Overrides are the inventory's wishes. An empty field changes nothing.
 type Overrides struct {
 	Version, Mode string
+	ModeConfigs   []json.RawMessage // like Config, but they go with Mode, and the last one wins
 	Config        json.RawMessage   // a partial KubeProxyConfiguration
 	Patches       []json.RawMessage // to the pod: an object is a strategic merge patch, a list a JSON patch
 	// Data holds the contents of PatchReferences(Patches).
@@ -41,7 +44,7 @@ func (s Spec) With(o Overrides) (Spec, error) {
 		variable string
 		apply    func(*process, Overrides) error
 	}{
-		{"kube_proxy_version", (*process).overrideVersion},
+		{"kube_proxy_version", func(p *process, o Overrides) error { return p.overrideVersion(o, s.settings) }},
 		{"kube_proxy_mode", (*process).overrideMode},
 		{"kube_proxy_config", (*process).overrideConfig},
 	} {
@@ -67,21 +70,29 @@ func (s Spec) With(o Overrides) (Spec, error) {
 	return d.seal()
 }
 
-func (p *process) overrideVersion(o Overrides) (err error) {
+// overrideVersion states the mode for a new image, whose default may be another.
+func (p *process) overrideVersion(o Overrides, before Settings) (err error) {
 	if o.Version != "" {
 		p.container.Image, err = retag(p.container.Image, o.Version)
 	}
-	return err
+	if err != nil || p.container.Image == before.Image || p.statesMode {
+		return err
+	}
+	return p.setField("proxy-mode", before.Mode)
 }
 
 func (p *process) overrideMode(o Overrides) error {
 	if o.Mode == "" || o.Mode == p.effective()["mode"] {
 		return nil
 	}
-	if err := CheckMode(o.Mode, parseImage(p.container.Image).version()); err != nil {
+	if err := checkModeExists(o.Mode, parseImage(p.container.Image).version()); err != nil {
 		return err
 	}
-	return p.setField("proxy-mode", o.Mode)
+	err := p.setField("proxy-mode", o.Mode)
+	for _, config := range o.ModeConfigs {
+		err = cmp.Or(err, p.overrideConfig(Overrides{Config: config}))
+	}
+	return err
 }
 
 func (p *process) overrideConfig(o Overrides) error {
@@ -109,7 +120,7 @@ func (p *process) overrideConfig(o Overrides) error {
 	if maps.Equal(before, after) {
 		return nil
 	}
-	if err := checkChanges(before, after); err != nil {
+	if err := checkChanges(before, after, parseImage(p.container.Image).version()); err != nil {
 		return err
 	}
 	p.remove(overruled...)
@@ -131,7 +142,7 @@ func merged(config, wanted object) (object, error) {
 }
 
 // checkChanges refuses fields that are not the inventory's to set, and values at which kube-proxy would exit.
-func checkChanges(before, after values) error {
+func checkChanges(before, after values, version string) error {
 	reserved := map[string]string{
 		"apiVersion":       "leave it out",
 		"kind":             "leave it out",
@@ -142,6 +153,11 @@ func checkChanges(before, after values) error {
 	isIP := func(text string) bool { return net.ParseIP(text) != nil }
 	isListener := func(text string) bool { host, _ := splitAddress(text); return isIP(host) }
 	isCIDR := func(text string) bool { _, _, err := net.ParseCIDR(text); return err == nil }
+	keywords := []string{"primary", "localhost", "all"}
+	if skew.OlderThan(version, loopbackKeywordsSince) {
+		keywords = keywords[:1]
+	}
+	isNodePortAddress := func(text string) bool { return slices.Contains(keywords, text) || isCIDR(text) }
 	formats := map[string]struct {
 		valid func(string) bool
 		name  string
@@ -151,7 +167,7 @@ func checkChanges(before, after values) error {
 		metricsField:        {isListener, "an IP address and port"},
 		"clusterCIDR":       {isCIDR, "a CIDR"},
 		"ipvs.excludeCIDRs": {isCIDR, "a CIDR"},
-		"nodePortAddresses": {func(text string) bool { return text == "primary" || isCIDR(text) }, `a CIDR or "primary"`},
+		"nodePortAddresses": {isNodePortAddress, fmt.Sprintf(`a CIDR or "primary" (or from v1.%d "localhost" or "all")`, loopbackKeywordsSince)},
 	}
 	var errs []error
 	for _, field := range changedKeys(before, after) {

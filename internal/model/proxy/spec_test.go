@@ -53,7 +53,7 @@ func TestID(t *testing.T) {
 func TestSettings(t *testing.T) {
 	assert.Equal(t, Settings{
 		Image: "vendor.example/kube-proxy:v1.31.2-build.7", Version: "v1.31.2", Mode: "ipvs", APIServer: "https://192.0.2.1",
-		MetricsAddress: "[::1]:10249", HealthzAddress: "[::]:20256", ExcludeCIDRs: []string{"192.0.2.0/24"},
+		MetricsAddress: "[::1]:10249", HealthzAddress: "[::]:20256", ExcludeCIDRs: []string{"192.0.2.0/24"}, Scheduler: "lc",
 	}, load(t, "daemonset-patched").Settings())
 	assert.Equal(t, Settings{
 		Image: "registry.example/kube-proxy:v1.33.4", Version: "v1.33.4", Mode: "ipvs", APIServer: "https://api.example",

@@ -2,6 +2,7 @@ package replacement
 
 import (
 	"bytes"
+	"context"
 	"net"
 	"path"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 const (
@@ -27,6 +30,12 @@ type configMaps struct {
 	get  func(name string) (*corev1.ConfigMap, error)
 	read map[string]*corev1.ConfigMap
 	err  error
+}
+
+func configMapsIn(ctx context.Context, api kube.Reader, namespace string) *configMaps {
+	return &configMaps{read: map[string]*corev1.ConfigMap{}, get: func(name string) (*corev1.ConfigMap, error) {
+		return kube.Get[corev1.ConfigMap](ctx, api, kube.ConfigMaps.In(namespace, name))
+	}}
 }
 
 // named returns an empty ConfigMap for one that does not exist.
@@ -90,9 +99,12 @@ func (a agent) isTemplate() bool { return a.pod.NodeName == "" }
 func (a agent) flag(name string) (value string) {
 	words := strings.Fields(strings.Join(slices.Concat(a.container.Command, a.container.Args), " "))
 	for i, word := range words {
-		if text, is := strings.CutPrefix(word, "--"+name+"="); is {
+		if strings.HasPrefix(word, "--") {
+			word = word[1:] // Go's own flags take one dash too
+		}
+		if text, is := strings.CutPrefix(word, "-"+name+"="); is {
 			value = text
-		} else if word == "--"+name {
+		} else if word == "-"+name {
 			value = "true"
 			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
 				value = words[i+1]

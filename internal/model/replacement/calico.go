@@ -64,9 +64,14 @@ type calico struct {
 }
 
 func loadCalico(ctx context.Context, api kube.Reader, namespace string) (func(agent) settings, error) {
+	c, err := readCalico(ctx, api, namespace)
+	return c.interpret, err
+}
+
+func readCalico(ctx context.Context, api kube.Reader, namespace string) (calico, error) {
 	configurations, kind, err := listServed[felixConfiguration](ctx, api, "", felixConfigurations, nativeFelixConfigurations)
 	if err != nil {
-		return nil, err
+		return calico{}, err
 	}
 	c := calico{
 		felix: map[string]felixConfiguration{}, felixKind: kind,
@@ -79,12 +84,12 @@ func loadCalico(ctx context.Context, api kube.Reader, namespace string) (func(ag
 		}
 	}
 	if c.operator, err = kube.Get[installation](ctx, api, installations.In("", "default")); c.operator == nil {
-		return c.interpret, err
+		return c, err
 	}
 	c.endpoint.Ref.Namespace = "tigera-operator"
 	endpoint, err := kube.Get[corev1.ConfigMap](ctx, api, c.endpoint.Ref)
 	c.endpoint.Now = dataOf(cmp.Or(endpoint, &corev1.ConfigMap{}))
-	return c.interpret, err
+	return c, err
 }
 
 // dataOf is nil only for a ConfigMap that does not exist.

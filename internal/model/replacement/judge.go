@@ -32,9 +32,7 @@ func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[stri
 	verdicts := map[string]verdict{}
 	var templates []verdict
 	for _, set := range r.daemonSets {
-		maps := &configMaps{read: map[string]*corev1.ConfigMap{}, get: func(name string) (*corev1.ConfigMap, error) {
-			return kube.Get[corev1.ConfigMap](ctx, api, kube.ConfigMaps.In(set.Namespace, name))
-		}}
+		maps := configMapsIn(ctx, api, set.Namespace)
 		interpret, err := r.plugin.load(ctx, api, set.Namespace)
 		if err != nil {
 			return nil, nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -40,6 +41,7 @@ type Source struct {
 // Needs is what is too dear to read for every plan.
 type Needs struct {
 	APIServers bool
+	Neighbours bool
 	Journals   []string
 	Undo       []string // journals too, and as a rollback needs them
 	References []proxy.Reference
@@ -104,6 +106,11 @@ func (w *World) read(ctx context.Context, source Source, needs Needs) error {
 	}
 	for _, n := range needs.Room {
 		errs = append(errs, n.readRoom(ctx, source.API))
+	}
+	if needs.Neighbours {
+		var err error
+		w.Neighbours, err = replacement.FindNeighbours(ctx, source.API)
+		errs = append(errs, err)
 	}
 	if needs.APIServers {
 		w.APIServers, w.APIServersErr = source.APIServers(ctx)

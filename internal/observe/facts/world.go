@@ -59,7 +59,8 @@ type World struct {
 	// The rest is read only as Needs asks.
 	Journals   map[string]*record.Journal // by run
 	Lost       map[string]error           // the runs whose journal is empty because it cannot be read
-	APIServers map[string]string          // the version of each
+	Neighbours replacement.Neighbours
+	APIServers map[string]string // the version of each
 	// APIServersErr names those that could not be asked.
 	APIServersErr error
 	Referenced    map[proxy.Reference]map[string][]byte

@@ -29,6 +29,16 @@ func Until(ctx context.Context, timeout, interval time.Duration, check func(cont
 	return poll(ctx, timeout, func() time.Duration { return interval }, check)
 }
 
+// Paced is Until with pauses that follow from how long the last check took, and all of them so far.
+func Paced(ctx context.Context, timeout time.Duration, pause func(last, waited time.Duration) time.Duration, check func(context.Context) error) error {
+	start := time.Now()
+	var checked time.Time
+	return poll(ctx, timeout, func() time.Duration { return pause(time.Since(checked), time.Since(start)) }, func(ctx context.Context) error {
+		checked = time.Now()
+		return check(ctx)
+	})
+}
+
 // Soon is Until for what a controller usually does within milliseconds. Its pauses start short and then double.
 func Soon(ctx context.Context, timeout time.Duration, check func(context.Context) error) error {
 	pause := 5 * time.Millisecond

@@ -67,7 +67,7 @@ func (m *Machine) facts(out *output, api API, s Script) {
 	}
 	m.examine(out, api)
 	// Its kernel has IPVS.
-	if mode := m.reportProxies(out); mode == "iptables" && hostscript.Rules(s.vars["rules"]) != hostscript.RulesAlways && !m.AlwaysListsRules {
+	if mode := m.reportProxies(out); mode == "iptables" && m.kernel.node().OnlyMode(mode) && hostscript.Rules(s.vars["rules"]) != hostscript.RulesAlways && !m.AlwaysListsRules {
 		out.line("rules-unread")
 	} else {
 		*out = append(*out, m.Rules()...)

@@ -80,8 +80,5 @@ if [ -z "$proxies" ]; then
 fi
 
 # The netfilter survey follows.
-if [ "$rules" != always ] && [ -n "$mode" ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then
-  printf '%s\n' rules-unread end
-  exit
-fi
+if [ "$rules" != always ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then expected_mode=$mode; fi
 proxies_found=$proxies # spares it a second search

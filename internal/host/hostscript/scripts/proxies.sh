@@ -1,6 +1,6 @@
 # Reports each kube-proxy process, and what the metrics port that its configuration names says.
 # shellcheck shell=sh disable=SC2034,SC2154
-wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubernetes_build_info)'
+wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubeproxy_iptables_localhost_nodeports_accepted|kubernetes_build_info)'
 
 # setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
 setting() {

@@ -25,6 +25,26 @@ forget_list() {
 
 delete_link() { tool ip link delete kube-ipvs0 || status=1; }
 
+# prefer_source [ADDRESS] has the node connect to the addresses on kube-ipvs0 from this one, or as usual again. As usual
+# means from the Service's own address, and such a connection breaks when the interface goes. The kernel's routes stay
+# behind ours. BusyBox does not print the protocol number, which keeps us from deleting any other.
+prefer_source() {
+	commands=$(ip -4 route show table local dev kube-ipvs0 2>/dev/null | awk -v from="${1:-}" '
+		$1 == "local" { if (index($0 " ", " src " $2 " ")) bound[$2]; else ours[$2] }
+		END {
+			rest = " dev kube-ipvs0 table local proto 107"
+			for (a in ours) if (from == "" || !(a in bound)) print "route delete local " a rest
+			for (a in bound) if (from != "" && !(a in ours)) print "route prepend local " a rest " src " from
+		}')
+	[ -n "$commands" ] || return 0
+	if ip -V 2>/dev/null | grep -q iproute2; then
+		printf '%s\n' "$commands" | ip -batch -
+	else
+		# shellcheck disable=SC2086
+		printf '%s\n' "$commands" | while read -r words; do ip $words || exit; done
+	fi || status=1
+}
+
 # restore COMMAND BACKEND [bulk] applies one table's transaction.
 restore() {
 	locate_xtables "$2"

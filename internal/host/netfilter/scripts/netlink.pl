@@ -104,11 +104,12 @@ my %list = (
 		print "= ipsets\n";
 		for my $set (grep /^KUBE-/, @sets) {
 			print "create $set\n";
-			$set =~ /CLUSTER-IP|EXTERNAL-IP|LOAD-BALANCER|NODE-PORT/ or next;
+			$set =~ /CLUSTER-IP|EXTERNAL-IP|LOAD-BALANCER|NODE-PORT/ || $set =~ /LOOP-BACK/ && $_[0] == 3 or next;
 			list($IPSET | 7, 2, ipset(text(2, $set)), sub {
 				for (items(dig($_[0], 8))) {
 					my %member = attrs($_);
-					print "add $set ", $member{1} ? address(items($member{1})) . ",$names{ord $member{7}}:" : '', unpack('n', $member{4}), "\n";
+					print "add $set ", $member{1} ? address(items($member{1})) . ",$names{ord $member{7}}:" : '', unpack('n', $member{4}),
+						$member{20} ? ',' . address(items($member{20})) : '', $member{21} ? '/' . ord $member{21} : '', "\n";
 				}
 			});
 		}
@@ -148,6 +149,17 @@ my $command = shift;
 if ($command eq 'list') {
 	my @options = splice @ARGV, 0, 2;
 	$list{$_}->(@options) for @ARGV;
+} elsif ($command eq 'glance') {
+	# Fails at the first of the named tables and chains, or at any set or counter that may be kube-proxy's.
+	my ($subsystems, $names) = @ARGV;
+	my $fail = sub { exit 1 };
+	for ($subsystems =~ /nf_tables/ ? split ' ', $names : ()) {
+		my ($table, $chain) = split '/';
+		my ($get, $body) = $chain ? (4, text(1, $table) . text(3, $chain)) : (1, text(1, $table));
+		call($NETFILTER, message($NFTABLES | $get, $ACK, $_, $body), $fail) for 2, 10;
+	}
+	$subsystems =~ /ip_set/ and list($IPSET | 7, 2, ipset(attr(0x4006, pack 'N', 2)), sub { exit 1 if name(dig($_[0], 2)) =~ /^KUBE-/ });
+	$subsystems =~ /acct/ and list($NFACCT | 1, 0, '', $fail);
 } elsif ($command eq 'chains') {
 	my %chains;
 	list($NFTABLES | 4, $family{$ARGV[0]}, '', sub { my %chain = attrs($_[0]); $chains{name($chain{1})} .= ':' . name($chain{3}) . "\n" });

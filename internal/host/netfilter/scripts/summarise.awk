@@ -65,13 +65,13 @@ function rule(    target, key) {
 	target = ($(NF - 1) == "-j" || $(NF - 1) == "-g") && ($NF in classes) ? $NF : ""
 	rules[$2]++
 	if ($2 in classes) {
-		if (detail < 2 && classes[$2] != $2) return
+		if (detail != 2 && classes[$2] != $2) return
 		if (table == "nat" && index($0, " -p udp ")) {
 			if ($2 ~ /-SERVICES$/) frontend(canonical(after("-d")), after("--dport"))
 			if ($2 ~ /-NODEPORTS$/) frontend("local", after("--dport"))
 		}
 		key = $2 " " (target == "" ? "" : classes[target]) " " (index($0, "--nfacct-name") > 0)
-		if (detail < 2 && (key in sampled) && !index($0, "--match-set")) return
+		if (detail != 2 && (key in sampled) && !index($0, "--match-set")) return
 		sampled[key]
 	} else if (target != "") wanted[target]
 	else if (!uses_ours()) return
@@ -80,22 +80,32 @@ function rule(    target, key) {
 }
 
 function set_member(    parts) {
+	if (detail == 3 && $2 !~ /IPVS-IPS/) say("member " $2 " " $3)
 	if ($2 ~ /HEALTH-CHECK|SOURCE|LOOP-BACK|IPVS-IPS/) return
 	if (split($3, parts, ",") == 2) named[canonical(parts[1]) " " parts[2]]
 	else node_ports[($2 ~ /^KUBE-6-/) " " ($2 ~ /UDP$/ ? "udp:" : "tcp:") $3]
 }
 
-function server(    address, port) {
-	port = address = $2
+# endpoint turns ADDRESS:PORT, as /proc/net/ip_vs has it, into two words.
+function endpoint(address,    port) {
+	port = address
 	sub(/.*:/, "", port)
 	sub(/:[^:]*$/, "", address)
-	if ($1 == "FWM") current = "fwmark " sprintf("%.0f", unhex($2)) " 0"
-	else {
-		if (!gsub(/\[|\]/, "", address))
-			address = unhex(substr(address, 1, 2)) "." unhex(substr(address, 3, 2)) "." unhex(substr(address, 5, 2)) "." unhex(substr(address, 7, 2))
-		current = tolower($1) " " address " " unhex(port)
-	}
+	if (!gsub(/\[|\]/, "", address))
+		address = unhex(substr(address, 1, 2)) "." unhex(substr(address, 3, 2)) "." unhex(substr(address, 5, 2)) "." unhex(substr(address, 7, 2))
+	return address " " unhex(port)
+}
+
+function server() {
+	current = $1 == "FWM" ? "fwmark " sprintf("%.0f", unhex($2)) " 0" : tolower($1) " " endpoint($2)
 	servers[current] += 0
+	if (/ persistent /) sticky[current]
+}
+
+# A real server of weight 0 only finishes its connections.
+function real_server() {
+	servers[current] += $5
+	if (detail == 3 && $4 > 0 && current !~ /^fwmark/) say("backend " current " " endpoint($2))
 }
 
 function flow(    i, n, pair, value) {
@@ -145,7 +155,7 @@ section == "ipsets" && ("set/" $2) in ours { if ($1 == "create") say("set " $2);
 section == "nfacct" { sub(/;$/, ""); if (("counter/" $NF) in ours) say("counter " $NF); next }
 section == "conntrack" { flow(); next }
 section == "ipvs" && $1 ~ /^(TCP|UDP|SCTP|FWM)$/ { server(); next }
-section == "ipvs" && $1 == "->" && current != "" { servers[current] += $5; next }
+section == "ipvs" && $1 == "->" && current != "" { real_server(); next }
 section == "addresses" { if ($2 == "kube-ipvs0") bound[canonical($4)]; else local[canonical($4)]; next }
 section == "saved" && $1 == "format" { say("saved " $2); next }
 section == "saved" && $1 == "server" { named[canonical($3) " " $2 ":" $4]; next }
@@ -160,6 +170,7 @@ END {
 		evidence = "-"
 		if (part[2] in bound) evidence = evidence "b"
 		if (part[2] in local) evidence = evidence "l"
+		if (name in sticky) evidence = evidence "p"
 		key = part[1] ":" part[3]
 		if ((part[2] " " key) in named || (part[2] in local && ((part[2] ~ /:/) " " key) in node_ports)) evidence = evidence "n"
 		if (detail || evidence !~ /n/) say("server " name " " servers[name] " " evidence)

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Feeds what the kernel holds to summarise.awk, in sections that start with "= NAME". $detail is 0 for a summary,
-# 1 for every object's name, and 2 for their rules too.
+# 1 for every object's name, 2 for their rules too, and 3 for the names and what IPVS mode does with a connection.
 
 # section NAME COMMAND... keeps the command's errors apart from its output.
 section() {
@@ -134,6 +134,7 @@ gather() {
 	fact kernel "$release"
 	if [ -n "$proxy" ]; then fact proxy "$proxy"; fi
 	if [ -n "${image:-}" ] && [ -z "$root" ]; then section image cannot_mount; fi
+	if [ -e /proc/sys/net/ipv6 ]; then fact offers ipv6; fi
 	list_modules
 	list_tools
 	list_objects
@@ -149,6 +150,30 @@ gather() {
 
 cannot_mount() { echo "$mount_problem" >&2 && false; }
 
+# only_mode MODE is a glance, which costs the same however many Services there are. In doubt it fails.
+only_mode() {
+	[ ! -e /proc/sys/net/ipv4/conf/kube-ipvs0 ] && [ ! -e "$saved_list" ] || return
+	for file in /proc/net/ip_tables_names /proc/net/ip6_tables_names; do
+		if [ -r "$file" ] && read -r _ <"$file"; then return 1; fi
+	done
+	read -r release </proc/sys/kernel/osrelease
+	case $1 in
+	iptables) set -- "$not_iptables" nf_tables ip_set ;;
+	nftables) set -- "$not_nftables" nf_tables ip_set nfnetlink_acct ;;
+	*) return 1 ;;
+	esac
+	names=$1 subsystems=''
+	shift
+	for module; do
+		if [ -d "/sys/module/$module" ] || ! grep -qs "/$module\.ko" "/lib/modules/$release/modules.dep"; then subsystems="$subsystems $module"; fi
+	done
+	netlink glance "$subsystems" "$names"
+}
+
+if [ -n "${expected_mode:-}" ] && only_mode "$expected_mode"; then
+	echo rules-unread
+	exit
+fi
 if [ -n "${image:-}" ]; then mount_image "$image" || mount_problem=$problem; fi
 gather 2>/dev/null | awk -v detail="$detail" -v owned="$owned" "$summarise_awk" ||
 	echo 'nf failed netfilter awk is missing or broken'
