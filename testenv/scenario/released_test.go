@@ -1,0 +1,52 @@
+package scenario
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/act/record"
+	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/testenv/sim"
+)
+
+// The first release's binary wrote testdata/released on a real cluster, in TestARunOfTheReleaseIsRolledBack of
+// testenv/e2e. Nothing in it may be lost on the way through our types.
+func TestWhatTheReleasedBinaryWroteOpensWhole(t *testing.T) {
+	read := func(name string) kube.Object {
+		data, err := os.ReadFile(filepath.Join("testdata", "released", name))
+		require.NoError(t, err)
+		return data
+	}
+	var stored record.Record
+	require.NoError(t, record.Decode(read("record.json"), 1, &stored))
+	require.True(t, kube.Encode(stored).Covers(read("record.json")), "the record")
+
+	journal := record.NewJournal(record.Wanted{})
+	require.NoError(t, record.Decode(read("journal.json"), 1, journal))
+	require.True(t, kube.Encode(journal).Covers(read("journal.json")), "the journal")
+	for id, spec := range journal.Start.Specs {
+		require.Equal(t, id, spec.ID())
+	}
+
+	var spec proxy.Spec
+	require.NoError(t, json.Unmarshal(read("spec.json"), &spec))
+	pod, err := proxy.ParseManifest(read("manifest.yaml"))
+	require.NoError(t, err)
+	require.Equal(t, pod.Annotations[proxy.SpecAnnotation], spec.ID(), "a node's files")
+
+	saved, err := savedplan.Read("testdata/released/plan.json")
+	require.NoError(t, err)
+	require.JSONEq(t, string(read("plan.json").Without("steps").Without("checksum").Without("version")), string(kube.Encode(saved.Request).Without("playbookDir")))
+
+	within(t, sim.Options{}, func(l *lab) {
+		l.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kpmigrate, namespace: kube-system}}")
+		l.store(read("record.json"), read("journal.json"), kube.Secrets.In(kube.System, stored.Runs[0].Chunks[0]))
+		require.Contains(l.t, l.must("history "+stored.Runs[0].ID).String(), "w1, w2: started as daemonset iptables v1.33.4")
+	})
+}
