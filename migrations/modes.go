@@ -11,10 +11,10 @@ import (
 
 // The steps of a change of mode.
 
-// drainIPVS is the one step ahead of a node's turn that touches traffic, so it has a probe of its own.
+// drainIPVS is the one step ahead of a node's turn that touches traffic, so it probes by itself.
 func (m move) drainIPVS() steps {
 	task := tasks.Divert{Scope: m.Scope("ipvs"), Source: m.address(), Grace: m.IPVSGrace(), Lenient: slices.Contains(m.Options.Allow, plan.TrapBrokenServices)}
-	return when(m.Diverts(), slices.Concat(m.probeBefore(), step(task, "they break when their virtual servers go")))
+	return when(m.Diverts(), step(task, "they break when their virtual servers go"))
 }
 
 func (m move) address() netip.Addr {

@@ -11,8 +11,8 @@ import (
 // for a put-back, and the static files are for the fallback.
 func reconfigureDaemonSet(m move) []plan.Phase {
 	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.drainIPVS()).
-			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
+		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
+			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),
@@ -26,8 +26,8 @@ func reconfigureDaemonSet(m move) []plan.Phase {
 // reconfigureStatic exchanges one manifest for another. The old proxy's files stay until the new one has synced.
 func reconfigureStatic(m move) []plan.Phase {
 	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.drainIPVS()).
-			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
+		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
+			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.removeManifest(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),

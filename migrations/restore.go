@@ -5,8 +5,8 @@ import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
 // restore starts a proxy on a node that has none, so there is nothing to stop and nothing to fall back on.
 func restore(m move) []plan.Phase {
 	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage()).
-			then(m.probeBefore(), m.checkKubelet(), m.cordon()).
+		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore()).
+			then(m.checkKubelet(), m.cordon()).
 			undo(m.abandon()),
 		do(m.removeIdleManifests()).
 			undo(m.startOldProxy()),

@@ -6,8 +6,8 @@ import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
 // its place afterwards if an installer would write it again.
 func staticToDaemonSet(m move) []plan.Phase {
 	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.drainIPVS()).
-			then(m.probeBefore(), m.checkKubelet(), m.cordon(), m.armWatchdog()).
+		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
+			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.removeManifest(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),

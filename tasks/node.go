@@ -75,12 +75,12 @@ func (t Cordon) Describe() Description {
 
 // Apply implements Task.
 func (t Cordon) Apply(ctx context.Context, env *Env) (bool, error) {
-	n, err := env.ReadNode(ctx)
-	if err != nil {
-		return false, err
-	}
-	if n.Spec.Unschedulable || !t.Always && !env.full {
+	if !t.Always && !env.full {
 		return false, nil
+	}
+	n, err := env.ReadNode(ctx)
+	if err != nil || n.Spec.Unschedulable {
+		return false, err
 	}
 	// One write, conditional on the version read, so that we never claim someone else's cordon.
 	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(true, "spec", "unschedulable").

@@ -35,7 +35,8 @@ func (s *Session) describePace(r *Request, w *facts.World, planned *plan.Plan) (
 		zones := strings.TrimPrefix(strings.Join(schedule.Zones, ", "), ", ")
 		lines = append(lines, "One zone changes at a time: "+zones+".")
 	}
-	planned.Estimate = schedule.Estimate(times)
+	// A run reads every node before the turns, and again after them. That takes as long as it just did.
+	planned.Estimate = schedule.Estimate(times) + 2*time.Since(w.Now)
 	if r.Pause && !r.DryRun && s.Ask == nil {
 		planned.Add(plan.Refusal, "", "--pause needs a terminal to ask on: use --soak, or --limit for each stage")
 	}

@@ -25,13 +25,13 @@ import (
 )
 
 var (
-	binary        = flag.String("binary", "", "the kpmigrate to measure (default: built from this tree)")
-	opensshHosts  = flag.Int("openssh-hosts", 100, "hosts in the comparison with Ansible")
-	forks         = flag.Int("forks", 25, "every contestant's parallelism in that comparison, and the playbook's in a migration")
-	rounds        = flag.Int("rounds", 5, "runs of each quick contestant, before and after each of Ansible's")
-	ansibleRounds = flag.Int("ansible-rounds", 1, "runs of Ansible with and without Mitogen")
-	clusterSizes  = flag.String("nodes", "3,24", "sizes of the real clusters that are migrated")
-	largeFleet    = flag.Int("hosts", 5000, "hosts in the large fleet; the small one has a tenth")
+	binary       = flag.String("binary", "", "the kpmigrate to measure (default: built from this tree)")
+	opensshHosts = flag.Int("openssh-hosts", 100, "hosts in the comparison with Ansible")
+	forks        = flag.Int("forks", 25, "every contestant's parallelism in that comparison, and the playbook's in a migration")
+	rounds       = flag.Int("rounds", 3, "runs of each contestant but Ansible")
+	withAnsible  = flag.Bool("ansible", true, "also time Ansible where nothing changes, with and without Mitogen")
+	clusterSizes = flag.String("nodes", "24", "sizes of the real clusters that are migrated")
+	largeFleet   = flag.Int("hosts", 5000, "hosts in the large fleet; the small one has a tenth")
 )
 
 func build(b *testing.B) string {
@@ -66,7 +66,7 @@ func execute(b *testing.B, cmd *exec.Cmd) outcome { return expect(b, 0, cmd) }
 func expect(b *testing.B, status int, cmd *exec.Cmd) outcome {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+b.TempDir(), "LC_ALL=C.UTF-8", "GOMEMLIMIT=240MiB")
+	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+b.TempDir(), "LC_ALL=C.UTF-8")
 	start := time.Now()
 	require.NoError(b, cmd.Start())
 	ended, peak := make(chan struct{}), make(chan float64)

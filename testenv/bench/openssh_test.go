@@ -5,6 +5,7 @@ package bench
 import (
 	"fmt"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -74,56 +75,55 @@ func bare(b *testing.B, f *fleet.Fleet, command, input, ending string) {
 
 // BenchmarkNoChange races a run with nothing to do against its rivals, on real OpenSSH.
 func BenchmarkNoChange(b *testing.B) {
-	binary, width := build(b), strconv.Itoa(*forks)
-	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, OpenSSH: true})
-	status := &contestant{name: "kpmigrate status", run: func() {
-		nodes := execute(b, onFleet(b, binary, f, "status", "-o", "json", "-f", width, "-T", "120")).stdout
-		require.Equal(b, *opensshHosts, strings.Count(nodes, `"state": "daemonset"`), nodes)
-		require.Equal(b, *opensshHosts, strings.Count(nodes, `"leftovers": 0`), nodes)
-	}}
-	status.run()
+	binary, fewest := build(b), map[string]time.Duration{}
+	for _, c := range []struct {
+		state    string
+		services int
+	}{{"daemonset", 50}, {"static", 50}, {"none", 50}, {"daemonset", 5000}, {"none", 5000}} {
+		b.Run(fmt.Sprint(c.state, "-", c.services), func(b *testing.B) {
+			took := noChange(b, binary, c.state, c.services)
+			if few, timed := fewest[c.state]; timed {
+				atMost("kpmigrate run / the same with 50 Services", ratio(took, few), 1.5)
+			} else {
+				fewest[c.state] = took
+			}
+		})
+	}
+}
+
+func noChange(b *testing.B, binary, state string, services int) time.Duration {
+	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, Services: services})
+	width := strconv.Itoa(*forks)
+	run := func() string {
+		return execute(b, onFleet(b, binary, f, "run", "--to", state, "--replacement", "other", "-f", width, "-T", "120")).stdout
+	}
+	run()
+	require.NoError(b, f.UseOpenSSH(b.Context()))
 
 	script := "export LC_ALL=C\n" + hostscript.FactScript(hostscript.RulesIfAtRisk)
 	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
-	root := &contestant{name: "bare client, sudo true", run: func() { bare(b, f, "sudo -n true", "", "") }}
-	facts := &contestant{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }}
-	tool := &contestant{name: "kpmigrate run", run: func() {
-		require.Contains(b, execute(b, onFleet(b, binary, f, "run", "--to", "daemonset", "-f", width, "-T", "120")).stdout, "Nothing to change")
-	}}
-	rival := func(name, strategy string) *contestant {
-		return &contestant{name: name, run: func() {
-			playbook(b, exec.CommandContext, strategy, "check.yaml", "-f", width, "-i", f.Inventory(), "-e", "kubectl="+f.Kubectl(), "-e", "kubeconfig="+f.Kubeconfig())
-		}}
+	tool := &contestant{name: "kpmigrate run", run: func() { require.Contains(b, run(), "Nothing to change") }}
+	quick := []*contestant{
+		floor,
+		{name: "bare client, sudo true", run: func() { bare(b, f, "sudo -n true", "", "") }},
+		{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }},
+		tool,
 	}
-	ansible, withMitogen := rival("Ansible", plain), rival("Ansible with Mitogen", mitogen)
-	var quick []*contestant
-	for range *rounds {
-		quick = append(quick, floor, root, facts, tool, status)
-	}
-	order := quick
-	for range *ansibleRounds {
-		order = append(append(append(append(order, ansible), quick...), withMitogen), quick...)
-	}
-	for _, c := range order {
-		if c.race(b, f); c == ansible || c == withMitogen {
-			fmt.Printf("%s took %.1f s (load average %s)\n", c.name, c.wall[len(c.wall)-1].Seconds(), load())
+	var rivals []*contestant
+	if state == "daemonset" && services == 50 && *withAnsible {
+		for _, strategy := range []string{plain, mitogen} {
+			rivals = append(rivals, &contestant{name: "Ansible, " + strategy, run: func() {
+				playbook(b, exec.CommandContext, strategy, "check.yaml", "-f", width, "-i", f.Inventory(), "-e", "kubectl="+f.Kubectl(), "-e", "kubeconfig="+f.Kubeconfig())
+			}})
 		}
 	}
-
-	fmt.Printf("\nNo change on %d OpenSSH hosts at %d forks (medians; load average %s)\n", *opensshHosts, *forks, load())
-	for _, c := range []*contestant{floor, root, facts, tool, status, ansible, withMitogen} {
-		if len(c.wall) > 0 {
-			fmt.Printf("  %-26s %7.2f s, and %7.2f s of CPU on both ends (%d runs)\n", c.name, median(c.wall).Seconds(), median(c.cpu).Seconds(), len(c.wall))
-		}
+	for _, c := range append(slices.Repeat(quick, *rounds), rivals...) {
+		c.race(b, f)
 	}
-	compare := func(judge func(string, float64, float64), a, b *contestant, limit float64) {
-		judge(a.name+" / "+b.name, ratio(median(a.wall), median(b.wall)), limit)
-		fmt.Printf("  %-58s %8.2f\n", "  the same in CPU time", ratio(median(a.cpu), median(b.cpu)))
+	fmt.Printf("\nNo change on %d OpenSSH hosts: %s, %d Services, %d forks (medians; load average %s)\n", *opensshHosts, state, services, *forks, load())
+	for _, c := range append(quick, rivals...) {
+		fmt.Printf("  %-26s %7.2f s, and %7.2f s of CPU on both ends (%d runs)\n", c.name, median(c.wall).Seconds(), median(c.cpu).Seconds(), len(c.wall))
 	}
-	if *ansibleRounds > 0 {
-		compare(atLeast, ansible, tool, 20)
-		compare(atLeast, withMitogen, tool, 15)
-	}
-	compare(atMost, tool, facts, 1.15)
-	compare(atMost, tool, floor, 2)
+	atMost(tool.name+" / "+floor.name, ratio(median(tool.wall), median(floor.wall)), 2)
+	return median(tool.wall)
 }

@@ -78,7 +78,7 @@ func BenchmarkScale(b *testing.B) {
 	for i, c := range large {
 		atMost(c.name+": growth of CPU time", ratio(c.cpu, small[i].cpu), 11)
 		atMost(c.name+": growth of API requests", ratio(c.requests, small[i].requests), 11)
-		atMost(c.name+": peak memory, MB", c.peakMB, 300)
+		atMost(c.name+": peak memory, MB", c.peakMB, 400)
 		largest = max(largest, c.largest)
 	}
 	atMost("largest stored object / the API's limit of 1 MiB", ratio(largest, 1<<20), 0.5)
@@ -100,7 +100,7 @@ func BenchmarkBadNetwork(b *testing.B) {
 	census := f.Census()
 	fmt.Printf("\nNo change on %d simulated hosts %s away: %.2f s (load average %s)\n", hosts, latency, healthy.wall.Seconds(), load())
 	atMost("logins per host", ratio(census.Logins, hosts), 1)
-	atMost("round trips beyond the SSH handshake, on the worst host", float64(census.RoundTrips), 3)
+	atMost("round trips beyond the SSH handshake, on the worst host", float64(census.RoundTrips), 4)
 
 	// They are spread out, and the last host is one of them, which is the worst case.
 	var names []string

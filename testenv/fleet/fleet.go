@@ -26,6 +26,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 	"github.com/kpmigrate/kpmigrate/testenv/controlplane"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
 const (
@@ -41,13 +42,14 @@ const (
 // Options describe a fleet. It starts as kubeadm leaves a cluster, with kube-proxy as a DaemonSet.
 type Options struct {
 	Hosts int
-	// OpenSSH gives each host real namespaces, sshd, sudo, shell and netfilter rules in place of the simulation. Such
-	// hosts can be read but not migrated, and Conditions do not apply to them.
-	OpenSSH bool
+	// Services are spread over the API and, after UseOpenSSH, each host's rules. DNS and a NodePort come on top.
+	Services int
+	Lag      machine.Lag
 }
 
 // Fleet is a running fleet.
 type Fleet struct {
+	options    Options
 	dir        string
 	plane      *controlplane.Plane
 	client     kubernetes.Interface
@@ -82,15 +84,13 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{dir: dir, byName: map[string]*host{}, born: time.Now(), turns: make(chan struct{}, writers)}
+	f := &Fleet{options: options, dir: dir, byName: map[string]*host{}, born: time.Now(), turns: make(chan struct{}, writers)}
 	f.life, f.end = context.WithCancel(context.WithoutCancel(ctx))
 	f.shells.now = map[string]bool{}
 	f.Set(Conditions{})
 	f.templates.Store(new([]template))
 	for _, step := range []func(context.Context) error{
-		f.startControlPlane, f.install,
-		func(ctx context.Context) error { return f.addHosts(ctx, options) },
-		f.writeAccess, f.startControllers, f.Settle,
+		f.startControlPlane, f.install, f.addServices, f.addHosts, f.writeAccess, f.startControllers, f.Settle,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, f.Close())
@@ -118,6 +118,18 @@ func (f *Fleet) Inventory() string { return f.path("hosts.yaml") }
 // Kubeconfig is the path of an administrator's kubeconfig. Requests counts its use.
 func (f *Fleet) Kubeconfig() string { return f.plane.Kubeconfig(controlplane.Operator) }
 
+// DistantKubeconfig is Kubeconfig over a link with the latency of the Conditions.
+func (f *Fleet) DistantKubeconfig() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	f.accept(listener, func(conn net.Conn) { f.relayToAPI(delay(conn, f.conditions.Load().Latency/2)) })
+	near, err := os.ReadFile(f.Kubeconfig())
+	far := strings.ReplaceAll(string(near), f.apiAddress(), listener.Addr().String())
+	return f.path("distant.conf"), cmp.Or(err, os.WriteFile(f.path("distant.conf"), []byte(far), 0o600))
+}
+
 // Kubectl is the path of a kubectl of the fleet's version.
 func (*Fleet) Kubectl() string { return controlplane.Program("kubectl") }
 
@@ -137,13 +149,17 @@ func (f *Fleet) Logins() []Login {
 	return logins
 }
 
-func (f *Fleet) addHosts(ctx context.Context, options Options) (err error) {
-	if f.operator, err = newSSHKey(f.path("id")); err != nil {
+func (f *Fleet) addHosts(ctx context.Context) (err error) {
+	var private []byte
+	if f.operator, private, err = newSSHKey(); err != nil {
+		return err
+	}
+	if err := os.WriteFile(f.path("id"), private, 0o600); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(writers)
-	for i := range options.Hosts {
+	for i := range f.options.Hosts {
 		h := f.newHost(fmt.Sprintf("n%04d", i+1))
 		f.hosts, f.byName[h.name] = append(f.hosts, h), h
 		group.Go(func() error {
@@ -151,13 +167,8 @@ func (f *Fleet) addHosts(ctx context.Context, options Options) (err error) {
 			if err != nil {
 				return err
 			}
-			context.AfterFunc(f.life, func() { _ = listener.Close() })
 			h.address = listener.Addr().(*net.TCPAddr)
-			serve := h.serveSimulation
-			if options.OpenSSH {
-				serve = h.serveOpenSSH
-			}
-			return cmp.Or(serve(listener), h.register(ctx))
+			return cmp.Or(h.listen(listener), h.register(ctx))
 		})
 	}
 	return group.Wait()

@@ -60,8 +60,16 @@ func TestSimulatedHostsAnswerTheRealClient(t *testing.T) {
 }
 
 func TestOpenSSHHostsReadAsHealthy(t *testing.T) {
-	_, command := start(t, fleet.Options{Hosts: 2, OpenSSH: true})
+	f, command := start(t, fleet.Options{Hosts: 3, Services: 2})
+	for _, line := range []string{"run --to static --limit n0001", "run --to none --replacement other --limit n0002"} {
+		code, output := command(line)
+		require.Zero(t, code, output)
+	}
+	require.NoError(t, f.UseOpenSSH(t.Context()))
 	code, output := command("status -o json")
 	require.Zero(t, code, output)
-	require.Equal(t, 2, strings.Count(output, `"state": "daemonset"`), output)
+	for _, state := range []string{"static", "none", "daemonset"} {
+		require.Equal(t, 1, strings.Count(output, `"state": "`+state+`"`), output)
+	}
+	require.NotContains(t, output, "unchecked")
 }

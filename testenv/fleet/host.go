@@ -9,8 +9,8 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net"
-	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -32,8 +32,12 @@ type host struct {
 	name    string
 	address *net.TCPAddr
 	key     ssh.Signer
+	keyPEM  []byte
 	wake    chan struct{}
-	init    int // process 1 of an OpenSSH host
+
+	// These are set by UseOpenSSH.
+	init, residents int // process 1, and how many run while nobody is logged in
+	openSSH         atomic.Pointer[chan *net.TCPConn]
 
 	// known is apart from work, so that the watches never wait for a host's own request.
 	known sync.Mutex
@@ -48,10 +52,12 @@ type host struct {
 }
 
 func (f *Fleet) newHost(name string) *host {
-	return &host{
+	h := &host{
 		fleet: f, name: name, wake: make(chan struct{}, 1), machine: machine.New(name, f.plane.CA.PEM),
 		pods: map[string]*corev1.Pod{}, gone: map[types.UID]bool{},
 	}
+	h.machine.Lag, h.machine.Replacement = f.options.Lag, machine.WorkingReplacement
+	return h
 }
 
 // register creates a Node of the usual size, since reading Nodes is much of what a plan costs.
@@ -159,20 +165,15 @@ func (h *host) count(c *Census) {
 	c.RoundTrips = max(c.RoundTrips, h.roundTrips)
 }
 
-// newSSHKey also saves the key, unless path is empty.
-func newSSHKey(path string) (ssh.Signer, error) {
+func newSSHKey() (signer ssh.Signer, private []byte, err error) {
 	_, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if path != "" {
-		block, err := ssh.MarshalPrivateKey(key, "")
-		if err != nil {
-			return nil, err
-		}
-		if err := os.WriteFile(path, pem.EncodeToMemory(block), 0o600); err != nil {
-			return nil, err
-		}
+	block, err := ssh.MarshalPrivateKey(key, "")
+	if err != nil {
+		return nil, nil, err
 	}
-	return ssh.NewSignerFromKey(key)
+	signer, err = ssh.NewSignerFromKey(key)
+	return signer, pem.EncodeToMemory(block), err
 }

@@ -13,12 +13,16 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
@@ -28,19 +32,45 @@ var hostScript string
 
 const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS
 
-// serveOpenSSH boots a host in namespaces of its own. Its socket stays on this machine's loopback, and each connection
-// is handed to a new sshd inside, which is the fork and exec that a listening sshd would make.
-func (h *host) serveOpenSSH(listener *net.TCPListener) (err error) {
-	keyFile := h.fleet.path(h.name + ".key")
-	if h.key, err = newSSHKey(keyFile); err != nil {
+// UseOpenSSH gives each host real namespaces, sshd, sudo, a shell and netfilter rules, with the files and the kind of
+// proxy that its simulation has now. From then on the hosts can be read but not migrated, and Conditions do not apply.
+func (f *Fleet) UseOpenSSH(ctx context.Context) error {
+	token, err := f.client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).CreateToken(ctx, "kube-proxy", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	if err != nil {
 		return err
+	}
+	// Where the proxy has gone, the same rules stand for its replacement's.
+	rules := f.rules()
+	for name, text := range map[string]string{"proxy.rules": rules, "replacement.rules": strings.ReplaceAll(rules, "KUBE-", "OTHER-")} {
+		if err := os.WriteFile(f.path(name), []byte(text), 0o600); err != nil {
+			return err
+		}
+	}
+	var group errgroup.Group
+	group.SetLimit(runtime.NumCPU())
+	for _, h := range f.hosts {
+		group.Go(func() error { return h.boot(token.Status.Token) })
+	}
+	return group.Wait()
+}
+
+// boot leaves the host's socket on this machine's loopback. Each connection is handed to a new sshd inside, which is
+// the fork and exec that a listening sshd would make.
+func (h *host) boot(token string) error {
+	h.work.Lock()
+	files, proxies := slices.Concat(h.machine.Files("/var/lib"), h.machine.Files("/etc")), h.machine.Processes()
+	h.work.Unlock()
+	rules, pod := h.fleet.path("replacement.rules"), ""
+	if len(proxies) > 0 {
+		rules, pod = h.fleet.path("proxy.rules"), proxies[0].PodUID
 	}
 	boot := exec.CommandContext(h.fleet.life, "/bin/bash", "-c", hostScript)
 	boot.Dir = "/"
 	boot.Env = []string{
-		"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "name=" + h.name, "user=" + User, "version=" + version, "host_key=" + keyFile,
+		"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "name=" + h.name, "user=" + User, "version=" + version, "host_key=" + string(h.keyPEM),
 		"machine_id=" + h.machine.MachineID(), "boot_id=" + h.machine.BootID(), "ca=" + string(h.fleet.plane.CA.PEM),
 		"operator=" + string(ssh.MarshalAuthorizedKey(h.fleet.operator.PublicKey())),
+		"rules=" + rules, "pod=" + pod, "server=" + h.fleet.plane.Config.Host, "token=" + token,
 	}
 	var complaints strings.Builder
 	boot.Stderr = &complaints
@@ -57,14 +87,35 @@ func (h *host) serveOpenSSH(listener *net.TCPListener) (err error) {
 	}
 	h.fleet.running.Go(func() { _ = boot.Wait() }) // it is killed
 	h.init = boot.Process.Pid
-	entered := make(chan error)
+	h.residents = h.processes()
+	for _, file := range files {
+		path := fmt.Sprintf("/proc/%d/root%s", h.init, file.Path)
+		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, file.Data, 0o600)); err != nil {
+			return err
+		}
+	}
+	entered, logins := make(chan error), make(chan *net.TCPConn)
 	h.fleet.running.Go(func() {
 		err := enter(h.init)
+		if err == nil {
+			err = h.fleet.serveBackends()
+		}
 		for entered <- err; err == nil; {
-			err = h.handOver(listener)
+			select {
+			case conn := <-logins:
+				h.fleet.failed(h.handOver(conn))
+			case <-h.fleet.life.Done():
+				return
+			}
 		}
 	})
+	h.openSSH.Store(&logins)
 	return <-entered
+}
+
+func (h *host) processes() int {
+	processes, _ := filepath.Glob(fmt.Sprintf("/proc/%d/root/proc/[0-9]*", h.init)) // the pattern is valid
+	return len(processes)
 }
 
 // enter moves this goroutine, for good, into a process's namespaces.
@@ -81,11 +132,7 @@ func enter(pid int) error {
 	return os.NewSyscallError("setns", unix.Setns(process, namespaces))
 }
 
-func (h *host) handOver(listener *net.TCPListener) error {
-	conn, err := listener.AcceptTCP()
-	if err != nil {
-		return err
-	}
+func (h *host) handOver(conn *net.TCPConn) error {
 	defer conn.Close()
 	// Go turns Nagle's algorithm off, and sshd expects the kernel's default.
 	if err := conn.SetNoDelay(false); err != nil {
@@ -107,13 +154,12 @@ func (h *host) handOver(listener *net.TCPListener) error {
 // AwaitLogouts waits until the OpenSSH hosts run nothing that a login started. It returns the CPU time, since Start,
 // of the processes that outlived their sshd. That of the others counts as this process's children's.
 func (f *Fleet) AwaitLogouts(ctx context.Context) (orphans time.Duration, err error) {
-	const residents, childTimes, clockTick = 5, 15, 10 * time.Millisecond // process 1, and two for each stand-in
+	const childTimes, clockTick = 15, 10 * time.Millisecond
 	err = wait.Until(ctx, 2*time.Minute, tick, func(context.Context) error {
 		orphans = 0
 		for _, h := range f.hosts {
-			processes, _ := filepath.Glob(fmt.Sprintf("/proc/%d/root/proc/[0-9]*", h.init)) // the pattern is valid
-			if len(processes) > residents {
-				return wait.Pendingf("%s runs %d processes", h.name, len(processes))
+			if processes := h.processes(); processes > h.residents {
+				return wait.Pendingf("%s runs %d processes", h.name, processes)
 			}
 			stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", h.init))
 			if err != nil {

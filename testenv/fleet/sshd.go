@@ -36,8 +36,8 @@ type Conditions struct {
 // Set changes the conditions for new connections.
 func (f *Fleet) Set(conditions Conditions) { f.conditions.Store(&conditions) }
 
-func (h *host) serveSimulation(listener *net.TCPListener) (err error) {
-	if h.key, err = newSSHKey(""); err != nil {
+func (h *host) listen(listener net.Listener) (err error) {
+	if h.key, h.keyPEM, err = newSSHKey(); err != nil {
 		return err
 	}
 	config := &ssh.ServerConfig{PublicKeyCallback: func(client ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
@@ -47,16 +47,27 @@ func (h *host) serveSimulation(listener *net.TCPListener) (err error) {
 		return &ssh.Permissions{}, nil
 	}}
 	config.AddHostKey(h.key)
-	h.fleet.running.Go(func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
+	h.fleet.accept(listener, func(conn net.Conn) {
+		if real := h.openSSH.Load(); real == nil {
+			h.serve(conn, config)
+		} else {
+			select {
+			case *real <- conn.(*net.TCPConn):
+			case <-h.fleet.life.Done():
 			}
-			h.fleet.running.Go(func() { h.serve(conn, config) })
 		}
 	})
 	return nil
+}
+
+// accept serves each connection until the fleet ends.
+func (f *Fleet) accept(listener net.Listener, serve func(net.Conn)) {
+	context.AfterFunc(f.life, func() { _ = listener.Close() })
+	f.running.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			f.running.Go(func() { serve(conn) })
+		}
+	})
 }
 
 // connection is one client's visit.

@@ -13,6 +13,7 @@ import (
 
 // takeTurns goes through the schedule, and reports whether every node succeeded.
 func (r *run) takeTurns(ctx context.Context, hosts map[*plan.NodePlan]*HostResult, work func(*HostResult, turn) bool) bool {
+	var began sync.Map // by node
 	narrow := window[rollout.Turn]{
 		limit: r.Forks, stop: r.stop, persists: r.planned.Rollback, width: r.Schedule.Width,
 		waits: func(next rollout.Turn) bool { return next.Waits },
@@ -20,16 +21,15 @@ func (r *run) takeTurns(ctx context.Context, hosts map[*plan.NodePlan]*HostResul
 			if next.Checkpoint && !r.checkpoint(ctx) || (widens || next.Waits) && !r.lookAgain(ctx, r.takeUnseen()) {
 				return false
 			}
+			began.Store(next.Node, time.Now())
 			return r.fitsDeadline(next.Node)
 		},
 	}
 	return narrow.slide(r.Schedule.Turns, func(next rollout.Turn, t turn) bool {
-		var began time.Time
-		await := t.await
-		t.await = sync.OnceValue(func() bool { defer func() { began = time.Now() }(); return await() })
 		succeeded := work(hosts[next.Node], t)
 		if succeeded && t.await() {
-			r.noteTurn(hosts[next.Node], time.Since(began))
+			at, _ := began.Load(next.Node)
+			r.noteTurn(hosts[next.Node], time.Since(at.(time.Time)))
 		}
 		return succeeded
 	}) && (!r.Schedule.SoaksAtEnd() || r.soak(ctx))

@@ -80,7 +80,7 @@ type Plan struct {
 	Costs           []Finding              // what it does to connections; said only of a plan that can run
 	Goal            layout.Layout          // where the steps lead; it knows the specs of the present too
 	Trials          map[string]kube.Object // pods that the API must admit, by spec
-	Estimate        time.Duration          // of the nodes' turns
+	Estimate        time.Duration          // of the whole run
 	Allowed         []string               // the traps that the operator accepts
 	Offers          []Offer
 

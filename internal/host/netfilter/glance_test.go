@@ -3,6 +3,9 @@
 package netfilter_test
 
 import (
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,5 +50,30 @@ func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
 			h.sh("iptables-legacy -t nat -N KUBE-SERVICES")
 			assert.False(t, unread(), "the other back end")
 		})
+	}
+}
+
+func TestACleanHostsRulesAreNotListed(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.sh("iptables-nft -t nat -N REPLACEMENT; ip6tables-nft -N REPLACEMENT")
+	listed := func() bool {
+		note := filepath.Join(t.TempDir(), "listed")
+		_, err := h.Run(t.Context(), "exec 9>"+note+"\n"+strings.Replace(netfilter.SurveyScript(), "save_nft() {", "save_nft() { echo >&9", 1))
+		require.NoError(t, err)
+		written, err := os.ReadFile(note)
+		require.NoError(t, err)
+		return len(written) > 0
+	}
+	assert.False(t, listed())
+	for _, leftover := range [][2]string{
+		{"iptables-nft -t nat -N KUBE-SERVICES", "iptables-nft -t nat -X KUBE-SERVICES"},
+		{"ip6tables-nft -t mangle -N KUBE-PROXY-CANARY", "ip6tables-nft -t mangle -X KUBE-PROXY-CANARY"},
+		{"ipset create KUBE-CLUSTER-IP hash:ip", "ipset destroy KUBE-CLUSTER-IP"},
+	} {
+		h.sh(leftover[0])
+		assert.True(t, listed(), leftover[0])
+		h.sh(leftover[1])
+		require.False(t, listed(), leftover[1])
 	}
 }

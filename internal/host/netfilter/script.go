@@ -45,9 +45,11 @@ const (
 
 // SurveyScript is a fragment of sh that prints the lines for ParseSurvey, each after the prefix "nf ". It changes
 // nothing, loads no kernel module, runs in a subshell and never fails. If $expected_mode is iptables or nftables, and a
-// glance finds no trace of anything else, it prints only "rules-unread".
+// glance finds no trace of anything else, it prints only "rules-unread". Nor does it list the rules of a host that has
+// no proxy and no trace of one, which are then its replacement's.
 func SurveyScript() string {
-	return assign("not_iptables", strangeNames(iptablesMode)) + assign("not_nftables", strangeNames(nftablesMode)) + surveyScript(summary, "")
+	return assign("not_iptables", strangeNames(iptablesMode)) + assign("not_nftables", strangeNames(nftablesMode)) +
+		assign("not_none", strangeNames(0)) + surveyScript(summary, "")
 }
 
 func surveyScript(level detail, image string) string {

@@ -4,11 +4,10 @@
 # shellcheck disable=SC2154 # the variables come from the environment
 set -euo pipefail
 [ $$ = 1 ]
-services=50
+exec 3<"$rules" # before /tmp is hidden
 
 mount_files() {
-  local key dir
-  key=$(<"$host_key")
+  local dir
   mount -t proc proc /proc
   for dir in /run /tmp /var/lib /var/log; do mount -t tmpfs -o mode=755 tmpfs $dir; done
   chmod 1777 /tmp
@@ -16,7 +15,7 @@ mount_files() {
   mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/work overlay /etc
   rm -rf /etc/{kubernetes,machine-id,hosts,sudoers.d}
   mkdir -p /etc/kubernetes/{manifests,pki} /etc/sudoers.d
-  (umask 077 && echo "$key" >/etc/ssh/host_key)
+  (umask 077 && echo "$host_key" >/etc/ssh/host_key)
   echo "$name" >/proc/sys/kernel/hostname
   echo "127.0.0.1 localhost $name" >/etc/hosts
   echo "$machine_id" >/etc/machine-id
@@ -37,27 +36,6 @@ add_user() {
     'KbdInteractiveAuthentication no' 'Subsystem sftp internal-sftp' >/etc/ssh/sshd_config
 }
 
-# Each Service has two endpoints.
-print_rules() {
-  local i e service endpoint
-  printf '%s\n' '*nat' ':KUBE-'{SERVICES,MARK-MASQ,POSTROUTING}' -' '-A '{PREROUTING,OUTPUT}' -j KUBE-SERVICES' \
-    '-A POSTROUTING -j KUBE-POSTROUTING' '-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000' '-A KUBE-POSTROUTING -m mark --mark 0x4000/0x4000 -j MASQUERADE'
-  local letters=({A..Z})
-  for ((i = 0; i < services; i++)); do
-    service=KUBE-SVC-AAAAAAAAAAAAAA${letters[i / 26]}${letters[i % 26]}
-    echo ":$service -"
-    echo "-A KUBE-SERVICES -d 10.96.1.$i -p tcp --dport 80 -m comment --comment default/web$i -j $service"
-    for e in 2 3; do
-      endpoint=${service/SVC-A/SEP-$e}
-      echo ":$endpoint -"
-      echo "-A $service -m comment --comment default/web$i -j $endpoint"
-      echo "-A $endpoint -s 10.128.$e.$i -m comment --comment default/web$i -j KUBE-MARK-MASQ"
-      echo "-A $endpoint -p tcp -m comment --comment default/web$i -j DNAT --to-destination 10.128.$e.$i:8080"
-    done
-  done
-  printf '%s\n' COMMIT '*filter' ':KUBE-SERVICES -' '-A OUTPUT -j KUBE-SERVICES' COMMIT
-}
-
 start_kubelet() {
   printf %s "$ca" >/etc/kubernetes/pki/ca.crt
   printf '%s\n' 'authentication:' '  x509:' '    clientCAFile: /etc/kubernetes/pki/ca.crt' 'staticPodPath: /etc/kubernetes/manifests' >/var/lib/kubelet/config.yaml
@@ -67,7 +45,9 @@ start_kubelet() {
 }
 
 start_proxy() {
-  printf '%s\n' 'hostnameOverride: ""' 'metricsBindAddress: ""' 'mode: iptables' >/var/lib/kube-proxy/config.conf
+  printf '%s\n' 'clientConnection:' '  kubeconfig: /var/lib/kube-proxy/kubeconfig' 'hostnameOverride: ""' 'metricsBindAddress: ""' 'mode: iptables' >/var/lib/kube-proxy/config.conf
+  printf '%s\n' "server: $server" 'certificate-authority: /etc/kubernetes/pki/ca.crt' 'tokenFile: /run/token' >/var/lib/kube-proxy/kubeconfig
+  printf %s "$token" >/run/token
   printf iptables >/run/metrics/proxyMode
   {
     printf 'kubeproxy_sync_proxy_rules_duration_seconds_bucket{ip_family="IPv4",le="%d"} 1\n' {1..700}
@@ -77,7 +57,7 @@ start_proxy() {
   printf '#!/bin/sh\nbusybox httpd -f -p 127.0.0.1:10249 -h /run/metrics\n' >/run/bin/kube-proxy
   chmod +x /run/bin/kube-proxy
   /run/bin/kube-proxy --config=/var/lib/kube-proxy/config.conf --hostname-override="$name" &
-  echo "0::/kubepods/besteffort/pod$boot_id/container" >/run/cgroup
+  echo "0::/kubepods/besteffort/pod$pod/container" >/run/cgroup
   mount --bind /run/cgroup /proc/$!/cgroup
   until (: </dev/tcp/127.0.0.1/10249) 2>/dev/null; do kill -0 $! && sleep 0.05; done
 }
@@ -85,8 +65,10 @@ start_proxy() {
 mount_files
 add_user
 ip link set lo up
-print_rules | iptables-nft-restore
+ip route add 10.96.0.0/12 dev lo
+ip route add local 10.128.0.0/10 dev lo
+iptables-nft-restore <&3
 start_kubelet
-start_proxy
+[ -z "$pod" ] || start_proxy
 echo ready
 read -r || :

@@ -139,8 +139,10 @@ gather() {
 	list_tools
 	list_objects
 	if [ "$detail" = 2 ] && loaded nf_tables && locate nft; then list_nftables_rules; fi
-	list_iptables iptables ip
-	list_iptables ip6tables ip6
+	if [ -n "$proxy" ] || [ -z "${not_none:-}" ] || ! only_mode none; then
+		list_iptables iptables ip
+		list_iptables ip6tables ip6
+	fi
 	if [ -n "$legacy" ] && [ "$root" = "/proc/$proxy/root" ]; then ask_proxy_backend; fi
 	list_ipvs
 	list_settings
@@ -160,6 +162,7 @@ only_mode() {
 	case $1 in
 	iptables) set -- "$not_iptables" nf_tables ip_set ;;
 	nftables) set -- "$not_nftables" nf_tables ip_set nfnetlink_acct ;;
+	none) set -- "$not_none" nf_tables ip_set nfnetlink_acct ;;
 	*) return 1 ;;
 	esac
 	names=$1 subsystems=''
