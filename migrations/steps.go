@@ -118,7 +118,7 @@ func (m move) removeManifest() (list steps) {
 
 func (m move) awaitOldProxyGone() steps {
 	crashed := m.From.State == layout.Broken && m.From.Labels.Slot != layout.SlotOff
-	task := tasks.AwaitGone{Pods: !m.From.State.Healthy() || m.Node.Orphaned(), Forget: crashed && m.reusesManifest()}
+	task := tasks.AwaitGone{Pods: !m.From.State.Healthy() || m.Node.Orphaned(), Forget: crashed && m.reusesManifest(), Name: m.To.State == layout.Static}
 	return when(m.From.State != layout.None, step(task, "its rules keep serving meanwhile"))
 }
 
@@ -178,7 +178,7 @@ func (m move) reversed() move {
 }
 
 func (m move) stopNewProxy() steps {
-	return slices.Concat(m.bridgeBack(), m.reversed().stopProxy(), step(tasks.AwaitGone{Pods: true, Briefly: true}, "the old proxy needs its place"))
+	return slices.Concat(m.bridgeBack(), m.reversed().stopProxy(), step(tasks.AwaitGone{Pods: true, Briefly: true, Name: m.Safe.State == layout.Static}, "the old proxy needs its place"))
 }
 
 func (m move) startOldProxy() steps {

@@ -58,6 +58,8 @@ type AwaitGone struct {
 	Briefly bool
 	// Forget waits on until the kubelet has forgotten the pod, or it would not try the same manifest again.
 	Forget bool
+	// Name waits on until the pod's name is free. A static pod that comes sooner is put off for 10 to 15 s.
+	Name bool
 }
 
 // Describe implements Task.
@@ -71,15 +73,22 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 	if t.Briefly {
 		timeout = min(timeout, 10*time.Second)
 	}
-	const housekeeping = 5 * time.Second
-	start := time.Now()
+	const housekeeping, lastSteps = 5 * time.Second, 400 * time.Millisecond
+	start, pulse := time.Now(), func(ctx context.Context) (hostscript.Beat, error) { return hostscript.Pulse(ctx, env.Host, false) }
+	if t.Name {
+		pulse = func(ctx context.Context) (hostscript.Beat, error) { return hostscript.PulseForName(ctx, env.Host) }
+	}
+	ran, nameTaken := start, time.Time{}
 	err := wait.Until(ctx, timeout, pollEvery, func(ctx context.Context) error {
-		beat, err := hostscript.Pulse(ctx, env.Host, false)
+		beat, err := pulse(ctx)
 		if err == nil && beat.Fired {
 			err = hostscript.Withdraw(ctx, env.Host)
 		}
 		if err != nil {
 			return err
+		}
+		if beat.NameTaken {
+			nameTaken = time.Now()
 		}
 		// On a full node the room is free only once the kubelet has let go of the pod.
 		if t.Pods || env.full && len(beat.Processes) == 0 {
@@ -88,7 +97,11 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 			}
 		}
 		if len(beat.Processes) > 0 {
+			ran = time.Now()
 			return wait.Pendingf("kube-proxy still runs as process %d; is the kubelet working?", beat.Processes[0].PID)
+		}
+		if time.Since(nameTaken) < lastSteps && time.Since(ran) < housekeeping {
+			return wait.Pendingf("the kubelet has not finished with the old pod")
 		}
 		if t.Forget && time.Since(start) < min(housekeeping, timeout) {
 			return wait.Pendingf("the kubelet may not have forgotten the pod")

@@ -23,7 +23,7 @@ const byHand = `Until the API is back, proxies that run keep their rules. On a n
 Copying either into the kubelet's manifest directory starts a proxy. Then repeat this command.`
 
 // shortfall says why a command whose every step succeeded has still not left every node in scope healthy.
-func (s *Session) shortfall(ctx context.Context, planned *plan.Plan) error {
+func (s *Session) shortfall(ctx context.Context, r *Request, planned *plan.Plan) error {
 	unreachable := slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Node.Err != nil })
 	if planned.Rollback && !planned.Complete && (unreachable || planned.LeavesOut || !s.limited()) {
 		return errors.New("the rollback is not finished, because some hosts could not be restored")
@@ -34,6 +34,9 @@ func (s *Session) shortfall(ctx context.Context, planned *plan.Plan) error {
 	}
 	// A node that the run left alone may have recovered meanwhile.
 	if w, err := s.load(ctx, facts.Source{}); err == nil {
+		if slices.Contains(r.Allow, plan.TrapBrokenServices) {
+			w.Nodes = slices.DeleteFunc(w.Nodes, func(n *facts.Node) bool { return n.Verdict.Intendable() })
+		}
 		hosts = brokenHosts(w)
 	}
 	return unhealthy(hosts)
@@ -45,7 +48,7 @@ func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, 
 	s.Text.Recap(planned, result)
 	err := result.Err
 	if err == nil {
-		err = s.shortfall(ctx, planned)
+		err = s.shortfall(ctx, r, planned)
 	}
 	if err == nil {
 		return &document, nil

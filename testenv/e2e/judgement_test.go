@@ -43,7 +43,7 @@ func TestAnEditedConfigMapIsNotInForce(t *testing.T) {
 			l.sh(node, "nft delete table ip kube-proxy; nft delete table ip6 kube-proxy; :")
 		}
 	})
-	l.harmless(func() { l.succeeds("run", "--change-mode", l.forAll("kube_proxy_mode: nftables")) })
+	l.seamless(func() { l.succeeds("run", "--change-mode", l.forAll("kube_proxy_mode: nftables")) })
 	for node, status := range l.status() {
 		assert.Equal(t, "nftables", status.Mode, node)
 		assert.NotContains(t, l.sh(node, "iptables-save"), "KUBE-SERVICES", node)

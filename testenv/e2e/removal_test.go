@@ -97,7 +97,7 @@ func TestStaysRemoved(t *testing.T) {
 	start := l.contents()
 	l.startReplacement()
 	l.succeeds("run", "--to", static, "--limit", "w1")
-	manifest := l.sh("w1", "tar -cC / etc/kubernetes/manifests var/lib/kpmigrate | base64")
+	manifest := l.saveStaticProxy("w1")
 	l.succeeds("run", removal()...)
 	foundAndRemoved := func(l *lab) {
 		l.start("plan", "--replacement=other", "--detailed-exitcode").wait().exits(2)
@@ -118,9 +118,7 @@ func TestStaysRemoved(t *testing.T) {
 		assert.Empty(l.t, l.kubectl("-n", system, "get", "daemonsets", "-o", "name"))
 	})
 	l.step("a manifest is put back by hand", func(l *lab) {
-		l.must(l.WriteFile(l.ctx, "w1", "/run/copy", manifest))
-		l.sh("w1", "base64 -d /run/copy | tar -xC / var; base64 -d /run/copy | tar -xC / etc")
-		l.awaitForms(forms{"w1": static})
+		l.putStaticProxyBack("w1", manifest)
 		foundAndRemoved(l)
 	})
 	l.step("the proxy is restored", func(l *lab) {
@@ -128,4 +126,19 @@ func TestStaysRemoved(t *testing.T) {
 		l.runs(l.all(daemonSet))
 		l.assertSame(start, l.contents())
 	})
+}
+
+func (l *lab) saveStaticProxy(node string) (archive string) {
+	l.t.Helper()
+	return l.sh(node, "tar -cC / etc/kubernetes/manifests var/lib/kpmigrate | base64")
+}
+
+// putStaticProxyBack gives it a new token, since a removal revokes the one in the archive.
+func (l *lab) putStaticProxyBack(node, archive string) {
+	l.t.Helper()
+	l.must(l.WriteFile(l.ctx, node, "/run/copy", archive))
+	l.sh(node, "base64 -d /run/copy | tar -xC / var")
+	l.must(l.WriteFile(l.ctx, node, "/var/lib/kpmigrate/credential/token", l.kubectl("-n", system, "create", "token", "kube-proxy")))
+	l.sh(node, "base64 -d /run/copy | tar -xC / etc")
+	l.awaitForms(forms{node: static})
 }

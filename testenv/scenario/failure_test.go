@@ -118,7 +118,7 @@ func TestTheNextNodeIsStagedDuringAHandover(t *testing.T) {
 func TestAFaultInStagingStopsTheRunAtThatNode(t *testing.T) {
 	within(t, sim.Options{Workers: 3}, func(l *lab) {
 		o := l.tryWith(l.t.Context(), once("configmap kube-proxy-", func() { l.SetDiskFull("w3", true) }), "run --to static --serial 1")
-		require.Contains(l.t, o.String(), "w3: write the configuration")
+		require.Contains(l.t, o.String(), "error: w3: give the node a token of its own: cat: write error: No space left")
 		require.Equal(l.t, 1, o.code)
 		l.expect("cp1=daemonset w1=static w2=static w3=daemonset")
 	})

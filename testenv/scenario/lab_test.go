@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -35,6 +36,7 @@ type lab struct {
 	settings  []string // of the inventory
 	inventory string   // in place of the world's
 	viaPods   bool
+	terminal  io.Reader
 }
 
 // within runs a test on the fake clock, where a time-out costs nothing.
@@ -50,7 +52,7 @@ func within(t *testing.T, options sim.Options, test func(l *lab)) {
 }
 
 func (l *lab) clone() *lab {
-	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings, inventory: l.inventory, viaPods: l.viaPods}
+	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings, inventory: l.inventory, viaPods: l.viaPods, terminal: l.terminal}
 }
 
 type outcome struct {
@@ -91,7 +93,7 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 	var stdout, stderr lockedBuffer
 	code := cli.Main(ctx, cli.System{
 		Args:  args,
-		Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr,
+		Stdin: cmp.Or[io.Reader](l.terminal, strings.NewReader("")), Stdout: &stdout, Stderr: &stderr,
 		Getenv:   func(name string) string { return map[string]string{"USER": "ops"}[name] },
 		OpenHost: client.OpenHost,
 		OpenPod:  client.OpenPod,

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
@@ -163,11 +164,16 @@ func (s *story) migrate() {
 		_, inLimit := asked[host]
 		return !inLimit && s.Object(kube.Node(host)).Meta().Labels[layout.SlotLabel] == ""
 	})
+	othersTokens := slices.DeleteFunc(s.Refs(kube.Secrets), func(ref kube.Ref) bool {
+		_, inLimit := asked[s.Object(ref).Meta().Annotations[layout.TokenLabel]]
+		return inLimit
+	})
 	s.ResetStats()
 	o := s.runWithFault(command)
 	s.startStateComesFirst()
 	for _, write := range s.Writes() {
-		shared := write.Host == "" && !write.Record() && slices.Contains(layout.ManagedKinds(), write.Ref.Kind)
+		ownToken := strings.HasPrefix(write.Ref.Name, proxy.ServiceAccount+"-") && !slices.Contains(othersTokens, write.Ref)
+		shared := write.Host == "" && !write.Record() && !ownToken && slices.Contains(layout.ManagedKinds(), write.Ref.Kind)
 		require.False(s.t, unaccounted && shared && write.Verb == "delete", "%s while a node outside the limit is unaccounted for", write)
 	}
 	planIsTheRun(s.t, plan, o)
@@ -291,7 +297,9 @@ func planIsTheRun(t *testing.T, plan report.Run, o outcome) {
 		remaining[host.Host] = host.Steps
 	}
 	lines := changedLine.FindAllStringSubmatch(o.stderr, -1)
-	require.Contains(t, o.stdout, fmt.Sprintf("\nchanged: %d,", len(lines)), "the pattern must find every change")
+	if strings.Contains(o.stdout, "RECAP") || len(lines) > 0 { // through pods, a kill can come before there is a plan
+		require.Contains(t, o.stdout, fmt.Sprintf("\nchanged: %d,", len(lines)), "the pattern must find every change")
+	}
 	for _, line := range lines {
 		if host, action := line[1], line[2]; !strings.HasPrefix(action, "undo: ") {
 			i := slices.IndexFunc(remaining[host], func(step report.Step) bool { return step.Action == action })

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -72,21 +73,39 @@ func TestADeadlineEndsTheRunCleanly(t *testing.T) {
 		assert.Less(l.t, time.Since(began), 11*time.Second)
 		stopped.expect("cp1=daemonset w1=static w2=daemonset")
 		assert.Contains(l.t, stopped.must("history").String(), "stopped")
-		stopped.clone().ends("rollback --yes", start, "past the deadline")
-		stopped.must("run")
-		end := stopped.settled()
-		require.Equal(l.t, 3, strings.Count(stopped.runs(), "static"))
-
-		for point := 1; ; point++ {
-			killed := l.clone()
-			if o := killed.tryWith(l.t.Context(), sim.KillAt(point, true), command); !strings.Contains(o.String(), sim.ErrKilled.Error()) {
-				require.Greater(l.t, point, 8)
-				break
-			}
-			time.Sleep(time.Minute)
-			killed.ends("run --to static", end, fmt.Sprint("killed at write ", point))
-		}
+		l.stoppedRunSurvivesEveryKill(command, start)
 	})
+}
+
+func TestAPausedRunEndsCleanly(t *testing.T) {
+	keyboard, terminal, err := pty.Open()
+	require.NoError(t, err)
+	t.Cleanup(func() { _, _ = keyboard.Close(), terminal.Close() })
+	_, err = keyboard.WriteString(strings.Repeat("n\n", 200))
+	require.NoError(t, err)
+	within(t, sim.Options{}, func(l *lab) {
+		const command = "run --to static --pause --yes"
+		l.terminal = terminal
+		start, paused := l.settled(), l.clone()
+		paused.fails(command, "1 of 3 nodes are done. Go on?", "Stopped, as asked")
+		paused.expect("cp1=daemonset w1=static w2=daemonset")
+		l.stoppedRunSurvivesEveryKill(command, start)
+	})
+}
+
+// stoppedRunSurvivesEveryKill is for a move to static pods that stops by itself. The last round kills nothing.
+func (l *lab) stoppedRunSurvivesEveryKill(command, start string) {
+	done := l.clone()
+	done.must("run --to static --yes")
+	end := done.settled()
+	for point, killed := 1, true; killed; point++ {
+		cut, story := l.clone(), fmt.Sprint("killed at write ", point)
+		killed = strings.Contains(cut.tryWith(l.t.Context(), sim.KillAt(point, true), command).String(), sim.ErrKilled.Error())
+		require.True(l.t, killed || point > 8, "too few write points were found")
+		time.Sleep(time.Minute)
+		cut.clone().ends("rollback --yes", start, story)
+		cut.ends("run --to static --yes", end, story)
+	}
 }
 
 func TestTheEstimateLearnsFromHistory(t *testing.T) {

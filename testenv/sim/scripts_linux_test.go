@@ -128,9 +128,9 @@ func TestFactsScript(t *testing.T) {
 		certificate := rootCA(sim.New(sim.Options{}))
 		manifest := hostscript.File{Path: manifests + "/proxy.bak", Mode: "644", Owner: "0:0", Data: []byte("# kube-proxy\n")}
 		spec := hostscript.Private(hostscript.Home+"/proxy/one/spec.json", []byte("{}"))
-		write(t, h, manifest, spec,
-			hostscript.Private(manifests+"/.hidden", manifest.Data), hostscript.Private(manifests+"/sub/dir", manifest.Data), hostscript.Private(manifests+"/etcd", []byte("etcd")),
-			hostscript.Private(hostscript.Home+"/credential/client.pem", append(certificate, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY"})...)))
+		credential := hostscript.Private(hostscript.Home+"/credential/client.pem", append(certificate, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY"})...))
+		write(t, h, manifest, spec, credential,
+			hostscript.Private(manifests+"/.hidden", manifest.Data), hostscript.Private(manifests+"/sub/dir", manifest.Data), hostscript.Private(manifests+"/etcd", []byte("etcd")))
 		h.startProxy("ipvs")
 
 		facts, err := hostscript.Observe(t.Context(), h, hostscript.RulesAlways)
@@ -139,7 +139,7 @@ func TestFactsScript(t *testing.T) {
 		assert.Equal(t, manifests, facts.Kubelet.ManifestDir)
 		assert.Equal(t, []hostscript.File{manifest}, facts.Manifests)
 		assert.Equal(t, map[string][]byte{"one": spec.Data}, facts.Specs)
-		assert.Equal(t, map[string]string{spec.Path: spec.Digest()}, facts.Digests)
+		assert.Equal(t, map[string]string{spec.Path: spec.Digest(), credential.Path: credential.Digest()}, facts.Digests)
 		assert.WithinRange(t, time.Now(), facts.Certificate.NotBefore, facts.Certificate.NotAfter)
 		require.Len(t, facts.Proxies.Processes, 1)
 		assert.Equal(t, hostscript.Proxies{

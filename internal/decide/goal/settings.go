@@ -22,6 +22,15 @@ func (g *Goal) chooseSpec(n *facts.Node, w *wish) {
 		w.stale = g.stale(n)
 	}
 	g.applySettings(w, n.Host, n.KubeletVersion())
+	// A mode that an unfinished run has applied no longer differs from the declared one, and is still its wish.
+	if start := g.startOf(n).Spec; g.modeChanged(start, w.spec) {
+		w.base, w.declared = start, true
+	}
+}
+
+func (g *Goal) modeChanged(from, to string) bool {
+	before, after := g.Settings(from).Mode, g.Settings(to).Mode
+	return before != "" && after != "" && before != after
 }
 
 func (g *Goal) applySettings(w *wish, host *inventory.Host, kubeletVersion string) {

@@ -26,7 +26,8 @@ func findings(arrange func(world), options plan.Options) string {
 	w := sketch.Kubeadm()
 	arrange(w)
 	var text strings.Builder
-	for _, finding := range migrations.Plan(goal.ForRun(w.World, options, "run")).Findings {
+	planned := migrations.Plan(goal.ForRun(w.World, options, "run"))
+	for _, finding := range append(planned.Findings, planned.Costs...) {
 		fmt.Fprintln(&text, finding.Level, finding.Hosts, finding.Text)
 	}
 	return text.String()

@@ -22,7 +22,7 @@ func ParseSerial(text string) (Serial, error) {
 	for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ' ' }) {
 		number, percent := strings.CutSuffix(part, "%")
 		amount, err := strconv.Atoi(number)
-		if err != nil || amount < 1 || percent && amount > 100 {
+		if tooMany := percent && amount > 100; err != nil || amount < 1 || tooMany {
 			return nil, fmt.Errorf("--serial %q: give numbers of nodes or percentages, such as 1 or 1,5,20%%", text)
 		}
 		serial = append(serial, width{amount, percent})

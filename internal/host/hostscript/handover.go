@@ -23,20 +23,31 @@ type Beat struct {
 	Proxies
 	Fired bool   // the watchdog has installed the fallback
 	Log   string // the last lines of the newest proxy container, when asked for
+	// NameTaken is set by PulseForName while the kubelet still has a static proxy's pod.
+	NameTaken bool
 }
 
 // Pulse looks at the proxies, and keeps the watchdog from firing.
 func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) {
-	vars := variables{"logs": ""}
+	vars := variables{"logs": "", "names": ""}
 	if withLog {
 		vars["logs"] = "yes"
 	}
+	return pulse(ctx, host, vars)
+}
+
+// PulseForName is Pulse for one who waits to start a static pod.
+func PulseForName(ctx context.Context, host remote.Runner) (Beat, error) {
+	return pulse(ctx, host, variables{"logs": "", "names": "yes"})
+}
+
+func pulse(ctx context.Context, host remote.Runner, vars variables) (Beat, error) {
 	r, err := call(ctx, host, script("pulse", vars, "proxies"))
 	if err != nil {
 		return Beat{}, err
 	}
 	log, err := decode(r.last("log"))
-	return Beat{Proxies: parseProxies(r), Fired: r.has("fired"), Log: strings.TrimSpace(string(log))}, err
+	return Beat{Proxies: parseProxies(r), Fired: r.has("fired"), NameTaken: r.has("name-taken"), Log: strings.TrimSpace(string(log))}, err
 }
 
 // Readiness is whether the kubelet would act on a handover at once.

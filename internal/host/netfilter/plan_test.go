@@ -258,7 +258,7 @@ func FuzzParseSurvey(f *testing.F) {
 		require.NoError(t, err)
 		syntax.Walk(file, func(node syntax.Node) bool {
 			if call, ok := node.(*syntax.CallExpr); ok {
-				assert.Contains(t, []string{"save_list", "delete_link", "delete", "restore"}, call.Args[0].Lit())
+				assert.Contains(t, []string{"save_list", "prefer_source", "delete_link", "delete", "restore"}, call.Args[0].Lit())
 			}
 			return true
 		})

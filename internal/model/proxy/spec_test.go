@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -54,10 +55,12 @@ func TestSettings(t *testing.T) {
 	assert.Equal(t, Settings{
 		Image: "vendor.example/kube-proxy:v1.31.2-build.7", Version: "v1.31.2", Mode: "ipvs", APIServer: "https://192.0.2.1",
 		MetricsAddress: "[::1]:10249", HealthzAddress: "[::]:20256", ExcludeCIDRs: []string{"192.0.2.0/24"}, Scheduler: "lc",
+		KilledWithin: 40 * time.Second,
 	}, load(t, "daemonset-patched").Settings())
 	assert.Equal(t, Settings{
 		Image: "registry.example/kube-proxy:v1.33.4", Version: "v1.33.4", Mode: "ipvs", APIServer: "https://api.example",
 		MetricsAddress: HostIP + ":9249", HealthzAddress: "0.0.0.0:10256", ExcludeCIDRs: []string{"198.51.100.0/24", "203.0.113.0/24"},
+		KilledWithin: 40 * time.Second,
 	}, load(t, "static-runner").Settings())
 	assert.Equal(t, "https://192.0.2.1:443", load(t, "daemonset-in-cluster").Settings().APIServer)
 	assert.Empty(t, load(t, "daemonset-in-cluster", "--masquerade-all", "--metrics-bind-address=").Settings().MetricsAddress)

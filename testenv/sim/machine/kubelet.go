@@ -64,8 +64,12 @@ func (m *Machine) runKubelet(api API) {
 	m.reap()
 	for _, w := range wanted {
 		// A pod waits for an earlier one of the same name to end.
-		if m.named(w.pod) == nil {
-			m.admit(api, node, w)
+		if m.named(w.pod) != nil {
+			continue
+		}
+		m.admit(api, node, w)
+		if w.form == Static && m.now < m.nameFreeAt {
+			m.workloads[len(m.workloads)-1].due += 10 * time.Second // the back-off of a pod that could not start
 		}
 	}
 }
@@ -81,7 +85,13 @@ func (m *Machine) named(pod *corev1.Pod) *workload {
 
 func (m *Machine) reap() {
 	before := len(m.Processes())
-	m.workloads = slices.DeleteFunc(m.workloads, func(w workload) bool { return w.phase == stopping && w.due <= m.now })
+	m.workloads = slices.DeleteFunc(m.workloads, func(w workload) bool {
+		ended := w.phase == stopping && w.due <= m.now
+		if ended && w.form == Static && w.process.PID != 0 {
+			m.nameFreeAt = m.now + m.Lag.Exit
+		}
+		return ended
+	})
 	if before > 0 && len(m.Processes()) == 0 {
 		m.ChangeRules((*netfiltertest.Node).Stop)
 	}

@@ -121,6 +121,7 @@ type Machine struct {
 	serving   bool
 
 	now, gap, watchAt time.Duration
+	nameFreeAt        time.Duration // of a static proxy's pod, which ends after its process
 }
 
 // New returns a host with a running kubelet and an empty manifest directory.

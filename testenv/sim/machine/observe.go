@@ -121,6 +121,9 @@ func (m *Machine) pulse(out *output, s Script) {
 		out.line("fired")
 	}
 	m.reportProxies(out)
+	if s.vars["names"] != "" && (m.now < m.nameFreeAt || slices.ContainsFunc(m.Processes(), func(p Process) bool { return p.Form == Static })) {
+		out.line("name-taken")
+	}
 	if s.vars["logs"] != "" && m.log != "" {
 		out.line("log", encode(m.log+"\n"))
 	}

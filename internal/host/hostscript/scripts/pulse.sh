@@ -10,3 +10,13 @@ if [ -n "$logs" ]; then
   newest=$(ls -t "$(pod_logs)"/*_kube-proxy*/*/*.log 2>/dev/null | head -n 1)
   [ -z "$newest" ] || echo "log $(tail -n 8 "$newest" | cut -d' ' -f4- | cut -c-800 | encode)"
 fi
+# The kubelet lets go of a static pod's name just after it has removed the pod's cgroup.
+if [ -n "$names" ]; then
+  for dir in "$(pod_logs)"/*_kube-proxy*_*; do
+    uid=${dir##*_}
+    case $uid in *[!0-9a-f]*) continue ;; esac
+    for root in /sys/fs/cgroup /sys/fs/cgroup/memory; do
+      for group in "$root"/kubepods*/*pod"$uid"* "$root"/kubepods*/*/*pod"$uid"*; do [ ! -d "$group" ] || echo name-taken; done
+    done
+  done
+fi
