@@ -6,6 +6,8 @@ GO := env go
 CLUSTER := ./testenv/e2e
 FUZZTIME ?= 15s
 TAGS := e2e,chaos,bench,calico
+# These repeat a run thousands of times, which would take the race detector an hour.
+EXHAUSTIVE := AtEveryWrite|WhatAlwaysHolds|AdviceLeadsOut|Cleanly
 
 .PHONY: build demo test lint e2e chaos calico fuzz bench dist image
 
@@ -19,7 +21,8 @@ demo: build ## a tour on a local cluster
 # The cluster's tests measure time, so they get the machine to themselves.
 test: ## what CI runs
 	@sh scripts/setup.sh test
-	$(GO) test -timeout 20m $$(go list ./... | grep -v '/testenv/e2e$$')
+	CGO_ENABLED=1 CC=cc $(GO) test -timeout 20m -race -skip '$(EXHAUSTIVE)' $$(go list ./... | grep -v '/testenv/e2e$$')
+	$(GO) test -timeout 20m -run '$(EXHAUSTIVE)' ./testenv/scenario
 	$(GO) test -timeout 45m -count 1 -v $(CLUSTER)
 
 # The linter's cache holds paths, so each checkout has its own: results from one that is gone would fail this one.

@@ -60,7 +60,8 @@ install_lint() {
 
 install_test() {
   # Beyond the cluster's own: Ansible as the oracle for inventories, and the shells and tools that hosts may have.
-  packages ansible-core fish git netcat-openbsd openssl perl tcsh
+  # The race detector needs a C compiler.
+  packages gcc libc6-dev ansible-core fish git netcat-openbsd openssl perl tcsh
   if go run ./cmd/testenv check; then
     go run ./cmd/testenv install 1.33.4 1.34.3
   else

@@ -165,15 +165,18 @@ func (s *story) migrate() {
 		return !inLimit && s.Object(kube.Node(host)).Meta().Labels[layout.SlotLabel] == ""
 	})
 	othersTokens := slices.DeleteFunc(s.Refs(kube.Secrets), func(ref kube.Ref) bool {
-		_, inLimit := asked[s.Object(ref).Meta().Annotations[layout.TokenLabel]]
-		return inLimit
+		node := s.Object(ref).Meta().Annotations[layout.TokenLabel]
+		_, inLimit := asked[node]
+		return inLimit || node == ""
 	})
 	s.ResetStats()
 	o := s.runWithFault(command)
 	s.startStateComesFirst()
 	for _, write := range s.Writes() {
+		// Our account is shared only by those who hold a token of it, and the API knows them all.
 		ownToken := strings.HasPrefix(write.Ref.Name, proxy.ServiceAccount+"-") && !slices.Contains(othersTokens, write.Ref)
-		shared := write.Host == "" && !write.Record() && !ownToken && slices.Contains(layout.ManagedKinds(), write.Ref.Kind)
+		ownAccount := write.Ref.Name == proxy.ServiceAccount && len(othersTokens) == 0
+		shared := write.Host == "" && !write.Record() && !ownToken && !ownAccount && slices.Contains(layout.ManagedKinds(), write.Ref.Kind)
 		require.False(s.t, unaccounted && shared && write.Verb == "delete", "%s while a node outside the limit is unaccounted for", write)
 	}
 	planIsTheRun(s.t, plan, o)
