@@ -38,7 +38,7 @@ e2e: ## upgrades, old versions, the guest kernel, packages and the full comparis
 
 chaos: ## kills and faults on the real cluster, and many more random stories in memory
 	@sh scripts/setup.sh test
-	$(GO) test -timeout 1h ./testenv/scenario -run 'WhatAlwaysHolds|KilledAtEveryWrite|ViaPods' -kill-slow -seeds 1000 -every-migration-via-pods
+	$(GO) test -timeout 1h ./testenv/scenario -run '$(EXHAUSTIVE)' -kill-slow -seeds 1000 -every-migration-via-pods
 	$(GO) test -timeout 2h -count 1 -v -tags chaos $(CLUSTER)
 
 calico: ## the move to real Calico, whose programs are in the folder TESTENV_CALICO

@@ -95,7 +95,7 @@ func noChange(b *testing.B, binary, state string, services int) time.Duration {
 	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, Services: services})
 	width := strconv.Itoa(*forks)
 	run := func() string {
-		return execute(b, onFleet(b, binary, f, "run", "--to", state, "--replacement", "other", "-f", width, "-T", "120")).stdout
+		return execute(b, onFleet(b, binary, f, "run", "--to", state, "--replacement", "other", "--yes", "-f", width, "-T", "120")).stdout
 	}
 	run()
 	require.NoError(b, f.UseOpenSSH(b.Context()))

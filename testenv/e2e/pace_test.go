@@ -25,8 +25,9 @@ func TestPace(t *testing.T) {
 	})
 	l.step("soak", func(l *lab) {
 		l.start("run", "--to", static, "--soak", "3s").at("watching the nodes that are done for 3s", func() {
-			l.sh("w1", "iptables -t nat -F KUBE-SERVICES")
-		}).wait().exits(1).says("w1: check that the node is still healthy", "rules are gone")
+			l.sh("w1", faultRule(dropsUDP))
+		}).wait().exits(1).says("w1: check that the node is still healthy", "UDP")
+		l.sh("w1", dropFaults)
 		assert.Equal(l.t, daemonSet, l.formOf("w2"))
 		l.rollsBackTo(start)
 	})

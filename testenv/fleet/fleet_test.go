@@ -61,7 +61,7 @@ func TestSimulatedHostsAnswerTheRealClient(t *testing.T) {
 
 func TestOpenSSHHostsReadAsHealthy(t *testing.T) {
 	f, command := start(t, fleet.Options{Hosts: 3, Services: 2})
-	for _, line := range []string{"run --to static --limit n0001", "run --to none --replacement other --limit n0002"} {
+	for _, line := range []string{"run --to static --limit n0001", "run --to none --replacement other --yes --limit n0002"} {
 		code, output := command(line)
 		require.Zero(t, code, output)
 	}
