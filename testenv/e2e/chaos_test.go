@@ -94,7 +94,9 @@ func (l *lab) countSteps(args []string) int {
 }
 
 func withoutCertificates(s snapshot) snapshot {
-	maps.DeleteFunc(s, func(name, _ string) bool { return strings.HasSuffix(name, tokenFile) || strings.Contains(name, "/kpmigrate-proxy-") })
+	maps.DeleteFunc(s, func(name, _ string) bool {
+		return strings.HasSuffix(name, tokenFile) || strings.Contains(name, "/kpmigrate-proxy-")
+	})
 	return s
 }
 

@@ -108,7 +108,9 @@ func TestModeChange(t *testing.T) {
 
 func TestStaleRulesAndHalfAChangeAreDrift(t *testing.T) {
 	l := sharedLab(t)
-	drifts := func(args ...string) result { return l.start("plan", append(args, "--detailed-exitcode")...).wait().exits(2) }
+	drifts := func(args ...string) result {
+		return l.start("plan", append(args, "--detailed-exitcode")...).wait().exits(2)
+	}
 	l.step("rules in the other back end, and a bridge", func(l *lab) {
 		l.sh("w1", "iptables-nft-save -t nat | iptables-legacy-restore")
 		l.sh("w2", "nft add table ip kpmigrate-bridge")

@@ -32,13 +32,13 @@ const (
 var printedCommand = regexp.MustCompile(`(?m)^  (?:\$ )?kpmigrate ((?:run|rollback|status|plan) .*)$`)
 
 // obey runs the first command that was printed, as it was printed.
-func (r result) obey(more ...string) result {
+func (r result) obey() result {
 	r.l.t.Helper()
 	match := printedCommand.FindStringSubmatch(r.stdout + r.stderr)
 	require.NotNil(r.l.t, match, "no command was printed")
 	words, err := shellquote.Split(match[1])
 	r.l.must(err)
-	return r.l.command(append(words, more...)...).start().wait()
+	return r.l.command(words...).start().wait()
 }
 
 func (l *lab) awaitState(node, state string) {

@@ -11,8 +11,8 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
-func switchover(more ...string) []string {
-	return append([]string{"--to", none, "--enable-replacement", "--yes"}, more...)
+func switchover() []string {
+	return []string{"--to", none, "--enable-replacement", "--yes"}
 }
 
 // labWith returns the shared cluster with a stand-in for the plugin.

@@ -142,6 +142,13 @@ func TestAnEditOfTheConfigMapIsNotInForce(t *testing.T) {
 		l.must("run --change-mode")
 		assert.Equal(l.t, []string{"nftables"}, l.modes("w1"))
 		assert.NotContains(l.t, l.must("status").String(), "not in force")
+
+		l.settings = []string{"kube_proxy_config: {configSyncPeriod: 9m}"}
+		l.must("run")
+		l.settings = nil
+		l.Patch(ref, string(kube.Object(nil).With(config, "data", "config.conf")))
+		assert.Contains(l.t, l.must("status").String(), "mode is set to iptables, and runs as nftables")
+		l.idle("run")
 	})
 }
 

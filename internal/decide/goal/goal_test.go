@@ -31,9 +31,9 @@ var (
 
 func configure(host *inventory.Host) { host.Config = []byte(`{"iptables": {"syncPeriod": "7s"}}`) }
 
-func inMode(from, to string) func(world) {
+func toMode(to string) func(world) {
 	return func(w world) {
-		w.Install(from)
+		w.Install("iptables")
 		w.Declare(func(host *inventory.Host) { host.Mode.Value = to })
 	}
 }
@@ -83,7 +83,7 @@ func TestWhereARunEnds(t *testing.T) {
 		"the record holds when nothing asks":    {func(w world) { w.Record.Wanted.Default = layout.None }, plan.Options{}, "a=none/none b=none/none" + retired},
 		"one node's settings make a pool":       {func(w world) { configure(w.A().Host) }, plan.Options{}, "a=daemonset/kube-proxy-ID b=daemonset kube-proxy-ID kube-proxy-default" + retired},
 		"the installer holds a setting for all": {func(w world) { w.Declare(configure) }, plan.Options{}, untouched},
-		"a mode is not applied unasked":         {inMode("iptables", "ipvs"), plan.Options{}, untouched},
+		"a mode is not applied unasked":         {toMode("ipvs"), plan.Options{}, untouched},
 		"an intruder's node loses its slot":     {func(w world) { w.A().Labels.Slot = "static" }, toDaemon, untouched},
 		"a restore hands back":                  {func(w world) { w.Remove(w.A()) }, plan.Options{To: layout.DaemonSet, RestoreProxy: true}, untouched},
 		"a killed handover goes back": {func(w world) {
@@ -121,7 +121,7 @@ func TestWishesThatCannotBeMet(t *testing.T) {
 		"refusal.*cannot apply.*syncPeriode":     {func(w world) { w.A().Host.Config = []byte(`{"iptables": {"syncPeriode": "7s"}}`) }, plan.Options{}},
 		"refusal.*cannot hand the proxy back":    {nil, plan.Options{To: layout.Static, HandBack: true}},
 		"warning.*nothing says what it should":   {func(w world) { w.A().State, w.A().Daemon = layout.Broken, false }, plan.Options{}},
-		"note.*--change-mode would apply":        {inMode("iptables", "ipvs"), plan.Options{}},
+		"note.*--change-mode would apply":        {toMode("ipvs"), plan.Options{}},
 		"note.*stays, because cni mounts it":     {func(w world) { w.Borrowed = map[kube.Ref]string{layout.InstallerConfig(): "cni"} }, toNone},
 		"note.*set up without a proxy": {func(w world) {
 			w.A().Node, w.A().ControlPlane = layout.Node{Name: "a", State: layout.None}, true
@@ -148,8 +148,8 @@ func TestSituationsOfANode(t *testing.T) {
 		"a change of form":   {nil, toStatic, "HandsOver fallback"},
 		"a setting":          {func(w world) { w.Declare(configure) }, plan.Options{}, "HandsOver Reconfigures fallback"},
 		"no static pods":     {func(w world) { w.Declare(configure); w.A().Seen.Kubelet.ManifestDir = "" }, plan.Options{}, "HandsOver Reconfigures"},
-		"to IPVS":            {inMode("iptables", "ipvs"), changeMode, "ChangesMode HandsOver OwesCleanUp Reconfigures fallback"},
-		"to nftables":        {inMode("iptables", "nftables"), changeMode, "ChangesMode HandsOver OwesCleanUp Reconfigures WipesRules fallback"},
+		"to IPVS":            {toMode("ipvs"), changeMode, "ChangesMode HandsOver OwesCleanUp Reconfigures fallback"},
+		"to nftables":        {toMode("nftables"), changeMode, "ChangesMode HandsOver OwesCleanUp Reconfigures WipesRules fallback"},
 		"a removal":          {nil, toNone, "OwesCleanUp Removes"},
 		"rules are left":     {func(w world) { w.Remove(w.A()); w.A().Clean = false }, toNone, "CameBack OwesCleanUp Removes"},
 		"removed and clean":  {func(w world) { w.Remove(w.A()) }, toNone, "CameBack"},

@@ -134,6 +134,8 @@ func (g *Goal) dropUnused() {
 // staysAdopted holds where the installer's DaemonSet keeps a pod that it may have adopted from a pool in transit.
 func (g *Goal) staysAdopted(n *facts.Node) bool {
 	goal := g.Nodes[n.UID]
-	unchanged := n.OnDefault() && goal.OnDefault() && goal.Spec == g.now(n).Spec
+	// An edit of the installer's ConfigMap that nobody asks for restarts nothing.
+	sameProxy := goal.Spec == g.now(n).Spec || goal.Spec == n.Declared && !g.wishes[n].altered
+	unchanged := n.OnDefault() && goal.OnDefault() && sameProxy
 	return unchanged && g.World.Record.Wanted.Origin == "" && !g.Options.HandBack
 }

@@ -86,7 +86,7 @@ func TestEachCheck(t *testing.T) {
 			w.A().Seen.Netfilter, _ = netfilter.ParseSurvey([]string{"kernel 4.18.0"})
 		}, changeMode},
 		`warning \[\] NodePorts stop answering`:                                  {inMode("iptables", "nftables"), changeMode},
-		`warning \[\] .*IPVS.*5m0s`:                                               {inMode("ipvs", "iptables"), changeMode},
+		`warning \[\] .*IPVS.*5m0s`:                                              {inMode("ipvs", "iptables"), changeMode},
 		`refusal \[a b\] Plugin cannot take over: Plugin has no pod on the node`: {replacedBy(replacement.Replacement{}, "iptables"), plan.Options{To: layout.None}},
 		`refusal .*--allow=ipvs-to-calico`:                                       {replacedBy(replacement.Replacement{RefusesIPVS: true, On: true}, "ipvs"), remove},
 		`refusal .*shop/web.*no-health-port`:                                     {replacedBy(replacement.Replacement{HealthPortSetting: "set it"}, "iptables"), remove},

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -60,6 +61,9 @@ func (s Spec) AsRunning(mode string, configz []byte) (running Spec, edits []stri
 		if !found && later != "" {
 			value, found = reportedValue(reported, later)
 		}
+		if field == "nodePortAddresses" {
+			value = unresolved(value, declared[field])
+		}
 		// The default of this one has changed between versions.
 		if found && (field != "ipvs.minSyncPeriod" || declared[field] != "") {
 			p.adopt(field, value, declared)
@@ -76,6 +80,20 @@ func (s Spec) AsRunning(mode string, configz []byte) (running Spec, edits []stri
 		return s, edits
 	}
 	return running, edits
+}
+
+// unresolved undoes what kube-proxy does to nodePortAddresses when it starts: the word "primary", which is the default
+// of nftables mode, becomes the node's own addresses.
+func unresolved(reported any, declared string) any {
+	list, _ := reported.([]any)
+	resolved := func(item any) bool {
+		prefix, _ := netip.ParsePrefix(fmt.Sprint(item))
+		return prefix.IsSingleIP() && !strings.Contains(declared, prefix.String())
+	}
+	if len(list) == 0 || slices.ContainsFunc(list, func(item any) bool { return !resolved(item) }) {
+		return reported
+	}
+	return []any{"primary"}
 }
 
 // adopt sets a field unless it already means the same, so that the file keeps its form.

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -30,6 +31,23 @@ func TestAsRunning(t *testing.T) {
 	}
 	running, _ := with(t, started, Overrides{Mode: "ipvs"}).AsRunning("iptables", nil)
 	assert.Equal(t, started.ID(), running.ID(), "the mode alone is known")
+}
+
+func TestTheNodesOwnAddressesAreNoEdit(t *testing.T) {
+	const configz = `{"kubeproxy.config.k8s.io": {"NodePortAddresses": ["10.0.0.11/32", "fd00::11/128"]}}`
+	for _, c := range []struct{ mode, declared, edit string }{
+		{"nftables", `null`, ""},
+		{"nftables", `["primary"]`, ""},
+		{"iptables", `["primary"]`, ""},
+		{"iptables", `["10.0.0.11/32", "fd00::11/128"]`, ""},
+		{"iptables", `null`, "nodePortAddresses is set to nothing, and runs as primary"},
+		{"nftables", `["10.0.0.0/8"]`, "nodePortAddresses is set to 10.0.0.0/8, and runs as nothing"},
+	} {
+		overrides := config(`{"nodePortAddresses": ` + c.declared + `}`)
+		overrides.Mode = c.mode
+		_, edits := with(t, load(t, "daemonset-plain"), overrides).AsRunning(c.mode, []byte(configz))
+		assert.Equal(t, c.edit, strings.Join(edits, "; "), c)
+	}
 }
 
 func TestKilledWithin(t *testing.T) {

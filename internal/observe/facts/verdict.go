@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -122,7 +123,11 @@ func (w *World) goByProcess(n *Node, e health.Evidence, known map[[3]string]runn
 	} else if n.Mode = e.Host.Proxies.Mode; len(e.Host.Exam.Settings) > 0 {
 		settings = kube.Object(e.Host.Exam.Settings).Without("kubeproxy.config.k8s.io", "HostnameOverride")
 	}
+	// Nodes that differ only in their own address share the comparison.
 	key := [3]string{n.Spec, n.Mode, string(settings)}
+	for _, address := range e.Addresses {
+		key[2] = strings.ReplaceAll(key[2], `"`+address.String()+"/", `"/`)
+	}
 	if _, compared := known[key]; !compared {
 		running, edits := declared.AsRunning(n.Mode, settings)
 		if known[key] = (runningSpec{running.ID(), edits}); w.Specs[running.ID()].ID() == "" {

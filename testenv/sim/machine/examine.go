@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // configuration is what a proxy read when it started.
@@ -30,11 +32,16 @@ func (m *Machine) examine(out *output, api API) {
 	if w.pod == nil {
 		return
 	}
-	if w.config.json != "" {
-		out.line("settings", `{"kubeproxy.config.k8s.io":`+w.config.json+`}`)
-	}
-	if node := api.Node(m.Name); node != nil && len(w.config.NodePortAddresses) > 0 {
+	node, settings := api.Node(m.Name), kube.Object(w.config.json)
+	primary := slices.Equal(w.config.NodePortAddresses, []string{"primary"}) || len(w.config.NodePortAddresses) == 0 && w.process.Mode == "nftables"
+	if node != nil && (primary || len(w.config.NodePortAddresses) > 0) {
 		out.line("address", node.Status.Addresses[0].Address+"/24")
+		if primary {
+			settings = settings.With([]string{node.Status.Addresses[0].Address + "/32"}, "nodePortAddresses")
+		}
+	}
+	if w.config.json != "" {
+		out.line("settings", `{"kubeproxy.config.k8s.io":`+string(settings)+`}`)
 	}
 	if w.process.Stale {
 		for _, ago := range []time.Duration{time.Minute, time.Second} {

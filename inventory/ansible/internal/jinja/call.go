@@ -148,8 +148,9 @@ func (c *call) arg(i int) data.Value { return c.must(used(c.args[i])) }
 func (c *call) holds(i int) bool     { return data.Truthy(c.arg(i)) }
 func (c *call) text(i int) string    { return c.textOf(c.args[i]) }
 
-func (c *call) defined(i int) bool {
-	_, isDeferred := c.tolerate(used(c.args[i])).(deferred)
+// defined is about the first argument.
+func (c *call) defined() bool {
+	_, isDeferred := c.tolerate(used(c.args[0])).(deferred)
 	return !isDeferred
 }
 

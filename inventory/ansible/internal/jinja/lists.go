@@ -103,7 +103,7 @@ func (c *call) through(sort string, table map[string]function, v data.Value, arg
 	if c.err != nil {
 		return nil
 	}
-	return c.tolerate(c.frame.run(sort, table, c.textOf(args[0]), append([]data.Value{v}, args[1:]...), c.keywords))
+	return c.tolerate(c.run(sort, table, c.textOf(args[0]), append([]data.Value{v}, args[1:]...), c.keywords))
 }
 
 func mapItems(c *call) data.Value {

@@ -117,7 +117,7 @@ func lookup(alwaysList bool) function {
 		wantsList := alwaysList || c.holds(1)
 		found := []data.Value{}
 		for _, term := range c.rest {
-			v, err := c.frame.run("lookup", lookups, c.text(0), []data.Value{term}, c.keywords)
+			v, err := c.run("lookup", lookups, c.text(0), []data.Value{term}, c.keywords)
 			if errors.Is(err, fs.ErrNotExist) && c.text(2) != "strict" {
 				if wantsList {
 					return []data.Value{}

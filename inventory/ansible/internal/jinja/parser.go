@@ -220,7 +220,7 @@ func (p *parser) startsBareArgument() bool {
 	if nameForm.MatchString(p.token) {
 		return !slices.Contains([]string{"and", "or", "if", "else", "is"}, p.token)
 	}
-	return p.token != "" && strings.Contains(`"'[{0123456789`, p.token[:1])
+	return p.token != "" && strings.ContainsAny(p.token[:1], `"'[{0123456789`)
 }
 
 func (p *parser) dottedName() string {

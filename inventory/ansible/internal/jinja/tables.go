@@ -122,7 +122,7 @@ func filterTable() map[string]function {
 
 // is makes a test of a value's type, which an undefined value fails.
 func is(holds func(v data.Value) bool) function {
-	return lenient("value", func(c *call) data.Value { return c.defined(0) && holds(c.args[0]) })
+	return lenient("value", func(c *call) data.Value { return c.defined() && holds(c.args[0]) })
 }
 
 func isKindOf(examples ...data.Value) function {
@@ -138,7 +138,7 @@ func ordered(wanted ...int) function {
 func testTable() map[string]function {
 	return map[string]function{
 		"defined":   is(func(data.Value) bool { return true }),
-		"undefined": lenient("value", func(c *call) data.Value { return !c.defined(0) }),
+		"undefined": lenient("value", func(c *call) data.Value { return !c.defined() }),
 		"none":      isKindOf(nil),
 		"boolean":   isKindOf(true),
 		"number":    isKindOf(true, data.Int(0)),
@@ -235,14 +235,14 @@ func (c *call) position() int {
 }
 
 func withDefault(c *call) data.Value {
-	if !c.defined(0) || c.holds(2) && !c.holds(0) {
+	if !c.defined() || c.holds(2) && !c.holds(0) {
 		return c.args[1]
 	}
 	return c.args[0]
 }
 
 func mandatory(c *call) data.Value {
-	if c.defined(0) {
+	if c.defined() {
 		return c.args[0]
 	}
 	if c.args[1] != nil {

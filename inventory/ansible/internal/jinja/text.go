@@ -123,7 +123,7 @@ func (c *call) field(v data.Value, flags, verb string) string {
 	switch {
 	case verb == "s":
 		return fmt.Sprintf("%"+strings.TrimLeft(flags, "0+ #")+"s", c.textOf(v))
-	case verb == "" || !strings.Contains("difxXo", verb):
+	case !strings.ContainsAny(verb, "difxXo"):
 		c.unsupported("this field of a format")
 	case !isNumber:
 		c.misuse("the template formats %s as a number", kind(v))
