@@ -133,7 +133,7 @@ func TestSSHAndPodsMix(t *testing.T) {
   hosts: {first: {ansible_host: %s}}`, l.SSHKey(), l.KnownHosts(), l.Address("w1")))
 	r := l.command("run", "--to", static, "-i", inventory, "--via-pods", "--kubeconfig", l.Kubeconfig(), "--limit", "w*", "-vv").start().wait().exits(0)
 	r.says("host=first", "pod=kpmigrate-shell-")
-	l.runs(forms{"cp1": daemonSet, "w1": static, "w2": static})
+	l.awaitForms(forms{"cp1": daemonSet, "w1": static, "w2": static})
 	l.leftNoPod()
 }
 
