@@ -166,9 +166,8 @@ func (c *countdown) nextLook() (round time.Duration) {
 	return round
 }
 
-// pause lasts at least as long as the look took, which grows with the node's Services.
 func (c *countdown) pause() <-chan time.Time {
-	return time.After(max(time.Second, time.Since(c.looked)))
+	return time.After(max(time.Second, min(restAfter(time.Since(c.looked)), time.Until(c.deadline))))
 }
 
 func (c *countdown) over(open int) bool {

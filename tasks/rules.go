@@ -29,7 +29,8 @@ func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	if t.Scope.Keep != "" {
 		patience = env.Timeout
 	}
-	err = wait.Until(ctx, patience, 3*pollEvery, func(ctx context.Context) error {
+	pause := func(look, _ time.Duration) time.Duration { return max(3*pollEvery, restAfter(look)) }
+	err = wait.Paced(ctx, patience, pause, func(ctx context.Context) error {
 		removed, err := netfilter.Clean(ctx, env.Host, t.Scope)
 		if changed = removed.Total() > 0; errors.Is(err, netfilter.ErrProxyRuns) || errors.Is(err, netfilter.ErrUnsynced) {
 			return wait.Pending(err)
@@ -38,6 +39,10 @@ func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	})
 	return changed, err
 }
+
+// restAfter spaces out looks at the rules. Each takes the node's CPU from the proxy, whose sync we are waiting for or
+// following, and lasts longer the more Services there are.
+func restAfter(look time.Duration) time.Duration { return 4 * look }
 
 // Bridge copies the running proxy's rules to where the new one's start-up clean-up does not look. Any Clean removes it.
 type Bridge struct {

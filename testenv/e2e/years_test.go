@@ -51,16 +51,19 @@ func TestKubeadmKeepsModeAndSettingsThroughAnUpgrade(t *testing.T) {
 	l.step("the kubelets are behind, and auto downgrades nothing", func(l *lab) { l.isSettled("-e", "kube_proxy_version=auto") })
 	l.step("a digest pins the proxy, and hand-back keeps mode and settings", func(l *lab) {
 		const image = "registry.k8s.io/kube-proxy"
-		digest := strings.TrimSpace(l.sh("w1", `ctr -n k8s.io images ls "name==$1" | awk 'NR == 2 { print $3 }'`, image+":v"+cluster.DefaultVersion))
-		for _, node := range l.Nodes() {
-			l.sh(node, `ctr -n k8s.io images tag "$1" "$2"`, image+":v"+cluster.DefaultVersion, image+"@"+digest)
+		pin := func(version string) result {
+			digest := strings.TrimSpace(l.sh("w1", `ctr -n k8s.io images ls "name==$1" | awk 'NR == 2 { print $3 }'`, image+":v"+version))
+			for _, node := range l.Nodes() {
+				l.sh(node, `ctr -n k8s.io images tag "$1" "$2"`, image+":v"+version, image+"@"+digest)
+			}
+			r := l.succeeds("run", "-e", "kube_proxy_version=v"+version+"@"+digest)
+			assert.Contains(l.t, l.proxyPods("w1")[0].Spec.Containers[0].Image, digest)
+			l.hasVersion(version, l.Nodes()...)
+			return r
 		}
-		l.succeeds("run", "-e", "kube_proxy_version=v"+cluster.DefaultVersion+"@"+digest).says("downgrade", "takes the proxy over")
-		assert.Contains(l.t, l.proxyPods("w1")[0].Spec.Containers[0].Image, digest)
-		l.hasVersion(cluster.DefaultVersion, l.Nodes()...)
-		l.harmless(func() {
-			l.succeeds("run", "--hand-back", "--change-mode", "-e", "kube_proxy_mode=nftables", "-e", "kube_proxy_version=v"+cluster.NextVersion)
-		})
+		pin(cluster.DefaultVersion).says("downgrade", "takes the proxy over")
+		pin(cluster.NextVersion)
+		l.harmless(func() { l.succeeds("run", "--hand-back", "--change-mode", "-e", "kube_proxy_mode=nftables") })
 		l.isKubeadms()
 		l.hasModeAndPeriod("nftables", "41s")
 	})

@@ -12,10 +12,21 @@ daemon_runs() {
   for pid in $(proxy_pids); do ! grep -qsE 'pod[0-9a-f]{8}[-_]' "/proc/$pid/cgroup" || return 0; done
   return 1
 }
+# rest lasts a second, and up to eight where a round takes long. On such a node a live run's pulses are far apart too, and
+# a fallback would take the CPU from the proxy that is starting.
+rest() {
+  read -r now _ </proc/uptime
+  now=${now%.*}${now#*.}
+  pause=$((1 + (now - ${due:-$now}) / 20))
+  [ $pause -le 8 ] || pause=8
+  [ $pause -ge 1 ] || pause=1
+  due=$((now + 100 * pause))
+  sleep $pause
+}
 (
   trap '' HUP
   silent=0
-  while { sleep 1; mine; } && [ $((lifetime -= 1)) -gt 0 ]; do
+  while { rest; mine; } && [ $((lifetime -= pause)) -gt 0 ]; do
     if [ -e "$dir/fired" ] && daemon_runs; then withdraw; fi
     if [ -e "$dir/beat" ] || [ -n "$(proxy_pids)" ]; then
       rm -f "$dir/beat"
