@@ -1,5 +1,5 @@
 # Finds out what the proxy that report_proxies saw does now. It changes nothing, and prints no credential.
-# shellcheck shell=sh disable=SC2154,SC2034,SC2044
+# shellcheck shell=sh disable=SC2154,SC2034,SC2044,SC3013
 
 # Each row is a TCP socket of the process.
 report_sockets() {
@@ -11,13 +11,16 @@ report_sockets() {
   grep -hsE " (none$inodes) [0-9]+ [0-9a-f]{8,} " /proc/net/tcp /proc/net/tcp6 | while read -r _ near _ state _; do echo "socket $state ${near#*:}"; done
 }
 
-# Only a log that has just been written can hold a failure that lasts.
+# Only a log that has just been written can hold a failure that lasts. A static pod that starts again finds the logs of
+# its earlier processes in the same directory, or in the same file.
 report_log() {
   uid=$(echo "$pod" | tr _ -)
   set -- /var/log/pods/*_"$uid"
   [ -d "$1" ] || set -- "$(pod_logs)"/*_"$uid"
   for log in $(find "$1" -name '[0-9]*.log' -mmin -2); do
-    tail -n 100 "$log" | grep -iE 'failed to (watch|list)' | cut -c-1000 | sed 's/^/log /'
+    for other in "${log%/*}"/[0-9]*.log; do [ ! "$other" -nt "$log" ] || continue 2; done
+    tail -n 100 "$log" | awk '/"Version info"/ { n = 0 } tolower($0) ~ /failed to (watch|list)/ { line[++n] = substr($0, 1, 1000) }
+      END { for (i = 1; i <= n; i++) print "log " line[i] }'
     echo "now $(date +%s)"
   done
 }

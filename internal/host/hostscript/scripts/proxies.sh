@@ -1,5 +1,5 @@
 # Reports each kube-proxy process, and what the metrics port that its configuration names says.
-# shellcheck shell=sh disable=SC2034,SC2154
+# shellcheck shell=sh disable=SC2034,SC2154,SC3013
 wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubeproxy_iptables_localhost_nodeports_accepted|kubernetes_build_info)'
 
 # setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
@@ -70,8 +70,12 @@ fetch() {
 report_proxies() {
   address='' mode='' examined=''
   for pid in ${1-$(proxy_pids)}; do
-    args=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
-    [ -n "$args" ] || continue
+    # Between fork and exec, a child of kube-proxy's has its name and its program.
+    read -r _ _ _ parent _ <"/proc/$pid/stat" || continue
+    if [ "/proc/$pid/exe" -ef "/proc/$parent/exe" ] && read -r name <"/proc/$parent/comm" && [ "$name" = kube-proxy ]; then continue; fi
+    words=$(tr '\0' '\n' <"/proc/$pid/cmdline")
+    [ -n "$words" ] || continue
+    args=$words
     pod=-
     while IFS= read -r line; do
       case $line in *kubepods*pod[0-9a-f]*) pod=${line##*pod}; pod=${pod%%[./]*} ;; esac
