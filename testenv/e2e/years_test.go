@@ -144,6 +144,8 @@ func TestStaticProxiesFollowACARotation(t *testing.T) {
 	}
 	stage("both are trusted", first+second, func(l *lab) { l.must(l.PublishCA(l.ctx, []byte(first+second))) })
 	stage("the second serves", first+second, func(l *lab) {
+		// The signer takes a file with one certificate.
+		l.sh("cp1", `cp "$1/../ca.crt" "$1/first.crt"; sed -i "s|signing-cert-file=.*|signing-cert-file=$1/first.crt|" /etc/kubernetes/manifests/kube-controller-manager.yaml`, dir)
 		l.sh("cp1", `cat "$1/ca.crt" >>"$1/../ca.crt"; cp "$1/apiserver.crt" "$1/apiserver.key" "$1/.."`, dir)
 		l.must(l.RestartAPIServer(l.ctx))
 	})
