@@ -6,8 +6,9 @@ GO := env go
 CLUSTER := ./testenv/e2e
 FUZZTIME ?= 15s
 TAGS := e2e,chaos,bench,calico
-# These repeat a run thousands of times, which would take the race detector an hour.
-EXHAUSTIVE := AtEveryWrite|WhatAlwaysHolds|AdviceLeadsOut|Cleanly
+RACE := CGO_ENABLED=1 CC=cc $(GO) test -timeout 20m -race
+# The scenarios in which nodes work side by side. All of them would take the race detector an hour.
+CONCURRENT := StagedDuring|ManyNodesWait|OneZone|PodsStayWithinForks|OneCommandSwitches|FailureOnTheSecondNode|Interrupt
 
 .PHONY: build demo test lint e2e chaos calico fuzz bench dist image
 
@@ -21,8 +22,9 @@ demo: build ## a tour on a local cluster
 # The cluster's tests measure time, so they get the machine to themselves.
 test: ## what CI runs
 	@sh scripts/setup.sh test
-	CGO_ENABLED=1 CC=cc $(GO) test -timeout 20m -race -skip '$(EXHAUSTIVE)' $$(go list ./... | grep -v '/testenv/e2e$$')
-	$(GO) test -timeout 20m -run '$(EXHAUSTIVE)' ./testenv/scenario
+	$(RACE) $$(go list ./... | grep -v '/testenv/\(e2e\|scenario\)$$')
+	$(RACE) -run '$(CONCURRENT)' ./testenv/scenario
+	$(GO) test -timeout 20m -skip '$(CONCURRENT)' ./testenv/scenario
 	$(GO) test -timeout 45m -count 1 -v $(CLUSTER)
 
 # The linter's cache holds paths, so each checkout has its own: results from one that is gone would fail this one.
@@ -38,7 +40,7 @@ e2e: ## upgrades, old versions, the guest kernel, packages and the full comparis
 
 chaos: ## kills and faults on the real cluster, and many more random stories in memory
 	@sh scripts/setup.sh test
-	$(GO) test -timeout 1h ./testenv/scenario -run '$(EXHAUSTIVE)' -kill-slow -seeds 1000 -every-migration-via-pods
+	$(GO) test -timeout 1h ./testenv/scenario -run 'AtEveryWrite|WhatAlwaysHolds|AdviceLeadsOut' -kill-slow -seeds 1000 -every-migration-via-pods
 	$(GO) test -timeout 2h -count 1 -v -tags chaos $(CLUSTER)
 
 calico: ## the move to real Calico, whose programs are in the folder TESTENV_CALICO

@@ -71,20 +71,26 @@ func (c *Cluster) InstallCalico(ctx context.Context, folder string) error {
 
 // checkOwnCgroup makes sure that what a node takes for the root of cgroup v2 is a group that the lab made for it.
 func (c *Cluster) checkOwnCgroup(node string) error {
-	pid, err := c.initPID(node)
+	group, err := c.cgroupOf(node)
 	if err != nil {
 		return err
 	}
-	membership, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if err != nil {
-		return err
-	}
-	_, group, _ := strings.Cut("\n"+string(membership), "\n0::")
-	group, _, _ = strings.Cut(group, "\n")
 	if lab, name := filepath.Split(strings.TrimSuffix(group, "/init")); name != node || !strings.HasPrefix(filepath.Base(lab), "kplab") {
 		return fmt.Errorf("%s is in the cgroup v2 %q, not in one of its own, so an eBPF agent there would act on other processes of this machine", node, group)
 	}
 	return nil
+}
+
+// cgroupOf is the cgroup v2 of the node's process 1.
+func (c *Cluster) cgroupOf(node string) (string, error) {
+	pid, err := c.initPID(node)
+	if err != nil {
+		return "", err
+	}
+	membership, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	_, group, _ := strings.Cut("\n"+string(membership), "\n0::")
+	group, _, _ = strings.Cut(group, "\n")
+	return group, err
 }
 
 func (c *Cluster) usePodNetworkOfCalico(ctx context.Context) error {
@@ -123,7 +129,12 @@ func (c *Cluster) usePodNetworkOfCalico(ctx context.Context) error {
 	if err := scale(len(c.Nodes()), 1); err != nil {
 		return err
 	}
-	return c.AwaitServices(ctx)
+	if err := c.AwaitServices(ctx); err != nil {
+		return err
+	}
+	return forEach(ctx, c.Nodes(), func(ctx context.Context, node string) error {
+		return await(ctx, "DNS on "+node, func(ctx context.Context) error { return requestDNS(ctx, node) })
+	})
 }
 
 // lendImage gives kube-proxy's image another name on every node. It has a shell, iptables and nft.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -48,6 +49,12 @@ func (n network) enter() (leave func(), err error) {
 	}), nil
 }
 
+// socketSwap puts another IPv4 socket in the place of one that has not connected yet.
+type socketSwap func(protocol string, fd int) error
+
+// socketSwaps has one for each network that DialFromCgroups has reached.
+var socketSwaps sync.Map
+
 func (n network) dial(ctx context.Context, protocol, address string) (net.Conn, error) {
 	// A name would be resolved, and dialled, by other goroutines: outside the lab.
 	if host, _, err := net.SplitHostPort(address); err != nil || net.ParseIP(host) == nil {
@@ -59,7 +66,15 @@ func (n network) dial(ctx context.Context, protocol, address string) (net.Conn, 
 	}
 	defer leave()
 	// A socket keeps the namespace it was made in, so the thread is free again before the slow part.
-	dialer := net.Dialer{KeepAlive: -1, Control: func(string, string, syscall.RawConn) error { leave(); return nil }}
+	dialer := net.Dialer{KeepAlive: -1, Control: func(protocol, _ string, socket syscall.RawConn) (swapErr error) {
+		leave()
+		swap, swaps := socketSwaps.Load(n)
+		if !swaps {
+			return nil
+		}
+		err := socket.Control(func(fd uintptr) { swapErr = swap.(socketSwap)(protocol, int(fd)) })
+		return cmp.Or(err, swapErr)
+	}}
 	return dialer.DialContext(ctx, protocol, address)
 }
 

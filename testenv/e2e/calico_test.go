@@ -1,4 +1,4 @@
-//go:build calico
+//go:build calico && linux
 
 package e2e
 
@@ -39,6 +39,7 @@ func calicoLab(t *testing.T) *lab {
 	if l.kubectl("-n", system, "get", "daemonsets", "-l", "k8s-app=calico-node", "-o", "name") == "" {
 		l.must(l.InstallCalico(l.ctx, folder))
 	}
+	l.must(l.DialFromCgroups())
 	return l
 }
 

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -99,7 +100,7 @@ func TestWhatEarlierReleasesStoredStillOpens(t *testing.T) {
 					m.Put(file)
 				}
 			})
-			old.settled()
+			time.Sleep(15 * time.Second) // the kubelet puts off a manifest that is changed in place
 			assert.Contains(l.t, old.must("history "+run.ID).String(), "static iptables v1.33.4")
 			assert.Contains(l.t, old.must("status").String(), "w1: needs a restart: its certificate will expire")
 			moved := old.clone()

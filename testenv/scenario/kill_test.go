@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -131,7 +132,10 @@ func killEverywhere(l *lab, command string, check func(killed *lab, story string
 	for point := 0; ; point++ {
 		killed, fatal := l.clone(), ""
 		writes := 0
+		var mutex sync.Mutex
 		hook := func(write sim.Write) error {
+			mutex.Lock()
+			defer mutex.Unlock()
 			// Renewals of the lock come by the clock, and would only repeat the states between other writes.
 			if write.Ref.Kind == kube.Leases && write.N > 1 {
 				return nil

@@ -3,6 +3,7 @@ package scenario
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -51,7 +52,10 @@ func TestIPVSIsLeftInOneRunWithOneRollback(t *testing.T) {
 		for _, host := range l.Hosts() {
 			l.BreakProxies(host, machine.Healthy, nil)
 		}
-		o := l.tryWith(l.t.Context(), func(write sim.Write) error {
+		var mutex sync.Mutex
+		o := l.tryWith(l.t.Context(), func(sim.Write) error {
+			mutex.Lock()
+			defer mutex.Unlock()
 			for _, host := range l.Hosts() {
 				rules := l.rules(host)
 				bridged[host] = bridged[host] || strings.Contains(rules, "nftable ip kube-proxy") && strings.Contains(rules, "kpmigrate-bridge")
