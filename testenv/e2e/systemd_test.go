@@ -66,7 +66,7 @@ func TestImageIsPulledAheadFromARegistry(t *testing.T) {
 		assert.Equal(t, image, l.proxyPods("w1")[0].Spec.Containers[0].Image)
 
 		running := l.proxies()
-		l.fails("run", with(cluster.Registry+"/missing/kube-proxy:v"+l.Options().Version)...).says("not found")
+		l.fails("run", with(cluster.Registry+"/missing/kube-proxy:v"+l.Options().Version)...).says("cannot get the image", "NotFound")
 		assert.Equal(t, running, l.proxies(), "an image that the registry lacks stops no proxy")
 	})
 	l.succeeds("rollback")
