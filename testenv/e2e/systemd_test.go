@@ -114,12 +114,10 @@ func TestAProxyThatSystemdRuns(t *testing.T) {
 	})
 	l.step("to none and back", func(l *lab) {
 		l.startReplacement()
-		l.connectable(func() {
-			l.succeeds("run", removal()...)
-			l.startsNoProxy(func() { playbook(l) })
-			l.runs(l.all(none))
-			assert.Empty(l.t, l.proxyRules("w1"))
-		})
+		l.connectable(func() { l.succeeds("run", removal()...) })
+		l.startsNoProxy(func() { playbook(l) })
+		l.runs(l.all(none))
+		assert.Empty(l.t, l.proxyRules("w1"))
 		l.must(l.Reboot(l.ctx, "w1"))
 		assert.Equal(l.t, "no", strings.TrimSpace(l.sh("w1", "systemctl start kube-proxy; systemctl show -P ConditionResult kube-proxy")))
 		l.runs(l.all(none))
