@@ -25,6 +25,7 @@ import (
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(1000) // thousands of short runs on a small heap
+	debug.SetMemoryLimit(3 << 30)
 	os.Exit(m.Run())
 }
 

@@ -56,8 +56,9 @@ func Failing(ctx context.Context, api kube.Reader, v Vantage, targets []Target) 
 		if err != nil {
 			return false, err
 		}
-		direct, err := connect(ctx, v.Node, request{sockets: endpoints, tries: tries})
-		return len(endpoints) > 0 && !slices.ContainsFunc(direct.attempts, func(a attempt) bool { return a.bad > 0 }), err
+		// As gently as the suspects, or a back end that a burst overflows would excuse a path that is dead.
+		direct, err := connect(ctx, v.Node, request{sockets: endpoints, tries: tries, gently: true})
+		return len(endpoints) > 0 && !slices.ContainsFunc(direct.attempts, func(a attempt) bool { return judge(a, false, false).fails() }), err
 	})
 	return failing.lines(), err
 }
