@@ -7,8 +7,10 @@ CLUSTER := ./testenv/e2e
 FUZZTIME ?= 15s
 TAGS := e2e,chaos,bench,calico
 RACE := CGO_ENABLED=1 CC=cc $(GO) test -timeout 20m -race
-# The scenarios in which nodes work side by side. All of them would take the race detector an hour.
-CONCURRENT := StagedDuring|ManyNodesWait|OneZone|PodsStayWithinForks|OneCommandSwitches|FailureOnTheSecondNode|Interrupt
+# These run the whole tool thousands of times, which would take the race detector an hour. It gets the tests in which
+# nodes work side by side, or a terminal is drawn meanwhile.
+WHOLE := ./internal/cli ./testenv/scenario
+CONCURRENT := StagedDuring|ManyNodesWait|OneZone|PodsStayWithinForks|OneCommandSwitches|FailureOnTheSecondNode|Interrupt|CtrlC|LiveProgress|Pause$$
 
 .PHONY: build demo test lint e2e chaos calico fuzz bench dist image
 
@@ -22,9 +24,9 @@ demo: build ## a tour on a local cluster
 # The cluster's tests measure time, so they get the machine to themselves.
 test: ## what CI runs
 	@sh scripts/setup.sh test
-	$(RACE) $$(go list ./... | grep -v '/testenv/\(e2e\|scenario\)$$')
-	$(RACE) -run '$(CONCURRENT)' ./testenv/scenario
-	$(GO) test -timeout 20m -skip '$(CONCURRENT)' ./testenv/scenario
+	$(RACE) $$(go list ./... | grep -vxF "$$(go list $(WHOLE) $(CLUSTER))")
+	$(RACE) -run '$(CONCURRENT)' $(WHOLE)
+	$(GO) test -timeout 20m -skip '$(CONCURRENT)' $(WHOLE)
 	$(GO) test -timeout 45m -count 1 -v $(CLUSTER)
 
 # The linter's cache holds paths, so each checkout has its own: results from one that is gone would fail this one.
@@ -40,7 +42,7 @@ e2e: ## upgrades, old versions, the guest kernel, packages and the full comparis
 
 chaos: ## kills and faults on the real cluster, and many more random stories in memory
 	@sh scripts/setup.sh test
-	$(GO) test -timeout 1h ./testenv/scenario -run 'AtEveryWrite|WhatAlwaysHolds|AdviceLeadsOut' -kill-slow -seeds 1000 -every-migration-via-pods
+	$(GO) test -timeout 2h ./testenv/scenario -run 'AtEveryWrite|WhatAlwaysHolds|AdviceLeadsOut' -kill-all -seeds 1000
 	$(GO) test -timeout 2h -count 1 -v -tags chaos $(CLUSTER)
 
 calico: ## the move to real Calico, whose programs are in the folder TESTENV_CALICO

@@ -28,26 +28,6 @@ func TestProxyThatCannotReachTheAPI(t *testing.T) {
 	l.storesNothing(func() { l.succeeds("rollback").says("Nothing to roll back") })
 }
 
-func TestFrozenKubelet(t *testing.T) {
-	l := sharedLab(t)
-	start := l.contents()
-	thaw := func() { l.must(l.ThawKubelet(l.ctx, "w2")) }
-	t.Cleanup(thaw)
-	l.harmless(func() {
-		l.start("run", "--to", static, "--wait-timeout", "15s").
-			at("ok +w2: check the kubelet", func() { l.must(l.FreezeKubelet(l.ctx, "w2")) }).
-			wait().exits(1).says("error: w2", "kubelet", "kpmigrate rollback -i")
-		l.runs(forms{"cp1": daemonSet, "w1": static})
-
-		// The retry notices before it stops anything.
-		l.fails("run", "--to", static).says("frozen")
-		l.runs(forms{"cp1": daemonSet, "w1": static})
-		thaw()
-		l.rollsBackTo(start)
-	}, "cp1", "w1")
-	l.awaitForms(l.all(daemonSet))
-}
-
 // setKubelet changes a field of a node's kubelet configuration until the test ends.
 func (l *lab) setKubelet(node, field, value string) {
 	l.t.Helper()

@@ -25,7 +25,7 @@ type migration struct {
 	settings []string
 	command  string
 	want     string
-	slow     bool // to kill at every write
+	chaos    bool // only `make chaos` kills it at every write: it is slow, or much like another
 }
 
 func ran(commands ...string) func(*lab) {
@@ -50,28 +50,28 @@ func migrations() []migration {
 	return []migration{
 		{name: "to static", command: "run --to static", want: statics},
 		{name: "back to the DaemonSet", before: ran("run --to static"), command: "run --to daemonset", want: daemons},
-		{name: "one node", command: "run --to static --limit w1", want: "cp1=daemonset w1=static"},
-		{name: "a lasting mix", settings: mixed, command: "run", want: "cp1=daemonset w1=static"},
-		{name: "end of a mix", before: ran("run --to static --limit w1", "run"), command: "run --to daemonset", want: daemons},
+		{name: "one node", command: "run --to static --limit w1", want: "cp1=daemonset w1=static", chaos: true},
+		{name: "a lasting mix", settings: mixed, command: "run", want: "cp1=daemonset w1=static", chaos: true},
+		{name: "end of a mix", before: ran("run --to static --limit w1", "run"), command: "run --to daemonset", want: daemons, chaos: true},
 		{name: "kubespray", settings: []string{"kube_network_plugin: cilium", "w1 kube_proxy_state: static"}, command: "run", want: "cp1=daemonset w1=static"},
 		{name: "kops to a DaemonSet", world: kops, command: "run --to daemonset", want: daemons},
-		{name: "kops switched off", world: kops, before: ran("run --to daemonset"), command: "run --installer-off", want: daemons},
-		{name: "kops back to static", world: kops, before: ran("run --to daemonset"), command: "run --to static", want: statics},
+		{name: "kops switched off", world: kops, before: ran("run --to daemonset"), command: "run --installer-off", want: daemons, chaos: true},
+		{name: "kops back to static", world: kops, before: ran("run --to daemonset"), command: "run --to static", want: statics, chaos: true},
 		{name: "removal", before: ran(), command: "run --to none --yes", want: nothing},
-		{name: "removal on kops", world: kops, before: ran(), command: "run --to none --yes", want: nothing},
-		{name: "removal on 1.29", world: sim.Options{Version: "v1.29.5"}, before: ran(), command: "run --to none --yes", want: nothing},
+		{name: "removal on kops", world: kops, before: ran(), command: "run --to none --yes", want: nothing, chaos: true},
+		{name: "removal on 1.29", world: sim.Options{Version: "v1.29.5"}, before: ran(), command: "run --to none --yes", want: nothing, chaos: true},
 		{name: "restore", before: ran("run --to none --yes"), command: "run --to daemonset --restore-proxy", want: daemons},
-		{name: "to Calico", before: installed((*sim.World).InstallCalico), command: switchOver, want: nothing, slow: true},
+		{name: "to Calico", before: installed((*sim.World).InstallCalico), command: switchOver, want: nothing, chaos: true},
 		{name: "to Cilium", before: installed((*sim.World).InstallIdleCilium), command: switchOver, want: nothing},
-		{name: "version", settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: daemons},
-		{name: "version of static pods", before: ran("run --to static"), settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: statics},
+		{name: "version", settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: daemons, chaos: true},
+		{name: "version of static pods", before: ran("run --to static"), settings: []string{"kube_proxy_version: v1.32.2"}, command: "run", want: statics, chaos: true},
 		{name: "mode", settings: []string{"kube_proxy_mode: nftables"}, command: "run --change-mode", want: daemons},
 		{name: "a setting for all", settings: []string{"kube_proxy_config: {iptables: {syncPeriod: 7s}}"}, command: "run", want: daemons},
 		{name: "a pool", settings: pool, command: "run", want: daemons},
-		{name: "patches", settings: []string{"kube_proxy_patches: [[{op: add, path: /spec/containers/0/command/-, value: --v=4}]]"}, command: "run --to static", want: statics},
+		{name: "patches", settings: []string{"kube_proxy_patches: [[{op: add, path: /spec/containers/0/command/-, value: --v=4}]]"}, command: "run --to static", want: statics, chaos: true},
 		{name: "without SSH", before: withoutSSH, command: "run", want: daemons},
 		{name: "a unit to a DaemonSet", world: sim.Options{Installer: sim.Kubeasz}, command: "run --to daemonset", want: daemons},
-		{name: "removal of a unit", world: sim.Options{Installer: sim.Kubeasz}, before: ran(), command: "run --to none --yes", want: nothing},
+		{name: "removal of a unit", world: sim.Options{Installer: sim.Kubeasz}, before: ran(), command: "run --to none --yes", want: nothing, chaos: true},
 		{name: "removal on k3s", world: sim.Options{Installer: sim.K3s}, before: ran(), command: "run --to none --yes" + mayRestart, want: nothing},
 		{name: "RKE2 switched off", world: sim.Options{Installer: sim.RKE2}, before: movedOffRKE2, command: "run --installer-off" + mayRestart, want: daemons},
 		{name: "hand back", before: owned, command: "run --hand-back", want: daemons},
@@ -163,11 +163,11 @@ func (l *lab) ends(command, want, story string) {
 	l.same(want, story, "then "+command, o.stdout)
 }
 
-var killSlow = flag.Bool("kill-slow", false, "also kill the migrations that are marked slow")
+var killAll = flag.Bool("kill-all", false, "kill every migration over both transports, and not only a sample")
 
 func TestKilledAtEveryWrite(t *testing.T) {
 	for _, m := range migrations() {
-		if !m.slow || *killSlow {
+		if !m.chaos || *killAll {
 			m.each(t, m.survivesEveryKill)
 		}
 	}

@@ -2,7 +2,6 @@ package scenario
 
 import (
 	"errors"
-	"flag"
 	"slices"
 	"testing"
 	"time"
@@ -17,8 +16,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
-var everyMigrationViaPods = flag.Bool("every-migration-via-pods", false, "kill every migration over pods, and not only a sample")
-
 // noInventory stands in for an inventory where a command is to have none.
 const noInventory = "none"
 
@@ -32,7 +29,7 @@ func (l *lab) usePods() {
 
 func TestKilledAtEveryWriteViaPods(t *testing.T) {
 	for _, m := range migrations() {
-		if *everyMigrationViaPods || m.name == "to static" {
+		if *killAll || m.name == "to static" {
 			m.each(t, func(l *lab) {
 				l.usePods()
 				m.survivesEveryKill(l)
@@ -128,7 +125,7 @@ var errPodSecurity = errors.New(`violates PodSecurity "baseline:latest": host na
 // An outage stops the pulses of a run that is alive, so the watchdog may fire at any step.
 func TestAnOutageAtEveryWriteViaPods(t *testing.T) {
 	for _, m := range migrations() {
-		if !*everyMigrationViaPods && !slices.Contains([]string{"kops to a DaemonSet", "removal"}, m.name) {
+		if !*killAll && !slices.Contains([]string{"kops to a DaemonSet", "removal"}, m.name) {
 			continue
 		}
 		m.each(t, func(l *lab) {
