@@ -77,7 +77,7 @@ func TestCronJob(t *testing.T) {
 		for _, node := range l.Nodes() {
 			all = append(all, l.sh(node, `curl -fsm10 http://127.0.0.1:10249/metrics | sed -n 's/^kubernetes_build_info.*git_version="v\([^"]*\)".*/\1/p'`))
 		}
-		return strings.Join(all, " ")
+		return strings.Join(strings.Fields(strings.Join(all, " ")), " ")
 	}
 	const old, next = cluster.DefaultVersion, cluster.NextVersion
 
@@ -88,7 +88,7 @@ func TestCronJob(t *testing.T) {
 			code, _, _ := strings.Cut(codes, " ")
 			return code
 		})
-		assert.Equal(l.t, "daemonset.apps/kube-proxy", l.kubectl("-n", system, "get", "daemonsets", "-o", "name"))
+		assert.Equal(l.t, "daemonset.apps/kube-proxy\n", l.kubectl("-n", system, "get", "daemonsets", "-o", "name"))
 	})
 	l.step("it applies the settings", func(l *lab) {
 		l.installJob(pools, "--replacement=other")
