@@ -1,5 +1,6 @@
 # Switches a proxy's own systemd unit off and on. `systemctl mask` would not do: it refuses a unit in /etc, and the
 # installer's next run writes over its link. A drop-in outlasts that, and makes a start succeed without starting anything.
+# It also bounds the stop, for which systemd would wait 90 s while no rule follows its endpoints.
 # shellcheck shell=sh disable=SC2154
 mask_of() { mask=/etc/systemd/system/$1.d/zz-kpmigrate.conf; }
 unit_runs() { case $(systemctl is-active "$1") in inactive | failed | unknown) return 1 ;; esac; }
@@ -8,7 +9,7 @@ unit_off() {
   mask_of "$1"
   [ ! -e "$mask" ] || unit_runs "$1" || return 0
   (umask 022 && make_dir "${mask%/*}") &&
-    (install_file "$mask" 644 0:0 printf "# Written by kpmigrate. While this file is here, the unit starts nothing.\n[Unit]\nConditionPathExists=!$mask\n") &&
+    (install_file "$mask" 644 0:0 printf "# Written by kpmigrate. While this file is here, the unit starts nothing.\n[Unit]\nConditionPathExists=!$mask\n[Service]\nTimeoutStopSec=2\n") &&
     systemctl daemon-reload && systemctl stop "$1" && echo changed
 }
 
