@@ -21,7 +21,7 @@ func effects(w *facts.World, planned *plan.Plan) (lines []string) {
 	switch was, will := w.Record.Wanted.Origin != "", planned.WantedAtEnd.Origin != ""; {
 	case !planned.Complete:
 	case !was && will:
-		lines = append(lines, "The installer no longer manages kube-proxy: its upgrades leave the proxy alone, and its DaemonSet starts no pod.")
+		lines = append(lines, "The installer no longer manages kube-proxy: its upgrades neither change nor start a proxy.")
 	case was && !will:
 		lines = append(lines, "The installer manages kube-proxy again, and its upgrades replace it.")
 	}
