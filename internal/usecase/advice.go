@@ -34,7 +34,7 @@ func (s *Session) survey(ctx context.Context) (*situation, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, err := s.load(ctx, facts.Source{Needs: func(w *facts.World) facts.Needs {
+	w, err := s.load(ctx, facts.Source{Cleans: r.MayClean, Needs: func(w *facts.World) facts.Needs {
 		needs := goal.NeedsOf(w, r.Options)
 		if hosts, _ := wantedBack(w, true); len(hosts) > 0 {
 			needs.Journals = w.Record.Wanted.Removals
@@ -127,6 +127,8 @@ func (s *situation) ways(again string) []way {
 	target, _ := undoTarget(s.world, "") // without an ID there is no error
 	anyBroken := len(brokenHosts(s.world)) > 0
 	switch {
+	case open != nil && open.Outcome == record.RollingBack && s.world.Lost[open.ID] != nil:
+		return []way{{"settle the nodes without its start state", again}}
 	case open != nil && open.Outcome == record.RollingBack:
 		finish := way{"finish the rollback", s.scoped("rollback", []string{open.ID})}
 		if anyBroken && s.back(open) == nil {

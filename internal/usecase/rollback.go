@@ -13,6 +13,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/migrations"
 )
 
@@ -88,7 +89,10 @@ func undoTarget(w *facts.World, id string) (*record.Run, error) {
 
 // planRollback returns no plan when there is nothing to undo.
 func (s *Session) planRollback(ctx context.Context, r *Request) (*facts.World, *plan.Plan, error) {
-	w, err := s.load(ctx, facts.Source{Needs: func(w *facts.World) facts.Needs { return undoNeeds(w, r.RunID) }})
+	w, err := s.load(ctx, facts.Source{
+		Cleans: func(record.Record, inventory.Host) bool { return true }, // which mode comes back is not known yet
+		Needs:  func(w *facts.World) facts.Needs { return undoNeeds(w, r.RunID) },
+	})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -153,9 +157,10 @@ func checkUndo(w *facts.World, runs []record.Run, planned *plan.Plan) {
 		}
 		undoesRemoval = undoesRemoval || slices.Contains(w.Record.Wanted.Removals, run.ID)
 	}
-	recorded := w.Record.Wanted.States(w.Names())
+	// A run that took a proxy which had come back is no removal of the record's, and still its own to undo.
+	recorded, atStart := w.Record.Wanted.States(w.Names()), w.Journals[runs[0].ID].Wanted.States(w.Names())
 	revives := func(n *plan.NodePlan) bool {
-		return n.Swaps && n.To.Healthy() && n.Node.State == layout.None && recorded[n.Node.Name] == layout.None
+		return n.Swaps && n.To.Healthy() && n.Node.State == layout.None && recorded[n.Node.Name] == layout.None && atStart[n.Node.Name] != layout.None
 	}
 	if !undoesRemoval && slices.ContainsFunc(planned.Nodes, revives) {
 		planned.Add(plan.Refusal, "", "kube-proxy was removed after run %s by a run that the record lacks, and this rollback would bring it back. "+

@@ -10,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/migrations"
@@ -72,7 +73,12 @@ func (s *situation) restoring(text string, hosts []string) report.Advice {
 			return advice(text+". --restore-proxy would be refused: "+finding.Text, hosts)
 		}
 	}
-	return advice(text, hosts, way{"bring it back", s.named("--restore-proxy", hosts)})
+	limit := hosts
+	// Without the removal's journal the proxy is copied from a node that has one, which the run must then read.
+	if i := slices.IndexFunc(s.world.Nodes, func(n *facts.Node) bool { return n.Managed() && n.State.Healthy() }); i >= 0 && len(s.world.Lost) > 0 {
+		limit = append([]string{s.world.Nodes[i].Label()}, hosts...)
+	}
+	return advice(text, hosts, way{"bring it back", s.named("--restore-proxy", limit)})
 }
 
 func (s *situation) endOfIPVS() []report.Advice {

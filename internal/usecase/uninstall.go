@@ -15,7 +15,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/rbac"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
 // Uninstall removes every trace of the tool, or says what still depends on it. With a document, any error has been
@@ -25,7 +24,7 @@ func (s *Session) Uninstall(ctx context.Context, dryRun bool) (*report.Uninstall
 	if err != nil {
 		return nil, err
 	}
-	w, err := s.load(ctx, facts.Source{Cleans: func(record.Record, inventory.Host) bool { return false }})
+	w, err := s.load(ctx, facts.Source{})
 	if err != nil {
 		return nil, err
 	}

@@ -59,7 +59,8 @@ func (l *lab) loseJournals() {
 // TestPrintedAdviceLeadsOut brings a cluster with a random past into a failed, killed or drifted state, lifts the
 // fault, and leaves the rest to that operator.
 func TestPrintedAdviceLeadsOut(t *testing.T) {
-	for seed := range *seeds {
+	// These lose the journals in mid-rollback, and before one node is restored.
+	for _, seed := range seedsAnd(403, 447, 747) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := newStory(seed, 1)
 			s.live(t, func() {

@@ -37,12 +37,8 @@ type story struct {
 // TestWhatAlwaysHolds checks the promises listed in docs/architecture.md after every event of random stories.
 // Every fourth goes through pods.
 func TestWhatAlwaysHolds(t *testing.T) {
-	stories := []int{743, 874, 988} // an upgrade starts a proxy on a labelled node, which few stories reach
-	for seed := range *seeds {
-		stories = append(stories, seed)
-	}
-	slices.Sort(stories)
-	for _, seed := range slices.Compact(stories) {
+	// Few stories reach these: kops starts a proxy on a node that joins after a removal, or an upgrade on a labelled one.
+	for _, seed := range seedsAnd(142, 149, 743, 874, 988) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := newStory(seed, 0)
 			s.live(t, func() {
@@ -55,6 +51,13 @@ func TestWhatAlwaysHolds(t *testing.T) {
 			})
 		})
 	}
+}
+
+func seedsAnd(rare ...int) []int {
+	for seed := range *seeds {
+		rare = append(rare, seed)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(rare)))
 }
 
 func newStory(seed int, series uint64) *story {
@@ -159,6 +162,7 @@ func (s *story) migrate() {
 	require.NoError(s.t, json.Unmarshal([]byte(dry.stdout), &plan))
 	raced := s.clone()
 	s.clone().rulesWouldChangeNothing(command+" --dry-run -o json", dry)
+	s.clone().rulesWouldChangeNothing("status -o json", s.try("status -o json"))
 
 	unaccounted := slices.ContainsFunc(s.Hosts(), func(host string) bool {
 		_, inLimit := asked[host]

@@ -29,6 +29,7 @@ func ForRollback(w *facts.World, options plan.Options, runs []record.Run) *Goal 
 	for _, ref := range layout.SortedRefs(g.Earlier.Objects) {
 		g.restoreObject(ref)
 	}
+	g.gateIntruders()
 	if !g.Plan.Complete {
 		g.Plan.Add(plan.Warning, "", "the run touched hosts that are left out or out of reach, so the shared objects stay until a later rollback has restored those too")
 	}
@@ -57,6 +58,10 @@ func (g *Goal) restoreNodes() map[string]layout.State {
 		}
 		if !n.Windows && n.Seen != nil {
 			states[n.Name] = startStates[n.Name]
+		}
+		// With no wish at all, only the journal would know that the node is to get its proxy back.
+		if start := g.startOf(n).State; states[n.Name] == "" && n.State == layout.None && start.Healthy() {
+			states[n.Name] = start
 		}
 	}
 	return states
@@ -106,6 +111,24 @@ func (g *Goal) drifted(host, what, now, was string) {
 		return
 	}
 	g.refuse(host, "%s was changed since the run; pass --force to overwrite it:\n%s", what, udiff.Unified("now", "before the run", now, was))
+}
+
+// gateIntruders gives a node one proxy where the run found two, because an upgrade had overwritten the installer's gate.
+func (g *Goal) gateIntruders() {
+	for _, daemon := range layout.Active(g.Objects) {
+		if !daemon.NeedsGate() || layout.Gate(daemon.Object).Equal(daemon.Object) {
+			continue
+		}
+		for _, n := range g.World.Nodes {
+			if start, goal := g.startOf(n), g.Nodes[n.UID]; g.Touched(n) && start.State == layout.Both && start.Daemon && start.Labels.Slot != "" {
+				g.Objects[daemon.Ref] = layout.Gate(daemon.Object)
+				if goal.State == layout.Both && len(goal.WithRole(layout.Running)) == 0 {
+					goal.State = layout.DaemonSet
+					g.Nodes[n.UID] = goal
+				}
+			}
+		}
+	}
 }
 
 // followDaemons gives each node the spec that its DaemonSet will have, which an upgrade may have changed since, and

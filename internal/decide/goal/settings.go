@@ -36,7 +36,7 @@ func (g *Goal) modeChanged(from, to string) bool {
 func (g *Goal) applySettings(w *wish, host *inventory.Host, kubeletVersion string) {
 	base, known := g.Specs[w.spec]
 	if !known && w.specErr == nil {
-		w.specErr = errors.New("there is no kube-proxy to copy: install one first, for example with `kubeadm init phase addon kube-proxy`")
+		w.specErr = errors.New("there is no kube-proxy to copy: add a node that has one to --limit, or install one, for example with `kubeadm init phase addon kube-proxy`")
 	}
 	overrides := proxy.Overrides{Mode: g.newMode(host, g.Settings(w.spec).Mode), Config: host.Config, Patches: patchesOf(host), Data: g.World.Referenced}
 	overrides.ModeConfigs = g.modeConfigs(host, overrides.Mode)

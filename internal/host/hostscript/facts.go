@@ -35,7 +35,7 @@ type Facts struct {
 	Exam                        Exam
 	Disguised                   string // what runs a proxy under another name
 	Netfilter                   netfilter.Survey
-	RulesUnread                 bool // so Netfilter is empty
+	RulesUnread                 bool // a glance found no leftovers, and Netfilter is empty
 }
 
 // Rules says when a host's netfilter rules are read. That costs more than all other facts together, and grows with

@@ -46,7 +46,8 @@ func (w *World) classify() {
 			n.State, n.Reason = stateFromHost(n)
 		}
 		leftovers, known := w.Leftovers(n)
-		n.Clean = known && leftovers.Total() == 0
+		// A run that lists no rules leaves none behind, so whatever follows it owes no clean-up.
+		n.Clean = known && !n.Seen.RulesUnread && leftovers.Total() == 0
 	}
 }
 

@@ -28,7 +28,7 @@ type Source struct {
 	Hosts      []inventory.Host
 	Limited    bool
 	Forks      int
-	// Cleans says whether a plan could clean a host's rules. Only then are they sure to be read. Nil means yes.
+	// Cleans says whether a plan could clean a host's rules. Only then are they sure to be listed. Nil means no.
 	Cleans func(record.Record, inventory.Host) bool
 	// Visit lends out the connection to a host.
 	Visit func(host inventory.Host, use func(remote.Runner))

@@ -58,7 +58,7 @@ func (w *World) readHosts(ctx context.Context, source Source, known func() (node
 			continue
 		}
 		rules := hostscript.RulesIfAtRisk
-		if source.Cleans == nil || source.Cleans(w.Record, *r.host) {
+		if source.Cleans != nil && source.Cleans(w.Record, *r.host) {
 			rules = hostscript.RulesAlways
 		}
 		group.Go(func() error {

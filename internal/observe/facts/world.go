@@ -200,7 +200,7 @@ func (w *World) Scope(n *Node, mode string) netfilter.Scope {
 // Leftovers is what the kernel holds of a proxy or mode that has gone. It is unknown while a proxy may be in
 // trouble, because its rules may be all that keeps traffic flowing.
 func (w *World) Leftovers(n *Node) (leftovers netfilter.Leftovers, known bool) {
-	if n.Seen == nil || n.Seen.RulesUnread || n.State != layout.None && (!n.State.Healthy() || n.Seen.Proxies.Mode == "") {
+	if n.Seen == nil || n.State != layout.None && (!n.State.Healthy() || n.Seen.Proxies.Mode == "") {
 		return leftovers, false
 	}
 	return n.Seen.Netfilter.Leftovers(w.Scope(n, n.Seen.Proxies.Mode)), true
