@@ -120,12 +120,14 @@ func (g *Goal) gateIntruders() {
 			continue
 		}
 		for _, n := range g.World.Nodes {
-			if start, goal := g.startOf(n), g.Nodes[n.UID]; g.Touched(n) && start.State == layout.Both && start.Daemon && start.Labels.Slot != "" {
-				g.Objects[daemon.Ref] = layout.Gate(daemon.Object)
-				if goal.State == layout.Both && len(goal.WithRole(layout.Running)) == 0 {
-					goal.State = layout.DaemonSet
-					g.Nodes[n.UID] = goal
-				}
+			start, goal := g.startOf(n), g.Nodes[n.UID]
+			if doubled := start.State == layout.Both && start.Daemon && start.Labels.Slot != ""; !doubled || !g.Touched(n) {
+				continue
+			}
+			g.Objects[daemon.Ref] = layout.Gate(daemon.Object)
+			if goal.State == layout.Both && len(goal.WithRole(layout.Running)) == 0 {
+				goal.State = layout.DaemonSet
+				g.Nodes[n.UID] = goal
 			}
 		}
 	}
