@@ -73,7 +73,7 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 	if t.Briefly {
 		timeout = min(timeout, 10*time.Second)
 	}
-	const housekeeping, lastSteps = 5 * time.Second, 400 * time.Millisecond
+	const housekeeping, lastSteps = 5 * time.Second, time.Second
 	start, pulse := time.Now(), func(ctx context.Context) (hostscript.Beat, error) { return hostscript.Pulse(ctx, env.Host, false) }
 	if t.Name {
 		pulse = func(ctx context.Context) (hostscript.Beat, error) { return hostscript.PulseForName(ctx, env.Host) }

@@ -127,7 +127,8 @@ func (f *Fleet) DistantKubeconfig() (string, error) {
 	f.accept(listener, func(conn net.Conn) { f.relayToAPI(delay(conn, f.conditions.Load().Latency/2)) })
 	near, err := os.ReadFile(f.Kubeconfig())
 	far := strings.ReplaceAll(string(near), f.apiAddress(), listener.Addr().String())
-	return f.path("distant.conf"), cmp.Or(err, os.WriteFile(f.path("distant.conf"), []byte(far), 0o600))
+	path := f.Kubeconfig() + ".distant" // beside it, since it names its keys by relative paths
+	return path, cmp.Or(err, os.WriteFile(path, []byte(far), 0o600))
 }
 
 // Kubectl is the path of a kubectl of the fleet's version.

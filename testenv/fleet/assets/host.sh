@@ -39,7 +39,8 @@ add_user() {
 start_kubelet() {
   printf %s "$ca" >/etc/kubernetes/pki/ca.crt
   printf '%s\n' 'authentication:' '  x509:' '    clientCAFile: /etc/kubernetes/pki/ca.crt' 'staticPodPath: /etc/kubernetes/manifests' >/var/lib/kubelet/config.yaml
-  printf '#!/bin/sh\nsleep infinity\n' >/run/bin/kubelet
+  mkfifo /run/never # it waits without a child, which could start after the host's processes are counted
+  printf '#!/bin/sh\nread -r _ </run/never\n' >/run/bin/kubelet
   chmod +x /run/bin/kubelet
   /run/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml &
 }
