@@ -66,7 +66,8 @@ start_proxy() {
 mount_files
 add_user
 ip link set lo up
-ip route add 10.96.0.0/12 dev lo
+ip address add 10.200.0.1 dev lo # without a source, no UDP answer comes back
+ip route add 10.96.0.0/12 dev lo src 10.200.0.1
 ip route add local 10.128.0.0/10 dev lo
 iptables-nft-restore <&3
 start_kubelet
