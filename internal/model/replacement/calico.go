@@ -36,7 +36,7 @@ func calicoPlugin() plugin {
 		reads:             []kube.Kind{felixConfigurations, nativeFelixConfigurations, installations},
 		costs: Costs{
 			SwitchOn: "Calico switches to eBPF on all nodes at once, since one node alone would break traffic between nodes. " +
-				"In tests with VXLAN, new connections failed for 3 to 5 s, longer on busy nodes, and half of the open ones broke. The removal that follows broke none",
+				"In tests with VXLAN, 53 of 14,000 new connections failed while Felix restarted, more on busy nodes, and up to half of the open ones broke. The removal that follows broke none",
 			SwitchOff: "Calico leaves eBPF on all nodes at once, after every proxy has synced. New connections may fail for a few seconds, " +
 				"and open ones break, above all those through node ports",
 		},
