@@ -91,9 +91,9 @@ func (p Printer) changes(planned *plan.Plan, changing []*plan.NodePlan, effects 
 // heading says what happens to a node's proxy, and who asked for another form.
 func heading(planned *plan.Plan, n *plan.NodePlan) string {
 	switch from := n.Node.State; {
-	case from == layout.Both:
+	case from == layout.Both && n.To != layout.None:
 		return "two proxies run; one is left, as " + string(n.To)
-	case from == layout.Broken:
+	case from == layout.Broken && n.To != layout.None:
 		return "the broken proxy is replaced; then " + string(n.To)
 	case from == n.To:
 		return fmt.Sprintf("the proxy restarts, and stays %s", n.To)

@@ -128,3 +128,10 @@ func TestFoldKeepsACommandWhole(t *testing.T) {
 	require.Equal(t, []string{"> now run", "  `kops edit cluster`,", "  and wait"}, fold("> ", "  ", "now run `kops edit cluster`, and wait", 16))
 	require.Equal(t, []string{"a `stray", "tick"}, fold("", "", "a `stray tick", 8))
 }
+
+func TestHeadingSaysWhoAskedForARemoval(t *testing.T) {
+	for _, from := range []layout.State{layout.DaemonSet, layout.Broken, layout.Both} {
+		n := &plan.NodePlan{Node: &facts.Node{Node: layout.Node{State: from}}, To: layout.None, Source: "calico_bpf_enabled"}
+		require.Equal(t, string(from)+" -> none, as calico_bpf_enabled asks", heading(&plan.Plan{}, n))
+	}
+}
