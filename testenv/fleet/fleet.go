@@ -63,6 +63,7 @@ type Fleet struct {
 	templates                    atomic.Pointer[[]template]
 	turns                        chan struct{} // one for each host that may call the API
 	lastFault                    atomic.Pointer[error]
+	questions                    atomic.Int64
 
 	shells struct {
 		sync.Mutex

@@ -114,11 +114,16 @@ func (f *Fleet) serveBackends() error {
 	f.running.Go(func() {
 		question := make([]byte, 512)
 		for n, from, err := dns.ReadFrom(question); err == nil; n, from, err = dns.ReadFrom(question) {
+			f.questions.Add(1)
 			_, _ = dns.WriteTo(question[:n], from) // the probe counts what is lost
 		}
 	})
 	return nil
 }
+
+// Questions counts those that reached the OpenSSH hosts' DNS. A probe asks 16 only if it gets answers, and where it gets
+// none it blames the back end, so nothing else shows that it has been waiting.
+func (f *Fleet) Questions() int { return int(f.questions.Load()) }
 
 func (f *Fleet) apiAddress() string { return strings.TrimPrefix(f.plane.Config.Host, "https://") }
 
