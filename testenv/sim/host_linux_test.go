@@ -4,10 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/base64"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -42,6 +45,9 @@ func TestMain(m *testing.M) {
 		go func() {
 			panic(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, pages[r.URL.Path]) })))
 		}()
+		if livez := os.Getenv("LIVEZ"); livez != "" {
+			serveHealthAndAPI(livez, os.Getenv("API"))
+		}
 	default:
 		os.Exit(m.Run())
 	}
@@ -50,6 +56,25 @@ func TestMain(m *testing.M) {
 	fmt.Println(os.Getpid())
 	os.Stdout.Close()
 	<-stop
+}
+
+// serveHealthAndAPI answers with these statuses, and writes a kubeconfig for the API.
+func serveHealthAndAPI(livez, api string) {
+	answering := func(status string) http.Handler {
+		code, _ := strconv.Atoi(status)
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) })
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:10256")
+	if err != nil {
+		panic(err)
+	}
+	go func() { panic(http.Serve(listener, answering(livez))) }()
+	server := httptest.NewTLSServer(answering(api))
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	kubeconfig := fmt.Appendf(nil, "server: %s\ncertificate-authority-data: %s\ntoken: t\n", server.URL, base64.StdEncoding.EncodeToString(ca))
+	if err := os.WriteFile("/run/kubeconfig", kubeconfig, 0o600); err != nil {
+		panic(err)
+	}
 }
 
 // realHost runs scripts with dash in private mount, PID and network namespaces.

@@ -67,3 +67,26 @@ func TestFilesThatPodsMountAreLabelledForContainers(t *testing.T) {
 	write(t, h, hostscript.Private(hostscript.Home+"/proxy/a/config", []byte("a")))
 	assert.Equal(t, "-R -t container_file_t "+hostscript.Home+"/proxy", h.sh("cat /run/labelled"))
 }
+
+// The stand-in opens no connection, so it reads as disconnected wherever its sockets are listed.
+func TestSocketsAreListedOnlyInDoubt(t *testing.T) {
+	t.Parallel()
+	h := newRealHost(t)
+	for _, c := range []struct {
+		answers             string
+		login               int
+		disconnected, stuck bool
+	}{
+		{"LIVEZ=200 API=200", 200, false, false},
+		{"LIVEZ=200 API=500", 500, true, false},
+		{"LIVEZ=503 API=200", 200, true, true},
+	} {
+		h.proxy = h.sh(c.answers + " /run/kube-proxy iptables --kubeconfig=/run/kubeconfig 2>/dev/null &")
+		facts, err := hostscript.Look(t.Context(), h)
+		require.NoError(t, err)
+		assert.Equal(t, c.login, facts.Exam.Login.Status, c.answers)
+		assert.Equal(t, c.disconnected, facts.Exam.Disconnected, c.answers)
+		assert.Equal(t, c.stuck, facts.Exam.Stuck, c.answers)
+		h.stopProxy()
+	}
+}

@@ -16,7 +16,7 @@ import (
 
 // Exam is what a host's proxy does now. Its zero value says that nothing could be found out.
 type Exam struct {
-	Disconnected bool // it has sockets, and none that it opened itself
+	Disconnected bool // it has sockets, and none that it opened itself; not looked at if Login works
 	Stuck        bool // its health port says that changes have waited too long
 	Login        Login
 	Log          string                   // its latest failures to watch the API, each after its time

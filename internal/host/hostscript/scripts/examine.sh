@@ -26,10 +26,12 @@ report_log() {
 }
 
 report_pages() {
-  curl -q -gs --noproxy '*' -m 3 -w '\nstatus %{http_code}\n' -o /dev/null http://127.0.0.1:10256/livez "http://$metrics/configz" | while read -r line; do
+  while read -r line; do
     case $line in status*) printf '%s\n' "$line" ;; \{*) printf 'settings %s\n' "$line" ;; esac
-    case $line in *'"NodePortAddresses":["'[0-9a-f:]*) ip -o addr | awk '$2 != "kube-ipvs0" { print "address", $4 }' ;; esac
-  done
+    case $line in 'status 503') stuck=yes ;; *'"NodePortAddresses":["'[0-9a-f:]*) ip -o addr | awk '$2 != "kube-ipvs0" { print "address", $4 }' ;; esac
+  done <<PAGES
+$(curl -q -gs --noproxy '*' -m 3 -w '\nstatus %{http_code}\n' -o /dev/null http://127.0.0.1:10256/livez "http://$metrics/configz")
+PAGES
 }
 
 # One rule of the chain that every Service passes costs the same however many there are. The proxy's own programs know
@@ -108,10 +110,9 @@ report_api() {
 
 examine() {
   [ -n "$examined" ] || return 0
-  inside=/proc/$examined/root
+  inside=/proc/$examined/root stuck='' answer=''
   report_log
   set -f
-  report_sockets "$examined"
   if has curl && [ -n "$mode" ]; then report_pages; fi
   if privileged "$examined"; then
     if has curl; then report_api "$examined"; fi
@@ -122,5 +123,7 @@ examine() {
       done </proc/net/if_inet6
     fi
   fi
+  # The kernel walks all of the host's connections to list a few, and they matter only where there is a doubt.
+  case $stuck$answer in 200*) ;; *) report_sockets "$examined" ;; esac
   set +f
 }
