@@ -41,13 +41,14 @@ func BenchmarkRollout(b *testing.B) {
 	for _, state := range []string{"static", "daemonset"} {
 		var planned struct{ EstimatedSeconds float64 }
 		require.NoError(b, json.Unmarshal([]byte(tool("plan", "--to", state, "-o", "json").stdout), &planned))
-		log, idle := filepath.Join(b.TempDir(), "log"), idleTime(b)
+		log, idle, logins := filepath.Join(b.TempDir(), "log"), idleTime(b), f.Census().Logins
 		run := tool("run", "--to", state, "--log-file", log)
 		idle = idleTime(b) - idle
 		require.NoError(b, f.Settle(b.Context()))
 		require.Equal(b, state == "static", f.Census().Static == hosts)
 
 		fmt.Printf("\nTo %s on %d simulated hosts %s away: %.1f s, %.1f s of the tool's CPU, %.1f s of idle CPU\n", state, hosts, latency, run.wall.Seconds(), run.cpu.Seconds(), idle.Seconds())
+		fmt.Printf("  %6.2f logins a node\n", ratio(f.Census().Logins-logins, hosts))
 		printSteps(readSteps(b, log), hosts)
 		atMost(fmt.Sprintf("elapsed / the shortest schedule (%s)", shortest), ratio(run.wall, shortest), 1.25)
 		miss := planned.EstimatedSeconds/run.wall.Seconds() - 1

@@ -122,10 +122,17 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 	})
 }
 
-// addPeer picks the host from which NodePorts are probed: one far down the list, which is not in the window now.
+// peerOf is far from the host in the list, so not in the window with it. Each half of a large fleet shares as many
+// peers as it has nodes at work, so their connections stay open.
+func peerOf(host, hosts, forks int) int {
+	half, shared := max(1, hosts/2), max(1, forks)
+	return (host/half+1)*half + max(0, half-shared)/2 + host%half%shared
+}
+
+// addPeer picks the host from which NodePorts are probed.
 func (r *run) addPeer(env *tasks.Env, host *HostResult) {
 	hosts := r.result.Hosts
-	start := slices.Index(hosts, host) + len(hosts)/2
+	start := peerOf(slices.Index(hosts, host), len(hosts), r.Forks)
 	for i := range hosts {
 		if peer := hosts[(start+i)%len(hosts)]; peer != host && peer.Plan.Node.Managed() && !peer.Plan.Node.APIOnly() {
 			env.Vantage.PeerName = peer.Plan.Node.Label()

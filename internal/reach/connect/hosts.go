@@ -2,14 +2,15 @@
 package connect
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
-// maxIdle bounds file descriptors, memory and a bastion's channels. Past it, a host that a run changes is dialled a
-// second time.
+// maxIdle bounds file descriptors, memory and a bastion's channels. Past it, the connection that has rested longest
+// is closed.
 const maxIdle = 256
 
 // Connection leads to one host, and opens when it is first used.
@@ -24,6 +25,7 @@ type Hosts struct {
 
 	mutex sync.Mutex
 	hosts map[string]*lent
+	idle  []string // the longest at rest first
 }
 
 type lent struct {
@@ -45,18 +47,26 @@ func (h *Hosts) borrow(host inventory.Host) (connection Connection, giveBack fun
 		h.hosts[host.Name] = l
 	}
 	l.users++
+	h.idle = slices.DeleteFunc(h.idle, func(name string) bool { return name == host.Name })
 	return l.Connection, func() {
-		h.mutex.Lock()
-		l.users--
-		surplus := l.users == 0 && len(h.hosts) > maxIdle
-		if surplus {
-			delete(h.hosts, host.Name)
-		}
-		h.mutex.Unlock()
-		if surplus {
-			_ = l.Close() // nothing is in flight
+		if surplus := h.giveBack(host.Name); surplus != nil {
+			_ = surplus.Close() // nothing is in flight
 		}
 	}
+}
+
+func (h *Hosts) giveBack(name string) (surplus Connection) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if h.hosts[name].users--; h.hosts[name].users == 0 {
+		h.idle = append(h.idle, name)
+	}
+	if len(h.idle) > maxIdle {
+		surplus = h.hosts[h.idle[0]].Connection
+		delete(h.hosts, h.idle[0])
+		h.idle = h.idle[1:]
+	}
+	return surplus
 }
 
 // Visit calls use with the host's one connection.

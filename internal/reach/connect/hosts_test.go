@@ -1,0 +1,43 @@
+package connect
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/inventory"
+)
+
+type counted struct {
+	remote.Runner
+	open *int
+}
+
+func (c counted) Close() error {
+	*c.open--
+	return nil
+}
+
+func TestConnectionsInUseOutlastThoseAtRest(t *testing.T) {
+	logins, open := 0, 0
+	hosts := NewHosts(func(remote.Target) Connection {
+		logins, open = logins+1, open+1
+		return counted{open: &open}
+	})
+	visit := func(name string) { hosts.Visit(inventory.Host{Name: name}, func(remote.Runner) {}) }
+	const nodes = 4 * maxIdle
+	hosts.Visit(inventory.Host{Name: "held"}, func(remote.Runner) {
+		for i := range nodes {
+			if visit(fmt.Sprint("n", i)); i > nodes/2 {
+				visit("peer")
+			}
+		}
+		visit("held")
+		require.Equal(t, maxIdle+1, open)
+	})
+	require.Equal(t, nodes+2, logins)
+	hosts.Close()
+	require.Zero(t, open)
+}
