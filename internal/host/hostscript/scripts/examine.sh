@@ -34,16 +34,28 @@ $(curl -q -gs --noproxy '*' -m 3 -w '\nstatus %{http_code}\n' -o /dev/null http:
 PAGES
 }
 
-# One rule of the chain that every Service passes costs the same however many there are. The proxy's own programs know
-# its back end of iptables, and its dialect of nftables.
+# chain_has_rule FAMILY TABLE CHAIN asks nf_tables for a chain's rules (0xa07), and reads only whether the first reply is
+# one (0xa06). iptables and nft would fetch every Service's first. Beside a legacy nat table, these may not be the proxy's.
+chain_has_rule() {
+  if [ "$2" = nat ]; then ! grep -qsx nat /proc/net/ip_tables_names /proc/net/ip6_tables_names || return; fi
+  perl -e '$body = pack "C x3", shift eq "IPv4" ? 2 : 10;
+    $body .= pack "S S Z* x!4", 5 + length($_), ++$attribute, $_ for @ARGV;
+    socket(S, 16, 3, 12) && send(S, pack("L S S x8", 16 + length($body), 0xa07, 0x301) . $body, 0) && defined recv(S, $reply, 64, 0) or exit 1;
+    exit(unpack("x4 S", $reply) != 0xa06)' "$@"
+}
+
+# It looks at the chain that every Service passes. In doubt it asks the proxy's own programs, which know its back end
+# of iptables, and its dialect of nftables.
 report_rules() {
-  case $mode$1 in
-    nftablesIPv4) set -- "$1" nft -t list chain ip kube-proxy services ;;
-    nftablesIPv6) set -- "$1" nft -t list chain ip6 kube-proxy services ;;
-    *IPv4) set -- "$1" iptables -w 2 -t nat -S KUBE-SERVICES 1 ;;
-    *) set -- "$1" ip6tables -w 2 -t nat -S KUBE-SERVICES 1 ;;
+  family=$1
+  if [ "$mode" = nftables ]; then set -- kube-proxy services; else set -- nat KUBE-SERVICES; fi
+  if chain_has_rule "$family" "$@"; then echo "rules $family present" && return; fi
+  case $mode$family in
+    nftablesIPv4) set -- nft -t list chain ip "$@" ;;
+    nftablesIPv6) set -- nft -t list chain ip6 "$@" ;;
+    *IPv4) set -- iptables -w 2 -t "$1" -S "$2" 1 ;;
+    *) set -- ip6tables -w 2 -t "$1" -S "$2" 1 ;;
   esac
-  family=$1; shift
   rule=$(PATH=/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin "$chroot" "$inside" "$@" 2>&1)
   case $?$rule in
     0*'-A KUBE-SERVICES'* | 0*@service-ips*) echo "rules $family present" ;;
