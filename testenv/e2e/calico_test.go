@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -14,7 +12,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
@@ -26,16 +23,7 @@ func calicoLab(t *testing.T) *lab {
 	if folder == "" {
 		t.Fatalf("NOT RUN: %s does not name a folder with Calico's programs; docs/testenv.md says what it must hold", cluster.CalicoVariable)
 	}
-	prepare(t)
-	if suite.cluster == nil {
-		c, err := cluster.Attach()
-		if errors.Is(err, cluster.ErrNotRunning) {
-			c, err = cluster.Start(context.Background(), cluster.Options{Log: os.Stderr})
-		}
-		require.NoError(t, err)
-		suite.cluster = c
-	}
-	l := &lab{suite.cluster, t, context.WithoutCancel(t.Context())}
+	l := defaultLab(t)
 	if l.kubectl("-n", system, "get", "daemonsets", "-l", "k8s-app=calico-node", "-o", "name") == "" {
 		l.must(l.InstallCalico(l.ctx, folder))
 	}

@@ -70,8 +70,8 @@ func prepare(t *testing.T) {
 	suite.binary = binary
 }
 
-// sharedLab returns the default cluster, and restores it when the test ends.
-func sharedLab(t *testing.T) *lab {
+// defaultLab returns the cluster that runs already, or else starts it.
+func defaultLab(t *testing.T) *lab {
 	t.Helper()
 	prepare(t)
 	if suite.cluster == nil {
@@ -82,7 +82,13 @@ func sharedLab(t *testing.T) *lab {
 		require.NoError(t, err)
 		suite.cluster = c
 	}
-	l := &lab{suite.cluster, t, context.WithoutCancel(t.Context())}
+	return &lab{suite.cluster, t, context.WithoutCancel(t.Context())}
+}
+
+// sharedLab returns the default cluster, and restores it when the test ends.
+func sharedLab(t *testing.T) *lab {
+	t.Helper()
+	l := defaultLab(t)
 	start := l.objects()
 	t.Cleanup(func() {
 		restored := false

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
 )
 
 // reportedAs lists the settings that are compared with a running proxy's, each with where /configz has had it since 1.31.
@@ -105,24 +107,10 @@ func (p *process) adopt(field string, value any, declared values) {
 		value = int64(number)
 	}
 	alone := object{"mode": p.config["mode"]}
-	put(alone, field, value)
+	jsontree.Put(alone, field, value)
 	if meaning(alone)[field] != strings.ReplaceAll(declared[field], " ", "") {
-		put(p.config, field, value)
+		jsontree.Put(p.config, field, value)
 	}
-}
-
-func put(config object, dotted string, value any) {
-	key, rest, nested := strings.Cut(dotted, ".")
-	if !nested {
-		config[key] = value
-		return
-	}
-	child, exists := config[key].(object)
-	if !exists {
-		child = object{}
-		config[key] = child
-	}
-	put(child, rest, value)
 }
 
 // reportedValue ignores case, since /configz has the names of Go's fields.
