@@ -99,7 +99,11 @@ func (c *Cluster) BecomeSystemd(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.AwaitProxies(ctx)
+	if err := c.AwaitProxies(ctx); err != nil {
+		return err
+	}
+	// CoreDNS has restarted with its node, and fails every question until it has heard from the API.
+	return forEach(ctx, c.Nodes(), c.awaitDNS)
 }
 
 // Registry is the address of the registry that StartRegistry runs.
