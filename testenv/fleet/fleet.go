@@ -220,6 +220,9 @@ type Census struct {
 	// RoundTrips is the most that one connection needed between its login and its last answer. Only connections with
 	// Latency are counted.
 	RoundTrips int
+	// Questions are those that reached the OpenSSH hosts' DNS. A probe asks 16 only if it gets answers, and where it gets
+	// none it blames the back end, so nothing else shows that it has been waiting.
+	Questions int
 }
 
 // Census counts since Start.
@@ -227,6 +230,7 @@ func (f *Fleet) Census() (c Census) {
 	for _, h := range f.hosts {
 		h.count(&c)
 	}
+	c.Questions = int(f.questions.Load())
 	f.shells.Lock()
 	defer f.shells.Unlock()
 	c.ShellPods, c.MostShellPods = len(f.shells.now), f.shells.most

@@ -72,5 +72,5 @@ func TestOpenSSHHostsReadAsHealthy(t *testing.T) {
 		require.Equal(t, 1, strings.Count(output, `"state": "`+state+`"`), output)
 	}
 	require.NotContains(t, output, "unchecked")
-	require.Equal(t, 3*16, f.Questions())
+	require.Equal(t, 3*16, f.Census().Questions)
 }

@@ -121,10 +121,6 @@ func (f *Fleet) serveBackends() error {
 	return nil
 }
 
-// Questions counts those that reached the OpenSSH hosts' DNS. A probe asks 16 only if it gets answers, and where it gets
-// none it blames the back end, so nothing else shows that it has been waiting.
-func (f *Fleet) Questions() int { return int(f.questions.Load()) }
-
 func (f *Fleet) apiAddress() string { return strings.TrimPrefix(f.plane.Config.Host, "https://") }
 
 func (f *Fleet) relayToAPI(client net.Conn) {

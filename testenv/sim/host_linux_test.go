@@ -34,17 +34,11 @@ func TestMain(m *testing.M) {
 		watcher, _ := unix.InotifyInit()
 		_, _ = unix.InotifyAddWatch(watcher, manifests, unix.IN_CREATE)
 	case "kube-proxy":
-		listener, err := net.Listen("tcp", "127.0.0.1:10249")
-		if err != nil {
-			panic(err)
-		}
 		pages := map[string]string{
 			"/proxyMode": os.Args[1],
 			"/metrics":   "kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family=\"IPv4\"} 1.7e+09\nkubernetes_build_info{git_version=\"v1.33.4\"} 1\n",
 		}
-		go func() {
-			panic(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, pages[r.URL.Path]) })))
-		}()
+		serve("127.0.0.1:10249", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, pages[r.URL.Path]) })
 		if livez := os.Getenv("LIVEZ"); livez != "" {
 			serveHealthAndAPI(livez, os.Getenv("API"))
 		}
@@ -58,17 +52,22 @@ func TestMain(m *testing.M) {
 	<-stop
 }
 
-// serveHealthAndAPI answers with these statuses, and writes a kubeconfig for the API.
-func serveHealthAndAPI(livez, api string) {
-	answering := func(status string) http.Handler {
-		code, _ := strconv.Atoi(status)
-		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) })
-	}
-	listener, err := net.Listen("tcp", "127.0.0.1:10256")
+// serve returns once the port is open.
+func serve(address string, handler http.HandlerFunc) {
+	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		panic(err)
 	}
-	go func() { panic(http.Serve(listener, answering(livez))) }()
+	go func() { panic(http.Serve(listener, handler)) }()
+}
+
+// serveHealthAndAPI answers with these statuses, and writes a kubeconfig for the API.
+func serveHealthAndAPI(livez, api string) {
+	answering := func(status string) http.HandlerFunc {
+		code, _ := strconv.Atoi(status)
+		return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
+	}
+	serve("127.0.0.1:10256", answering(livez))
 	server := httptest.NewTLSServer(answering(api))
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	kubeconfig := fmt.Appendf(nil, "server: %s\ncertificate-authority-data: %s\ntoken: t\n", server.URL, base64.StdEncoding.EncodeToString(ca))
