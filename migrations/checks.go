@@ -33,7 +33,7 @@ func (m move) verify() steps {
 		task.Proxy = new(m.New())
 	}
 	own := step(tasks.Hook{Flag: "--verify", Command: m.Options.Verify, Timeout: hookTimeout, Checks: true}, "its failure counts as a failed probe")
-	return slices.Concat(when(m.probes() && (m.To.State.Healthy() || m.To.State == layout.None), step(task, why)), when(m.Options.Verify != "", own))
+	return slices.Concat(when(m.probes() && (m.To.State.Runs() || m.To.State == layout.None), step(task, why)), when(m.Options.Verify != "", own))
 }
 
 // verifyMended looks again at a broken node that the run's other steps may have mended.

@@ -16,7 +16,7 @@ type form struct {
 func forms() []form {
 	return []form{
 		{func(n layout.Node) bool { return len(n.WithRole(layout.Running)) > 0 }, move.removeManifest, move.writeManifest},
-		{func(n layout.Node) bool { return n.Service.HasProxy() }, move.stopUnit, move.startUnit},
+		{func(n layout.Node) bool { return n.Unit.HasProxy() }, move.stopUnit, move.startUnit},
 		{func(n layout.Node) bool { return n.Daemon }, move.labelOff, move.labelNew},
 	}
 }

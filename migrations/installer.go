@@ -53,7 +53,7 @@ func (s *shared) endTransit() (list steps) {
 	if s.Transit == "" {
 		return nil
 	}
-	daemon := layout.Installers(s.Objects)[0]
+	daemon := layout.ForeignDaemonSets(s.Objects)[0]
 	for _, ref := range daemon.Mounts() {
 		list = append(list, s.put(ref, s.Objects[ref], "every node has proved these settings, and upgrades keep them")...)
 	}
@@ -69,7 +69,7 @@ func (s *shared) gateInstallers() (list steps) {
 	if s.now.Objects[layout.Default()] != nil {
 		gate = layout.Park
 	}
-	for _, daemon := range layout.Installers(s.now.Objects) {
+	for _, daemon := range layout.ForeignDaemonSets(s.now.Objects) {
 		if daemon.NeedsGate() {
 			list = append(list, s.place(daemon.Ref, gate(daemon.Object), whyGate)...)
 		}
@@ -81,7 +81,7 @@ func (s *shared) gateInstallers() (list steps) {
 func (s *shared) takeOver() steps {
 	list, ours := slices.Concat(s.setPolicy(), s.setSwitches()), s.Objects[layout.Default()]
 	adopts := ours != nil && s.now.Objects[layout.Default()] == nil && slices.ContainsFunc(slices.Collect(maps.Values(s.Nodes)), layout.Node.OnDefault)
-	for _, daemon := range layout.Installers(s.now.Objects) {
+	for _, daemon := range layout.ForeignDaemonSets(s.now.Objects) {
 		if adopts && !daemon.Parked() {
 			list = append(list, s.release(daemon.Ref, "an upgrade would overwrite it; ours adopts its pods")...)
 		} else {
@@ -91,7 +91,7 @@ func (s *shared) takeOver() steps {
 	if ours != nil {
 		list = append(list, s.place(layout.Default(), ours, "it serves unlabelled nodes, such as those that join")...)
 	}
-	for _, daemon := range layout.Installers(s.Objects) {
+	for _, daemon := range layout.ForeignDaemonSets(s.Objects) {
 		list = append(list, s.placeInstaller(daemon.Ref)...)
 	}
 	return list

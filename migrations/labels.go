@@ -36,7 +36,7 @@ func (m *move) labelEarly(cluster *shared) (list steps) {
 // runsOnlyAnIntruder holds where the only proxy is one that an upgrade brought back, and the node is to have one.
 func (m move) runsOnlyAnIntruder() bool {
 	intruded := m.From.State == layout.DaemonSet && m.From.Intruded(m.World.Objects) && m.World.Daemons[layout.Default()] == nil
-	return intruded && m.Swaps && m.To.State.Healthy()
+	return intruded && m.Swaps && m.To.State.Runs()
 }
 
 // labelLate takes away a label that the goal lacks, and that the node needs until the shared objects are final.

@@ -64,7 +64,7 @@ func (m move) cleanFailedMode() steps {
 // cleanOtherModes removes what a proxy in another mode, or in the other iptables back end, left behind.
 func (m move) cleanOtherModes(first steps) steps {
 	scope := m.Scope(m.New().Mode)
-	return when(m.To.State.Healthy() && scope.Keep != "" && !m.Node.APIOnly(),
+	return when(m.To.State.Runs() && scope.Keep != "" && !m.Node.APIOnly(),
 		slices.Concat(first, step(tasks.Clean{Scope: scope}, "stale rules would send traffic to endpoints that have gone")))
 }
 

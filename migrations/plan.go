@@ -3,13 +3,13 @@ package migrations
 import (
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -84,7 +84,7 @@ func (m *move) planNode(cluster *shared) *plan.NodePlan {
 	if last := m.settleService(); len(last) > 0 {
 		n.Phases = append(n.Phases, settled(last))
 	}
-	n.Restarts, n.Leads = m.RestartsService(), m.RestartsService() && !m.To.Service.Agent
+	n.Restarts, n.Leads = m.RestartsUnit(), m.RestartsUnit() && !m.To.Unit.Agent
 	if m.Reconfigures() {
 		n.Specs, n.Differences = [2]*proxy.Spec{new(m.Specs[m.Safe.Spec]), new(m.Specs[m.To.Spec])}, m.Diff(m.Safe.Spec, m.To.Spec)
 	}
@@ -102,7 +102,7 @@ func (m move) stopsProxyForGood() bool {
 }
 
 func (m move) runsAProxy() bool {
-	return len(m.Node.Seen.Proxies.Processes) > 0 || m.From.Service.HasProxy()
+	return len(m.Node.Seen.Proxies.Processes) > 0 || m.From.Unit.HasProxy()
 }
 
 func journal(g *goal.Goal, moves []move, written map[kube.Ref][]kube.Object) *record.Journal {

@@ -98,7 +98,7 @@ func (m move) cleanAllRules() steps {
 
 // putsBack also holds for a proxy that is broken, as one is whose rules the replacement has deleted: a new start mends that.
 func (m move) putsBack() bool {
-	hadOne := m.Safe.Mended().State.Healthy() || m.Safe.State == layout.Both
+	hadOne := m.Safe.Mended().State.Runs() || m.Safe.State == layout.Both
 	return hadOne && !m.CameBack() && !m.asksServers()
 }
 

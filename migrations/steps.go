@@ -47,7 +47,7 @@ func (m move) writeStaticFiles() (list steps) {
 
 func (m move) pullImage() steps {
 	image := m.New().Image
-	present := m.Safe.State.Healthy() && !m.Safe.State.InUnit() && image == m.Old().Image
+	present := m.Safe.State.Runs() && !m.Safe.State.InUnit() && image == m.Old().Image
 	task := tasks.Pull{Image: image}
 	if m.To.Daemon { // a static pod has neither
 		task.Account, task.PullSecrets = m.Specs[m.To.Spec].ServiceAccount(), m.New().PullSecrets
@@ -81,7 +81,7 @@ func (m move) cordon() steps {
 
 func (m move) armWatchdog() steps {
 	if m.FallsBackOnUnit() {
-		return step(tasks.Arm{Unit: m.To.Service.Unit}, "if this run dies, the node starts the unit by itself")
+		return step(tasks.Arm{Unit: m.To.Unit.Name}, "if this run dies, the node starts the unit by itself")
 	}
 	if len(m.Fallback) == 0 {
 		return nil
@@ -118,7 +118,7 @@ func (m move) removeManifest() (list steps) {
 
 func (m move) awaitOldProxyGone() steps {
 	crashed := m.From.State == layout.Broken && m.From.Labels.Slot != layout.SlotOff
-	task := tasks.AwaitGone{Pods: !m.From.State.Healthy() || m.Node.Orphaned(), Forget: crashed && m.reusesManifest(), Name: m.To.State == layout.Static}
+	task := tasks.AwaitGone{Pods: !m.From.State.Runs() || m.Node.Orphaned(), Forget: crashed && m.reusesManifest(), Name: m.To.State == layout.Static}
 	return when(m.From.State != layout.None, step(task, "its rules keep serving meanwhile"))
 }
 
@@ -141,10 +141,10 @@ func (m move) labelNew() steps {
 }
 
 func (m move) awaitFirstSync() steps {
-	unit := m.To.Service.HasProxy()
+	unit := m.To.Unit.HasProxy()
 	fallsBackOnIt := unit || len(m.Fallback) > 0 && slices.ContainsFunc(m.To.WithRole(layout.Running), m.Fallback[0].Same)
 	// The restart that starts an embedded proxy also waits for it.
-	return when(m.To.State.Healthy() && m.To.State != layout.Embedded, step(tasks.AwaitSync{
+	return when(m.To.State.Runs() && m.To.State != layout.Embedded, step(tasks.AwaitSync{
 		Unit: unit, Static: !m.To.Daemon && !unit, Reused: m.reusesManifest(), Mode: m.New().Mode, Families: families(m.Node),
 		KeepFallback: fallsBackOnIt,
 	}, "ready is not synced; if it fails, the old proxy is put back"))

@@ -224,7 +224,7 @@ func (s *switchover) settle() steps {
 func (s *switchover) unselect() steps {
 	var nodes []string
 	for _, n := range s.World.Nodes {
-		keeps := s.r.IsSet(s.Switchover.To, replacement.Override) && !s.Nodes[n.UID].State.Healthy()
+		keeps := s.r.IsSet(s.Switchover.To, replacement.Override) && !s.Nodes[n.UID].State.Runs()
 		if !keeps && (selected(n) || s.selecting[n]) {
 			nodes = append(nodes, n.Name)
 		}

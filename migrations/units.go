@@ -12,17 +12,17 @@ import (
 // A proxy that a systemd unit runs is a form like the others, so the runbooks that ask forms.go serve it.
 
 func (m move) stopUnit() steps {
-	return turn(m.From.Service.Turned(false), "an installer's next run then starts nothing")
+	return turn(m.From.Unit.Turned(false), "an installer's next run then starts nothing")
 }
 
-func (m move) startUnit() steps { return turn(m.To.Service.Turned(true), "it runs the proxy") }
+func (m move) startUnit() steps { return turn(m.To.Unit.Turned(true), "it runs the proxy") }
 
-func turn(wanted layout.Service, why string) steps {
+func turn(wanted layout.Unit, why string) steps {
 	switch wanted.Kind {
 	case "":
 		return nil
 	case layout.Runs:
-		return step(tasks.Unit{Name: wanted.Unit, On: wanted.Enabled}, why)
+		return step(tasks.Unit{Name: wanted.Name, On: wanted.Enabled}, why)
 	}
 	dropIn := hostscript.File{Path: installer.Named(wanted.Installer).DropIn()}
 	before := hostscript.Private(dropIn.Path, []byte(installer.DropInContent))
@@ -37,9 +37,9 @@ func turn(wanted layout.Service, why string) steps {
 // settleService turns a unit that the runbook has not: one that only writes a manifest, which the node no longer needs,
 // or one that a killed run left half turned.
 func (m move) settleService() steps {
-	turned := m.Swaps && (m.From.Service.HasProxy() || m.To.Service.HasProxy())
-	return when(m.TurnsService() && !turned, turn(m.To.Service, "an interrupted run left it half done"))
+	turned := m.Swaps && (m.From.Unit.HasProxy() || m.To.Unit.HasProxy())
+	return when(m.TurnsUnit() && !turned, turn(m.To.Unit, "an interrupted run left it half done"))
 }
 
 // asksServers holds where the node's proxy cannot come back while the servers have it switched off.
-func (m move) asksServers() bool { return m.Safe.Service.Agent && m.Safe.Service.HasProxy() }
+func (m move) asksServers() bool { return m.Safe.Unit.Agent && m.Safe.Unit.HasProxy() }

@@ -35,10 +35,10 @@ func (t Unit) Apply(ctx context.Context, env *Env) (bool, error) {
 }
 
 // Restart restarts an installer's service, unless its proxy is already switched as wanted.
-type Restart struct{ Wanted layout.Service }
+type Restart struct{ Wanted layout.Unit }
 
 // Describe implements Task.
-func (t Restart) Describe() Description { return Description{Action: "restart " + t.Wanted.Unit} }
+func (t Restart) Describe() Description { return Description{Action: "restart " + t.Wanted.Name} }
 
 // Apply implements Task.
 func (t Restart) Apply(ctx context.Context, env *Env) (bool, error) {
@@ -48,8 +48,8 @@ func (t Restart) Apply(ctx context.Context, env *Env) (bool, error) {
 	}
 	starting, cancel := context.WithTimeout(ctx, max(env.Timeout, slowestStart))
 	defer cancel()
-	if err := hostscript.Restart(starting, env.Host, t.Wanted.Unit, t.Wanted.HasProxy()); err != nil {
-		return true, fmt.Errorf("%w; see `journalctl -u %s`", err, t.Wanted.Unit)
+	if err := hostscript.Restart(starting, env.Host, t.Wanted.Name, t.Wanted.HasProxy()); err != nil {
+		return true, fmt.Errorf("%w; see `journalctl -u %s`", err, t.Wanted.Name)
 	}
 	return true, wait.Until(ctx, env.Timeout, time.Second/2, func(ctx context.Context) error {
 		if err := t.inForce(ctx, env); err != nil {

@@ -98,7 +98,7 @@ func (t Verify) Apply(ctx context.Context, env *Env) (bool, error) {
 			return false, err
 		}
 	}
-	if verdict.Healthy() || t.Lenient && verdict.Intendable() {
+	if verdict.Healthy() || t.Lenient && verdict.Acceptable() {
 		if verdict, err = t.traffic(ctx, env, evidence); err != nil {
 			return false, err
 		}
@@ -106,7 +106,7 @@ func (t Verify) Apply(ctx context.Context, env *Env) (bool, error) {
 	switch {
 	case verdict.Healthy():
 		return false, nil
-	case !verdict.Intendable():
+	case !verdict.Acceptable():
 		return false, errors.New(verdict.Fault)
 	case t.Lenient:
 		env.Notice("as allowed: " + verdict.Fault)

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // History is the document of `history -o json`. Nodes, and the details of each attempt, are set when one run was named.

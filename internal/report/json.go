@@ -115,7 +115,7 @@ func NewRun(planned *plan.Plan, result executor.Result) Run {
 	}
 	for _, h := range result.Hosts {
 		n := h.Plan.Node
-		host := Host{Host: n.Label(), Node: n.Name, From: n.State.Public(), To: h.Plan.To.Public(), Changed: h.Changed, Failed: h.Failed}
+		host := Host{Host: n.DisplayName(), Node: n.Name, From: n.State.Public(), To: h.Plan.To.Public(), Changed: h.Changed, Failed: h.Failed}
 		if refused[host.Host] || n.Err != nil && !n.Windows {
 			host.Failed = max(1, host.Failed)
 		}

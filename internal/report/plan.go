@@ -50,7 +50,7 @@ func (p Printer) Plan(planned *plan.Plan, effects []string, details Details) {
 }
 
 func labels(nodes []*plan.NodePlan) []string {
-	return each(nodes, func(n *plan.NodePlan) string { return n.Node.Label() })
+	return each(nodes, func(n *plan.NodePlan) string { return n.Node.DisplayName() })
 }
 
 func largest[T any](grouped [][]T, most int) [][]T {
@@ -68,7 +68,7 @@ func (p Printer) changes(planned *plan.Plan, changing []*plan.NodePlan, effects 
 	for _, group := range largest(grouped, shown) {
 		p.wrapped(bold, "", "  ", Names(labels(group))+": "+heading(planned, group[0]))
 		if first := group[0].Node; first.State == layout.Broken {
-			p.wrapped(plain, "  ", "    ", "on "+first.Label()+": "+first.Reason)
+			p.wrapped(plain, "  ", "    ", "on "+first.DisplayName()+": "+first.Reason)
 		}
 		for _, difference := range Differences(planned, group[0]) {
 			p.wrapped(plain, "  ", "    ", difference)
@@ -153,7 +153,7 @@ func (p Printer) allSteps(planned *plan.Plan, changing []*plan.NodePlan, details
 		p.stage("On "+Names(labels(group)), merged(group, details != nil), details != nil)
 		first := group[0]
 		if len(first.Leftovers) > 0 {
-			p.wrapped(plain, "  to clean on "+first.Node.Label()+": ", "    ", strings.Join(first.Leftovers, ", "))
+			p.wrapped(plain, "  to clean on "+first.Node.DisplayName()+": ", "    ", strings.Join(first.Leftovers, ", "))
 		}
 		if details != nil {
 			before, after, rules := details(first)

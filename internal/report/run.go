@@ -18,17 +18,17 @@ func (p Printer) Recap(planned *plan.Plan, result executor.Result) {
 		executor.Tally
 	}
 	rows := []row{{name: clusterName, Tally: result.Cluster}}
-	key := func(h *executor.HostResult) string { return h.Plan.Node.Label() }
+	key := func(h *executor.HostResult) string { return h.Plan.Node.DisplayName() }
 	if len(result.Hosts) > listed {
 		key = func(h *executor.HostResult) string {
 			if h.Failed > 0 {
-				return h.Plan.Node.Label()
+				return h.Plan.Node.DisplayName()
 			}
 			return fmt.Sprint(h.Tally, outcome(planned, h))
 		}
 	}
 	for _, group := range groups(result.Hosts, key) {
-		r := row{group[0].Plan.Node.Label(), outcome(planned, group[0]), group[0].Tally}
+		r := row{group[0].Plan.Node.DisplayName(), outcome(planned, group[0]), group[0].Tally}
 		if len(group) > 1 {
 			r.name = count(len(group), "host") + ", each"
 		}

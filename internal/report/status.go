@@ -82,7 +82,7 @@ func (n NodeStatus) leftovers() int { return ptr.Deref(n.Leftovers, 0) }
 
 // odd is false for what is left alone by design.
 func (n NodeStatus) odd() bool {
-	settled := n.State.Healthy() || n.State == layout.None || n.State == layout.External || n.OS == "windows"
+	settled := n.State.Runs() || n.State == layout.None || n.State == layout.External || n.OS == "windows"
 	return !settled || n.leftovers() > 0
 }
 

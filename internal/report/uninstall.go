@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // Uninstall is the document of uninstall.
@@ -27,7 +27,7 @@ func NewTraces(w *facts.World, traces facts.Traces, lock bool) []Trace {
 	list := []Trace{}
 	for _, n := range w.Nodes {
 		for _, dir := range traces.Dirs[n] {
-			list = append(list, Trace{n.Label(), dir})
+			list = append(list, Trace{n.DisplayName(), dir})
 		}
 	}
 	for _, pod := range traces.Pods {

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
@@ -72,7 +72,7 @@ func (s *situation) onward(args ...string) string {
 	var leftOut []string
 	others := false
 	for _, n := range s.planned.Nodes {
-		if host := n.Node.Label(); (refused[host] || slices.Contains(implied, host)) && !n.Node.APIOnly() {
+		if host := n.Node.DisplayName(); (refused[host] || slices.Contains(implied, host)) && !n.Node.APIOnly() {
 			leftOut = append(leftOut, host)
 		} else {
 			others = others || len(n.Steps()) > 0
@@ -177,7 +177,7 @@ func (s *situation) trouble() []report.Advice {
 	if open := s.world.Record.Unfinished(); open != nil {
 		parts = append(parts, unfinished(open, s.request))
 		// There is nothing to go on to, and what it prepared is all that is left of it.
-		if back := s.back(open); open.Void && len(hosts) == 0 && back != nil && !s.swaps() {
+		if back := s.back(open); open.ChangedNothing && len(hosts) == 0 && back != nil && !s.swaps() {
 			ways = []way{{"clear away what it prepared", back[0].command}}
 		}
 	}
@@ -197,7 +197,7 @@ func unfinished(open *record.Run, r *Request) string {
 		record.Partial: "has not reached every node", record.RollingBack: "is partly rolled back",
 	}
 	text := report.RunTitle(*open) + " " + how[open.Outcome]
-	if open.Void {
+	if open.ChangedNothing {
 		text += ", and left every proxy as it was"
 	} else if r.goingOn != "" {
 		text += ", and goes on with " + spell(r.Options, r.inherited)

@@ -35,7 +35,7 @@ func (s *Session) shortfall(ctx context.Context, r *Request, planned *plan.Plan)
 	// A node that the run left alone may have recovered meanwhile.
 	if w, err := s.load(ctx, facts.Source{}); err == nil {
 		if slices.Contains(r.Allow, plan.TrapBrokenServices) {
-			w.Nodes = slices.DeleteFunc(w.Nodes, func(n *facts.Node) bool { return n.Verdict.Intendable() })
+			w.Nodes = slices.DeleteFunc(w.Nodes, func(n *facts.Node) bool { return n.Verdict.Acceptable() })
 		}
 		hosts = brokenHosts(w)
 	}

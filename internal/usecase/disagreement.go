@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/migrations"
@@ -26,7 +26,7 @@ func impliedRemovals(w *facts.World, r *Request, planned *plan.Plan) (hosts []st
 	for _, n := range planned.Nodes {
 		said := r.To != "" || n.Node.Host.State.Value != "" || recorded[n.Node.Name] == layout.None
 		if n.Swaps && n.To == layout.None && !said && !planned.Rollback {
-			hosts = append(hosts, n.Node.Label())
+			hosts = append(hosts, n.Node.DisplayName())
 		}
 	}
 	return hosts
@@ -40,10 +40,10 @@ func wantedBack(w *facts.World, outright bool) (hosts []string, variable invento
 		if n.Host == nil || recorded[n.Name] != layout.None {
 			continue
 		}
-		if outright && layout.State(n.Host.State.Value).Healthy() {
-			hosts, variable = append(hosts, n.Label()), n.Host.State
+		if outright && layout.State(n.Host.State.Value).Runs() {
+			hosts, variable = append(hosts, n.DisplayName()), n.Host.State
 		} else if n.Host.State.Value == "" && n.Host.ImpliedProxy.Value != "" {
-			hosts, variable = append(hosts, n.Label()), n.Host.ImpliedProxy
+			hosts, variable = append(hosts, n.DisplayName()), n.Host.ImpliedProxy
 		}
 	}
 	return hosts, variable
@@ -61,7 +61,7 @@ func (s *Session) planRun(ctx context.Context, w *facts.World, r *Request) *plan
 		planned.Add(plan.Note, "", "%s", r.goingOn)
 	}
 	if w.Stale {
-		planned.Amends = true
+		planned.ChangesRecord = true
 		planned.Add(plan.Note, "", "the record of runs is missing, or older than the cluster. The nodes' labels and the admission policy count instead, "+
 			"so a removal stays in force; the next run stores that")
 	}

@@ -15,7 +15,7 @@ func effects(w *facts.World, planned *plan.Plan) (lines []string) {
 			lines = append(lines, "This undoes "+report.RunTitle(run)+".")
 		}
 	}
-	if slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Swaps && n.Node.State.Healthy() && n.To.Healthy() }) {
+	if slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Swaps && n.Node.State.Runs() && n.To.Runs() }) {
 		lines = append(lines, "Each node in turn has no proxy for a few seconds, while its rules keep serving.")
 	}
 	switch was, will := w.Record.Wanted.Origin != "", planned.WantedAtEnd.Origin != ""; {

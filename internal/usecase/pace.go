@@ -25,7 +25,7 @@ func (s *Session) describePace(r *Request, w *facts.World, planned *plan.Plan) (
 	var canaries []string
 	for _, turn := range schedule.Turns {
 		if turn.Canary {
-			canaries = append(canaries, turn.Node.Node.Label())
+			canaries = append(canaries, turn.Node.Node.DisplayName())
 		}
 	}
 	if len(canaries) > 1 {

@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/migrations"
@@ -52,7 +52,7 @@ func culprit(w *facts.World) *record.Run {
 		}
 		if slices.ContainsFunc(w.Nodes, func(n *facts.Node) bool {
 			start, touched := journal.Start.Nodes[n.UID]
-			wasSound := touched && (start.State.Healthy() || start.State == layout.None)
+			wasSound := touched && (start.State.Runs() || start.State == layout.None)
 			inPlace := n.Labels.Slot != layout.SlotOff && (n.Daemon || len(n.WithRole(layout.Running)) > 0)
 			return n.State == layout.Broken && wasSound && inPlace && (start.Spec != n.Spec || !n.SameProxy(start))
 		}) {
@@ -117,7 +117,7 @@ func planUndo(w *facts.World, options plan.Options, target *record.Run) *plan.Pl
 	refused := refusedHosts(planned)
 	world.Limited, world.Nodes = true, slices.Clone(w.Nodes)
 	for i, n := range world.Nodes {
-		if refused[n.Label()] {
+		if refused[n.DisplayName()] {
 			outside := *n
 			outside.Host, outside.Seen, outside.Pool = nil, nil, nil
 			world.Nodes[i] = &outside
@@ -160,7 +160,7 @@ func checkUndo(w *facts.World, runs []record.Run, planned *plan.Plan) {
 	// A run that took a proxy which had come back is no removal of the record's, and still its own to undo.
 	recorded, atStart := w.Record.Wanted.States(w.Names()), w.Journals[runs[0].ID].Wanted.States(w.Names())
 	revives := func(n *plan.NodePlan) bool {
-		return n.Swaps && n.To.Healthy() && n.Node.State == layout.None && recorded[n.Node.Name] == layout.None && atStart[n.Node.Name] != layout.None
+		return n.Swaps && n.To.Runs() && n.Node.State == layout.None && recorded[n.Node.Name] == layout.None && atStart[n.Node.Name] != layout.None
 	}
 	if !undoesRemoval && slices.ContainsFunc(planned.Nodes, revives) {
 		planned.Add(plan.Refusal, "", "kube-proxy was removed after run %s by a run that the record lacks, and this rollback would bring it back. "+
@@ -194,7 +194,7 @@ func (s *Session) nothingToUndo(w *facts.World) (*report.Run, error) {
 func brokenHosts(w *facts.World) (hosts []string) {
 	for _, n := range w.Nodes {
 		if broken(n) && (n.Host != nil || w.Blind) {
-			hosts = append(hosts, n.Label())
+			hosts = append(hosts, n.DisplayName())
 		}
 	}
 	return hosts

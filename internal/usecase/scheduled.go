@@ -3,10 +3,10 @@ package usecase
 import (
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // maxFailures is how often a schedule tries one change. Each try takes a node's proxy away for a while.
@@ -20,7 +20,7 @@ func checkSchedule(w *facts.World, planned *plan.Plan) {
 	recorded, marks := w.Record.Wanted.States(w.Names()), planned.Marks()
 	for _, n := range planned.Nodes {
 		if n.To == layout.None && recorded[n.Node.Name] != layout.None && len(n.Steps()) > 0 {
-			planned.Add(plan.Refusal, n.Node.Label(), "a scheduled run starts no first removal: do that yourself, with `run`")
+			planned.Add(plan.Refusal, n.Node.DisplayName(), "a scheduled run starts no first removal: do that yourself, with `run`")
 		}
 	}
 	switch open := w.Record.Unfinished(); {

@@ -42,7 +42,7 @@ func (s *situation) toDo() []report.Advice {
 		list = append(list, advice("runs a proxy, though the inventory implies its removal", implied, way{"remove it", s.named("--to=none", implied)}))
 	}
 	// What an unfinished run has yet to do is covered by the advice on that run.
-	if open := s.world.Record.Unfinished(); open == nil || open.Void {
+	if open := s.world.Record.Unfinished(); open == nil || open.ChangedNothing {
 		list = slices.Concat(list, s.drift(implied), s.leftovers(), s.endOfIPVS())
 	}
 	for _, offer := range s.planned.Offers {
@@ -75,8 +75,8 @@ func (s *situation) restoring(text string, hosts []string) report.Advice {
 	}
 	limit := hosts
 	// Without the removal's journal the proxy is copied from a node that has one, which the run must then read.
-	if i := slices.IndexFunc(s.world.Nodes, func(n *facts.Node) bool { return n.Managed() && n.State.Healthy() }); i >= 0 && len(s.world.Lost) > 0 {
-		limit = append([]string{s.world.Nodes[i].Label()}, hosts...)
+	if i := slices.IndexFunc(s.world.Nodes, func(n *facts.Node) bool { return n.Managed() && n.State.Runs() }); i >= 0 && len(s.world.Lost) > 0 {
+		limit = append([]string{s.world.Nodes[i].DisplayName()}, hosts...)
 	}
 	return advice(text, hosts, way{"bring it back", s.named("--restore-proxy", limit)})
 }
@@ -103,13 +103,13 @@ func (s *situation) drift(implied []string) (list []report.Advice) {
 	run, index := s.unlessRefused([]way{{command: s.onward()}}), map[string]int{}
 	for _, n := range s.planned.Nodes {
 		text := need(s.planned, n)
-		if text == "" || broken(n.Node) || slices.Contains(implied, n.Node.Label()) {
+		if text == "" || broken(n.Node) || slices.Contains(implied, n.Node.DisplayName()) {
 			continue
 		}
 		if _, listed := index[text]; !listed {
 			index[text], list = len(list), append(list, advice(text, nil, run...))
 		}
-		list[index[text]].Hosts = append(list[index[text]].Hosts, n.Node.Label())
+		list[index[text]].Hosts = append(list[index[text]].Hosts, n.Node.DisplayName())
 	}
 	// With nodes still to move, the shared objects are part of that.
 	if plan.Changes(slices.Concat(s.planned.Prepare, s.planned.Finish)) > 0 && !s.swaps() && s.world.Record.Unfinished() == nil && !s.planned.Refused() {
@@ -154,7 +154,7 @@ func need(planned *plan.Plan, n *plan.NodePlan) string {
 
 func (s *situation) sharedNeed() string {
 	w := s.world
-	for _, daemon := range layout.Installers(w.Objects) {
+	for _, daemon := range layout.ForeignDaemonSets(w.Objects) {
 		switch {
 		case daemon.Parked():
 		case w.Record.Wanted.Origin != "":
@@ -203,7 +203,7 @@ func (s *situation) leftovers() (list []report.Advice) {
 		var hosts []string
 		for _, n := range s.planned.Nodes {
 			if leftovers, known := s.world.Leftovers(n.Node); known && leftovers.Total() > 0 && len(n.Steps()) == 0 && fix.none == (n.Node.State == layout.None) {
-				hosts = append(hosts, n.Node.Label())
+				hosts = append(hosts, n.Node.DisplayName())
 			}
 		}
 		if len(hosts) > 0 {

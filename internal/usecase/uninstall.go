@@ -8,12 +8,12 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/rbac"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
@@ -76,15 +76,15 @@ func (s *Session) dependants(w *facts.World) (list []report.Advice) {
 		switch removed = removed || n.Labels.Slot == string(layout.None); {
 		case n.Windows:
 		case n.Seen == nil:
-			found.Add(plan.Refusal, n.Label(), "was not read, and may hold files of ours: every Node must be in the inventory, within the limit and in reach")
+			found.Add(plan.Refusal, n.DisplayName(), "was not read, and may hold files of ours: every Node must be in the inventory, within the limit and in reach")
 		case n.Labels.Slot == string(layout.None):
-			depends(n.Label(), "stays without a proxy only through our label and record")
+			depends(n.DisplayName(), "stays without a proxy only through our label and record")
 		case len(n.OwnSpecs()) > 0:
-			depends(n.Label(), "runs a static proxy from our files and credential")
+			depends(n.DisplayName(), "runs a static proxy from our files and credential")
 		case len(n.WithRole(layout.Shadow)) > 0:
-			depends(n.Label(), "has our manifest that hides the installer's static proxy")
+			depends(n.DisplayName(), "has our manifest that hides the installer's static proxy")
 		case n.Labels.Slot != "" || n.Cordoned():
-			depends(n.Label(), "has our label or cordon, which decides what runs there")
+			depends(n.DisplayName(), "has our label or cordon, which decides what runs there")
 		}
 	}
 	var objects []string

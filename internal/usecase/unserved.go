@@ -10,7 +10,7 @@ func (s *situation) unserved() []report.Advice {
 	var hosts []string
 	for _, n := range s.world.Nodes {
 		if n.State == layout.None && !n.Verdict.Healthy() && n.Host != nil {
-			hosts = append(hosts, n.Label())
+			hosts = append(hosts, n.DisplayName())
 		}
 	}
 	if len(hosts) == 0 {

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // trace is what the events of one host, or of the cluster, add up to.
@@ -59,14 +59,14 @@ func (r *run) evidence() record.Evidence {
 
 func (r *run) outcome(host *HostResult) record.NodeOutcome {
 	r.mutex.Lock()
-	n, t := host.Plan.Node, r.traces[host.Plan.Node.Label()]
+	n, t := host.Plan.Node, r.traces[host.Plan.Node.DisplayName()]
 	r.mutex.Unlock()
 	o := record.NodeOutcome{
-		Host: n.Label(), Node: n.Name, Outcome: host.Outcome(), Changes: host.Plan.Differences,
+		Host: n.DisplayName(), Node: n.Name, Outcome: host.Outcome(), Changes: host.Plan.Differences,
 		Started: t.started, Ended: t.ended, Checks: t.checks, Error: strings.Join(t.errors, "\n"),
 	}
 	switch o.Before, o.After = r.planned.Ends(host.Plan); {
-	case host.Failed > 0 && (!host.PutBack || !o.Before.State.Healthy()):
+	case host.Failed > 0 && (!host.PutBack || !o.Before.State.Runs()):
 		o.After = layout.Proxy{State: layout.Unknown}
 	case !host.Done:
 		o.After = o.Before

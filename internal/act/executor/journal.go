@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // recorded stores the start state and the wanted state, does the work, and stores how it ended.
@@ -43,7 +43,7 @@ func (r *run) begin(ctx context.Context) (stored record.Record, err error) {
 			planned.Journal.Machines[n.Node.UID] = n.Node.Object.Status.NodeInfo.MachineID
 		}
 	}
-	stored = r.world.Record.Begin(own, attempt, planned.Absorbs, planned.Wanted)
+	stored = r.world.Record.Begin(own, attempt, planned.AlsoUndoes, planned.Wanted)
 	target := stored.Find(planned.RunID)
 	if target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, planned.Journal); err != nil {
 		return stored, err
@@ -62,7 +62,7 @@ func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) err
 	case r.result.Stopped:
 		ending.Outcome = record.Stopped
 	}
-	if ending.Void = !succeeded && r.changedNothing(); ending.Void {
+	if ending.ChangedNothing = !succeeded && r.changedNothing(); ending.ChangedNothing {
 		ending.Wanted = r.planned.Journal.Wanted
 	}
 	var err error

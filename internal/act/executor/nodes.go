@@ -5,16 +5,16 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // onHost lends out an Env whose every script is fenced.
 func (r *run) onHost(host *HostResult, work func(*tasks.Env) bool) (succeeded bool) {
 	n := host.Plan.Node
-	env := r.newEnv(n.Label())
+	env := r.newEnv(n.DisplayName())
 	env.Node, env.NodeUID, env.Vantage.Addresses, env.Notes = n.Name, n.UID, n.IPs(), host.notes
 	r.Visit(*n.Host, func(runner remote.Runner) {
 		if env.Host = hostscript.Fenced(runner, r.lock.Fence, r.lock.Held); !n.APIOnly() {
@@ -87,7 +87,7 @@ func (r *run) late(ctx context.Context, host *HostResult) bool {
 func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 	defer func() {
 		if t.await() {
-			r.report(Event{Kind: HostDone, Host: host.Plan.Node.Label()})
+			r.report(Event{Kind: HostDone, Host: host.Plan.Node.DisplayName()})
 		}
 	}()
 	return r.onHost(host, func(env *tasks.Env) bool {
@@ -135,7 +135,7 @@ func (r *run) addPeer(env *tasks.Env, host *HostResult) {
 	start := peerOf(slices.Index(hosts, host), len(hosts), r.Forks)
 	for i := range hosts {
 		if peer := hosts[(start+i)%len(hosts)]; peer != host && peer.Plan.Node.Managed() && !peer.Plan.Node.APIOnly() {
-			env.Vantage.PeerName = peer.Plan.Node.Label()
+			env.Vantage.PeerName = peer.Plan.Node.DisplayName()
 			env.Vantage.Peer = remote.RunnerFunc(func(ctx context.Context, script string) (output []byte, err error) {
 				r.Visit(*peer.Plan.Node.Host, func(runner remote.Runner) { output, err = runner.Run(ctx, script) })
 				return output, err

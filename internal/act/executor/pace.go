@@ -67,7 +67,7 @@ func (r *run) fitsDeadline(n *plan.NodePlan) bool {
 	if time.Until(r.Schedule.Deadline) >= needs {
 		return true
 	}
-	return r.stopBecause(fmt.Sprintf("%s could need %s, which is past the deadline, so no more nodes are started", n.Node.Label(), needs.Round(time.Second)))
+	return r.stopBecause(fmt.Sprintf("%s could need %s, which is past the deadline, so no more nodes are started", n.Node.DisplayName(), needs.Round(time.Second)))
 }
 
 func (r *run) hasLasted(spec string) bool {

@@ -30,7 +30,7 @@ func Purge(ctx context.Context, config Config, traces facts.Traces) error {
 		group.Go(func() (err error) {
 			config.Visit(*n.Host, func(host remote.Runner) { err = hostscript.Purge(ctx, hostscript.Fenced(host, lock.Fence, lock.Held)) })
 			if err != nil {
-				return fmt.Errorf("%s: %w", n.Label(), err)
+				return fmt.Errorf("%s: %w", n.DisplayName(), err)
 			}
 			return nil
 		})

@@ -15,12 +15,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 const (
@@ -87,7 +87,7 @@ func New(request Request, address string, w *facts.World, planned *plan.Plan) *F
 			return End{planned.Goal.Proxy(node).String(), digest(append(kube.Encode(node), n.Node.UID...))}
 		}
 		if plan.Changes(n.Steps()) > 0 {
-			f.Nodes[n.Node.Label()] = Change{end(n.Node.Node), end(planned.Goal.Nodes[n.Node.UID])}
+			f.Nodes[n.Node.DisplayName()] = Change{end(n.Node.Node), end(planned.Goal.Nodes[n.Node.UID])}
 		}
 	}
 	share := func(name string, from, to []byte) {

@@ -54,7 +54,7 @@ func (g *Goal) Changes() (changes []Change) {
 }
 
 func safeState(now, start layout.Node) layout.Node {
-	if start = start.Mended(); (now.State == layout.Broken || now.State == layout.Both) && start.State.Healthy() {
+	if start = start.Mended(); (now.State == layout.Broken || now.State == layout.Both) && start.State.Runs() {
 		return start
 	}
 	return now
@@ -89,7 +89,7 @@ func (c Change) swaps() bool {
 
 // restarts holds where a proxy must start anew although its manifest and labels stay.
 func (c Change) restarts() bool {
-	repairs := c.From.State != c.To.State && (c.To.State.Healthy() || c.To.State == layout.None)
+	repairs := c.From.State != c.To.State && (c.To.State.Runs() || c.To.State == layout.None)
 	helps := repairs && !c.Node.Verdict.Lasting()
 	return helps || c.losesData() || c.outdated()
 }
@@ -116,7 +116,7 @@ func (c Change) outdated() bool {
 func (c Change) chooseFallback() []layout.Manifest {
 	running, coming := c.Safe.WithRole(layout.Running), c.To.WithRole(layout.Running)
 	switch {
-	case !c.MayStartProxy() || !c.Safe.State.Healthy() || c.FallsBackOnUnit():
+	case !c.MayStartProxy() || !c.Safe.State.Runs() || c.FallsBackOnUnit():
 	case len(running) > 0:
 		return running[:1]
 	case len(coming) > 0 && c.Safe.Spec == c.To.Spec:
@@ -161,7 +161,7 @@ func (c Change) Removes() bool { return c.To.State == layout.None && (c.Swaps ||
 
 // Leftovers is what a clean-up will find, where the facts can tell.
 func (c Change) Leftovers() (leftovers netfilter.Leftovers) {
-	tidies := !c.Swaps && c.OwesCleanUp() && c.To.State.Healthy()
+	tidies := !c.Swaps && c.OwesCleanUp() && c.To.State.Runs()
 	switch {
 	case c.Node.APIOnly():
 	case c.Removes():
@@ -206,6 +206,6 @@ func (g *Goal) RememberIfUnreplaced(changes []Change) {
 		return
 	}
 	unreplaced := g.Options.Replacement == plan.ReplacementNone
-	g.Plan.Amends = g.Plan.Amends || unreplaced && !g.Plan.Wanted.Unreplaced
+	g.Plan.ChangesRecord = g.Plan.ChangesRecord || unreplaced && !g.Plan.Wanted.Unreplaced
 	g.Plan.Wanted.Unreplaced, g.Plan.WantedAtEnd.Unreplaced = unreplaced, unreplaced
 }

@@ -91,7 +91,7 @@ func (g *Goal) decideRun() {
 	g.offerResets()
 	if g.Earlier != nil {
 		g.Plan.Complete = !slices.ContainsFunc(g.World.Nodes, g.outOfReach)
-		g.Plan.Amends = g.Plan.Amends || g.Plan.Complete // it was killed just before its end
+		g.Plan.ChangesRecord = g.Plan.ChangesRecord || g.Plan.Complete // it was killed just before its end
 	}
 	g.decideSwitchover()
 	g.recordReplacement()

@@ -41,7 +41,7 @@ func (g *Goal) staysOurs() bool {
 
 // fitInstaller gives the installer's objects the wanted proxy, or says why they cannot have it.
 func (g *Goal) fitInstaller(objects map[kube.Ref]kube.Object) (obstacle string) {
-	stepsAside, revives := len(layout.Active(objects)) == 0 || g.hasDefault(), len(layout.Installers(objects)) == 0
+	stepsAside, revives := len(layout.Active(objects)) == 0 || g.hasDefault(), len(layout.ForeignDaemonSets(objects)) == 0
 	switch {
 	case slices.ContainsFunc(g.World.Nodes, g.avoidsDaemonSets):
 		return "not every node is to run a DaemonSet"
@@ -49,13 +49,13 @@ func (g *Goal) fitInstaller(objects map[kube.Ref]kube.Object) (obstacle string) 
 		return someUnread
 	case revives && !g.reviveInstaller(objects):
 		return "there is no DaemonSet of the installer's, now or on record"
-	case slices.ContainsFunc(layout.Installers(objects), func(d layout.Daemon) bool { return ParkingSelector(d, g.World.Nodes) != "" }):
+	case slices.ContainsFunc(layout.ForeignDaemonSets(objects), func(d layout.Daemon) bool { return ParkingSelector(d, g.World.Nodes) != "" }):
 		return "another tool has parked the installer's DaemonSet"
 	}
 	if lost := g.lostInAnUpgrade(); lost != "" {
 		return "the inventory declares " + lost + ", which the installer's next upgrade would undo"
 	}
-	installers, offered := layout.Installers(objects), map[string]bool{}
+	installers, offered := layout.ForeignDaemonSets(objects), map[string]bool{}
 	for _, daemon := range installers {
 		offered[g.add(daemon.Proxy(objects))] = true
 	}
@@ -175,7 +175,7 @@ func (g *Goal) reviveInstaller(objects map[kube.Ref]kube.Object) bool {
 	if origin == nil {
 		return false
 	}
-	daemons := layout.Installers(origin.Start.Objects)
+	daemons := layout.ForeignDaemonSets(origin.Start.Objects)
 	for _, daemon := range daemons {
 		objects[daemon.Ref] = daemon.Object
 		for _, ref := range daemon.Mounts() {
@@ -189,13 +189,13 @@ func (g *Goal) reviveInstaller(objects map[kube.Ref]kube.Object) bool {
 
 // stepAside takes away the gates, the policy and our default, and returns the switches to what they were.
 func (g *Goal) stepAside(objects map[kube.Ref]kube.Object) {
-	for _, daemon := range layout.Installers(objects) {
+	for _, daemon := range layout.ForeignDaemonSets(objects) {
 		objects[daemon.Ref] = layout.Ungate(daemon.Object)
 	}
 	delete(objects, layout.Policy())
 	delete(objects, layout.PolicyBinding())
 	delete(objects, layout.Default())
-	g.Objects, g.Plan.Amends = objects, g.Plan.Amends || g.World.Record.Wanted.Owned
+	g.Objects, g.Plan.ChangesRecord = objects, g.Plan.ChangesRecord || g.World.Record.Wanted.Owned
 	g.Plan.Wanted.Owned, g.Plan.WantedAtEnd.Owned, g.Plan.WantedAtEnd.Origin = false, false, ""
 	if origin := g.World.Journals[g.World.Record.Wanted.Origin]; origin != nil {
 		for name, place := range g.World.SwitchPlace {

@@ -27,7 +27,7 @@ func NeedsOf(w *facts.World, options plan.Options) facts.Needs {
 		}
 		mayLag := n.Spec == "" || skew.Before(g.Settings(n.Spec).Version, g.version)
 		needs.APIServers = needs.APIServers || mayLag || n.Host.Version.Value != ""
-		if !n.State.Healthy() || options.RestoreProxy || g.Earlier != nil {
+		if !n.State.Runs() || options.RestoreProxy || g.Earlier != nil {
 			needs.Journals = w.Record.Wanted.Removals
 		}
 		if len(n.Seen.Proxies.Processes) == 0 && !n.APIOnly() && len(needs.Room) < roomSample {

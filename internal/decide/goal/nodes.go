@@ -40,7 +40,7 @@ func (p *placement) decideNodes() {
 		}
 		goal, err := p.place(n, w)
 		if err != nil {
-			p.refuse(n.Label(), "%v", err)
+			p.refuse(n.DisplayName(), "%v", err)
 			continue
 		}
 		goal.Manifests = slices.Concat(goal.Manifests, p.idleManifests(n, goal))
@@ -48,7 +48,7 @@ func (p *placement) decideNodes() {
 		// A killed mode change still owes its clean-up.
 		owed := p.Options.ChangeMode || p.startOf(n).Clean
 		goal.Clean = w.state == layout.None || owed || p.hasStaleRules(n)
-		goal.Service = p.serviceFor(n, goal.State)
+		goal.Unit = p.unitFor(n, goal.State)
 		p.Nodes[n.UID] = goal
 	}
 	p.countNewPools()

@@ -53,7 +53,7 @@ func (p *placement) countNewPools() {
 
 // selectors lists the Node labels for which the inventory declares settings, in its order.
 func (g *Goal) selectors() (entries []*inventory.Host) {
-	return slices.DeleteFunc(slices.Clone(g.World.Pools), func(entry *inventory.Host) bool { return !declaresSettings(entry) })
+	return slices.DeleteFunc(slices.Clone(g.World.Selectors), func(entry *inventory.Host) bool { return !declaresSettings(entry) })
 }
 
 // claimed reports whether the default DaemonSet is about to give the node up, so that it needs a label.
@@ -64,7 +64,7 @@ func (g *Goal) claimed(n *facts.Node) bool {
 // decideJoiners makes new nodes fall into the pool of their label. An inventory that selects no nodes by label, or
 // only a part of one, leaves that as it is.
 func (p *placement) decideJoiners() {
-	byLabel := len(p.World.Pools) > 0 || slices.ContainsFunc(p.World.Nodes, func(n *facts.Node) bool { return n.Pool != nil })
+	byLabel := len(p.World.Selectors) > 0 || slices.ContainsFunc(p.World.Nodes, func(n *facts.Node) bool { return n.Pool != nil })
 	if p.hasDefault() && (p.World.Limited || !byLabel) {
 		return
 	}

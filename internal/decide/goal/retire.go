@@ -45,7 +45,7 @@ func (g *Goal) removesEverywhere() bool { return g.Plan.Wanted.Default == layout
 func (p *placement) holdBack() {
 	labelled := layout.AnyLabelled(p.Nodes)
 	served := func(n *facts.Node) bool { return installerFor(n, p.installers) != nil }
-	for _, daemon := range layout.Installers(p.Objects) {
+	for _, daemon := range layout.ForeignDaemonSets(p.Objects) {
 		// One that returns would start beside the proxy of a node that runs something else.
 		switch returns := p.World.Daemons[daemon.Ref] == nil; {
 		case !daemon.NeedsGate():
@@ -73,7 +73,7 @@ func (g *Goal) serving() []layout.Daemon {
 	if g.hasDefault() {
 		return nil
 	}
-	installers, used := layout.Installers(g.Objects), map[kube.Ref]bool{}
+	installers, used := layout.ForeignDaemonSets(g.Objects), map[kube.Ref]bool{}
 	for _, n := range g.World.Nodes {
 		if g.Nodes[n.UID].OnDefault() {
 			if daemon := installerFor(n, installers); daemon != nil {
@@ -86,7 +86,7 @@ func (g *Goal) serving() []layout.Daemon {
 
 // canRetire holds when our one default DaemonSet can take over the nodes that the installers still serve.
 func (g *Goal) canRetire() bool {
-	if slices.ContainsFunc(layout.Installers(g.Objects), layout.Daemon.OptIn) && !g.removesEverywhere() {
+	if slices.ContainsFunc(layout.ForeignDaemonSets(g.Objects), layout.Daemon.OptIn) && !g.removesEverywhere() {
 		return false
 	}
 	if len(g.Committed()) > 0 {
@@ -123,9 +123,9 @@ func (g *Goal) retire() {
 
 // removeInstallersObjects returns the names of the DaemonSets. Those of an installer that fails without them are parked.
 func (g *Goal) removeInstallersObjects(adopts bool) (names []string) {
-	installers, keep := layout.Installers(g.Objects), g.anInstaller(func(i installer.Installer) bool { return i.NeedsObjects })
+	installers, keep := layout.ForeignDaemonSets(g.Objects), g.anInstaller(func(i installer.Installer) bool { return i.NeedsObjects })
 	if origin := g.origin(); len(installers) == 0 && keep && origin != nil {
-		installers = layout.Installers(origin.Start.Objects)
+		installers = layout.ForeignDaemonSets(origin.Start.Objects)
 	}
 	for _, daemon := range installers {
 		names = append(names, daemon.Name)
@@ -199,12 +199,12 @@ func (g *Goal) joinersNeedDefault() bool {
 			return true
 		}
 	}
-	return len(layout.Installers(g.Objects)) > 0
+	return len(layout.ForeignDaemonSets(g.Objects)) > 0
 }
 
 // installersPlacement is the pod of the DaemonSet whose nodes our default takes over, or nil.
 func (g *Goal) installersPlacement() *corev1.PodSpec {
-	switch serving, installers := g.serving(), layout.Installers(g.Objects); {
+	switch serving, installers := g.serving(), layout.ForeignDaemonSets(g.Objects); {
 	case len(serving) == 1:
 		return &serving[0].Spec.Template.Spec
 	case g.released != nil:

@@ -7,12 +7,12 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -22,7 +22,7 @@ func ForRollback(w *facts.World, options plan.Options, runs []record.Run) *Goal 
 	g.Plan.Rollback, g.Plan.RunID, g.Earlier = true, runs[0].ID, nil
 	for i, run := range runs {
 		if g.Earlier = g.Earlier.Then(w.Journals[run.ID]); i > 0 {
-			g.Plan.Absorbs = append(g.Plan.Absorbs, run.ID)
+			g.Plan.AlsoUndoes = append(g.Plan.AlsoUndoes, run.ID)
 		}
 	}
 	states := g.restoreNodes()
@@ -50,7 +50,7 @@ func (g *Goal) restoreNodes() map[string]layout.State {
 			g.Plan.Complete = false
 			continue
 		case g.Touched(n) && !n.Seen.Kubelet.Running && !unchanged(n.Node, g.startOf(n)):
-			g.Plan.Add(plan.Warning, n.Label(), "cannot be restored while its kubelet is not running")
+			g.Plan.Add(plan.Warning, n.DisplayName(), "cannot be restored while its kubelet is not running")
 			g.Plan.Complete = false
 			continue
 		case g.Touched(n):
@@ -60,7 +60,7 @@ func (g *Goal) restoreNodes() map[string]layout.State {
 			states[n.Name] = startStates[n.Name]
 		}
 		// With no wish at all, only the journal would know that the node is to get its proxy back.
-		if start := g.startOf(n).State; states[n.Name] == "" && n.State == layout.None && start.Healthy() {
+		if start := g.startOf(n).State; states[n.Name] == "" && n.State == layout.None && start.Runs() {
 			states[n.Name] = start
 		}
 	}
@@ -79,7 +79,7 @@ func (g *Goal) restoreNode(n *facts.Node) {
 		if running := start.WithRole(layout.Running); len(running) > 0 {
 			was = proxy.MaskManifest(running[0].Data)
 		}
-		g.drifted(n.Label(), manifest.Path, proxy.MaskManifest(manifest.Data), was)
+		g.drifted(n.DisplayName(), manifest.Path, proxy.MaskManifest(manifest.Data), was)
 	}
 	if start.Intruded(g.Earlier.Start.Objects) { // that proxy is not ours to start again
 		if start.Daemon, start.State = false, layout.None; len(start.WithRole(layout.Running)) > 0 {
@@ -156,10 +156,10 @@ func (g *Goal) followDaemons() {
 			g.Nodes[n.UID] = goal
 		case daemon != nil || g.Touched(n) || !slices.ContainsFunc(n.ServedBy, deleted):
 		case g.Options.Force:
-			g.Plan.Add(plan.Warning, n.Label(), "joined after the run, and loses its proxy with the DaemonSet")
+			g.Plan.Add(plan.Warning, n.DisplayName(), "joined after the run, and loses its proxy with the DaemonSet")
 		default:
 			g.Plan.Complete = false
-			g.Plan.Add(plan.Warning, n.Label(), "joined after the run and has no other proxy to go back to, so its DaemonSet stays: "+
+			g.Plan.Add(plan.Warning, n.DisplayName(), "joined after the run and has no other proxy to go back to, so its DaemonSet stays: "+
 				"remove the node and roll back again, or pass --force to leave it without one")
 		}
 	}
@@ -171,7 +171,7 @@ func (g *Goal) restoreRecord(states map[string]layout.State) {
 	p.Wanted = now.WithStates(states)
 	p.Wanted.Removals = slices.Compact(slices.Sorted(slices.Values(slices.Concat(now.Removals, start.Removals))))
 	p.Wanted.Origin = cmp.Or(now.Origin, start.Origin)
-	if p.WantedAtEnd, p.Amends = start, p.Complete; !p.Complete {
+	if p.WantedAtEnd, p.ChangesRecord = start, p.Complete; !p.Complete {
 		p.WantedAtEnd = p.Wanted
 	}
 }

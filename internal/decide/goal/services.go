@@ -8,14 +8,14 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
-// serviceOf remembers a unit that is not to be seen while it restarts.
-func (g *Goal) serviceOf(n *facts.Node) layout.Service {
+// unitOf remembers a unit that is not to be seen while it restarts.
+func (g *Goal) unitOf(n *facts.Node) layout.Unit {
 	_, before := g.removal(n)
-	return cmp.Or(n.Service, g.startOf(n).Service, before.Service)
+	return cmp.Or(n.Unit, g.startOf(n).Unit, before.Unit)
 }
 
 func (g *Goal) asUnit(n *facts.Node, w wish) (layout.Node, error) {
-	if g.serviceOf(n).State() != w.state {
+	if g.unitOf(n).State() != w.state {
 		return layout.Node{}, errors.New("it has no unit to run a proxy: pass --to")
 	}
 	_, before := g.removal(n)
@@ -26,15 +26,15 @@ func (g *Goal) asUnit(n *facts.Node, w wish) (layout.Node, error) {
 	return goal, nil
 }
 
-// serviceFor turns a unit's proxy off where something else takes its place. One that the operator has turned off stays
+// unitFor turns a unit's proxy off where something else takes its place. One that the operator has turned off stays
 // theirs.
-func (g *Goal) serviceFor(n *facts.Node, state layout.State) layout.Service {
-	s := g.serviceOf(n)
-	wasOn := s.Enabled || g.startOf(n).Service.Enabled
+func (g *Goal) unitFor(n *facts.Node, state layout.State) layout.Unit {
+	s := g.unitOf(n)
+	wasOn := s.Enabled || g.startOf(n).Unit.Enabled
 	switch switchesOff := s.DropIn || wasOn && g.Options.InstallerOff; {
 	case s.Kind == layout.Writes && switchesOff:
 		return s.Turned(false)
-	case s.Kind == layout.Writes || s.Unit == "":
+	case s.Kind == layout.Writes || s.Name == "":
 		return s
 	case state.InUnit() || wasOn:
 		return s.Turned(state.InUnit())
@@ -42,16 +42,16 @@ func (g *Goal) serviceFor(n *facts.Node, state layout.State) layout.Service {
 	return s
 }
 
-// TurnsService reports whether the node's unit is switched on or off.
-func (c Change) TurnsService() bool {
-	return c.Node.Managed() && c.To.Service.Unit != "" && c.From.Service != c.To.Service
+// TurnsUnit reports whether the node's unit is switched on or off.
+func (c Change) TurnsUnit() bool {
+	return c.Node.Managed() && c.To.Unit.Name != "" && c.From.Unit != c.To.Unit
 }
 
-// RestartsService reports whether that takes a restart of the installer's service, and with it of the kubelet.
-func (c Change) RestartsService() bool { return c.TurnsService() && c.To.Service.Kind != layout.Runs }
+// RestartsUnit reports whether that takes a restart of the installer's service, and with it of the kubelet.
+func (c Change) RestartsUnit() bool { return c.TurnsUnit() && c.To.Unit.Kind != layout.Runs }
 
 // FallsBackOnUnit reports whether the watchdog would start the proxy's unit, which needs no files and no kubelet.
 func (c Change) FallsBackOnUnit() bool {
 	hasUnit := c.Safe.State == layout.Systemd || c.To.State == layout.Systemd
-	return hasUnit && c.HandsOver() && c.Safe.State.Healthy()
+	return hasUnit && c.HandsOver() && c.Safe.State.Runs()
 }

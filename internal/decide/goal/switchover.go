@@ -57,7 +57,7 @@ func (g *Goal) recordReplacement() {
 	case !slices.ContainsFunc(g.World.Nodes, g.LacksProxy):
 		return
 	case g.Options.Replacement != "":
-		name, g.Plan.Amends = "", g.Plan.Amends || was != ""
+		name, g.Plan.ChangesRecord = "", g.Plan.ChangesRecord || was != ""
 	case r != nil && (r.On || g.Switchover.Enables):
 		name = r.Name
 	}
@@ -137,7 +137,7 @@ func (g *Goal) spareRules() {
 		return
 	}
 	needsRules := func(c Change) bool {
-		return c.Starts() || c.To.State.Healthy() && r.IsSet(r.Values(), replacement.CleanUp)
+		return c.Starts() || c.To.State.Runs() && r.IsSet(r.Values(), replacement.CleanUp)
 	}
 	if slices.ContainsFunc(g.Changes(), needsRules) {
 		r.Set(s.To, replacement.CleanUp)
@@ -156,7 +156,7 @@ func (g *Goal) NeedsDetour(n *facts.Node) bool {
 	return !r.On && (g.Settings(n.Spec).Mode == "ipvs" || owes)
 }
 
-func (g *Goal) owesDetour(n *facts.Node) bool { return n.Managed() && (!n.Clean || !n.State.Healthy()) }
+func (g *Goal) owesDetour(n *facts.Node) bool { return n.Managed() && (!n.Clean || !n.State.Runs()) }
 
 // Detour returns the goal that must be reached first, as a part of the same run, or nil.
 func (g *Goal) Detour() *Goal {

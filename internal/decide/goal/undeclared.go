@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
@@ -74,7 +74,7 @@ func (g *Goal) original() string {
 // Retired returns the installer's one DaemonSet from before we retired it, or nil, and the objects of that time.
 func (p Past) Retired() (*layout.Daemon, map[kube.Ref]kube.Object) {
 	if origin := p.World.Journals[p.World.Record.Wanted.Origin]; origin != nil {
-		if daemons := layout.Installers(origin.Start.Objects); len(daemons) == 1 {
+		if daemons := layout.ForeignDaemonSets(origin.Start.Objects); len(daemons) == 1 {
 			return &daemons[0], origin.Start.Objects
 		}
 	}
@@ -100,7 +100,7 @@ func (g *Goal) offerResets() {
 			continue
 		}
 		offer := func(what string, args ...string) {
-			g.Plan.Offer(n.Label(), what+" of an earlier run, which the inventory no longer declares. Declare that again, or reset it", args...)
+			g.Plan.Offer(n.DisplayName(), what+" of an earlier run, which the inventory no longer declares. Declare that again, or reset it", args...)
 		}
 		fields := maps.Clone(wanted.Before)
 		maps.DeleteFunc(fields, func(field string, was json.RawMessage) bool {
@@ -116,7 +116,7 @@ func (g *Goal) offerResets() {
 			offer("keeps the version "+version, "-e", "kube_proxy_version="+g.version)
 		}
 		if patched := g.undeclaredPatches(w.spec, original, n.Host); patched != "" && original == "" {
-			g.Plan.Offer(n.Label(), "keeps "+patched+" of an earlier run, which the inventory no longer declares. To reset that, declare a patch that undoes it, or roll that run back")
+			g.Plan.Offer(n.DisplayName(), "keeps "+patched+" of an earlier run, which the inventory no longer declares. To reset that, declare a patch that undoes it, or roll that run back")
 		} else if patched != "" {
 			offer("keeps "+patched, "--to", "daemonset", "--hand-back")
 		}

@@ -66,11 +66,11 @@ func (g *Goal) restored(n *facts.Node) layout.State {
 	switch {
 	case !g.Options.RestoreProxy || g.meantToHaveNone(n):
 		return ""
-	case recorded.Healthy():
+	case recorded.Runs():
 		return recorded
 	case recorded == "" && n.State != layout.None:
 		return ""
-	case before.State.Healthy():
+	case before.State.Runs():
 		return before.State
 	}
 	return layout.DaemonSet
@@ -80,9 +80,9 @@ func (g *Goal) restored(n *facts.Node) layout.State {
 func presentForm(now, start layout.Node) layout.State {
 	hasManifest := len(now.WithRole(layout.Running)) > 0
 	// In mid-handover, what runs is at best the watchdog's fallback.
-	disturbed := !now.State.Healthy() || now.Labels.Slot == layout.SlotOff
+	disturbed := !now.State.Runs() || now.Labels.Slot == layout.SlotOff
 	switch {
-	case disturbed && start.State.Healthy():
+	case disturbed && start.State.Runs():
 		return start.State
 	case now.State == layout.None, now.State.InUnit():
 		return now.State
@@ -101,9 +101,9 @@ func (g *Goal) decideWishes() {
 		}
 		if w := g.wishFor(n); g.grants(n, w) {
 			if w.state.InUnit() && declaresSettings(n.Host) {
-				g.Plan.Add(plan.Note, n.Label(), "keeps the settings of %s: the inventory's apply once its proxy is a pod", g.serviceOf(n).Unit)
+				g.Plan.Add(plan.Note, n.DisplayName(), "keeps the settings of %s: the inventory's apply once its proxy is a pod", g.unitOf(n).Name)
 			}
-			if w.state.Healthy() && !w.state.InUnit() {
+			if w.state.Runs() && !w.state.InUnit() {
 				g.chooseSpec(n, &w)
 			}
 			g.wishes[n] = w
@@ -115,18 +115,18 @@ func (g *Goal) decideWishes() {
 func (g *Goal) grants(n *facts.Node, w wish) bool {
 	switch {
 	case w.state == "":
-		g.Plan.Add(plan.Warning, n.Label(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
+		g.Plan.Add(plan.Warning, n.DisplayName(), "is %s (%s), and nothing says what it should run: pass --to", n.State, n.Reason)
 	case n.APIOnly() && w.state != layout.DaemonSet:
-		g.refuse(n.Label(), "%s asks for %s, which needs a shell on the node: %s", w.source, w.state, n.WayIn())
-	case n.State == layout.Embedded && w.state.Healthy() && !w.state.InUnit():
-		g.Plan.Add(plan.Note, n.Label(), "is left alone: the proxy inside %s can be removed, but not moved", n.Service.Installer)
-	case !w.state.Healthy() || g.Options.RestoreProxy:
+		g.refuse(n.DisplayName(), "%s asks for %s, which needs a shell on the node: %s", w.source, w.state, n.WayIn())
+	case n.State == layout.Embedded && w.state.Runs() && !w.state.InUnit():
+		g.Plan.Add(plan.Note, n.DisplayName(), "is left alone: the proxy inside %s can be removed, but not moved", n.Unit.Installer)
+	case !w.state.Runs() || g.Options.RestoreProxy:
 		return true
 	case g.recorded[n.Name] == layout.None:
-		g.refuse(n.Label(), "%s asks for %s, but kube-proxy was removed%s. To bring it back pass --restore-proxy; otherwise set kube_proxy_state: none",
+		g.refuse(n.DisplayName(), "%s asks for %s, but kube-proxy was removed%s. To bring it back pass --restore-proxy; otherwise set kube_proxy_state: none",
 			w.source, w.state, g.removedWhen(n))
 	case g.meantToHaveNone(n):
-		g.Plan.Add(plan.Note, n.Label(), "was set up without a proxy, and gets none; --restore-proxy would give it one")
+		g.Plan.Add(plan.Note, n.DisplayName(), "was set up without a proxy, and gets none; --restore-proxy would give it one")
 	default:
 		return true
 	}
@@ -138,10 +138,10 @@ func (p Past) meantToHaveNone(n *facts.Node) bool {
 	if n.State != layout.None || p.recorded[n.Name] != "" {
 		return false
 	}
-	if installers := layout.Installers(p.World.Objects); len(installers) > 0 && !n.ControlPlane {
+	if installers := layout.ForeignDaemonSets(p.World.Objects); len(installers) > 0 && !n.ControlPlane {
 		return installerFor(n, installers) == nil
 	}
-	return n.ControlPlane && slices.ContainsFunc(p.World.Nodes, func(other *facts.Node) bool { return other.State.Healthy() })
+	return n.ControlPlane && slices.ContainsFunc(p.World.Nodes, func(other *facts.Node) bool { return other.State.Runs() })
 }
 
 // decideRecord turns the wishes into what the cluster's record will say.
@@ -153,7 +153,7 @@ func (g *Goal) decideRecord() {
 		if w.explicit {
 			gone := n.State == layout.None && g.recorded[n.Name] == layout.None
 			removes = removes || w.state == layout.None && !gone
-			p.Amends = p.Amends || states[n.Name] != "" && states[n.Name] != w.state
+			p.ChangesRecord = p.ChangesRecord || states[n.Name] != "" && states[n.Name] != w.state
 			states[n.Name] = w.state
 		}
 		if wished && n.Writer != nil {
@@ -166,7 +166,7 @@ func (g *Goal) decideRecord() {
 	}
 	wanted.WriterOff = was.WriterOff || g.Options.InstallerOff
 	wanted.Owned = wanted.Owned || len(g.selectors()) > 0
-	p.Amends = p.Amends || was.Writer != "" && was.WriterOff != wanted.WriterOff
+	p.ChangesRecord = p.ChangesRecord || was.Writer != "" && was.WriterOff != wanted.WriterOff
 	g.recordSettings(&wanted)
 	p.WantedAtEnd = wanted.WithStates(states)
 	// The journals of removals stay listed until every node has its proxy back.

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -84,17 +84,17 @@ type Plan struct {
 	Allowed         []string               // the traps that the operator accepts
 	Offers          []Offer
 
-	RunID     string // the run that this starts, continues or undoes
-	RunNumber int
-	Absorbs   []string        // later runs that a rollback undoes on the way
-	Journal   *record.Journal // to store before the first step
+	RunID      string // the run that this starts, continues or undoes
+	RunNumber  int
+	AlsoUndoes []string        // later runs that a rollback undoes on the way
+	Journal    *record.Journal // to store before the first step
 	// Wanted is stored with the journal, and WantedAtEnd after the last step.
 	Wanted, WantedAtEnd record.Wanted
 	Rollback            bool
 	// Complete is false when nodes that the run has touched are out of reach, so that it stays open.
 	Complete bool
-	// Amends is set when the record needs a change even if nothing else does.
-	Amends bool
+	// ChangesRecord is set when the record needs a change even if nothing else does.
+	ChangesRecord bool
 	// Continues is set when this is the first part of a run, whose rest is planned once it is done.
 	Continues bool
 	// Removes is set when a running proxy goes for good.
@@ -171,7 +171,7 @@ func Changes(steps []tasks.Step) (count int) {
 }
 
 // Idle reports whether a run has nothing to change and nothing to store.
-func (p *Plan) Idle() bool { return !p.Amends && len(p.Steps()) == 0 }
+func (p *Plan) Idle() bool { return !p.ChangesRecord && len(p.Steps()) == 0 }
 
 // Level says what a finding means for the run.
 type Level string

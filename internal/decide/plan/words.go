@@ -93,7 +93,7 @@ func (p *Plan) Marks() []string {
 func (p *Plan) Unhealthy() (hosts []string) {
 	for _, n := range p.Nodes {
 		if _, after := p.Ends(n); after.State == layout.Broken || after.State == layout.Both {
-			hosts = append(hosts, n.Node.Label())
+			hosts = append(hosts, n.Node.DisplayName())
 		}
 	}
 	return hosts

@@ -28,16 +28,16 @@ func unmanagedNodes(g *goal.Goal) (all findings) {
 func whyUnmanaged(g *goal.Goal, n *facts.Node) findings {
 	switch {
 	case n.Windows:
-		return note(n.Label(), "runs Windows, and is left alone")
+		return note(n.DisplayName(), "runs Windows, and is left alone")
 	case n.Host == nil && !g.World.Limited && !g.World.Blind:
 		return warn(n.Name, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
 	case n.Host == nil:
 	case n.Seen == nil && g.Plan.Rollback:
-		return warn(n.Label(), "cannot be read: %s", n.Reason)
+		return warn(n.DisplayName(), "cannot be read: %s", n.Reason)
 	case n.Seen == nil:
-		return refuse(n.Label(), "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
+		return refuse(n.DisplayName(), "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
 	case n.State == layout.External:
-		return note(n.Label(), "is left alone: %s", n.Reason)
+		return note(n.DisplayName(), "is left alone: %s", n.Reason)
 	}
 	return nil
 }
@@ -46,14 +46,14 @@ func kubeletIsDown(c goal.Change) findings {
 	if c.Node.Seen.Kubelet.Running {
 		return nil
 	}
-	return refuse(c.Node.Label(), "its kubelet is not running: start it, or leave the host out with --limit")
+	return refuse(c.Node.DisplayName(), "its kubelet is not running: start it, or leave the host out with --limit")
 }
 
 func syncCannotBeSeen(c goal.Change) findings {
 	if !c.Node.Seen.Proxies.Unverifiable {
 		return nil
 	}
-	return refuse(c.Node.Label(), "has none of curl, wget and bash, so we could not see a proxy sync: install one")
+	return refuse(c.Node.DisplayName(), "has none of curl, wget and bash, so we could not see a proxy sync: install one")
 }
 
 func needsSSH(c goal.Change) findings {
@@ -61,7 +61,7 @@ func needsSSH(c goal.Change) findings {
 	case !c.Node.APIOnly():
 		return nil
 	case !c.To.Daemon || isStatic || c.ChangesMode():
-		return refuse(c.Node.Label(), "only a DaemonSet's version, config and patches can change without a shell on the node: %s", c.Node.WayIn())
+		return refuse(c.Node.DisplayName(), "only a DaemonSet's version, config and patches can change without a shell on the node: %s", c.Node.WayIn())
 	}
 	return note(cluster, "without SSH we cannot probe ClusterIPs, arm a watchdog, look for a static proxy or foreign IPVS servers, or clean up rules")
 }
@@ -70,25 +70,25 @@ func nodeIsFull(c goal.Change) findings {
 	if !c.Node.Full {
 		return nil
 	}
-	return warn(c.Node.Label(), "is full and runs no proxy, so starting one evicts a pod of lower priority")
+	return warn(c.Node.DisplayName(), "is full and runs no proxy, so starting one evicts a pod of lower priority")
 }
 
 func returnsToTrouble(c goal.Change) findings {
-	if c.To.State.Healthy() {
+	if c.To.State.Runs() {
 		return nil
 	}
-	return warn(c.Node.Label(), "was %s when the run started, and goes back to that", c.To.State)
+	return warn(c.Node.DisplayName(), "was %s when the run started, and goes back to that", c.To.State)
 }
 
 func hasNoFallback(c goal.Change) findings {
-	if hasOne := len(c.Fallback) > 0 || c.To.State.InUnit() || c.FallsBackOnUnit(); hasOne || !c.Safe.State.Healthy() {
+	if hasOne := len(c.Fallback) > 0 || c.To.State.InUnit() || c.FallsBackOnUnit(); hasOne || !c.Safe.State.Runs() {
 		return nil
 	}
-	return note(c.Node.Label(), "cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
+	return note(c.Node.DisplayName(), "cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
 }
 
 func cleanUpIsIncomplete(c goal.Change) (all findings) {
-	leftovers, host := c.Leftovers(), c.Node.Label()
+	leftovers, host := c.Leftovers(), c.Node.DisplayName()
 	for _, reason := range leftovers.Missing {
 		all = append(all, refuse(host, "cannot be cleaned: %s", reason)...)
 	}

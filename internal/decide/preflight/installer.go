@@ -37,7 +37,7 @@ func installerCanReturn(g *goal.Goal) (all findings) {
 		all = append(all, warn(cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
 			"To finish: %s; then run again with --installer-off", writer.Name, writer.Advice)...)
 	}
-	for _, daemon := range layout.Installers(g.World.Objects) {
+	for _, daemon := range layout.ForeignDaemonSets(g.World.Objects) {
 		if owner := g.World.Daemons[daemon.Ref].Reconciler; owner != nil && daemon.OptIn() {
 			all = append(all, note(cluster, "%s keeps %s, which runs only on nodes labelled %s. To be rid of it: %s", owner.Name, daemon.Ref, layout.ReadyLabel, owner.Advice)...)
 		}

@@ -13,12 +13,12 @@ func modeChangeIsUnasked(c goal.Change) findings {
 	if c.Options.ChangeMode || c.Plan.Rollback {
 		return nil
 	}
-	return refuse(c.Node.Label(), "this would change the mode from %s to %s, which can break connections: pass --change-mode", c.Old().Mode, c.New().Mode)
+	return refuse(c.Node.DisplayName(), "this would change the mode from %s to %s, which can break connections: pass --change-mode", c.Old().Mode, c.New().Mode)
 }
 
 func versionLacksMode(c goal.Change) findings {
 	if err := c.Specs[c.To.Spec].CheckMode(); err != nil {
-		return refuse(c.Node.Label(), "%v", err)
+		return refuse(c.Node.DisplayName(), "%v", err)
 	}
 	return nil
 }
@@ -31,13 +31,13 @@ func kernelLacksMode(c goal.Change) findings {
 	}
 	survey := c.Node.Seen.Netfilter
 	if err := survey.Supports(after.Mode, after.Scheduler); err != nil {
-		return refuse(c.Node.Label(), "%v", err)
+		return refuse(c.Node.DisplayName(), "%v", err)
 	}
 	if !c.Diverts() {
 		return nil
 	}
 	if err := survey.Divertible(c.Scope(before.Mode)); err != nil {
-		return refuse(c.Node.Label(), "new connections would fail between the two modes, since %v", err)
+		return refuse(c.Node.DisplayName(), "new connections would fail between the two modes, since %v", err)
 	}
 	return nil
 }
@@ -58,7 +58,7 @@ func localhostNodePortsAreInUse(c goal.Change) findings {
 	if count == 0 || !proxy.LosesLocalhost(c.Specs[c.Safe.Spec], c.Specs[c.To.Spec]) {
 		return nil
 	}
-	return trap(c, plan.TrapLocalhost, c.Node.Label(), "kube-proxy has counted %d connections to NodePorts on localhost since the node booted, and the new proxy would serve none: "+
+	return trap(c, plan.TrapLocalhost, c.Node.DisplayName(), "kube-proxy has counted %d connections to NodePorts on localhost since the node booted, and the new proxy would serve none: "+
 		"point those clients, often a registry mirror, at the node's address", count)
 }
 

@@ -63,8 +63,8 @@ func daemonSetIsElsewhere(g *goal.Goal) (all findings) {
 
 // daemonSetIsParked recognises how other tools switch the proxy off: by a selector that no node meets.
 func daemonSetIsParked(g *goal.Goal) (all findings) {
-	restores := slices.ContainsFunc(g.Plan.Nodes, func(n *plan.NodePlan) bool { return n.Swaps && n.Node.State == layout.None && n.To.Healthy() })
-	for _, d := range layout.Installers(g.World.Objects) {
+	restores := slices.ContainsFunc(g.Plan.Nodes, func(n *plan.NodePlan) bool { return n.Swaps && n.Node.State == layout.None && n.To.Runs() })
+	for _, d := range layout.ForeignDaemonSets(g.World.Objects) {
 		const parked = "%s runs on no node, since something else has parked it with the selector %s"
 		switch selector := goal.ParkingSelector(d, g.World.Nodes); {
 		case selector == "":
@@ -81,7 +81,7 @@ func daemonSetIsParked(g *goal.Goal) (all findings) {
 func staticPodLosesPullSecrets(c goal.Change) findings {
 	for _, pod := range c.Node.Pods {
 		if len(pod.PullSecrets) > 0 && len(c.To.OwnSpecs()) > 0 && !c.Plan.Rollback {
-			return refuse(c.Node.Label(), "its proxy pulls with the Secret %s, which a static pod cannot use: give the container runtime those credentials, "+
+			return refuse(c.Node.DisplayName(), "its proxy pulls with the Secret %s, which a static pod cannot use: give the container runtime those credentials, "+
 				"take the Secret off the ServiceAccount and restart the pods; or keep the DaemonSet", pod.PullSecrets[0].Name)
 		}
 	}

@@ -43,5 +43,5 @@ func isADowngrade(c goal.Change) findings {
 	if !skew.Before(c.New().Version, c.Old().Version) {
 		return nil
 	}
-	return warn(c.Node.Label(), "this is a downgrade, from %s to %s", c.Old().Version, c.New().Version)
+	return warn(c.Node.DisplayName(), "this is a downgrade, from %s to %s", c.Old().Version, c.New().Version)
 }

@@ -45,7 +45,7 @@ func replacementIsNotReady(c goal.Change) findings {
 	case r.Has(replacement.Switch) && r.IsOff(c.Node.Name):
 		reason += "; or pass --enable-replacement, which makes the whole switch"
 	}
-	return refuse(c.Node.Label(), "%s cannot take over: %s", r.Name, reason)
+	return refuse(c.Node.DisplayName(), "%s cannot take over: %s", r.Name, reason)
 }
 
 func replacementNeedsTheProxy(c goal.Change) findings {
@@ -64,7 +64,7 @@ func proxyCameBack(c goal.Change) findings {
 	if !cameBack(c) {
 		return nil
 	}
-	return note(c.Node.Label(), "kube-proxy has come back after its removal: it is removed again, and not put back if a probe fails")
+	return note(c.Node.DisplayName(), "kube-proxy has come back after its removal: it is removed again, and not put back if a probe fails")
 }
 
 // ipvsGoesStraightToCalico is about the switch. Where that is over, removing the proxy is the cure.
@@ -76,7 +76,7 @@ func ipvsGoesStraightToCalico(c goal.Change) findings {
 	if r.Serves(c.Node.Name) || !r.On {
 		return nil
 	}
-	return trap(c, plan.TrapIPVSToCalico, c.Node.Label(), "going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
+	return trap(c, plan.TrapIPVSToCalico, c.Node.DisplayName(), "going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
 		"first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
 }
 

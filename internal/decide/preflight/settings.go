@@ -26,9 +26,9 @@ func filesWereEdited(c goal.Change) (all findings) {
 		case digest == hostscript.File{Data: proxy.WithCertificate(file.Data)}.Digest():
 		case name == layout.SpecFile || name == layout.ManifestCopy:
 		case c.Starts() && !c.Options.Force:
-			all = append(all, refuse(c.Node.Label(), "%s was edited by hand, and the edit would be lost: put it in kube_proxy_config and pass --force", file.Path)...)
+			all = append(all, refuse(c.Node.DisplayName(), "%s was edited by hand, and the edit would be lost: put it in kube_proxy_config and pass --force", file.Path)...)
 		default:
-			all = append(all, warn(c.Node.Label(), "%s was edited by hand; kube_proxy_config would make the edit last", file.Path)...)
+			all = append(all, warn(c.Node.DisplayName(), "%s was edited by hand; kube_proxy_config would make the edit last", file.Path)...)
 		}
 	}
 	return all
@@ -48,10 +48,10 @@ func versionIsSkewed(c goal.Change) findings {
 		return trap(c, plan.TrapSkew, cluster, "a change of version needs every API server's: %v", c.World.APIServersErr)
 	case err == nil:
 		return nil
-	case changes || c.Swaps && !c.Safe.State.Healthy():
-		return trap(c, plan.TrapSkew, c.Node.Label(), "%v", err)
+	case changes || c.Swaps && !c.Safe.State.Runs():
+		return trap(c, plan.TrapSkew, c.Node.DisplayName(), "%v", err)
 	default:
-		return warn(c.Node.Label(), "%v; kube_proxy_version: auto would mend that", err)
+		return warn(c.Node.DisplayName(), "%v; kube_proxy_version: auto would mend that", err)
 	}
 }
 
@@ -59,13 +59,13 @@ func servesNoMetrics(c goal.Change) findings {
 	if settings := c.New(); settings.Image == "" || settings.MetricsAddress != "" {
 		return nil
 	}
-	return refuse(c.Node.Label(), "its proxy serves no metrics, so we could not see it sync: set metricsBindAddress in kube_proxy_config")
+	return refuse(c.Node.DisplayName(), "its proxy serves no metrics, so we could not see it sync: set metricsBindAddress in kube_proxy_config")
 }
 
 func staticPodCannotBeMade(c goal.Change) findings {
 	for _, manifest := range c.StaticProxies() {
 		if err := c.Render(manifest.Spec).Err; err != nil {
-			return refuse(c.Node.Label(), "cannot make a static pod: %v", err)
+			return refuse(c.Node.DisplayName(), "cannot make a static pod: %v", err)
 		}
 	}
 	return nil
@@ -79,6 +79,6 @@ func wipesForeignIPVS(c goal.Change) findings {
 	if settings.Mode == "" || len(servers) == 0 {
 		return nil
 	}
-	return trap(c, plan.TrapForeignIPVS, c.Node.Label(), "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
+	return trap(c, plan.TrapForeignIPVS, c.Node.DisplayName(), "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
 		settings.Mode, strings.Join(servers, ", "))
 }

@@ -34,9 +34,9 @@ func allNodesSwitch(g *goal.Goal) (all findings) {
 		switch {
 		case r.Pod(n.Name).Name == "" && !g.LacksProxy(n):
 		case g.NeedsDetour(n) && !n.Managed():
-			all = append(all, refuse(n.Label(), "runs in IPVS mode, and must change to iptables before %s is switched on everywhere: include it in the run", r.Name)...)
+			all = append(all, refuse(n.DisplayName(), "runs in IPVS mode, and must change to iptables before %s is switched on everywhere: include it in the run", r.Name)...)
 		case n.Seen == nil && !r.On:
-			all = append(all, warn(n.Label(), "switches to %s with all the others, but keeps its proxy, and its agent cannot be asked", r.Name)...)
+			all = append(all, warn(n.DisplayName(), "switches to %s with all the others, but keeps its proxy, and its agent cannot be asked", r.Name)...)
 			fallthrough
 		default:
 			all = append(all, cannotSwitch(g, n)...)
@@ -54,17 +54,17 @@ func cannotSwitch(g *goal.Goal, n *facts.Node) findings {
 	expected := g.Earlier != nil || unready.Passing || n.Seen == nil
 	switch {
 	case r.Obstacle(n.Name) != "":
-		return refuse(n.Label(), "%s cannot be switched on: %s", r.Name, r.Obstacle(n.Name))
+		return refuse(n.DisplayName(), "%s cannot be switched on: %s", r.Name, r.Obstacle(n.Name))
 	case r.ForcesCleanUp(n.Name) != "":
 		return cleanUpIsForced(r, n)
 	case unready.Reason != "" && !expected:
-		return refuse(n.Label(), "%s", replacement.Anonymous(unready.Reason, n.Name))
+		return refuse(n.DisplayName(), "%s", replacement.Anonymous(unready.Reason, n.Name))
 	}
 	return nil
 }
 
 func cleanUpIsForced(r *replacement.Replacement, n *facts.Node) findings {
-	return refuse(n.Label(), "%s would delete kube-proxy's rules: set %s to false", r.Name, r.ForcesCleanUp(n.Name))
+	return refuse(n.DisplayName(), "%s would delete kube-proxy's rules: set %s to false", r.Name, r.ForcesCleanUp(n.Name))
 }
 
 func replacementFightsTheProxy(c goal.Change) findings {
@@ -74,7 +74,7 @@ func replacementFightsTheProxy(c goal.Change) findings {
 	case r.ForcesCleanUp(c.Node.Name) != "":
 		return cleanUpIsForced(r, c.Node)
 	case r.RefusesIPVS && c.New().Mode == "ipvs":
-		return warn(c.Node.Label(), "its proxy starts in IPVS mode beside %s, which can disturb Services there until one of the two is off (calico#8530)", r.Name)
+		return warn(c.Node.DisplayName(), "its proxy starts in IPVS mode beside %s, which can disturb Services there until one of the two is off (calico#8530)", r.Name)
 	}
 	return nil
 }

@@ -42,9 +42,9 @@ type Installer struct {
 	Manages []string
 	// Keeps is an object that only its clusters have.
 	Keeps kube.Ref
-	// Program is its systemd service's, if it takes k3s's switch, and Service how that gives a node its proxy.
+	// Program is its systemd service's, if it takes k3s's switch, and Unit how that gives a node its proxy.
 	Program string
-	Service layout.ServiceKind
+	Unit    layout.UnitKind
 	// Fixed says that the proxy is a part of its process, with no switch.
 	Fixed bool
 

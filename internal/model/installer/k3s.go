@@ -10,7 +10,7 @@ import (
 )
 
 func k3s() Installer {
-	return Installer{Name: "k3s", Advice: "only the server option --disable-kube-proxy turns it off", Program: "k3s", Service: layout.Embeds}
+	return Installer{Name: "k3s", Advice: "only the server option --disable-kube-proxy turns it off", Program: "k3s", Unit: layout.Embeds}
 }
 
 // DropInContent switches off the proxy of k3s, or of RKE2, which shares its configuration.

@@ -51,15 +51,15 @@ func Daemons(objects map[kube.Ref]kube.Object) []Daemon {
 	return daemons
 }
 
-// Installers returns the DaemonSets that are not ours.
-func Installers(objects map[kube.Ref]kube.Object) []Daemon {
+// ForeignDaemonSets returns the DaemonSets that are not ours.
+func ForeignDaemonSets(objects map[kube.Ref]kube.Object) []Daemon {
 	return slices.DeleteFunc(Daemons(objects), Daemon.Ours)
 }
 
 // Active returns the installers' DaemonSets that neither the policy nor parking holds back.
 func Active(objects map[kube.Ref]kube.Object) []Daemon {
 	refused := Refused(objects)
-	return slices.DeleteFunc(Installers(objects), func(d Daemon) bool { return d.Parked() || slices.Contains(refused, d.Name) })
+	return slices.DeleteFunc(ForeignDaemonSets(objects), func(d Daemon) bool { return d.Parked() || slices.Contains(refused, d.Name) })
 }
 
 // SortedRefs gives map keys a stable order.

@@ -31,8 +31,8 @@ const (
 	Embedded State = "embedded" // it is a part of the installer's process
 )
 
-// Healthy reports whether exactly one synced proxy of ours to manage runs.
-func (s State) Healthy() bool { return s == DaemonSet || s == Static || s.InUnit() }
+// Runs reports whether the state is that of a node with exactly one working proxy that we can manage.
+func (s State) Runs() bool { return s == DaemonSet || s == Static || s.InUnit() }
 
 const (
 	// SlotLabel is the Node label that decides which DaemonSet runs there. A node without it belongs to the default
@@ -66,7 +66,7 @@ type Node struct {
 	Labels    Labels     `json:"labels"`
 	Daemon    bool       `json:"daemon,omitempty"` // a DaemonSet places a proxy here
 	Manifests []Manifest `json:"manifests,omitempty"`
-	Service   Service    `json:"service,omitzero"`
+	Unit      Unit       `json:"service,omitzero"`
 	Spec      string     `json:"spec,omitempty"`  // empty when there is no proxy, or it is not understood
 	Clean     bool       `json:"clean,omitempty"` // the kernel is known to hold nothing of a proxy or mode that has gone
 }
@@ -141,9 +141,9 @@ func (n Node) Mended() Node {
 	static := len(n.WithRole(Running))
 	switch {
 	case n.State != Broken || n.Labels.Slot == SlotOff:
-	case n.Service.HasProxy():
+	case n.Unit.HasProxy():
 		if !n.Daemon && static == 0 {
-			n.State = n.Service.State()
+			n.State = n.Unit.State()
 		}
 	case n.Daemon && static == 0:
 		n.State = DaemonSet
@@ -155,7 +155,7 @@ func (n Node) Mended() Node {
 
 // SameProxy reports whether getting from n to other leaves the process alone.
 func (n Node) SameProxy(other Node) bool {
-	return n.Service.HasProxy() == other.Service.HasProxy() && n.Daemon == other.Daemon && (!n.Daemon || n.Labels == other.Labels) &&
+	return n.Unit.HasProxy() == other.Unit.HasProxy() && n.Daemon == other.Daemon && (!n.Daemon || n.Labels == other.Labels) &&
 		slices.EqualFunc(n.WithRole(Running), other.WithRole(Running), Manifest.Same)
 }
 

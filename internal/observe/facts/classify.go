@@ -72,14 +72,14 @@ func stateFromHost(n *Node) (layout.State, string) {
 	if n.Daemon {
 		sources += max(1, len(n.ServedBy))
 	}
-	if n.Service.HasProxy() {
+	if n.Unit.HasProxy() {
 		sources++
 	}
 	outside := slices.IndexFunc(proxies.Processes, func(p hostscript.Process) bool { return p.PodUID == "" })
 	switch {
-	case outside >= 0 && n.Service.Kind != layout.Runs:
+	case outside >= 0 && n.Unit.Kind != layout.Runs:
 		return layout.External, fmt.Sprintf("kube-proxy (process %d) runs outside Kubernetes, and is no systemd unit's own process", proxies.Processes[outside].PID)
-	case n.Service.Kind == layout.Embeds && (n.Service.Enabled || n.Labels.Slot != ""):
+	case n.Unit.Kind == layout.Embeds && (n.Unit.Enabled || n.Labels.Slot != ""):
 		// Its port says whether it has a proxy.
 	case n.Embedder != nil && (n.Embedder.Fixed || n.Seen.K3s):
 		return layout.External, inside(n.Embedder)
@@ -99,9 +99,9 @@ func stateFromHost(n *Node) (layout.State, string) {
 		return layout.None, ""
 	case sources == 0:
 		return layout.Broken, "its manifest or DaemonSet is gone"
-	case n.Service.HasProxy() && (len(proxies.Processes) == 0 || outside >= 0):
-		return n.Service.State(), ""
-	case n.Service.HasProxy(), len(proxies.Processes) == 1 && proxies.Processes[0].Static() == n.Daemon:
+	case n.Unit.HasProxy() && (len(proxies.Processes) == 0 || outside >= 0):
+		return n.Unit.State(), ""
+	case n.Unit.HasProxy(), len(proxies.Processes) == 1 && proxies.Processes[0].Static() == n.Daemon:
 		return layout.Broken, "the kubelet has not yet stopped the previous proxy"
 	case n.Daemon:
 		return layout.DaemonSet, ""

@@ -20,7 +20,7 @@ func (w *World) matchPools(hosts []inventory.Host) {
 		case host.NodeSelector == inventory.AllOtherNodes:
 			rest = &hosts[i]
 		default:
-			w.Pools = append(w.Pools, &hosts[i])
+			w.Selectors = append(w.Selectors, &hosts[i])
 		}
 	}
 	if w.Limited {
@@ -29,8 +29,8 @@ func (w *World) matchPools(hosts []inventory.Host) {
 	offered := podHosts(hosts)
 	for _, n := range w.Nodes {
 		entry := rest
-		if i := slices.IndexFunc(w.Pools, func(pool *inventory.Host) bool { return layout.Selector(pool.NodeSelector).Matches(n.Object.Labels) }); i >= 0 {
-			entry = w.Pools[i]
+		if i := slices.IndexFunc(w.Selectors, func(pool *inventory.Host) bool { return layout.Selector(pool.NodeSelector).Matches(n.Object.Labels) }); i >= 0 {
+			entry = w.Selectors[i]
 		}
 		// The API cannot vouch for a node that is not on a DaemonSet.
 		if host := cmp.Or(offered[n.Name], entry); host != nil && n.Host == nil && (n.Daemon || n.Labels.Slot == layout.SlotOff) {

@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // readJournal adds a run's journal, if the record has that run. One that is lost or damaged reads as empty, so that
@@ -106,7 +106,7 @@ func (w *World) mendRecord(ctx context.Context, api kube.Reader) error {
 			return err
 		}
 		start := w.Journals[run.ID].Start
-		if unknownPolicy && start.Objects[layout.Policy()] == nil && len(layout.Installers(start.Objects)) > 0 {
+		if unknownPolicy && start.Objects[layout.Policy()] == nil && len(layout.ForeignDaemonSets(start.Objects)) > 0 {
 			wanted.Origin = run.ID
 		}
 		if len(removed) > 0 && len(start.Specs) > 0 {
@@ -126,7 +126,7 @@ func (w *World) forgottenRemovals(recorded map[string]layout.State, unknownPolic
 	unsound := unknownPolicy || len(w.Record.Runs) == 0
 	for _, n := range w.Nodes {
 		state, isLinux := recorded[n.Name]
-		if isLinux && (labelled(n) || everywhere) && (state.Healthy() || state == "" && unsound) {
+		if isLinux && (labelled(n) || everywhere) && (state.Runs() || state == "" && unsound) {
 			names = append(names, n.Name)
 		}
 	}

@@ -40,39 +40,39 @@ func (w *World) readServices() {
 	}
 	fixed := slices.IndexFunc(w.Installers, func(i installer.Installer) bool { return i.Fixed })
 	// Beside an installer's DaemonSet, a unit is one node's oddity and not how new nodes are made.
-	unitsAreUsual := len(layout.Installers(w.Objects)) == 0 && w.Record.Wanted.Origin == ""
+	unitsAreUsual := len(layout.ForeignDaemonSets(w.Objects)) == 0 && w.Record.Wanted.Origin == ""
 	for _, n := range w.Nodes {
 		owner, start := installer.Started(n.Object.Annotations)
 		switchedOff := start.Disabled || !start.Server && servers > 0 && disabling == servers && !start.OwnPort
 		switch {
 		case fixed >= 0 && !n.Windows:
 			n.Embedder = &w.Installers[fixed]
-		case owner != nil && owner.Service == layout.Embeds && !switchedOff:
+		case owner != nil && owner.Unit == layout.Embeds && !switchedOff:
 			n.Embedder = owner
 		}
 		switch {
 		case n.Seen == nil:
 		case n.Seen.Units.Proxy != "":
 			units := n.Seen.Units
-			n.Service = layout.Service{Unit: units.Proxy, Kind: layout.Runs, DropIn: units.Masked, Enabled: !units.Masked || len(units.Command) > 0}
+			n.Unit = layout.Unit{Name: units.Proxy, Kind: layout.Runs, DropIn: units.Masked, Enabled: !units.Masked || len(units.Command) > 0}
 			if unitsAreUsual && n.Writer == nil {
 				n.Writer = installer.Named(installer.Systemd)
 			}
 		case owner != nil && n.Seen.Units.Installer != "" && !start.OwnConfig:
-			n.Service = installersService(n, owner, start)
+			n.Unit = installersService(n, owner, start)
 		}
 	}
 }
 
-func installersService(n *Node, owner *installer.Installer, start installer.Start) layout.Service {
-	service := layout.Service{
-		Unit: n.Seen.Units.Installer, Kind: owner.Service, Installer: owner.Name, Agent: !start.Server,
+func installersService(n *Node, owner *installer.Installer, start installer.Start) layout.Unit {
+	service := layout.Unit{
+		Name: n.Seen.Units.Installer, Kind: owner.Unit, Installer: owner.Name, Agent: !start.Server,
 		DropIn: n.Seen.Units.Switch == owner.DropIn(), Enabled: start.Server && !start.Disabled,
 	}
-	if owner.Service == layout.Embeds {
+	if owner.Unit == layout.Embeds {
 		// Only an answer on its port proves a proxy, and only silence there could prove that it has gone.
 		if service.Enabled = n.Seen.Disguised != ""; !service.Enabled && start.OwnPort {
-			return layout.Service{}
+			return layout.Unit{}
 		}
 	}
 	return service
@@ -82,7 +82,7 @@ func installersService(n *Node, owner *installer.Installer, start installer.Star
 func (n *Node) RunBy() string {
 	switch {
 	case n.State.InUnit():
-		return n.Service.Unit
+		return n.Unit.Name
 	case n.State == layout.External && n.Embedder != nil:
 		return n.Embedder.Name
 	}

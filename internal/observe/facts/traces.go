@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // Traces is what the tool has left that no proxy depends on.
@@ -46,7 +46,7 @@ func (w *World) ReadTraces(ctx context.Context, source Source) (Traces, error) {
 		group.Go(func() (err error) {
 			var dirs []string
 			if source.Visit(*n.Host, func(host remote.Runner) { dirs, err = hostscript.Traces(ctx, host) }); err != nil {
-				return fmt.Errorf("%s: %w", n.Label(), err)
+				return fmt.Errorf("%s: %w", n.DisplayName(), err)
 			}
 			mutex.Lock()
 			defer mutex.Unlock()

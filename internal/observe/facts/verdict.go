@@ -55,7 +55,7 @@ func (w *World) judge(ctx context.Context, source Source) {
 			n.Verdict = cmp.Or(w.judgeReplacement(n, wanted), health.JudgeTraffic(n.failing))
 		case n.State == layout.Embedded:
 			n.Verdict = health.JudgeTraffic(n.failing)
-		case n.State.Healthy() && (evidence.Host != nil || evidence.API != nil):
+		case n.State.Runs() && (evidence.Host != nil || evidence.API != nil):
 			n.Verdict, n.Unchecked = health.Judge(evidence), health.Unchecked(evidence)
 			w.goByProcess(n, evidence, running)
 		}
@@ -80,7 +80,7 @@ func (w *World) askThroughAPI(ctx context.Context, source Source) []*health.Repo
 	group.SetLimit(max(1, source.Forks))
 	for i, n := range w.Nodes {
 		pod := n.livePod()
-		if inScope := n.APIOnly() || w.Blind; !inScope || n.Windows || pod == nil || !n.State.Healthy() {
+		if inScope := n.APIOnly() || w.Blind; !inScope || n.Windows || pod == nil || !n.State.Runs() {
 			continue
 		}
 		group.Go(func() error {

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/kpmigrate/kpmigrate/internal/act/record"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
@@ -20,6 +19,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
@@ -33,11 +33,11 @@ type World struct {
 	Record  record.Record
 	Stale   bool // the stored record is older than the cluster, or gone, and Record has been mended
 
-	Nodes   []*Node // those with a host first, in the inventory's order
-	Strays  []Stray
-	Pools   []*inventory.Host // the entries that select Nodes by a label
-	Blind   bool              // there is no inventory
-	Limited bool              // some of the inventory's hosts were left out
+	Nodes     []*Node // those with a host first, in the inventory's order
+	Strays    []Stray
+	Selectors []*inventory.Host // the entries that select Nodes by a label
+	Blind     bool              // there is no inventory
+	Limited   bool              // some of the inventory's hosts were left out
 
 	Objects     map[kube.Ref]kube.Object
 	Specs       map[string]proxy.Spec
@@ -138,8 +138,8 @@ type Pod struct {
 	Exited      string // the container that Trouble is about, if it has exited
 }
 
-// Label is the name under which the operator knows the node.
-func (n *Node) Label() string {
+// DisplayName is the name under which the operator knows the node.
+func (n *Node) DisplayName() string {
 	if n.Host != nil {
 		return n.Host.Name
 	}
@@ -200,7 +200,7 @@ func (w *World) Scope(n *Node, mode string) netfilter.Scope {
 // Leftovers is what the kernel holds of a proxy or mode that has gone. It is unknown while a proxy may be in
 // trouble, because its rules may be all that keeps traffic flowing.
 func (w *World) Leftovers(n *Node) (leftovers netfilter.Leftovers, known bool) {
-	if n.Seen == nil || n.State != layout.None && (!n.State.Healthy() || n.Seen.Proxies.Mode == "") {
+	if n.Seen == nil || n.State != layout.None && (!n.State.Runs() || n.Seen.Proxies.Mode == "") {
 		return leftovers, false
 	}
 	return n.Seen.Netfilter.Leftovers(w.Scope(n, n.Seen.Proxies.Mode)), true

@@ -43,8 +43,8 @@ func (v Verdict) Healthy() bool { return v.Kind == 0 }
 // Lasting reports whether a restart is of no use.
 func (v Verdict) Lasting() bool { return v.Kind == Settings || v.Kind == Permission }
 
-// Intendable reports whether an operator could mean to live with the fault.
-func (v Verdict) Intendable() bool { return v.Kind == Settings || v.Kind == Traffic }
+// Acceptable reports whether an operator could mean to live with the fault.
+func (v Verdict) Acceptable() bool { return v.Kind == Settings || v.Kind == Traffic }
 
 func fault(kind Kind, format string, args ...any) Verdict {
 	return Verdict{kind, fmt.Sprintf(format, args...)}

@@ -118,8 +118,8 @@ type Run struct {
 
 	Marks []string `json:"marks,omitempty"` // one for each change that it makes to proxies
 
-	Remembers bool `json:"remembers,omitempty"` // going on takes Journal.Asked
-	Void      bool `json:"void,omitempty"`      // it ended early, and left every proxy as it was
+	Remembers      bool `json:"remembers,omitempty"` // going on takes Journal.Asked
+	ChangedNothing bool `json:"void,omitempty"`      // it ended early, and left every proxy as it was
 }
 
 // InEffect reports whether it is a run that a rollback could undo.

@@ -78,7 +78,7 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 // continuing keeps what the earlier attempts stand for. If they changed nothing, the run is now about something else.
 func (r Run) continuing(earlier Run) Run {
 	r.ID, r.Number, r.By, r.Started, r.Chunks = earlier.ID, earlier.Number, earlier.By, earlier.Started, earlier.Chunks
-	if r.Attempts = slices.Clone(earlier.Attempts); !earlier.Void {
+	if r.Attempts = slices.Clone(earlier.Attempts); !earlier.ChangedNothing {
 		r.Summary, r.Aims, r.Completes, r.Limited = earlier.Summary, earlier.Aims, earlier.Completes, r.Limited && earlier.Limited
 		r.Marks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Marks, r.Marks))))
 	}
@@ -106,15 +106,15 @@ type Ending struct {
 	Evidence []string // its chunks
 	Wanted   Wanted
 	Turns    map[string]float64
-	// Void says that the run has left every proxy as it found it, and Fulfilled that all it asked for is done.
-	Void, Fulfilled bool
+	// ChangedNothing says that the run has left every proxy as it found it, and Fulfilled that all it asked for is done.
+	ChangedNothing, Fulfilled bool
 }
 
 // End closes the entry that Begin made.
 func (r *Record) End(ending Ending) {
 	own := &r.Runs[len(r.Runs)-1]
-	own.Outcome, own.Ended, own.Void, r.Wanted = ending.Outcome, Now(), ending.Void, ending.Wanted
-	own.Remembers = own.Remembers && !ending.Void && !ending.Fulfilled
+	own.Outcome, own.Ended, own.ChangedNothing, r.Wanted = ending.Outcome, Now(), ending.ChangedNothing, ending.Wanted
+	own.Remembers = own.Remembers && !ending.ChangedNothing && !ending.Fulfilled
 	attempt := &own.Attempts[len(own.Attempts)-1]
 	attempt.Turns = ending.Turns
 	attempt.Outcome, attempt.Ended, attempt.Error, attempt.Chunks = own.Outcome, own.Ended, clip(ending.Error, MaxText), ending.Evidence
