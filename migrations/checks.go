@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // The steps that prove a change, and the pods that are tried before one.
 
-func (m move) probes() bool { return !m.Removes() || m.Options.Replacement != plan.ReplacementNone }
+func (m move) probes() bool { return !m.Removes() || m.Options.Replacement != request.ReplacementNone }
 
 func (m move) probeBefore() steps {
 	return when(m.probes(), step(tasks.ProbeBefore{Targets: m.World.Services.Targets, Required: m.Removes()}, "to know what works now"))
@@ -24,7 +24,7 @@ func (m move) watch() steps {
 }
 
 func (m move) verify() steps {
-	task := tasks.Verify{Targets: m.World.Services.Targets, Lenient: slices.Contains(m.Options.Allow, plan.TrapBrokenServices)}
+	task := tasks.Verify{Targets: m.World.Services.Targets, Lenient: slices.Contains(m.Options.Allow, request.TrapBrokenServices)}
 	why := "if what worked has stopped, the old proxy is put back"
 	if !m.Swaps || m.Removes() && !m.putsBack() {
 		why = "Services must work"
@@ -38,7 +38,7 @@ func (m move) verify() steps {
 
 // verifyMended looks again at a broken node that the run's other steps may have mended.
 func (m move) verifyMended() steps {
-	accepted := slices.Contains(m.Options.Allow, plan.TrapBrokenServices)
+	accepted := slices.Contains(m.Options.Allow, request.TrapBrokenServices)
 	return when(m.StaysBroken() && m.MayMendWithoutRestart() && !accepted, slices.Concat(m.probeBefore(), m.verify()))
 }
 

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -160,7 +160,7 @@ func (s *switchover) probeBefore(nodes []string) steps {
 }
 
 func (s *switchover) probeAfter(nodes []string, why string) steps {
-	check := tasks.Verify{Targets: s.World.Services.Targets, Lenient: slices.Contains(s.Options.Allow, plan.TrapBrokenServices)}
+	check := tasks.Verify{Targets: s.World.Services.Targets, Lenient: slices.Contains(s.Options.Allow, request.TrapBrokenServices)}
 	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes, Patience: settling}, why))
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
@@ -25,8 +25,8 @@ func (a *app) addCompletions(root *cobra.Command) {
 		"output":      choices("text", "json"),
 		"to":          choices(states()...),
 		"on-failure":  choices("stop", "rollback"),
-		"replacement": choices(plan.ReplacementOther, plan.ReplacementNone),
-		"allow":       a.completeList(",", func(context.Context) []string { return plan.Traps() }),
+		"replacement": choices(request.ReplacementOther, request.ReplacementNone),
+		"allow":       a.completeList(",", func(context.Context) []string { return request.Traps() }),
 		"limit":       a.completeList(",:&!", a.hostsAndGroups),
 	}
 	runs := map[string]func(record.Run) bool{

@@ -23,7 +23,7 @@ const otherNodes = "other_nodes"
 
 func (a *app) cronJobCommand() *cobra.Command {
 	var job cronjob.Options
-	r := &request{}
+	r := &invocation{}
 	command := &cobra.Command{
 		Use:   "cronjob",
 		Short: "Print a CronJob that keeps the proxies as the inventory says",

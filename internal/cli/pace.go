@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-func (r *request) paceFlags(flags *pflag.FlagSet) {
+func (r *invocation) paceFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&r.serial, "serial", "", "how many `nodes` to change at once, such as 1,5,20% (default: one canary, then up to 10%)")
 	flags.DurationVar(&r.Soak, "soak", 0, "watch the finished nodes for this long after the canary and after each widening")
 	flags.BoolVar(&r.Pause, "pause", false, "ask whether to go on after the canary and after each widening")

@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) planCommand() *cobra.Command {
-	r := &request{Request: usecase.Request{DryRun: true}}
+	r := &invocation{Request: usecase.Request{DryRun: true}}
 	command := &cobra.Command{
 		Use:   "plan",
 		Short: "Print what run would do, and change nothing",
@@ -32,7 +32,7 @@ func (a *app) planCommand() *cobra.Command {
 }
 
 // toSave is what a saved plan keeps of the command line. Its paths hold from any directory.
-func (a *app) toSave(r *request) savedplan.Request {
+func (a *app) toSave(r *invocation) savedplan.Request {
 	saved := savedplan.Request{PlaybookDir: absolute(cmp.Or(a.inventory.PlaybookDir, ".")), Limit: a.limit, Serial: r.serial, NodeHook: r.NodeHook != "", Options: r.Options}
 	for _, source := range a.inventory.Sources {
 		saved.Inventory = append(saved.Inventory, absolute(source))

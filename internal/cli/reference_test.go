@@ -16,6 +16,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
@@ -95,7 +96,7 @@ func TestReferenceHasEveryVariableAndTrap(t *testing.T) {
 		}
 	}
 	require.ElementsMatch(t, slices.Compact(slices.Sorted(slices.Values(read))), documented(t, reference, "Variables"))
-	require.ElementsMatch(t, plan.Traps(), documented(t, reference, "Traps"))
+	require.ElementsMatch(t, request.Traps(), documented(t, reference, "Traps"))
 }
 
 // fields lists the paths in a document. The types in whole have a table of their own.

@@ -9,7 +9,7 @@ import (
 )
 
 func (a *app) rollbackCommand() *cobra.Command {
-	r := &request{Request: usecase.Request{Rollback: true}}
+	r := &invocation{Request: usecase.Request{Rollback: true}}
 	command := &cobra.Command{
 		Use:   "rollback [RUN]",
 		Short: "Undo the last change, or go back to where an older run started",

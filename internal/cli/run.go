@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
 func (a *app) runCommand() *cobra.Command {
-	r := &request{}
+	r := &invocation{}
 	command := &cobra.Command{
 		Use:   "run [PLAN_FILE]",
 		Short: "Bring every node to its wanted state",
@@ -43,8 +43,8 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 // loadPlan fills in the command line from a saved plan.
-func (a *app) loadPlan(path string, r *request, flags *pflag.FlagSet) error {
-	for _, name := range append(plan.FlagNames(), "limit") {
+func (a *app) loadPlan(path string, r *invocation, flags *pflag.FlagSet) error {
+	for _, name := range append(request.FlagNames(), "limit") {
 		if flags.Changed(name) {
 			return fmt.Errorf("--%s is part of the saved plan %s: leave it out, or plan again", name, path)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -105,12 +106,12 @@ func (s *situation) back(target *record.Run) []way {
 	if target == nil {
 		return nil
 	}
-	var options plan.Options
+	var options request.Request
 	if !s.world.Blind {
 		undo := planUndo(s.world, options, target)
 		if undo.Refused() {
 			// The way back is to a version that ran before, which is better than no proxy.
-			options.Allow = []string{plan.TrapSkew}
+			options.Allow = []string{request.TrapSkew}
 			undo = planUndo(s.world, options, target)
 		}
 		if undo.Refused() || undo.Complete && len(undo.Unhealthy()) > 0 {

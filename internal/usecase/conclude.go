@@ -12,6 +12,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -34,7 +35,7 @@ func (s *Session) shortfall(ctx context.Context, r *Request, planned *plan.Plan)
 	}
 	// A node that the run left alone may have recovered meanwhile.
 	if w, err := s.load(ctx, facts.Source{}); err == nil {
-		if slices.Contains(r.Allow, plan.TrapBrokenServices) {
+		if slices.Contains(r.Allow, request.TrapBrokenServices) {
 			w.Nodes = slices.DeleteFunc(w.Nodes, func(n *facts.Node) bool { return n.Verdict.Acceptable() })
 		}
 		hosts = brokenHosts(w)

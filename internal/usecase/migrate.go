@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
@@ -16,11 +17,15 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/inventory"
 )
+
+// Options is the part of a Request that shapes a plan.
+type Options = request.Request
 
 // Request is what run, plan or rollback is asked to do.
 type Request struct {
-	plan.Options
+	Options
 	Rollback bool
 	RunID    string // to roll back
 
@@ -57,7 +62,7 @@ func (s *Session) Migrate(ctx context.Context, r *Request) (*report.Run, error) 
 	s.Errs.Say("Rolling back, as --on-failure asks.")
 	s.Confirm = func(context.Context, string, string) error { return nil }
 	var undoErr error
-	document.Rollback, undoErr = s.attempt(ctx, &Request{Rollback: true, RunID: document.Run, Serial: r.Serial, Options: plan.Options{Replacement: r.Replacement, Allow: r.Allow}})
+	document.Rollback, undoErr = s.attempt(ctx, &Request{Rollback: true, RunID: document.Run, Serial: r.Serial, Options: request.Request{Replacement: r.Replacement, Allow: r.Allow}})
 	if undoErr != nil && !errors.Is(undoErr, ErrReported) {
 		s.Errs.Error(undoErr)
 	}
@@ -190,4 +195,9 @@ func (s *Session) logEvent(event executor.Event) {
 		log = log.With("error", event.Err)
 	}
 	log.Info(string(event.Kind))
+}
+
+// MayClean reports, before a host is read, whether the run could clean the rules of a proxy that runs there.
+func (r *Request) MayClean(stored record.Record, host inventory.Host) bool {
+	return plan.MayClean(r.Options, stored, host)
 }

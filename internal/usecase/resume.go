@@ -11,7 +11,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -76,7 +76,7 @@ func (s *Session) remembered(ctx context.Context) (*record.Run, *record.Asked, e
 	return open, journal.Asked, nil
 }
 
-func spell(options plan.Options, assignments []string) string {
+func spell(options request.Request, assignments []string) string {
 	args := options.Args()
 	for _, assignment := range assignments {
 		args = append(args, "-e", variables.Masked(assignment))

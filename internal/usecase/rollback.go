@@ -10,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -107,7 +108,7 @@ func (s *Session) planRollback(ctx context.Context, r *Request) (*facts.World, *
 }
 
 // planUndo leaves out the nodes that cannot be restored, as long as there are others that can.
-func planUndo(w *facts.World, options plan.Options, target *record.Run) *plan.Plan {
+func planUndo(w *facts.World, options request.Request, target *record.Run) *plan.Plan {
 	runs, world := w.Record.Since(target.ID), *w
 	world.APIServersErr = nil // a server that cannot be asked must not stand in the way back
 	planned := migrations.Plan(goal.ForRollback(&world, options, runs))

@@ -10,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -66,7 +67,7 @@ func (s *situation) toDo() []report.Advice {
 
 // restoring offers --restore-proxy, or says why that would be refused.
 func (s *situation) restoring(text string, hosts []string) report.Advice {
-	restore := migrations.Plan(goal.ForRun(s.world, plan.Options{RestoreProxy: true}, ""))
+	restore := migrations.Plan(goal.ForRun(s.world, request.Request{RestoreProxy: true}, ""))
 	for _, finding := range restore.Findings {
 		concerns := len(finding.Hosts) == 0 || slices.ContainsFunc(finding.Hosts, func(host string) bool { return slices.Contains(hosts, host) })
 		if finding.Level == plan.Refusal && concerns {

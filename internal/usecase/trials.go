@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -31,10 +32,10 @@ func (s *Session) tryPods(ctx context.Context, planned *plan.Plan) error {
 		switch {
 		case aboutUs:
 			planned.Add(plan.Note, "", "not checked: whether the API admits the proxy's pod (%v)", err)
-		case slices.Contains(planned.Allowed, plan.TrapPodRefused):
+		case slices.Contains(planned.Allowed, request.TrapPodRefused):
 			planned.Add(plan.Warning, "", refused, err)
 		default:
-			planned.Add(plan.Refusal, "", refused+". Mend that; or if the DaemonSet controller is exempt, pass --allow=%s", err, plan.TrapPodRefused)
+			planned.Add(plan.Refusal, "", refused+". Mend that; or if the DaemonSet controller is exempt, pass --allow=%s", err, request.TrapPodRefused)
 		}
 	}
 	return nil

@@ -18,6 +18,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -31,13 +32,13 @@ const (
 
 // Request is the part of a command line that shapes a plan.
 type Request struct {
-	Inventory   []string     `json:"inventory"`
-	PlaybookDir string       `json:"playbookDir,omitempty"`
-	Variables   []string     `json:"variables,omitempty"` // from -e, as far as they cannot be secret
-	Limit       string       `json:"limit,omitempty"`
-	Serial      string       `json:"serial,omitempty"`
-	NodeHook    bool         `json:"nodeHook,omitempty"`
-	Options     plan.Options `json:"options"`
+	Inventory   []string        `json:"inventory"`
+	PlaybookDir string          `json:"playbookDir,omitempty"`
+	Variables   []string        `json:"variables,omitempty"` // from -e, as far as they cannot be secret
+	Limit       string          `json:"limit,omitempty"`
+	Serial      string          `json:"serial,omitempty"`
+	NodeHook    bool            `json:"nodeHook,omitempty"`
+	Options     request.Request `json:"options"`
 }
 
 // File is a saved plan.
@@ -80,8 +81,8 @@ func checksum(text []byte) string {
 }
 
 // New describes a plan.
-func New(request Request, address string, w *facts.World, planned *plan.Plan) *File {
-	f := &File{Version: Version, Request: request, Cluster: Cluster{w.ID, address}, Nodes: map[string]Change{}, Shared: map[string]Change{}}
+func New(asked Request, address string, w *facts.World, planned *plan.Plan) *File {
+	f := &File{Version: Version, Request: asked, Cluster: Cluster{w.ID, address}, Nodes: map[string]Change{}, Shared: map[string]Change{}}
 	for _, n := range planned.Nodes {
 		end := func(node layout.Node) End {
 			return End{planned.Goal.Proxy(node).String(), digest(append(kube.Encode(node), n.Node.UID...))}

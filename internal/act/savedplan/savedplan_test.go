@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
 // testdata/plan-v1.json is never regenerated: it stands for the files that users have.
@@ -29,7 +29,7 @@ func TestFirstFormatIsReadHoweverItWasSaved(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		saved, err := Read(path)
 		require.NoError(t, err, name)
-		require.Equal(t, plan.Options{To: layout.Static, Cordon: true, DrainTimeout: 10 * time.Minute}, saved.Options, name)
+		require.Equal(t, request.Request{To: layout.Static, Cordon: true, DrainTimeout: 10 * time.Minute}, saved.Options, name)
 		require.Equal(t, []string{"/etc/cluster/hosts.yaml"}, saved.Inventory, name)
 		require.Equal(t, []string{"w1", "1,20%"}, []string{saved.Limit, saved.Serial}, name)
 	}

@@ -6,10 +6,10 @@ import (
 	"path"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -205,7 +205,7 @@ func (g *Goal) RememberIfUnreplaced(changes []Change) {
 	if g.Plan.Rollback || !slices.ContainsFunc(changes, func(c Change) bool { return c.Removes() || c.StaysBroken() && c.To.State == layout.None }) {
 		return
 	}
-	unreplaced := g.Options.Replacement == plan.ReplacementNone
+	unreplaced := g.Options.Replacement == request.ReplacementNone
 	g.Plan.ChangesRecord = g.Plan.ChangesRecord || unreplaced && !g.Plan.Wanted.Unreplaced
 	g.Plan.Wanted.Unreplaced, g.Plan.WantedAtEnd.Unreplaced = unreplaced, unreplaced
 }

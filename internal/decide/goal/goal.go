@@ -13,6 +13,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -22,7 +23,7 @@ type Goal struct {
 	layout.Layout
 	Past
 	*Proxies
-	Options plan.Options
+	Options request.Request
 	// Plan is begun here, with the run's identity, what the record will say, and what was found while deciding.
 	Plan      *plan.Plan
 	Installer Tenure
@@ -49,7 +50,7 @@ const (
 	Retired
 )
 
-func begin(w *facts.World, options plan.Options, runID string) *Goal {
+func begin(w *facts.World, options request.Request, runID string) *Goal {
 	g := &Goal{
 		Layout: w.Layout(), Past: pastOf(w), Options: options, wishes: map[*facts.Node]wish{},
 		version: clusterVersion(w), Scaffolding: map[kube.Ref]kube.Object{},
@@ -74,7 +75,7 @@ func begin(w *facts.World, options plan.Options, runID string) *Goal {
 
 // ForRun aims at what the options, the inventory and the record ask for. runID is used unless an unfinished run is
 // continued.
-func ForRun(w *facts.World, options plan.Options, runID string) *Goal {
+func ForRun(w *facts.World, options request.Request, runID string) *Goal {
 	g := begin(w, options, runID)
 	g.decideRun()
 	return g

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/testenv/sketch"
@@ -23,9 +23,9 @@ import (
 type world = sketch.World
 
 var (
-	toStatic = plan.Options{To: layout.Static}
-	toDaemon = plan.Options{To: layout.DaemonSet}
-	toNone   = plan.Options{To: layout.None}
+	toStatic = request.Request{To: layout.Static}
+	toDaemon = request.Request{To: layout.DaemonSet}
+	toNone   = request.Request{To: layout.None}
 	specID   = regexp.MustCompile(`[0-9a-f]{10,}`)
 )
 
@@ -38,7 +38,7 @@ func toMode(to string) func(world) {
 	}
 }
 
-func decide(arrange func(world), options plan.Options) *goal.Goal {
+func decide(arrange func(world), options request.Request) *goal.Goal {
 	w := sketch.Kubeadm()
 	if arrange != nil {
 		arrange(w)
@@ -71,26 +71,26 @@ func TestWhereARunEnds(t *testing.T) {
 	const untouched, retired = "a=daemonset b=daemonset kube-proxy", " policy switch=on"
 	for name, c := range map[string]struct {
 		arrange func(world)
-		options plan.Options
+		options request.Request
 		want    string
 	}{
-		"nothing is asked":                      {nil, plan.Options{}, untouched},
+		"nothing is asked":                      {nil, request.Request{}, untouched},
 		"static pods keep a default":            {nil, toStatic, "a=static/static b=static/static kube-proxy-default" + retired},
 		"a removal leaves joiners none":         {nil, toNone, "a=none/none b=none/none" + retired},
 		"a limit only gates":                    {func(w world) { w.LeaveOut(w.B()) }, toStatic, "a=static/static b=daemonset kube-proxy gated"},
-		"a lasting mix retires":                 {func(w world) { w.A().Host.State.Value = "static" }, plan.Options{}, "a=static/static b=daemonset kube-proxy-default" + retired},
+		"a lasting mix retires":                 {func(w world) { w.A().Host.State.Value = "static" }, request.Request{}, "a=static/static b=daemonset kube-proxy-default" + retired},
 		"the flag wins over the inventory":      {func(w world) { w.A().Host.State.Value = "static" }, toDaemon, untouched},
-		"the record holds when nothing asks":    {func(w world) { w.Record.Wanted.Default = layout.None }, plan.Options{}, "a=none/none b=none/none" + retired},
-		"one node's settings make a pool":       {func(w world) { configure(w.A().Host) }, plan.Options{}, "a=daemonset/kube-proxy-ID b=daemonset kube-proxy-ID kube-proxy-default" + retired},
-		"the installer holds a setting for all": {func(w world) { w.Declare(configure) }, plan.Options{}, untouched},
-		"a mode is not applied unasked":         {toMode("ipvs"), plan.Options{}, untouched},
+		"the record holds when nothing asks":    {func(w world) { w.Record.Wanted.Default = layout.None }, request.Request{}, "a=none/none b=none/none" + retired},
+		"one node's settings make a pool":       {func(w world) { configure(w.A().Host) }, request.Request{}, "a=daemonset/kube-proxy-ID b=daemonset kube-proxy-ID kube-proxy-default" + retired},
+		"the installer holds a setting for all": {func(w world) { w.Declare(configure) }, request.Request{}, untouched},
+		"a mode is not applied unasked":         {toMode("ipvs"), request.Request{}, untouched},
 		"an intruder's node loses its slot":     {func(w world) { w.A().Labels.Slot = "static" }, toDaemon, untouched},
-		"a restore hands back":                  {func(w world) { w.Remove(w.A()) }, plan.Options{To: layout.DaemonSet, RestoreProxy: true}, untouched},
+		"a restore hands back":                  {func(w world) { w.Remove(w.A()) }, request.Request{To: layout.DaemonSet, RestoreProxy: true}, untouched},
 		"a killed handover goes back": {func(w world) {
 			w.Begin()
 			w.Static(w.A())
 			w.A().Labels.Slot = layout.SlotOff
-		}, plan.Options{}, untouched},
+		}, request.Request{}, untouched},
 		"kubespray's DaemonSet is parked": {
 			func(w world) { w.Installers = append(w.Installers, *installer.Named("kubespray")) },
 			toNone, "a=none/none b=none/none kube-proxy parked" + retired,
@@ -112,16 +112,16 @@ func TestWhereARunEnds(t *testing.T) {
 func TestWishesThatCannotBeMet(t *testing.T) {
 	for want, c := range map[string]struct {
 		arrange func(world)
-		options plan.Options
+		options request.Request
 	}{
 		"refusal.*kube-proxy was removed":        {func(w world) { w.Remove(w.A()) }, toDaemon},
 		"refusal.*no staticPodPath":              {func(w world) { w.A().Seen.Kubelet.ManifestDir = "" }, toStatic},
 		"refusal.*cannot make a static pod: odd": {func(w world) { w.A().Spec, w.A().SpecErr = "", errors.New("odd") }, toStatic},
 		"refusal.*names no API server":           {func(w world) { w.Address = "" }, toStatic},
-		"refusal.*cannot apply.*syncPeriode":     {func(w world) { w.A().Host.Config = []byte(`{"iptables": {"syncPeriode": "7s"}}`) }, plan.Options{}},
-		"refusal.*cannot hand the proxy back":    {nil, plan.Options{To: layout.Static, HandBack: true}},
-		"warning.*nothing says what it should":   {func(w world) { w.A().State, w.A().Daemon = layout.Broken, false }, plan.Options{}},
-		"note.*--change-mode would apply":        {toMode("ipvs"), plan.Options{}},
+		"refusal.*cannot apply.*syncPeriode":     {func(w world) { w.A().Host.Config = []byte(`{"iptables": {"syncPeriode": "7s"}}`) }, request.Request{}},
+		"refusal.*cannot hand the proxy back":    {nil, request.Request{To: layout.Static, HandBack: true}},
+		"warning.*nothing says what it should":   {func(w world) { w.A().State, w.A().Daemon = layout.Broken, false }, request.Request{}},
+		"note.*--change-mode would apply":        {toMode("ipvs"), request.Request{}},
 		"note.*stays, because cni mounts it":     {func(w world) { w.Borrowed = map[kube.Ref]string{layout.InstallerConfig(): "cni"} }, toNone},
 		"note.*set up without a proxy": {func(w world) {
 			w.A().Node, w.A().ControlPlane = layout.Node{Name: "a", State: layout.None}, true
@@ -131,30 +131,30 @@ func TestWishesThatCannotBeMet(t *testing.T) {
 			clear(w.Daemons)
 			w.Remove(w.A())
 			w.Remove(w.B())
-		}, plan.Options{To: layout.DaemonSet, RestoreProxy: true}},
+		}, request.Request{To: layout.DaemonSet, RestoreProxy: true}},
 	} {
 		assert.Regexp(t, want, fmt.Sprint(decide(c.arrange, c.options).Plan.Findings))
 	}
 }
 
 func TestSituationsOfANode(t *testing.T) {
-	changeMode := plan.Options{ChangeMode: true}
+	changeMode := request.Request{ChangeMode: true}
 	for name, c := range map[string]struct {
 		arrange func(world)
-		options plan.Options
+		options request.Request
 		want    string
 	}{
-		"at rest":            {nil, plan.Options{}, ""},
+		"at rest":            {nil, request.Request{}, ""},
 		"a change of form":   {nil, toStatic, "HandsOver fallback"},
-		"a setting":          {func(w world) { w.Declare(configure) }, plan.Options{}, "HandsOver Reconfigures fallback"},
-		"no static pods":     {func(w world) { w.Declare(configure); w.A().Seen.Kubelet.ManifestDir = "" }, plan.Options{}, "HandsOver Reconfigures"},
+		"a setting":          {func(w world) { w.Declare(configure) }, request.Request{}, "HandsOver Reconfigures fallback"},
+		"no static pods":     {func(w world) { w.Declare(configure); w.A().Seen.Kubelet.ManifestDir = "" }, request.Request{}, "HandsOver Reconfigures"},
 		"to IPVS":            {toMode("ipvs"), changeMode, "ChangesMode HandsOver OwesCleanUp Reconfigures fallback"},
 		"to nftables":        {toMode("nftables"), changeMode, "ChangesMode HandsOver OwesCleanUp Reconfigures WipesRules fallback"},
 		"a removal":          {nil, toNone, "OwesCleanUp Removes"},
 		"rules are left":     {func(w world) { w.Remove(w.A()); w.A().Clean = false }, toNone, "CameBack OwesCleanUp Removes"},
 		"removed and clean":  {func(w world) { w.Remove(w.A()) }, toNone, "CameBack"},
-		"broken from before": {func(w world) { w.A().State = layout.Both }, plan.Options{}, "HandsOver"},
-		"broken by a kill":   {func(w world) { w.Begin(); w.A().State, w.A().Daemon = layout.Broken, false }, plan.Options{}, "HandsOver fallback"},
+		"broken from before": {func(w world) { w.A().State = layout.Both }, request.Request{}, "HandsOver"},
+		"broken by a kill":   {func(w world) { w.Begin(); w.A().State, w.A().Daemon = layout.Broken, false }, request.Request{}, "HandsOver fallback"},
 	} {
 		change := decide(c.arrange, c.options).Changes()[0]
 		situations := map[string]bool{
@@ -179,7 +179,7 @@ func TestWhatARollbackFinds(t *testing.T) {
 		w := sketch.Kubeadm()
 		w.Begin()
 		arrange(w)
-		planned := goal.ForRollback(w.World, plan.Options{}, w.Record.Runs).Plan
+		planned := goal.ForRollback(w.World, request.Request{}, w.Record.Runs).Plan
 		assert.Regexp(t, want, fmt.Sprint(planned.Findings, planned.Complete))
 	}
 }

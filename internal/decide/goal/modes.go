@@ -8,6 +8,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
@@ -46,7 +47,7 @@ func (g *Goal) modeConfigs(host *inventory.Host, mode string) (configs []json.Ra
 
 // IPVSGrace is how long open IPVS connections get to end before their virtual servers go.
 func (g *Goal) IPVSGrace() time.Duration {
-	return cmp.Or(g.Options.IPVSDrainTimeout, plan.DefaultIPVSDrainTimeout)
+	return cmp.Or(g.Options.IPVSDrainTimeout, request.DefaultIPVSDrainTimeout)
 }
 
 // LeavesIPVS reports whether a proxy in another mode follows one in IPVS mode.

@@ -3,9 +3,9 @@ package goal
 import (
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
@@ -14,7 +14,7 @@ import (
 const roomSample = 20
 
 // NeedsOf says what to read before ForRun.
-func NeedsOf(w *facts.World, options plan.Options) facts.Needs {
+func NeedsOf(w *facts.World, options request.Request) facts.Needs {
 	g := begin(w, options, "")
 	needs := facts.Needs{Neighbours: options.ChangeMode || options.EnableReplacement}
 	for _, n := range w.Nodes {

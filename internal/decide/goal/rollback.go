@@ -10,6 +10,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -17,7 +18,7 @@ import (
 )
 
 // ForRollback aims at where the first of the runs started. The world must hold their journals.
-func ForRollback(w *facts.World, options plan.Options, runs []record.Run) *Goal {
+func ForRollback(w *facts.World, options request.Request, runs []record.Run) *Goal {
 	g := begin(w, options, "")
 	g.Plan.Rollback, g.Plan.RunID, g.Earlier = true, runs[0].ID, nil
 	for i, run := range runs {

@@ -1,4 +1,4 @@
-// Package plan holds what goes into planning and what comes out of it: the options, the steps and the findings.
+// Package plan holds what comes out of planning: the steps and the findings.
 package plan
 
 import (
@@ -8,6 +8,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -15,59 +16,12 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// Options are the operator's choices beyond the inventory. A saved plan stores them.
-type Options struct {
-	To                layout.State  `json:"to,omitempty"`
-	ChangeMode        bool          `json:"changeMode,omitempty"`
-	RestoreProxy      bool          `json:"restoreProxy,omitempty"`
-	HandBack          bool          `json:"handBack,omitempty"`
-	InstallerOff      bool          `json:"installerOff,omitempty"`
-	Cordon            bool          `json:"cordon,omitempty"`
-	Drain             bool          `json:"drain,omitempty"`
-	DrainTimeout      time.Duration `json:"drainTimeout,omitempty"`
-	IPVSDrainTimeout  time.Duration `json:"ipvsDrainTimeout,omitempty"`
-	DeleteEmptyDir    bool          `json:"deleteEmptyDir,omitempty"`
-	Force             bool          `json:"force,omitempty"`
-	Replacement       string        `json:"replacement,omitempty"`
-	EnableReplacement bool          `json:"enableReplacement,omitempty"`
-	Allow             []string      `json:"allow,omitempty"`
-	NodeHook          string        `json:"-"` // it may hold a secret
-	Verify            string        `json:"-"` // as may this
-	Soak              time.Duration `json:"soak,omitempty"`
-}
-
 // MayClean reports, before a host is read, whether Run could clean the rules of a proxy that runs there. An unfinished
 // run may owe a clean-up.
-func (o Options) MayClean(stored record.Record, host inventory.Host) bool {
+func MayClean(o request.Request, stored record.Record, host inventory.Host) bool {
 	asked := []layout.State{o.To, layout.State(host.State.Value), layout.State(host.ImpliedRemoval.Value), stored.Wanted.Default}
 	removes := slices.Contains(asked, layout.None) || len(stored.Wanted.Nodes[layout.None]) > 0
 	return removes || o.ChangeMode || stored.Unfinished() != nil
-}
-
-// The values of Options.Replacement besides the default, which looks for one that we recognise.
-const (
-	ReplacementOther = "other"
-	ReplacementNone  = "none"
-)
-
-// The traps that Options.Allow can accept.
-const (
-	TrapIPVSToCalico   = "ipvs-to-calico"
-	TrapHealthPort     = "no-health-port"
-	TrapClusterIP      = "api-via-cluster-ip"
-	TrapForeignIPVS    = "wipe-foreign-ipvs"
-	TrapBrokenServices = tasks.BrokenServices
-	TrapPodRefused     = "pod-refused"
-	TrapServiceRestart = "service-restart"
-	TrapLocalhost      = "localhost-nodeports"
-	TrapDNSCache       = "node-local-dns"
-	TrapPluginMode     = "plugin-mode"
-	TrapSkew           = "version-skew"
-)
-
-// Traps lists the values of Options.Allow.
-func Traps() []string {
-	return []string{TrapClusterIP, TrapBrokenServices, TrapIPVSToCalico, TrapLocalhost, TrapHealthPort, TrapDNSCache, TrapPluginMode, TrapPodRefused, TrapServiceRestart, TrapSkew, TrapForeignIPVS}
 }
 
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 )
 
@@ -17,9 +17,9 @@ func staysBroken(c goal.Change) findings {
 	case c.MayMendWithoutRestart(), c.To.State == layout.None && c.Plan.Wanted.Unreplaced:
 		return warn(host, "%s", fault)
 	case c.To.State == layout.None:
-		return trap(c, plan.TrapBrokenServices, host, "has no proxy, and %s. Repair the replacement, or bring kube-proxy back with --restore-proxy", fault)
+		return trap(c, request.TrapBrokenServices, host, "has no proxy, and %s. Repair the replacement, or bring kube-proxy back with --restore-proxy", fault)
 	}
-	return trap(c, plan.TrapBrokenServices, host, "a restart would not mend this: %s", fault)
+	return trap(c, request.TrapBrokenServices, host, "a restart would not mend this: %s", fault)
 }
 
 func editIsNotInForce(c goal.Change) findings {

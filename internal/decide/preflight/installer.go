@@ -7,6 +7,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -32,7 +33,7 @@ func installerCanReturn(g *goal.Goal) (all findings) {
 			"To finish: %s; then run again with --installer-off", writer.Advice)...)
 	} else if writer != nil && writer.Program != "" {
 		all = append(all, warn(cluster, "%s still writes its static pod at every start and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
-			"To finish, run again with --installer-off --allow=%s, which sets its switch", writer.Name, plan.TrapServiceRestart)...)
+			"To finish, run again with --installer-off --allow=%s, which sets its switch", writer.Name, request.TrapServiceRestart)...)
 	} else if writer != nil {
 		all = append(all, warn(cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
 			"To finish: %s; then run again with --installer-off", writer.Name, writer.Advice)...)

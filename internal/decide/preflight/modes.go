@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
 func modeChangeIsUnasked(c goal.Change) findings {
@@ -58,7 +58,7 @@ func localhostNodePortsAreInUse(c goal.Change) findings {
 	if count == 0 || !proxy.LosesLocalhost(c.Specs[c.Safe.Spec], c.Specs[c.To.Spec]) {
 		return nil
 	}
-	return trap(c, plan.TrapLocalhost, c.Node.DisplayName(), "kube-proxy has counted %d connections to NodePorts on localhost since the node booted, and the new proxy would serve none: "+
+	return trap(c, request.TrapLocalhost, c.Node.DisplayName(), "kube-proxy has counted %d connections to NodePorts on localhost since the node booted, and the new proxy would serve none: "+
 		"point those clients, often a registry mirror, at the node's address", count)
 }
 
@@ -68,7 +68,7 @@ func dnsCacheLosesItsAddress(c goal.Change) findings {
 	if service == "" {
 		return nil
 	}
-	return trap(c, plan.TrapDNSCache, cluster, "NodeLocal DNSCache listens on the address of Service %s, which IPVS mode takes for itself: "+
+	return trap(c, request.TrapDNSCache, cluster, "NodeLocal DNSCache listens on the address of Service %s, which IPVS mode takes for itself: "+
 		"first point the kubelets' clusterDNS at the cache's own address, restart the pods, and take the Service's out of its -localip", service)
 }
 
@@ -88,7 +88,7 @@ func pluginMustFollow(c goal.Change) (all findings) {
 		case plugin.Auto:
 			all = append(all, restartsWithTheProxy(plugin)...)
 		case plugin.NFTables != (mode == "nftables"):
-			all = append(all, trap(c, plan.TrapPluginMode, cluster, "%s writes %s rules (%s), and would not follow kube-proxy to %s mode: %s",
+			all = append(all, trap(c, request.TrapPluginMode, cluster, "%s writes %s rules (%s), and would not follow kube-proxy to %s mode: %s",
 				plugin.Name, kind, plugin.Evidence, mode, plugin.Remedy)...)
 		}
 	}

@@ -9,11 +9,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/migrations"
@@ -22,7 +22,7 @@ import (
 
 type world = sketch.World
 
-func findings(arrange func(world), options plan.Options) string {
+func findings(arrange func(world), options request.Request) string {
 	w := sketch.Kubeadm()
 	arrange(w)
 	var text strings.Builder
@@ -50,12 +50,12 @@ func replacedBy(r replacement.Replacement, mode string) func(world) {
 
 // TestEachCheck also runs each case's options on a sound cluster, where its finding must be absent.
 func TestEachCheck(t *testing.T) {
-	var plain plan.Options
-	toStatic, changeMode := plan.Options{To: layout.Static}, plan.Options{ChangeMode: true}
-	remove := plan.Options{To: layout.None, NodeHook: "switch-on"}
+	var plain request.Request
+	toStatic, changeMode := request.Request{To: layout.Static}, request.Request{ChangeMode: true}
+	remove := request.Request{To: layout.None, NodeHook: "switch-on"}
 	for want, c := range map[string]struct {
 		arrange func(world)
-		options plan.Options
+		options request.Request
 	}{
 		`refusal \[x\] is elsewhere`:                 {func(w world) { w.Strays = []facts.Stray{{Host: "x", Reason: "is elsewhere", Refuses: true}} }, plain},
 		`note \[a\] runs Windows`:                    {func(w world) { w.A().Windows = true }, plain},
@@ -66,7 +66,7 @@ func TestEachCheck(t *testing.T) {
 		`refusal \[a\] has none of curl`:             {func(w world) { w.A().Seen.Proxies.Unverifiable = true }, toStatic},
 		`warning \[a\] is full`:                      {func(w world) { w.A().Full = true }, toStatic},
 		`refusal \[a\] .*newer than API server`:      {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, plain},
-		`warning \[a\] .*newer`:                      {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, plan.Options{Allow: []string{plan.TrapSkew}}},
+		`warning \[a\] .*newer`:                      {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, request.Request{Allow: []string{request.TrapSkew}}},
 		`refusal \[\] .*every API server's: down`:    {func(w world) { w.A().Host.Version.Value, w.APIServersErr = "v1.33.1", errors.New("down") }, plain},
 		`warning \[a\] this is a downgrade`:          {func(w world) { w.A().Host.Version.Value = "v1.33.1" }, plain},
 		`note \[\] .*takes the proxy over`:           {func(w world) { w.A().Host.State.Value = "static" }, plain},
@@ -80,14 +80,14 @@ func TestEachCheck(t *testing.T) {
 			w.Install("ipvs")
 			w.Static(w.A())
 			w.A().Spec = was
-		}, plan.Options{To: layout.DaemonSet}},
+		}, request.Request{To: layout.DaemonSet}},
 		`refusal \[a\] .*needs Linux 5.13`: {func(w world) {
 			inMode("iptables", "nftables")(w)
 			w.A().Seen.Netfilter, _ = netfilter.ParseSurvey([]string{"kernel 4.18.0"})
 		}, changeMode},
 		`warning \[\] NodePorts stop answering`:                                  {inMode("iptables", "nftables"), changeMode},
 		`warning \[\] .*IPVS.*5m0s`:                                              {inMode("ipvs", "iptables"), changeMode},
-		`refusal \[a b\] Plugin cannot take over: Plugin has no pod on the node`: {replacedBy(replacement.Replacement{}, "iptables"), plan.Options{To: layout.None}},
+		`refusal \[a b\] Plugin cannot take over: Plugin has no pod on the node`: {replacedBy(replacement.Replacement{}, "iptables"), request.Request{To: layout.None}},
 		`refusal .*--allow=ipvs-to-calico`:                                       {replacedBy(replacement.Replacement{RefusesIPVS: true, On: true}, "ipvs"), remove},
 		`refusal .*shop/web.*no-health-port`:                                     {replacedBy(replacement.Replacement{HealthPortSetting: "set it"}, "iptables"), remove},
 		`note \[a\] kube-proxy has come back`: {func(w world) {
@@ -109,8 +109,8 @@ func TestEachCheck(t *testing.T) {
 
 func TestARemovalNeedsAWordOnWhatReplacesTheProxy(t *testing.T) {
 	for choice, want := range map[string]string{
-		"": "refusal .*found nothing to replace", plan.ReplacementNone: "warning .*Services stop working", plan.ReplacementOther: "note .*may break",
+		"": "refusal .*found nothing to replace", request.ReplacementNone: "warning .*Services stop working", request.ReplacementOther: "note .*may break",
 	} {
-		assert.Regexp(t, want, findings(func(world) {}, plan.Options{To: layout.None, Replacement: choice}))
+		assert.Regexp(t, want, findings(func(world) {}, request.Request{To: layout.None, Replacement: choice}))
 	}
 }

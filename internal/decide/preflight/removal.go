@@ -2,8 +2,8 @@ package preflight
 
 import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
 // recognised is the replacement that a removal relies on, or nil.
@@ -21,9 +21,9 @@ func losesItsOwnProxy(c goal.Change) bool { return c.Removes() && c.Swaps && !ca
 
 func nothingReplacesIt(c goal.Change) findings {
 	switch {
-	case c.Options.Replacement == plan.ReplacementNone:
+	case c.Options.Replacement == request.ReplacementNone:
 		return warn(cluster, "with --replacement=none, Services stop working on each node that loses its proxy")
-	case c.Options.Replacement == plan.ReplacementOther:
+	case c.Options.Replacement == request.ReplacementOther:
 	case c.World.Replacement == nil:
 		return refuse(cluster, "found nothing to replace kube-proxy (Cilium, Calico eBPF, kube-router or Antrea). Install one; or pass --replacement=other "+
 			"for one that we do not recognise, or --replacement=none to let Services stop")
@@ -57,7 +57,7 @@ func replacementNeedsTheProxy(c goal.Change) findings {
 	if remedy == "" {
 		return nil
 	}
-	return trap(c, plan.TrapClusterIP, cluster, "%s reaches the API through the kubernetes Service, so it could not start again without kube-proxy: %s", r.Name, remedy)
+	return trap(c, request.TrapClusterIP, cluster, "%s reaches the API through the kubernetes Service, so it could not start again without kube-proxy: %s", r.Name, remedy)
 }
 
 func proxyCameBack(c goal.Change) findings {
@@ -76,7 +76,7 @@ func ipvsGoesStraightToCalico(c goal.Change) findings {
 	if r.Serves(c.Node.Name) || !r.On {
 		return nil
 	}
-	return trap(c, plan.TrapIPVSToCalico, c.Node.DisplayName(), "going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
+	return trap(c, request.TrapIPVSToCalico, c.Node.DisplayName(), "going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
 		"first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
 }
 
@@ -84,12 +84,12 @@ func healthPortFallsSilent(c goal.Change) findings {
 	services, remedy := c.World.Services, ""
 	if r := recognised(c); r != nil && !r.AnswersHealthPort && !r.IsSet(c.Switchover.To, replacement.HealthPort) {
 		remedy = r.HealthPortSetting
-	} else if c.Options.Replacement == plan.ReplacementOther {
+	} else if c.Options.Replacement == request.ReplacementOther {
 		remedy = "make the replacement answer on port 10256"
 	}
 	if remedy == "" || c.Selects() || len(services.LoadBalancers) == 0 {
 		return nil
 	}
-	return trap(c, plan.TrapHealthPort, cluster, "cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
+	return trap(c, request.TrapHealthPort, cluster, "cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
 		len(services.LoadBalancers), services.LoadBalancers[0], remedy)
 }

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -16,7 +16,7 @@ func restartNeedsConsent(c goal.Change) findings {
 	if c.Plan.Rollback {
 		return warn(c.Node.DisplayName(), text, c.To.Unit.Installer)
 	}
-	return trap(c, plan.TrapServiceRestart, c.Node.DisplayName(), text, c.To.Unit.Installer)
+	return trap(c, request.TrapServiceRestart, c.Node.DisplayName(), text, c.To.Unit.Installer)
 }
 
 func agentCannotBePutBack(c goal.Change) findings {

@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 )
 
@@ -45,11 +45,11 @@ func versionIsSkewed(c goal.Change) findings {
 	changes := c.Swaps && version != c.Old().Version
 	switch err := skew.Check(version, c.Node.KubeletVersion(), goal.APIServers(c.World)); {
 	case changes && c.World.APIServersErr != nil:
-		return trap(c, plan.TrapSkew, cluster, "a change of version needs every API server's: %v", c.World.APIServersErr)
+		return trap(c, request.TrapSkew, cluster, "a change of version needs every API server's: %v", c.World.APIServersErr)
 	case err == nil:
 		return nil
 	case changes || c.Swaps && !c.Safe.State.Runs():
-		return trap(c, plan.TrapSkew, c.Node.DisplayName(), "%v", err)
+		return trap(c, request.TrapSkew, c.Node.DisplayName(), "%v", err)
 	default:
 		return warn(c.Node.DisplayName(), "%v; kube_proxy_version: auto would mend that", err)
 	}
@@ -79,6 +79,6 @@ func wipesForeignIPVS(c goal.Change) findings {
 	if settings.Mode == "" || len(servers) == 0 {
 		return nil
 	}
-	return trap(c, plan.TrapForeignIPVS, c.Node.DisplayName(), "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
+	return trap(c, request.TrapForeignIPVS, c.Node.DisplayName(), "a start in %s mode deletes IPVS servers that are not kube-proxy's (%s): move them, or in IPVS mode list them in ipvs.excludeCIDRs",
 		settings.Mode, strings.Join(servers, ", "))
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -84,7 +85,7 @@ func replacementFightsTheProxy(c goal.Change) findings {
 func Costs(g *goal.Goal, changes []goal.Change) (all []plan.Finding) {
 	r, s := g.World.Replacement, g.Switchover
 	removes := slices.ContainsFunc(changes, losesItsOwnProxy)
-	if g.Options.Replacement == plan.ReplacementOther && removes {
+	if g.Options.Replacement == request.ReplacementOther && removes {
 		return note(cluster, "connections that are open through kube-proxy's rules may break when the replacement takes over")
 	}
 	if r == nil || g.Options.Replacement != "" {

@@ -1,4 +1,4 @@
-package plan
+package request
 
 import (
 	"encoding/json"
@@ -16,7 +16,7 @@ const DefaultDrainTimeout = 10 * time.Minute
 const DefaultIPVSDrainTimeout = 5 * time.Minute
 
 // flags pairs each option with its flag. The value is empty at the default, and "true" for a flag that takes none.
-func (o Options) flags() [][2]string {
+func (o Request) flags() [][2]string {
 	on := func(set bool) string { return map[bool]string{true: "true"}[set] }
 	duration := func(value, usual time.Duration) string {
 		return map[bool]string{true: value.String()}[value != 0 && value != usual]
@@ -34,14 +34,14 @@ func (o Options) flags() [][2]string {
 
 // FlagNames lists the flags whose options are stored.
 func FlagNames() (names []string) {
-	for _, flag := range (Options{}).flags() {
+	for _, flag := range (Request{}).flags() {
 		names = append(names, flag[0])
 	}
 	return names
 }
 
 // Args spells the stored options as flags.
-func (o Options) Args() (args []string) {
+func (o Request) Args() (args []string) {
 	for _, flag := range o.flags() {
 		if name, value := "--"+flag[0], flag[1]; value == "true" {
 			args = append(args, name)
@@ -53,14 +53,14 @@ func (o Options) Args() (args []string) {
 }
 
 // HasGoal reports whether the options say where to go, and not only how.
-func (o Options) HasGoal() bool {
+func (o Request) HasGoal() bool {
 	givesBack := o.RestoreProxy || o.HandBack
 	return o.To != "" || o.ChangeMode || givesBack
 }
 
 // Over returns stored options, with those of o that are not at their default laid over them.
-func (o Options) Over(stored json.RawMessage) (Options, error) {
-	merged := Options{NodeHook: o.NodeHook, Verify: o.Verify, DrainTimeout: o.DrainTimeout}
+func (o Request) Over(stored json.RawMessage) (Request, error) {
+	merged := Request{NodeHook: o.NodeHook, Verify: o.Verify, DrainTimeout: o.DrainTimeout}
 	if o.DrainTimeout == DefaultDrainTimeout {
 		o.DrainTimeout = 0
 	}
