@@ -30,7 +30,7 @@ share() {
   go run -trimpath ./packaging/manpages "$work/share"
   gzip -9n "$work"/share/man/man1/*.1
   mkdir -p "$work/share/doc/kpmigrate"
-  cp -R README.md CHANGELOG.md docs examples "$work/share/doc/kpmigrate/"
+  cp -R README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md docs examples "$work/share/doc/kpmigrate/"
   cp LICENSE "$work/share/doc/kpmigrate/copyright"
   cp packaging/kubectl_complete-kpmigrate "$work/"
 }

@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -19,17 +20,16 @@ import (
 //	<!-- file NAME -->  the next block is saved as that file
 //	<!-- exits N -->    the exit code of the next command, if not 0
 func TestManual(t *testing.T) {
-	for _, page := range []string{
-		"README.md", "docs/kops.md", "docs/ipvs.md", "docs/upgrades.md", "docs/without-ssh.md", "docs/removal.md", "docs/replacements.md",
-		"docs/recovery.md", "docs/rollouts.md", "docs/history.md", "docs/pipelines.md", "docs/security.md", "docs/install.md",
-	} {
+	guides, err := fs.Glob(os.DirFS(projectRoot), "docs/guides/*.md")
+	require.NoError(t, err)
+	for _, page := range append(guides, "README.md", "docs/reference/security.md") {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			r := &reader{t: t, lab: newLab(t)}
 			// The only kubectl here is one that knows plugins, and otherwise does nothing.
 			require.NoError(t, r.write("bin/kubectl", "#!/bin/sh\n[ \"$1\" != kpmigrate ] || { shift; exec kubectl-kpmigrate \"$@\"; }\n"))
 			require.NoError(t, os.Symlink(absolute(t, "../../examples"), r.dir+"/examples"))
-			keepEqual(t, "../../"+page, func(text string) string {
+			keepEqual(t, projectRoot+page, func(text string) string {
 				require.NotContains(t, pagePart.ReplaceAllString(text, ""), "`kpmigrate ", "a command outside a block is not run")
 				return pagePart.ReplaceAllStringFunc(text, r.follow)
 			})

@@ -20,7 +20,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
-const reference = "../../docs/reference.md"
+const reference = "../../docs/reference/commands.md"
 
 func flagRow(flag *pflag.Flag) string {
 	value, usage := pflag.UnquoteUsage(flag)
@@ -132,6 +132,6 @@ func TestEveryJSONFieldIsDocumented(t *testing.T) {
 		"A step":                 step,
 		"A finding":              advice,
 	} {
-		require.ElementsMatch(t, fields("", document, step, finding, advice), documented(t, "../../docs/json.md", heading), heading)
+		require.ElementsMatch(t, fields("", document, step, finding, advice), documented(t, "../../docs/reference/json.md", heading), heading)
 	}
 }

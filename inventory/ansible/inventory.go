@@ -1,5 +1,5 @@
 // Package ansible reads inventories as Ansible does: sources, groups, precedence, vaults, templates, --limit and the
-// login variables. It knows nothing of kube-proxy. docs/inventory.md is its manual.
+// login variables. It knows nothing of kube-proxy. docs/reference/inventory.md is its manual.
 package ansible
 
 import (

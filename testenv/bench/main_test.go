@@ -1,6 +1,6 @@
 //go:build bench && linux
 
-// Package bench measures the real binary beside Ansible and at 5,000 hosts. docs/performance.md has the method.
+// Package bench measures the real binary beside Ansible and at 5,000 hosts. docs/evidence.md has the method.
 //
 //	go test -tags bench -run '^$' -bench . -benchtime 1x ./testenv/bench
 package bench

@@ -21,7 +21,7 @@ func calicoLab(t *testing.T) *lab {
 	t.Helper()
 	folder := os.Getenv(cluster.CalicoVariable)
 	if folder == "" {
-		t.Fatalf("NOT RUN: %s does not name a folder with Calico's programs; docs/testenv.md says what it must hold", cluster.CalicoVariable)
+		t.Fatalf("NOT RUN: %s does not name a folder with Calico's programs; docs/dev/testenv.md says what it must hold", cluster.CalicoVariable)
 	}
 	l := defaultLab(t)
 	if l.kubectl("-n", system, "get", "daemonsets", "-l", "k8s-app=calico-node", "-o", "name") == "" {

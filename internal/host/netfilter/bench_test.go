@@ -69,7 +69,7 @@ func (s *stopwatch) time(t testing.TB, f func()) {
 	s.cpu += used() - before
 }
 
-// TestRivals prints the table of docs/cleanup.md.
+// TestRivals prints the table of docs/evidence.md.
 func TestRivals(t *testing.T) {
 	proxies := []proxy{nftBackend(), legacyBackend(), nftablesProxy()}
 	if hasIPVS(t) {

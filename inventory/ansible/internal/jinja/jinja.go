@@ -1,4 +1,4 @@
-// Package jinja evaluates the closed subset of Jinja that docs/inventory.md describes, with Ansible's filters and
+// Package jinja evaluates the closed subset of Jinja that docs/reference/inventory.md describes, with Ansible's filters and
 // tests. Everything else is an error.
 package jinja
 
