@@ -1,0 +1,114 @@
+package ways
+
+import (
+	"fmt"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Kind is a sort of way in that a data plane can have or lack as a whole. Operators name kinds in --allow, and read them
+// in JSON, so the words are promised.
+type Kind string
+
+// The kinds.
+const (
+	ClusterIP           Kind = "cluster-ip"
+	LocalClusterIP      Kind = "local-cluster-ip" // with internalTrafficPolicy: Local
+	Hairpin             Kind = "hairpin"          // a ClusterIP, from a pod that is one of its endpoints
+	NodePort            Kind = "node-port"        // on the node's primary address
+	LocalNodePort       Kind = "local-node-port"  // the same, with externalTrafficPolicy: Local
+	SecondaryNodePort   Kind = "secondary-node-port"
+	LocalhostNodePort   Kind = "localhost-node-port"
+	LoadBalancer        Kind = "load-balancer"
+	ExternalIP          Kind = "external-ip"
+	SourceRanges        Kind = "source-ranges" // a load balancer's address, from a source that it must shut out
+	HealthCheckNodePort Kind = "health-check-node-port"
+	HealthPort          Kind = "health-port" // the node's own, 10256 by default
+)
+
+// Kinds lists every kind.
+func Kinds() []Kind {
+	return []Kind{
+		ClusterIP, LocalClusterIP, Hairpin, NodePort, LocalNodePort, SecondaryNodePort, LocalhostNodePort,
+		LoadBalancer, ExternalIP, SourceRanges, HealthCheckNodePort, HealthPort,
+	}
+}
+
+// IsHealth reports whether a way of this kind is judged by an HTTP status. The data plane itself answers there.
+func (k Kind) IsHealth() bool { return k == HealthCheckNodePort || k == HealthPort }
+
+// IsNodePort reports whether a way of this kind is a NodePort, on whichever address.
+func (k Kind) IsNodePort() bool {
+	return k == NodePort || k == LocalNodePort || k == SecondaryNodePort || k == LocalhostNodePort
+}
+
+// Origin is where a connection starts.
+type Origin string
+
+// The origins.
+const (
+	FromNode    Origin = "node"
+	FromPod     Origin = "pod" // on the node, with a network of its own
+	FromOutside Origin = "outside"
+)
+
+// Origins lists every origin.
+func Origins() []Origin { return []Origin{FromNode, FromPod, FromOutside} }
+
+// Phrase is the origin as it reads after "from".
+func (o Origin) Phrase() string {
+	switch o {
+	case FromNode:
+		return "the node"
+	case FromPod:
+		return "a pod"
+	default:
+		return "outside"
+	}
+}
+
+// ID tells one of a node's ways from its others, also between two commands.
+type ID struct {
+	Service  string          `json:"service"` // namespace/name; for HealthPort, each Service that depends on it
+	Kind     Kind            `json:"kind"`
+	Protocol corev1.Protocol `json:"protocol"`
+	To       netip.AddrPort  `json:"address"`
+	From     Origin          `json:"from"`
+}
+
+// String reads as "shop/cart (load-balancer 192.0.2.7:443) from a pod".
+func (id ID) String() string {
+	address := id.To.String()
+	if id.Protocol != corev1.ProtocolTCP {
+		address += "/" + string(id.Protocol)
+	}
+	return fmt.Sprintf("%s (%s %s) from %s", id.Service, id.Kind, address, id.From.Phrase())
+}
+
+// Way is one way into one port of a Service, through one node.
+type Way struct {
+	ID
+	// Endpoints are those that a connection may end at. The slice is shared between ways.
+	Endpoints []Endpoint
+	// Essential marks the API's Service and DNS, which bear real connections and repeated tries.
+	Essential bool
+	// Optional marks a way that some healthy data planes do not serve, such as a NodePort on localhost. It can be lost,
+	// but to be without it is no fault.
+	Optional bool
+	// Untried says why no probe can prove the way, and is empty if one can.
+	Untried Reason
+}
+
+// Closed reports whether a connection must fail.
+func (w Way) Closed() bool { return w.Kind == SourceRanges }
+
+// Reason says why a way is not proved. It reads after a number of ways, as in "3 have no ready endpoint".
+type Reason string
+
+// The reasons that follow from the List alone.
+const (
+	OptedOut   Reason = "are annotated " + ProbeAnnotation + "=false"
+	NoEndpoint Reason = "have no ready endpoint"
+	NotTCP     Reason = "are UDP or SCTP, which no probe can try unseen"
+)
