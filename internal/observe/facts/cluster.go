@@ -25,6 +25,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -37,6 +38,7 @@ func (w *World) readCluster(ctx context.Context, source Source) error {
 	group.Go(func() error { return w.readAddress(groupCtx, api) })
 	group.Go(func() error { return w.readNodes(groupCtx, api) })
 	group.Go(func() (err error) { w.Services, err = probe.Choose(groupCtx, api); return err })
+	group.Go(func() (err error) { w.Ways, err = ways.Read(groupCtx, api); return err })
 	group.Go(func() (err error) { daemonSets, err = w.readObjects(groupCtx, api); return err })
 	if err := group.Wait(); err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -53,6 +54,7 @@ type World struct {
 
 	Replacement *replacement.Replacement
 	Services    probe.Services
+	Ways        ways.List
 
 	mirroredServer string // the API address in a worker's mirror pod, for when no worker's host is read
 
