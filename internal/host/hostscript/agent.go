@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -35,31 +36,31 @@ func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent,
 	if strings.Contains(q.Host, ":") {
 		q.Host = "[" + q.Host + "]"
 	}
-	r, err := call(ctx, host, script("agent", variables{
+	r, err := shell.Call(ctx, host, script("agent", shell.Vars{
 		"programs": q.Programs, "argument": q.Argument, "host": q.Host, "port": q.Port, "page": q.Page,
 		"directory": q.Directory, "keys": strings.Join(q.Keys, " "),
 	}))
 	if err != nil {
 		return nil, err
 	}
-	if !r.has("end") {
+	if !r.Has("end") {
 		return nil, fmt.Errorf("the host's answer was cut short: %w", remote.ErrInterrupted)
 	}
-	response, err := decode(r.last("response"))
+	response, err := shell.Decode(r.Last("response"))
 	if err != nil {
 		return nil, err
 	}
 	_, status, _ := strings.Cut(string(response), " ")
 	a := &Agent{
-		Server: r.last("server"), Settings: map[string]string{},
-		Asked: r.has("response"), Ready: strings.HasPrefix(status, "2"), Response: string(response), HealthPort: r.has("health-port"),
+		Server: r.Last("server"), Settings: map[string]string{},
+		Asked: r.Has("response"), Ready: strings.HasPrefix(status, "2"), Response: string(response), HealthPort: r.Has("health-port"),
 	}
-	if ticks, err := strconv.Atoi(r.last("age")); err == nil {
+	if ticks, err := strconv.Atoi(r.Last("age")); err == nil {
 		a.Started = time.Now().Add(-time.Duration(ticks) * 10 * time.Millisecond)
 	}
 	for _, line := range r["setting"] {
 		key, text, _ := strings.Cut(line, " ")
-		value, err := decode(text)
+		value, err := shell.Decode(text)
 		if err != nil {
 			return nil, err
 		}

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -36,14 +37,14 @@ type Login struct {
 
 // Look reads only what Facts says of the proxies.
 func Look(ctx context.Context, host remote.Runner) (*Facts, error) {
-	r, err := call(ctx, host, script("look", nil, "proxies", "examine"))
+	r, err := shell.Call(ctx, host, script("look", nil, "proxies", "examine"))
 	if err != nil {
 		return nil, err
 	}
 	return parseFacts(r)
 }
 
-func parseExam(r reply) Exam {
+func parseExam(r shell.Reply) Exam {
 	const listening, established, healthPort = "0A ", "01 ", "2810" // in /proc/net/tcp
 	sockets := r["socket"]
 	outgoing := func(row string) bool {
@@ -52,11 +53,11 @@ func parseExam(r reply) Exam {
 	}
 	exam := Exam{
 		Disconnected: len(sockets) > 0 && !slices.ContainsFunc(sockets, outgoing),
-		Stuck:        r.has("status") && r["status"][0] == "503" && slices.Contains(sockets, listening+healthPort),
+		Stuck:        r.Has("status") && r["status"][0] == "503" && slices.Contains(sockets, listening+healthPort),
 		HasRules:     map[corev1.IPFamily]bool{},
-		Settings:     []byte(r.last("settings")),
+		Settings:     []byte(r.Last("settings")),
 	}
-	if seconds, err := strconv.ParseInt(r.last("now"), 10, 64); err == nil {
+	if seconds, err := strconv.ParseInt(r.Last("now"), 10, 64); err == nil {
 		exam.Log, exam.Now = strings.Join(r["log"], "\n"), time.Unix(seconds, 0)
 	}
 	for _, line := range r["rules"] {
@@ -73,7 +74,7 @@ func parseExam(r reply) Exam {
 	var exit int
 	var status, server string
 	var connectedAfter float64
-	if _, err := fmt.Sscan(r.last("api"), &exit, &status, &connectedAfter, &server); err == nil {
+	if _, err := fmt.Sscan(r.Last("api"), &exit, &status, &connectedAfter, &server); err == nil {
 		exam.Login = Login{Server: server, Unreachable: exit == refused || exit == timedOut && connectedAfter == 0, Untrusted: exit == untrusted}
 		exam.Login.Status, _ = strconv.Atoi(status) // 000 where there was none
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -93,42 +94,42 @@ func FactScript(rules Rules) string { return factScripts()[rules] }
 var factScripts = sync.OnceValue(func() map[Rules]string {
 	texts := map[Rules]string{}
 	for _, rules := range []Rules{RulesAlways, RulesIfAtRisk} {
-		texts[rules] = script("facts", variables{"rules": string(rules)}, "proxies", "examine", "services") + netfilter.SurveyScript() + "\necho end\n"
+		texts[rules] = script("facts", shell.Vars{"rules": string(rules)}, "proxies", "examine", "services") + netfilter.SurveyScript() + "\necho end\n"
 	}
 	return texts
 })
 
 // Observe reads a host in one round trip.
 func Observe(ctx context.Context, host remote.Runner, rules Rules) (*Facts, error) {
-	r, err := call(ctx, host, FactScript(rules))
+	r, err := shell.Call(ctx, host, FactScript(rules))
 	if err != nil {
 		return nil, err
 	}
 	return parseFacts(r)
 }
 
-func parseFacts(r reply) (*Facts, error) {
+func parseFacts(r shell.Reply) (*Facts, error) {
 	// Half an answer would make a proxy look absent.
-	if !r.has("end") {
+	if !r.Has("end") {
 		return nil, fmt.Errorf("the host's answer was cut short: %w", remote.ErrInterrupted)
 	}
 	var failure error
 	must := func(text string) []byte {
-		data, err := decode(text)
+		data, err := shell.Decode(text)
 		if err != nil {
 			failure = err
 		}
 		return data
 	}
 	// Cloning lets the host's whole answer be freed.
-	word := func(key string) string { return strings.Clone(r.last(key)) }
+	word := func(key string) string { return strings.Clone(r.Last(key)) }
 	f := &Facts{
 		MachineID: word("machine-id"), BootID: word("boot-id"), Hostname: word("hostname"),
 		Kubelet: Kubelet{
-			Running: r.has("kubelet") || r.has("k3s"), NodeName: word("node-name"), CA: must(r.last("ca")),
-			ManifestDir: word("manifest-dir"), ManifestDirExists: r.has("manifest-dir-exists"),
+			Running: r.Has("kubelet") || r.Has("k3s"), NodeName: word("node-name"), CA: must(r.Last("ca")),
+			ManifestDir: word("manifest-dir"), ManifestDirExists: r.Has("manifest-dir-exists"),
 		},
-		K3s: r.has("k3s"), Armed: r.has("armed"), HasCredential: r.has("credential"), RulesUnread: r.has("rules-unread"),
+		K3s: r.Has("k3s"), Armed: r.Has("armed"), HasCredential: r.Has("credential"), RulesUnread: r.Has("rules-unread"),
 		Specs: map[string][]byte{}, Digests: map[string]string{},
 		Proxies: parseProxies(r), Units: parseUnits(r), Exam: parseExam(r), Disguised: strings.Clone(cmp.Or(r["disguised"]...)),
 	}
@@ -150,7 +151,7 @@ func parseFacts(r reply) (*Facts, error) {
 		digest, path, _ := strings.Cut(strings.Clone(line), "  ")
 		f.Digests[path] = digest
 	}
-	if certificates, err := cert.ParseCertsPEM(must(r.last("credential"))); err == nil {
+	if certificates, err := cert.ParseCertsPEM(must(r.Last("credential"))); err == nil {
 		f.Certificate = &x509.Certificate{NotBefore: certificates[0].NotBefore, NotAfter: certificates[0].NotAfter}
 	}
 	if failure != nil {
@@ -163,8 +164,8 @@ func parseFacts(r reply) (*Facts, error) {
 
 var gitVersion = regexp.MustCompile(`git_version="([^"]*)"`)
 
-func parseProxies(r reply) Proxies {
-	p := Proxies{Mode: strings.Clone(r.last("mode")), Unverifiable: r.has("no-http-client")}
+func parseProxies(r shell.Reply) Proxies {
+	p := Proxies{Mode: strings.Clone(r.Last("mode")), Unverifiable: r.Has("no-http-client")}
 	for _, line := range r["proxy"] {
 		var process Process
 		// A line that does not scan still counts as a process.

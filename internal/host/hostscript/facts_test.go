@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -26,7 +27,7 @@ end
 `
 
 func TestFacts(t *testing.T) {
-	facts, err := parseFacts(parseReply([]byte(answer)))
+	facts, err := parseFacts(shell.Parse([]byte(answer)))
 	require.NoError(t, err)
 	assert.Equal(t, []File{{Path: "/etc/kube-proxy", Mode: "644", Owner: "0:0", Data: []byte("proxy")}}, facts.Manifests)
 	assert.Equal(t, Proxies{
@@ -37,16 +38,16 @@ func TestFacts(t *testing.T) {
 	assert.True(t, facts.Proxies.SyncedFor(both[:1]))
 	assert.False(t, facts.Proxies.SyncedFor(both))
 
-	facts, err = parseFacts(parseReply([]byte(strings.Replace(answer, `{ip_family="IPv4"}`, "", 1))))
+	facts, err = parseFacts(shell.Parse([]byte(strings.Replace(answer, `{ip_family="IPv4"}`, "", 1))))
 	require.NoError(t, err)
 	assert.True(t, facts.Proxies.SyncedFor(both), "up to 1.32 one gauge stands for both")
 
-	facts, err = parseFacts(parseReply([]byte(strings.Replace(answer, "1.7e+09", "0", 1))))
+	facts, err = parseFacts(shell.Parse([]byte(strings.Replace(answer, "1.7e+09", "0", 1))))
 	require.NoError(t, err)
 	assert.False(t, facts.Proxies.Synced, "up to 1.32 the gauge is there before the first sync")
 
 	half, _, _ := strings.Cut(answer, "proxy 41")
-	_, err = parseFacts(parseReply([]byte(half)))
+	_, err = parseFacts(shell.Parse([]byte(half)))
 	assert.ErrorIs(t, err, remote.ErrInterrupted, "half an answer must not read as a node without a proxy")
 }
 
@@ -62,7 +63,7 @@ func TestStaticPodsAreToldByTheirUID(t *testing.T) {
 func FuzzFacts(f *testing.F) {
 	f.Add(answer)
 	f.Fuzz(func(t *testing.T, text string) {
-		facts, err := parseFacts(parseReply([]byte(text)))
+		facts, err := parseFacts(shell.Parse([]byte(text)))
 		if err == nil && strings.Contains(text, "\nproxy ") {
 			assert.NotEmpty(t, facts.Proxies.Processes, "a garbled line still counts as a process")
 		}
@@ -88,7 +89,7 @@ func TestSetting(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "config")
 		require.NoError(t, os.WriteFile(file, []byte(content), 0o600))
 		for _, shell := range []string{"sh", "bash"} {
-			got, err := exec.Command(shell, "-c", code()["proxies"]+`setting path "$0" "$0.absent"; printf %s "$value"`, file).CombinedOutput()
+			got, err := exec.Command(shell, "-c", code()["proxies.sh"]+`setting path "$0" "$0.absent"; printf %s "$value"`, file).CombinedOutput()
 			require.NoError(t, err, "%s", got)
 			assert.Equal(t, want, string(got), "%s: %q", shell, content)
 		}

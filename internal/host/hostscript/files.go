@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -57,31 +58,31 @@ func Write(ctx context.Context, host remote.Runner, changes ...Change) (changed 
 		if f.Data == nil {
 			f.Mode, f.Owner = "-", "-"
 		}
-		lines[i] = fmt.Sprint(encode(f.Path), " ", f.Mode, " ", f.Owner, " ", c.Before, " ", f.Digest(), " ", c.Backup, " ", encode(string(f.Data)))
+		lines[i] = fmt.Sprint(shell.Encode(f.Path), " ", f.Mode, " ", f.Owner, " ", c.Before, " ", f.Digest(), " ", c.Backup, " ", shell.Encode(string(f.Data)))
 	}
-	r, err := call(ctx, host, script("write", variables{"files": strings.Join(lines, "\n")}))
-	if err == nil && r.has("drift") {
-		path, _ := decode(r.last("drift"))
+	r, err := shell.Call(ctx, host, script("write", shell.Vars{"files": strings.Join(lines, "\n")}))
+	if err == nil && r.Has("drift") {
+		path, _ := shell.Decode(r.Last("drift"))
 		err = fmt.Errorf("%s %w", path, ErrDrift)
 	}
-	return r.has("changed"), err
+	return r.Has("changed"), err
 }
 
 // Read returns those of the files that exist, by path.
 func Read(ctx context.Context, host remote.Runner, paths ...string) (map[string][]byte, error) {
 	names := make([]string, len(paths))
 	for i, path := range paths {
-		names[i] = encode(path)
+		names[i] = shell.Encode(path)
 	}
-	r, err := call(ctx, host, script("read", variables{"paths": strings.Join(names, " ")}))
+	r, err := shell.Call(ctx, host, script("read", shell.Vars{"paths": strings.Join(names, " ")}))
 	if err != nil {
 		return nil, err
 	}
 	files := map[string][]byte{}
 	for _, line := range r["content"] {
 		name, content, _ := strings.Cut(line, " ")
-		path, pathErr := decode(name)
-		data, dataErr := decode(content)
+		path, pathErr := shell.Decode(name)
+		data, dataErr := shell.Decode(content)
 		if err := errors.Join(pathErr, dataErr); err != nil {
 			return nil, err
 		}
@@ -92,13 +93,13 @@ func Read(ctx context.Context, host remote.Runner, paths ...string) (map[string]
 
 // MakeDir makes a directory that everyone may read.
 func MakeDir(ctx context.Context, host remote.Runner, dir string) (changed bool, err error) {
-	r, err := call(ctx, host, script("mkdir", variables{"dir": dir}))
-	return r.has("changed"), err
+	r, err := shell.Call(ctx, host, script("mkdir", shell.Vars{"dir": dir}))
+	return r.Has("changed"), err
 }
 
 // Tidy disarms the watchdog and removes our files for every proxy but those kept. With none kept, the credential
 // goes too. So do the backups with the restored digests, whose originals are in place again.
 func Tidy(ctx context.Context, host remote.Runner, keep []string, restored ...string) (changed bool, err error) {
-	r, err := call(ctx, host, script("tidy", variables{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}))
-	return r.has("changed"), err
+	r, err := shell.Call(ctx, host, script("tidy", shell.Vars{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}))
+	return r.Has("changed"), err
 }

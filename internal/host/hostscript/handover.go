@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -29,7 +30,7 @@ type Beat struct {
 
 // Pulse looks at the proxies, and keeps the watchdog from firing.
 func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) {
-	vars := variables{"logs": "", "names": ""}
+	vars := shell.Vars{"logs": "", "names": ""}
 	if withLog {
 		vars["logs"] = "yes"
 	}
@@ -38,16 +39,16 @@ func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) 
 
 // PulseForName is Pulse for one who waits to start a static pod.
 func PulseForName(ctx context.Context, host remote.Runner) (Beat, error) {
-	return pulse(ctx, host, variables{"logs": "", "names": "yes"})
+	return pulse(ctx, host, shell.Vars{"logs": "", "names": "yes"})
 }
 
-func pulse(ctx context.Context, host remote.Runner, vars variables) (Beat, error) {
-	r, err := call(ctx, host, script("pulse", vars, "proxies"))
+func pulse(ctx context.Context, host remote.Runner, vars shell.Vars) (Beat, error) {
+	r, err := shell.Call(ctx, host, script("pulse", vars, "proxies"))
 	if err != nil {
 		return Beat{}, err
 	}
-	log, err := decode(r.last("log"))
-	return Beat{Proxies: parseProxies(r), Fired: r.has("fired"), NameTaken: r.has("name-taken"), Log: strings.TrimSpace(string(log))}, err
+	log, err := shell.Decode(r.Last("log"))
+	return Beat{Proxies: parseProxies(r), Fired: r.Has("fired"), NameTaken: r.Has("name-taken"), Log: strings.TrimSpace(string(log))}, err
 }
 
 // Readiness is whether the kubelet would act on a handover at once.
@@ -60,21 +61,15 @@ type Readiness struct {
 
 // CheckKubelet looks at static pods only when it is given their directory.
 func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (Readiness, error) {
-	r, err := call(ctx, host, script("kubelet", variables{"dir": manifestDir}, "proxies"))
-	seconds, _ := strconv.ParseInt(r.last("now"), 10, 64) // zero makes every event look new
-	return Readiness{Now: time.Unix(seconds, 0), Trouble: r.last("trouble"), Unwatched: r.has("unwatched"), BackOff: r.has("back-off")}, err
-}
-
-// Reach tries the node's credential against an API server. A host without curl passes.
-func Reach(ctx context.Context, host remote.Runner, server string) error {
-	_, err := host.Run(ctx, script("reach", variables{"server": strings.TrimSuffix(server, "/")}))
-	return err
+	r, err := shell.Call(ctx, host, script("kubelet", shell.Vars{"dir": manifestDir}, "proxies"))
+	seconds, _ := strconv.ParseInt(r.Last("now"), 10, 64) // zero makes every event look new
+	return Readiness{Now: time.Unix(seconds, 0), Trouble: r.Last("trouble"), Unwatched: r.Has("unwatched"), BackOff: r.Has("back-off")}, err
 }
 
 // Arm starts the watchdog, replacing an earlier one. Given a unit, it starts that and installs no fallback.
 func Arm(ctx context.Context, host remote.Runner, fallback File, unit string, quiet time.Duration) error {
-	_, err := host.Run(ctx, script("arm", variables{
-		"path": fallback.Path, "mode": fallback.Mode, "owner": fallback.Owner, "content": encode(string(fallback.Data)),
+	_, err := host.Run(ctx, script("arm", shell.Vars{
+		"path": fallback.Path, "mode": fallback.Mode, "owner": fallback.Owner, "content": shell.Encode(string(fallback.Data)),
 		"unit":     unit,
 		"id":       rand.Text(),
 		"quiet":    strconv.Itoa(int(quiet.Seconds())),
@@ -91,6 +86,6 @@ func Withdraw(ctx context.Context, host remote.Runner) error {
 
 // Pull fetches an image unless the host has it.
 func Pull(ctx context.Context, host remote.Runner, image string) (changed bool, err error) {
-	r, err := call(ctx, host, script("pull", variables{"image": image}))
-	return r.has("changed"), err
+	r, err := shell.Call(ctx, host, script("pull", shell.Vars{"image": image}))
+	return r.Has("changed"), err
 }

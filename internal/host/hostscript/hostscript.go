@@ -5,20 +5,15 @@ package hostscript
 import (
 	"context"
 	"embed"
-	"encoding/base64"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/process"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-//go:embed scripts/*.sh
+//go:embed scripts
 var scripts embed.FS
 
 // Home holds everything that we keep on a host, for root only.
@@ -29,72 +24,16 @@ var ErrFenced = errors.New("the node refused the write: a later run holds the lo
 
 const fencedStatus = 77
 
-type variables map[string]string
+// code is the text of each file in scripts/, by name.
+var code = sync.OnceValue(func() map[string]string { return shell.Load(scripts) })
 
-// code is the text of each script, by name.
-var code = sync.OnceValue(func() map[string]string {
-	texts := map[string]string{}
-	files, _ := scripts.ReadDir("scripts") // they are embedded
-	for _, file := range files {
-		text, _ := scripts.ReadFile("scripts/" + file.Name())
-		texts[strings.TrimSuffix(file.Name(), ".sh")] = remote.Compact(string(text))
+// script is the operation's own file, after the other files that it needs.
+func script(operation string, vars shell.Vars, needs ...string) string {
+	var parts []string
+	for _, name := range append(needs, operation) {
+		parts = append(parts, code()[name+".sh"])
 	}
-	texts["common"] += process.Functions()
-	return texts
-})
-
-// header names the operation and sets its variables, and ends in an empty line.
-func header(operation string, vars variables) string {
-	text := "# kpmigrate: " + operation + "\n"
-	for _, name := range slices.Sorted(maps.Keys(vars)) {
-		text += name + "=" + remote.Quote(vars[name]) + "\n"
-	}
-	return text + "\n"
-}
-
-// script is a header, the shared functions, the other files that the operation needs, and its own.
-func script(operation string, vars variables, needs ...string) string {
-	parts := []string{header(operation, vars), code()["common"]}
-	for _, file := range append(needs, operation) {
-		parts = append(parts, code()[file])
-	}
-	return strings.Join(parts, "")
-}
-
-// reply maps the first word of each line of output to the rest of those lines.
-type reply map[string][]string
-
-func parseReply(output []byte) reply {
-	r := reply{}
-	for line := range strings.Lines(string(output)) {
-		key, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
-		r[key] = append(r[key], rest)
-	}
-	return r
-}
-
-func (r reply) has(key string) bool { return len(r[key]) > 0 }
-
-func (r reply) last(key string) string {
-	if !r.has(key) {
-		return ""
-	}
-	return r[key][len(r[key])-1]
-}
-
-func call(ctx context.Context, host remote.Runner, script string) (reply, error) {
-	output, err := host.Run(ctx, script)
-	return parseReply(output), err
-}
-
-func encode(data string) string { return base64.StdEncoding.EncodeToString([]byte(data)) }
-
-func decode(text string) ([]byte, error) {
-	data, err := base64.StdEncoding.DecodeString(text)
-	if err != nil {
-		return nil, fmt.Errorf("the host's answer is garbled: %w", err)
-	}
-	return data, nil
+	return shell.Script(operation, vars, parts...)
 }
 
 // Fence identifies one holding of the cluster's lock. A node remembers the highest epoch that it has seen.
@@ -105,8 +44,8 @@ type Fence struct {
 
 // Fenced returns a runner whose scripts start only while guard agrees and the node has seen no later run.
 func Fenced(host remote.Runner, fence Fence, guard func(context.Context) error) remote.Runner {
-	vars := variables{"lock": fence.Lock, "epoch": strconv.Itoa(fence.Epoch)}
-	return fenced{host, header("fence", vars) + code()["fence"] + "# kpmigrate: fenced\n", guard}
+	vars := shell.Vars{"lock": fence.Lock, "epoch": strconv.Itoa(fence.Epoch)}
+	return fenced{host, shell.Header("fence", vars) + code()["fence.sh"] + "# kpmigrate: fenced\n", guard}
 }
 
 type fenced struct {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -17,12 +18,12 @@ type Units struct {
 	Switch    string // the drop-in that we have added to the installer's configuration
 }
 
-func parseUnits(r reply) Units {
+func parseUnits(r shell.Reply) Units {
 	units := Units{
-		Proxy:  strings.Clone(cmp.Or(r.last("unit"), r.last("unit-masked"), r.last("unit-enabled"))),
-		Masked: r.has("unit-masked"), Installer: strings.Clone(r.last("installer-unit")), Switch: strings.Clone(r.last("installer-switch")),
+		Proxy:  strings.Clone(cmp.Or(r.Last("unit"), r.Last("unit-masked"), r.Last("unit-enabled"))),
+		Masked: r.Has("unit-masked"), Installer: strings.Clone(r.Last("installer-unit")), Switch: strings.Clone(r.Last("installer-switch")),
 	}
-	if command, err := decode(r.last("unit-command")); err == nil && len(command) > 0 {
+	if command, err := shell.Decode(r.Last("unit-command")); err == nil && len(command) > 0 {
 		units.Command = strings.Split(strings.TrimSuffix(string(command), "\x00"), "\x00")
 	}
 	return units
@@ -34,22 +35,22 @@ func TurnUnit(ctx context.Context, host remote.Runner, unit string, on bool) (ch
 	if on {
 		turn = "on"
 	}
-	r, err := call(ctx, host, script("unit", variables{"unit": unit, "turn": turn}, "units"))
-	return r.has("changed"), err
+	r, err := shell.Call(ctx, host, script("unit", shell.Vars{"unit": unit, "turn": turn}, "units"))
+	return r.Has("changed"), err
 }
 
 // Restart restarts a unit, and waits until it is ready.
 func Restart(ctx context.Context, host remote.Runner, unit string, proxyReturns bool) error {
-	vars := variables{"unit": unit, "returns": ""}
+	vars := shell.Vars{"unit": unit, "returns": ""}
 	if proxyReturns {
 		vars["returns"] = "yes"
 	}
-	_, err := call(ctx, host, script("restart", vars))
+	_, err := shell.Call(ctx, host, script("restart", vars))
 	return err
 }
 
 // Embedded asks the default metrics port. The answer has a Mode if a proxy runs, and never a process.
 func Embedded(ctx context.Context, host remote.Runner) (Proxies, error) {
-	r, err := call(ctx, host, script("embedded", nil, "proxies"))
+	r, err := shell.Call(ctx, host, script("embedded", nil, "proxies"))
 	return parseProxies(r), err
 }

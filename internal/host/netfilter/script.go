@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/process"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -59,7 +59,7 @@ func surveyScript(level detail, image string) string {
 }
 
 func prelude(image string) string {
-	return assign("image", image) + assign("netlink_pl", remote.Compact(netlinkPl)) + assign("bulk_pl", remote.Compact(bulkPl)) + process.Functions() + remote.Compact(toolsSh)
+	return assign("image", image) + assign("netlink_pl", remote.Compact(netlinkPl)) + assign("bulk_pl", remote.Compact(bulkPl)) + shell.Script("netfilter", nil) + remote.Compact(toolsSh)
 }
 
 func assign(name, value string) string { return name + "=" + remote.Quote(value) + "\n" }
