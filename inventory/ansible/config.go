@@ -39,11 +39,11 @@ type config struct {
 	getenv func(string) string
 }
 
-func (inv *Inventory) readConfig(context.Context) error {
+func (inv *Inventory) readConfig(ctx context.Context) error {
 	c := &config{values: layer{}, getenv: inv.options.Getenv}
 	inv.config = c
 	if file := inv.findConfig(); file != "" {
-		text, err := readText(file)
+		text, err := readText(ctx, file)
 		if err != nil {
 			return err
 		}

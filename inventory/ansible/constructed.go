@@ -98,7 +98,8 @@ func (c *constructed) scope(h *host, withExtra bool) *scope {
 	if withExtra && c.is("use_extra_vars", false) {
 		stack = append(stack, c.inv.extra)
 	}
-	return &scope{inv: c.inv, host: h, layers: stack, groupNames: sortedNames(h.playGroups), evaluation: &evaluation{constructing: true}}
+	e := &evaluation{constructing: true, meter: c.inv.budget.Meter()}
+	return &scope{inv: c.inv, host: h, layers: stack, groupNames: sortedNames(h.playGroups), evaluation: e}
 }
 
 // render reports false for a template that fails for this host, which Ansible passes over unless it is strict. One that
@@ -106,7 +107,7 @@ func (c *constructed) scope(h *host, withExtra bool) *scope {
 func (c *constructed) render(s *scope, template string, line int, lookups bool) (data.Value, bool, error) {
 	env := s.env()
 	env.NoLookups = !lookups
-	v, err := jinja.Render(template, env)
+	v, err := env.Meter.Measure(func() (data.Value, error) { return jinja.Render(template, env) })
 	if err != nil && (c.is("strict", false) || !jinja.FailsInAnsible(err)) {
 		return nil, false, c.at.onLine(line).errorf("for host %s: %w", s.host.name, err)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -50,8 +51,18 @@ func readAtMost(path string, size int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, size))
 }
 
-func readBytes(path string) ([]byte, error) {
-	raw, err := readAtMost(path, maxFileSize+1)
+// requireRegular keeps a variable from naming a pipe or a terminal, on which a run would wait for ever.
+func requireRegular(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() && path != os.DevNull {
+		return place{file: path}.errorf("not a regular file")
+	}
+	return nil // reading a missing file gives the error for that
+}
+
+// readBytes gives up when ctx ends, since the file may be a pipe, as in -i <(command).
+func readBytes(ctx context.Context, path string) ([]byte, error) {
+	raw, err := remote.Await(ctx, func() ([]byte, error) { return readAtMost(path, maxFileSize+1) }, nil)
 	if len(raw) > maxFileSize {
 		err = errTooLarge
 	}
@@ -61,8 +72,8 @@ func readBytes(path string) ([]byte, error) {
 	return raw, nil
 }
 
-func readText(path string) (string, error) {
-	raw, err := readBytes(path)
+func readText(ctx context.Context, path string) (string, error) {
+	raw, err := readBytes(ctx, path)
 	return text.Decode(raw), err
 }
 

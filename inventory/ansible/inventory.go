@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/memo"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/jinja"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -65,6 +66,8 @@ type Play struct {
 // Inventory is a loaded inventory. It is safe for concurrent use.
 type Inventory struct {
 	*graph
+	ctx      context.Context // Load's, since variables are evaluated later
+	budget   *jinja.Budget
 	options  Options
 	play     Play
 	config   *config
@@ -94,6 +97,7 @@ func Load(ctx context.Context, o Options, play Play) (*Inventory, error) {
 		o.Getenv = os.Getenv
 	}
 	inv := &Inventory{
+		ctx: ctx, budget: jinja.NewBudget(ctx, jinja.MaxTime),
 		graph: newGraph(), options: o, play: play, warnings: &warnings{}, extra: layer{},
 		constructed: map[string]bool{}, added: map[string]bool{}, ties: map[*host][]*host{},
 	}

@@ -21,7 +21,7 @@ func (inv *Inventory) Select(pattern string) ([]string, error) {
 	if pattern == "" {
 		return hostNames(hosts), nil
 	}
-	terms, err := limitTerms(pattern)
+	terms, err := inv.limitTerms(pattern)
 	if err != nil {
 		return nil, fmt.Errorf("--limit: %w", err)
 	}
@@ -97,7 +97,7 @@ func (inv *Inventory) reportUnknown(unknown []string, pickedNone bool) error {
 var colonSeparated = regexp.MustCompile(`([^\s:\[\]]|\[[^\]]*\])+`)
 
 // limitTerms splits at commas or, if there are none and the pattern is no address, at colons and spaces.
-func limitTerms(pattern string) ([]string, error) {
+func (inv *Inventory) limitTerms(pattern string) ([]string, error) {
 	parts := strings.Split(pattern, ",")
 	if _, _, isAddress := hostname.SplitPort(pattern); len(parts) == 1 && !isAddress {
 		parts = colonSeparated.FindAllString(pattern, -1)
@@ -106,7 +106,7 @@ func limitTerms(pattern string) ([]string, error) {
 	for _, part := range parts {
 		lines := []string{part}
 		if file, isFile := strings.CutPrefix(strings.TrimSpace(part), "@"); isFile {
-			text, err := readText(file)
+			text, err := readText(inv.ctx, file)
 			if err != nil {
 				return nil, err
 			}

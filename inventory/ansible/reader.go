@@ -24,7 +24,7 @@ func (inv *Inventory) Reader(name string) (*Reader, error) {
 	if h == nil {
 		return nil, fmt.Errorf("the inventory has no host %q%s", name, text.Suggest(name, hostNames(inv.hostOrder)...))
 	}
-	return &Reader{scope: inv.newScope(h, &evaluation{})}, nil
+	return &Reader{scope: inv.newScope(h, &evaluation{meter: inv.budget.Meter()})}, nil
 }
 
 // Groups returns the groups that the sources put the host in: those that list it, and those with their ancestors.
@@ -44,7 +44,7 @@ func (r *Reader) resolved(v *Variable) *Variable {
 		return nil
 	}
 	r.evaluation.decrypted = false
-	value, err := r.evaluate(v)
+	value, err := r.evaluation.meter.Measure(func() (data.Value, error) { return r.evaluate(v) })
 	if undefined, ok := errors.AsType[*jinja.Undefined](err); ok && strings.HasPrefix(undefined.Name, "ansible_") {
 		r.Fail(v, "%w (facts are not gathered; set the value in the inventory)", err)
 	} else if err != nil {
@@ -146,22 +146,30 @@ func (r *Reader) Structured(v *Variable) data.Value {
 // template, and is read once, so that all hosts get the same.
 func (r *Reader) Document(v *Variable, name string) (data.Value, string) {
 	path := v.at.resolve(r.inv.config.expand(name))
-	value, err := r.inv.documents.Try(path, func() (data.Value, error) {
-		content, err := r.inv.secrets.readText(path)
-		if err != nil {
-			return nil, err
-		}
-		value, err := data.Parse(content)
-		if err == nil {
-			value, err = data.MapText(value, r.inv.secrets.reveal)
-		}
-		if err != nil {
-			return nil, place{file: path}.wrap(err)
-		}
-		return value, nil
-	})
+	value, err := r.inv.documents.Try(path, func() (data.Value, error) { return r.inv.readDocument(path) })
+	if err == nil { // each host keeps a copy
+		value, err = r.evaluation.meter.Measure(func() (data.Value, error) { return value, nil })
+	}
 	if err != nil {
 		r.Fail(v, "%w", err)
 	}
 	return value, path
+}
+
+func (inv *Inventory) readDocument(path string) (data.Value, error) {
+	if err := requireRegular(path); err != nil {
+		return nil, err
+	}
+	content, err := inv.secrets.readText(path)
+	if err != nil {
+		return nil, err
+	}
+	value, err := data.Parse(content)
+	if err == nil {
+		value, err = data.MapText(value, inv.secrets.reveal)
+	}
+	if err != nil {
+		return nil, place{file: path}.wrap(err)
+	}
+	return value, nil
 }

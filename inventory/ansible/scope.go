@@ -24,7 +24,7 @@ const (
 type evaluation struct {
 	active       []reference
 	spent        int
-	work         int  // within templates
+	meter        *jinja.Meter
 	constructing bool // the groups are still being made
 	decrypted    bool // what is being read came from a vault, so no message may show it
 }
@@ -107,7 +107,7 @@ func (s *scope) evaluateText(written data.Value) (data.Value, error) {
 }
 
 func (s *scope) env() jinja.Env {
-	return jinja.Env{Variable: s.lookUp, Getenv: s.inv.options.Getenv, ReadFile: s.readFile, Work: &s.evaluation.work}
+	return jinja.Env{Variable: s.lookUp, Getenv: s.inv.options.Getenv, ReadFile: s.readFile, Meter: s.evaluation.meter}
 }
 
 // readFile serves lookup('file'). What it reads is often a password, so it stays bytes, and no message shows it.
@@ -120,7 +120,10 @@ func (s *scope) readFile(name string) (string, error) {
 		}
 	}
 	return s.inv.secrets.files.Try(path, func() (string, error) {
-		raw, err := readBytes(path)
+		if err := requireRegular(path); err != nil {
+			return "", err
+		}
+		raw, err := readBytes(s.inv.ctx, path)
 		if err == nil && vault.IsEncrypted(string(raw)) {
 			raw, err = s.inv.secrets.decrypt(string(raw))
 		}

@@ -9,9 +9,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/memo"
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
+	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/jinja"
 	"github.com/kpmigrate/kpmigrate/inventory/ansible/internal/vault"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
@@ -19,6 +21,7 @@ import (
 // secrets opens vaults. A password file is read, or run, only when a vault first needs it.
 type secrets struct {
 	ctx       context.Context // Load's, for the password scripts that Host may have to run
+	budget    *jinja.Budget
 	passwords []func() (string, error)
 	files     memo.Map[string]
 	opened    memo.Map[[]byte]
@@ -26,7 +29,7 @@ type secrets struct {
 }
 
 func (inv *Inventory) openSecrets(ctx context.Context) error {
-	s := &secrets{ctx: ctx}
+	s := &secrets{ctx: ctx, budget: inv.budget}
 	inv.secrets = s
 	addFile := func(path string, args ...string) {
 		s.passwords = append(s.passwords, func() (string, error) { return s.passwordIn(path, args...) })
@@ -71,9 +74,9 @@ func (s *secrets) passwordIn(path string, args ...string) (string, error) {
 			path = "/dev/stdin"
 		}
 		if isProgram(path) {
-			read = func(path string) ([]byte, error) { return runProgram(s.ctx, path, args...) }
+			read = func(ctx context.Context, path string) ([]byte, error) { return runProgram(ctx, path, args...) }
 		}
-		raw, err := read(path)
+		raw, err := read(s.ctx, path)
 		if err != nil {
 			return "", err
 		}
@@ -89,6 +92,7 @@ func (s *secrets) decrypt(text string) ([]byte, error) {
 		return nil, errors.New("it is encrypted; pass --vault-password-file or --ask-vault-pass")
 	}
 	return s.opened.Try(text, func() ([]byte, error) {
+		defer s.budget.Refund(time.Now()) // a password script may ask the operator, and deriving the key is slow by design
 		failure := vault.ErrWrongPassword
 		for _, source := range s.passwords {
 			password, err := source()
@@ -122,7 +126,7 @@ func (s *secrets) reveal(v data.Value) (data.Value, error) {
 
 // readText reads a file that may be encrypted as a whole.
 func (s *secrets) readText(path string) (string, error) {
-	content, err := readText(path)
+	content, err := readText(s.ctx, path)
 	if err != nil || !vault.IsEncrypted(content) {
 		return content, err
 	}

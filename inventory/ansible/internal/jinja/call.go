@@ -109,8 +109,10 @@ func (c *call) bind(params string, args []data.Value, keywords *data.Map) bool {
 
 func (c *call) finish(result data.Value) (data.Value, error) {
 	result, err := used(result)
-	if !c.picked {
-		c.check(c.spend(result))
+	if c.picked {
+		c.check(c.Meter.check())
+	} else {
+		c.check(c.Meter.spend(result))
 	}
 	if err = cmp.Or(c.err, err); err != nil {
 		return nil, err

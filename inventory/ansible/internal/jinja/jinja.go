@@ -13,8 +13,7 @@ import (
 
 const (
 	maxTokens = 1000
-	maxSize   = 1 << 20   // bytes of one text, or items of one list
-	maxWork   = 1_000_000 // values made, and turns of loops
+	maxSize   = 1 << 20 // bytes of one text, or items of one list
 )
 
 var errTooLarge = errors.New("the result of the template is larger than 1 MiB")
@@ -25,7 +24,7 @@ type Env struct {
 	Getenv    func(string) string
 	ReadFile  func(name string) (string, error)
 	NoLookups bool
-	Work      *int // done so far, by all the templates that share one limit
+	Meter     *Meter // Render must be called within its Measure
 }
 
 // Object is a mapping whose values are worked out on demand, such as hostvars.
@@ -65,16 +64,6 @@ type frame struct {
 	Env
 	locals map[string]data.Value
 	output *[]data.Value
-}
-
-func (f frame) spend(v data.Value) error {
-	if s, isText := v.(string); isText && len(s) > maxSize {
-		return errTooLarge
-	}
-	if *f.Work += data.Size(v, maxWork); *f.Work > maxWork {
-		return fmt.Errorf("the templates take more than %d steps", maxWork)
-	}
-	return nil
 }
 
 func (f frame) variable(name string) (data.Value, error) {

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"context"
 	"io/fs"
 	"strings"
 	"testing"
@@ -26,7 +27,13 @@ func variables(name string) (data.Value, error) {
 }
 
 func render(template string) (data.Value, error) {
-	return Render(template, Env{Variable: variables, Getenv: strings.ToLower, Work: new(int), ReadFile: func(string) (string, error) { return "", fs.ErrNotExist }})
+	return renderWithin(NewBudget(context.Background(), MaxTime), template)
+}
+
+func renderWithin(budget *Budget, template string) (data.Value, error) {
+	noFile := func(string) (string, error) { return "", fs.ErrNotExist }
+	env := Env{Variable: variables, Getenv: strings.ToLower, ReadFile: noFile, Meter: budget.Meter()}
+	return env.Meter.Measure(func() (data.Value, error) { return Render(template, env) })
 }
 
 func TestOneExpressionKeepsItsType(t *testing.T) {

@@ -234,6 +234,10 @@ func slice(c *call) data.Value {
 }
 
 func (c *call) contains(container, v data.Value) bool {
+	c.check(c.Meter.check()) // a caller may search one long list for each item of another
+	if c.err != nil {
+		return false
+	}
 	switch container := container.(type) {
 	case string:
 		return strings.Contains(container, c.textOf(v))

@@ -12,7 +12,8 @@ import (
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
-const regexTimeout = 5 * time.Second
+// regexTimeout bounds one match, during which no signal is heard.
+const regexTimeout = 2 * time.Second
 
 // pattern is a regular expression of Python's. The standard library's has no look-around, and skips some empty matches.
 type pattern struct {
@@ -67,8 +68,10 @@ func (c *call) compile(expression string, ignoreCase, multiline bool) *pattern {
 // matches returns at most that many matches, or all for 0.
 func (c *call) matches(p *pattern, s string, most int) (found []*regexp2.Match) {
 	m, err := p.FindStringMatch(s)
-	for ; m != nil && (most == 0 || len(found) < most); m, err = p.FindNextMatch(m) {
+	for m != nil && c.err == nil && (most == 0 || len(found) < most) {
 		found = append(found, m)
+		c.check(c.Meter.spend(nil))
+		m, err = p.FindNextMatch(m)
 	}
 	if err != nil { // its text would show the subject, which may be a secret
 		c.check(errors.New("a regular expression in the template takes too long"))

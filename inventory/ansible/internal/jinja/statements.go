@@ -228,7 +228,7 @@ func (p *parser) forStatement() statement {
 		for i, turn := range turns {
 			turn.locals["loop"] = mapOf("index", data.Int(i+1), "index0", data.Int(i), "first", i == 0, "last", i == len(turns)-1,
 				"length", data.Int(len(turns)))
-			if err := f.spend(turn.locals["loop"]); err != nil {
+			if err := f.Meter.spend(turn.locals["loop"]); err != nil {
 				return err
 			}
 			if err := body(turn); err != nil {
