@@ -59,7 +59,7 @@ func (m *machine) Close() error {
 }
 
 // Login implements shell.Machine. The stream's own limit on silence comes sooner.
-func (*machine) Login() (string, time.Duration) { return "root", 2 * maxSilence }
+func (*machine) Login() shell.Login { return shell.Login{User: "root", Timeout: 2 * maxSilence} }
 
 // Start implements shell.Machine.
 func (m *machine) Start(_ context.Context, command string, _ bool) (*shell.Process, error) {

@@ -19,7 +19,7 @@ type Local struct {
 }
 
 // Login implements Machine.
-func (m Local) Login() (string, time.Duration) { return m.User, m.Timeout }
+func (m Local) Login() Login { return Login{User: m.User, Timeout: m.Timeout} }
 
 // Start implements Machine.
 func (m Local) Start(_ context.Context, command string, tty bool) (*Process, error) {

@@ -26,8 +26,15 @@ var ErrNoSession = errors.New("no session could be opened")
 type Machine interface {
 	// Start runs a command line, as a login shell would.
 	Start(ctx context.Context, command string, tty bool) (*Process, error)
-	// Login says as whom commands start, and how long that may take.
-	Login() (user string, timeout time.Duration)
+	Login() Login
+}
+
+// Login says how commands start on a Machine.
+type Login struct {
+	User    string
+	Timeout time.Duration // for starting one
+	// Doubt is why the machine may not be the one that was meant, such as a changed host key. It then gets no password.
+	Doubt error
 }
 
 // Process is a command that a Machine has started.

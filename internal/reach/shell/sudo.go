@@ -25,7 +25,11 @@ var (
 // startShell starts a shell, through sudo if need be, and waits until it is ready. Nothing but the password, when sudo
 // asks for it, is sent before then.
 func startShell(ctx context.Context, m Machine, become remote.Become, tty bool) (*shell, error) {
-	user, timeout := m.Login()
+	login := m.Login()
+	user, timeout := login.User, login.Timeout
+	if login.Doubt != nil {
+		become.Password = ""
+	}
 	become.User = cmp.Or(become.User, "root")
 	become.Enabled = become.Enabled && become.User != user
 	token := rand.Text()
@@ -61,7 +65,7 @@ func startShell(ctx context.Context, m Machine, become remote.Become, tty bool) 
 			return nil, err
 		}
 	}
-	return nil, explainNoShell(said, user, become)
+	return nil, explainNoShell(said, login, become)
 }
 
 func (s *shell) awaitReady(ctx context.Context, token string, password remote.Secret) error {
@@ -149,7 +153,8 @@ func quoteForAnyShell(word string) string {
 	return "'" + strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`, `!`, `'\!'`).Replace(word) + "'"
 }
 
-func explainNoShell(said, user string, become remote.Become) error {
+func explainNoShell(said string, login Login, become remote.Become) error {
+	user := login.User
 	said = cmp.Or(said, "no message")
 	mentions := func(phrases ...string) bool {
 		for _, phrase := range phrases {
@@ -159,6 +164,7 @@ func explainNoShell(said, user string, become remote.Become) error {
 		}
 		return false
 	}
+	wantsPassword := mentions("password is required", "authentication is required")
 	switch {
 	case !become.Enabled:
 		return fmt.Errorf("/bin/sh did not start (%s); check that %s may run commands on the host", said, user)
@@ -166,7 +172,9 @@ func explainNoShell(said, user string, become remote.Become) error {
 		return fmt.Errorf("%w and got none (%s); set PermitTTY in sshd_config or !requiretty in sudoers", errNeedsTTY, said)
 	case mentions("incorrect password attempt"): // with passwd_tries=1 there is no second prompt
 		return errSudoPassword
-	case mentions("password is required", "authentication is required"):
+	case wantsPassword && login.Doubt != nil:
+		return fmt.Errorf("sudo wants a password and gets none, because %w", login.Doubt)
+	case wantsPassword:
 		return fmt.Errorf("sudo wants a password for %s; use --ask-become-pass (-K) or set ansible_become_password", user)
 	case mentions("No such file or directory") && mentions("env:"):
 		return fmt.Errorf("sudo was not found (%s); install it, set ansible_become_exe or log in as %s", said, become.User)

@@ -112,8 +112,10 @@ func (d *Dialer) login(ctx, life context.Context, r *route, via *link, hostKeys 
 	}, func(l *link) { l.end(errClosed) })
 	if err != nil {
 		go w.Close() // through a jump host, closing can block
+		return nil, err
 	}
-	return l, err
+	l.doubt = hostKeys.doubt
+	return l, nil
 }
 
 func clientConfig(r *route, hostKeys *hostKeyCheck) (*ssh.ClientConfig, error) {

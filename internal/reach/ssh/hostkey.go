@@ -48,7 +48,7 @@ func (d *Dialer) hostKeyCheck(r *route) *hostKeyCheck {
 	c := &hostKeyCheck{dialer: d, route: r, host: strings.ToLower(cmp.Or(r.Get("HostKeyAlias"), r.HostName()))}
 	if r.trusting {
 		d.warn("host key checking is off, so another machine could pose as a host; StrictHostKeyChecking=accept-new is safer")
-		if r.password == "" && !r.isJump {
+		if r.password == "" && !r.sudoHasPassword && !r.isJump {
 			return c // no password is at stake
 		}
 	}

@@ -61,6 +61,7 @@ type link struct {
 	conn    ssh.Conn
 	wire    *wire
 	timeout time.Duration
+	doubt   error           // see hostKeyCheck
 	life    context.Context // its cause says why the link ended
 	end     context.CancelCauseFunc
 }
@@ -117,7 +118,9 @@ func (l *link) serve(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 func (l *link) alive() bool { return l.life.Err() == nil && !l.wire.broken.Load() }
 
 // Login implements shell.Machine.
-func (l *link) Login() (string, time.Duration) { return l.conn.User(), l.timeout }
+func (l *link) Login() shell.Login {
+	return shell.Login{User: l.conn.User(), Timeout: l.timeout, Doubt: l.doubt}
+}
 
 func (l *link) open(ctx context.Context, kind string, payload []byte) (ssh.Channel, error) {
 	return remote.Await(ctx, func() (ssh.Channel, error) {

@@ -187,6 +187,24 @@ func TestNoPasswordGoesToAChangedKeyThoughCheckingIsOff(t *testing.T) {
 	assert.Equal(t, 1, s.logged("password for asked"))
 }
 
+func TestNoSudoPasswordGoesToAChangedKeyThoughCheckingIsOff(t *testing.T) {
+	o := newOperator(t)
+	s := o.sshd()
+	trusting := func(user string) remote.Target {
+		target := become(s.target(user), password)
+		target.SkipHostKeyCheck = true
+		return target
+	}
+	o.sh(`: >known_hosts`)
+	assert.Equal(t, "root", o.whoami(trusting("asked")), "an unknown host gets it")
+
+	o.sh(`echo "[127.0.0.1]:%d $(cat id_ed25519.pub)" >known_hosts`, s.port)
+	for _, user := range []string{"asked", "ttyasked"} {
+		o.refused(o.dialer().To(trusting(user)), "sudo wants a password and gets none", "has changed", "ssh-keygen")
+	}
+	assert.Equal(t, "root", o.whoami(trusting("free")), "a host that needs no password is still reached")
+}
+
 func TestHostCertificates(t *testing.T) {
 	o := newOperator(t)
 	o.sh("ssh-keygen -qt ed25519 -N '' -f ca")

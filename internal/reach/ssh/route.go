@@ -23,12 +23,13 @@ const maxJumps = 8
 // route is all that is needed to log in to one host.
 type route struct {
 	*sshconfig.Config
-	password remote.Secret
-	timeout  time.Duration
-	isJump   bool
-	trusting bool   // host keys are not checked
-	via      *route // the jump host, or
-	command  string // the ProxyCommand, expanded
+	password        remote.Secret
+	sudoHasPassword bool
+	timeout         time.Duration
+	isJump          bool
+	trusting        bool   // host keys are not checked
+	via             *route // the jump host, or
+	command         string // the ProxyCommand, expanded
 }
 
 func (r *route) address() string { return net.JoinHostPort(r.HostName(), strconv.Itoa(r.Port())) }
@@ -79,7 +80,7 @@ func (d *Dialer) route(ctx context.Context, t remote.Target, depth int) (*route,
 		return nil, err
 	}
 	r := &route{
-		Config: config, password: t.Password, isJump: depth > 0,
+		Config: config, password: t.Password, sudoHasPassword: t.Become.Password != "", isJump: depth > 0,
 		timeout: cmp.Or(t.Timeout, config.Duration("ConnectTimeout"), defaultTimeout),
 	}
 	// Ansible's switch does not reach jump hosts, so a setting of their own stands.
