@@ -42,16 +42,40 @@ func TestRemovalViaPods(t *testing.T) {
 	l.leftNoPod()
 }
 
+// importImage gives a node an image whose files the script has made in its working directory.
+func (l *lab) importImage(node, name, script string) {
+	l.t.Helper()
+	l.sh(node, `cd "$(mktemp -d -p /run)"; mkdir root; (cd root; `+script+`)
+		tar -C root -cf layer.tar .
+		printf '{"architecture":"amd64","os":"linux","config":{"User":"65532"},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$(sha256sum <layer.tar | cut -d' ' -f1)" >config.json
+		echo '[{"Config":"config.json","RepoTags":["`+name+`"],"Layers":["layer.tar"]}]' >manifest.json
+		tar -c layer.tar config.json manifest.json | ctr -n k8s.io images import -`)
+}
+
+// The image is laid out like Wolfi's, where /lib and /lib64 are one directory.
+func TestTheNextImageIsTriedWhereTheShellCannotStart(t *testing.T) {
+	const merged = "example.test/merged:1"
+	l := sharedLab(t)
+	l.withoutSSH()
+	l.importImage("w1", merged, `mkdir -p usr/lib; ln -s usr/lib lib; ln -s lib lib64; cp /bin/busybox sleep`)
+	// Of two containers with the proxy's name, the last pod's image is tried first.
+	l.kubectl("-n", system, "run", "zz-merged", "--image", merged, "--overrides",
+		`{"spec": {"nodeName": "w1", "terminationGracePeriodSeconds": 0, "containers": [{"name": "kube-proxy", "image": "`+merged+`", "command": ["/sleep", "600"]}]}}`)
+	defer l.kubectl("-n", system, "delete", "pod", "zz-merged")
+	l.kubectl("-n", system, "wait", "--for=condition=Ready", "pod/zz-merged", "--timeout=60s")
+
+	l.succeeds("plan", "--to", static, "--limit", "w1").says("daemonset -> static")
+	events := l.kubectl("-n", system, "get", "events", "--field-selector", "reason=Pulled")
+	assert.Regexp(t, `kpmigrate-shell-.*`+merged, events, "it was tried")
+	l.fails("plan", "--to", static, "--limit", "w1", "--pod-image", merged).says("cannot run the host's /bin/sh", merged)
+	l.leftNoPod()
+}
+
 // The image is laid out like a distroless one, with /lib and /bin as links into /usr, and holds no program at all.
 func TestPodImageNeedsNoShell(t *testing.T) {
 	l := sharedLab(t)
 	l.withoutSSH()
-	l.sh("w1", `cd "$(mktemp -d -p /run)"; mkdir -p root/usr/lib root/usr/lib64 root/usr/bin
-		for dir in lib lib64 bin; do ln -s usr/$dir root/$dir; done
-		tar -C root -cf layer.tar .
-		printf '{"architecture":"amd64","os":"linux","config":{"User":"65532"},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$(sha256sum <layer.tar | cut -d' ' -f1)" >config.json
-		echo '[{"Config":"config.json","RepoTags":["example.test/bare:1"],"Layers":["layer.tar"]}]' >manifest.json
-		tar -c layer.tar config.json manifest.json | ctr -n k8s.io images import -`)
+	l.importImage("w1", "example.test/bare:1", `mkdir -p usr/lib usr/lib64 usr/bin; for dir in lib lib64 bin; do ln -s usr/$dir $dir; done`)
 	l.succeeds("plan", "--to", static, "--limit", "w1", "--pod-image", "example.test/bare:1").says("daemonset -> static")
 	l.fails("plan", "--to", static, "--limit", "w2", "--pod-image", "localhost:1/bare:1").says("cannot get the image", "--pod-image")
 	l.leftNoPod()

@@ -20,5 +20,20 @@ leave='
 '
 # A sign of life, since a tunnel between the API server and the kubelet can fail without closing the stream.
 while sleep 2 && kill -0 $$ 2>/dev/null && printf '\036' >&2; do :; done </dev/null >/dev/null &
+
+# The shell reads its scripts through a cat that stays in the pod, and so ends with the pod. containerd 2 neither kills
+# a process that has left the pod's cgroup nor closes its input.
+relay=/dev/kpmigrate-$$
+mkfifo -m 600 "$relay" || exit
+exec 3<&0
+cat <&3 >"$relay" 2>/dev/null &
+exec <"$relay" 3<&-
+
+# Docker gives even a privileged container its own cgroup namespace on cgroup v2, from which the host's cgroups are out of reach.
+cgroup_namespace=
+# shellcheck disable=SC3013 # every host's sh has -ef
+if [ -e /proc/1/ns/cgroup ] && ! [ /proc/1/ns/cgroup -ef /proc/self/ns/cgroup ]; then
+  cgroup_namespace=-C
+fi
 exec env -i HOME=/root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
-  nsenter --target 1 --mount --uts --ipc /bin/sh -c "$leave" - "$1"
+  nsenter -t 1 -m -u -i $cgroup_namespace /bin/sh -c "$leave" - "$1"

@@ -28,13 +28,40 @@ func TestTheImageIsOneThatTheNodeHasAndTrusts(t *testing.T) {
 		for _, name := range c.present {
 			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{name}})
 		}
-		got, _ := chooseImage(node, c.system)
-		assert.Equal(t, want, got)
+		images := candidateImages(node, c.system)
+		assert.Equal(t, want, images[0].name)
+		assert.Equal(t, lastResort, images[len(images)-1].name)
 	}
 }
 
-func TestAHostWithoutAShellIsNamedAsTheCause(t *testing.T) {
-	failed := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "StartError", Message: `exec: "/host-bin/sh": no such file or directory`}}
-	pod := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: []corev1.ContainerStatus{{State: failed}}}}
-	assert.ErrorContains(t, started(pod), "the host has no /bin/sh")
+func TestAnImageThatFailedIsTriedLast(t *testing.T) {
+	var learnt lessons
+	learnt.noteFailure("wolfi:1")
+	images := learnt.likeliestFirst([]image{{name: "wolfi:1"}, {name: "agent:1"}, {name: lastResort}})
+	assert.Equal(t, []image{{name: "agent:1"}, {name: lastResort}, {name: "wolfi:1"}}, images)
+}
+
+func TestLib64IsLeftOutOnlyOnTheKindOfHostThatLacksIt(t *testing.T) {
+	node := func(system string) *corev1.Node {
+		return &corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{OSImage: system, Architecture: "amd64"}}}
+	}
+	var learnt lessons
+	learnt.noteNoLib64(node("Alpine Linux v3.21"))
+	assert.NotContains(t, learnt.hostDirectories(node("Alpine Linux v3.21")), lib64)
+	assert.Contains(t, learnt.hostDirectories(node("Rocky Linux 9.5")), lib64)
+}
+
+func TestAContainerThatCannotRunTheShellBlamesItsImage(t *testing.T) {
+	const message = `exec: "/host-bin/sh": no such file or directory`
+	for phase, state := range map[corev1.PodPhase]corev1.ContainerState{
+		corev1.PodFailed:  {Terminated: &corev1.ContainerStateTerminated{Reason: "StartError", ExitCode: 128, Message: message}},
+		corev1.PodPending: {Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: message}},
+	} {
+		pod := &corev1.Pod{
+			Spec:   corev1.PodSpec{Containers: []corev1.Container{{Image: "wolfi:1"}}},
+			Status: corev1.PodStatus{Phase: phase, ContainerStatuses: []corev1.ContainerStatus{{State: state}}},
+		}
+		assert.ErrorIs(t, started(pod), errBadImage)
+		assert.ErrorContains(t, started(pod), "in the image wolfi:1")
+	}
 }

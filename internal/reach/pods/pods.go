@@ -26,7 +26,8 @@ type Options struct {
 // Pods holds one command's pods. A pod stays until its place is needed, or until Close.
 type Pods struct {
 	Options
-	id string
+	id      string
+	lessons lessons
 
 	mutex  sync.Mutex
 	freed  chan struct{}  // closed and replaced whenever a slot stops being busy
