@@ -64,7 +64,7 @@ func (s *Session) apiServers(ctx context.Context) (map[string]string, error) {
 	if s.awaitedServers != nil {
 		return s.awaitedServers, nil
 	}
-	return apiservers.Versions(ctx, s.API.Reader, apiservers.Asker(s.Config, s.Log))
+	return apiservers.Versions(ctx, s.API.Reader, apiservers.NewRoutes(s.Config, s.dialFromNode, s.Log))
 }
 
 // awaitControlPlane waits until every API server answers, and allows the versions that the inventory names. For auto

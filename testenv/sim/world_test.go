@@ -216,7 +216,7 @@ func TestHooks(t *testing.T) {
 func TestServesTheToolsOtherPackages(t *testing.T) {
 	ctx, w := t.Context(), sim.New(sim.Options{ControlPlanes: 2, Workers: 1, Mode: "ipvs"})
 	api := connect(t, w.Client(nil).Config())
-	versions, err := apiservers.Versions(ctx, api.Reader, apiservers.Asker(w.Client(nil).Config(), slog.New(slog.DiscardHandler)))
+	versions, err := apiservers.Versions(ctx, api.Reader, apiservers.NewRoutes(w.Client(nil).Config(), nil, slog.New(slog.DiscardHandler)))
 	require.NoError(t, err)
 	assert.Len(t, versions, 2)
 

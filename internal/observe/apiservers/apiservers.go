@@ -1,12 +1,17 @@
 // Package apiservers finds every API server and asks each for its own version. A balancer would answer for whichever
-// server it picked, and hide an old one.
+// server it picked, and hide an old one, so its answer counts only where the control plane is hosted and out of reach.
 package apiservers
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -24,18 +29,50 @@ func Single(ctx context.Context, api kube.Reader) bool {
 	return len(servers) == 1 && len(missing) == 0
 }
 
+// Ask asks the API server at host:port for its version.
+type Ask func(ctx context.Context, address string) (string, error)
+
+// Routes are the ways to an API server. Its own address is often out of the operator's reach.
+type Routes struct {
+	Direct   Ask
+	FromNode Ask // nil where no node has SSH
+	// Endpoint asks the kubeconfig's address, on a new connection each time.
+	Endpoint func(context.Context) (string, error)
+}
+
+const (
+	// briefly is how long to wait for an address that may be unreachable, when there is another source.
+	briefly = 3 * time.Second
+	// endpointSamples makes it unlikely that a balancer hides one of two versions: once in 65,536 times.
+	endpointSamples = 16
+)
+
 // Versions maps a readable name of each API server to its version. The error names every server that is missing or
 // cannot be asked; the map then holds the others.
-func Versions(ctx context.Context, api kube.Reader, ask func(ctx context.Context, address string) (string, error)) (map[string]string, error) {
+func Versions(ctx context.Context, api kube.Reader, routes Routes) (map[string]string, error) {
 	seen, err := observe(ctx, api)
 	if err != nil {
 		return nil, err
 	}
 	servers, missing := seen.census()
+	if !seen.hosted() {
+		versions, err := askEach(ctx, servers, routes.firstAnswer)
+		return versions, errors.Join(append(missing, err)...)
+	}
+	versions, err := askEach(ctx, servers, routes.askBriefly)
+	hidden := func(err error) bool { return errors.Is(err, errBehindBalancer) }
+	if err != nil || slices.ContainsFunc(missing, hidden) {
+		missing = slices.DeleteFunc(missing, hidden)
+		err = routes.sampleEndpoint(ctx, versions)
+	}
+	return versions, errors.Join(append(missing, err)...)
+}
+
+func askEach(ctx context.Context, servers []server, ask func(context.Context, server) (string, error)) (map[string]string, error) {
 	answers, failures := make([]string, len(servers)), make([]error, len(servers))
 	var asking sync.WaitGroup
 	for i, s := range servers {
-		asking.Go(func() { answers[i], failures[i] = ask(ctx, s.address) })
+		asking.Go(func() { answers[i], failures[i] = ask(ctx, s) })
 	}
 	asking.Wait()
 
@@ -43,12 +80,56 @@ func Versions(ctx context.Context, api kube.Reader, ask func(ctx context.Context
 	for i, s := range servers {
 		switch {
 		case failures[i] != nil:
-			missing = append(missing, fmt.Errorf("API server %s cannot be asked for its version: %w", s, failures[i]))
+			failures[i] = fmt.Errorf("API server %s cannot be asked for its version: %w", s, failures[i])
 		case answers[i] == "":
-			missing = append(missing, fmt.Errorf("API server %s answered without a version", s))
+			failures[i] = fmt.Errorf("API server %s answered without a version", s)
 		default:
 			versions[s.String()] = answers[i]
 		}
 	}
-	return versions, errors.Join(missing...)
+	return versions, errors.Join(failures...)
+}
+
+func (r Routes) askBriefly(ctx context.Context, s server) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, briefly)
+	defer cancel()
+	return r.Direct(ctx, s.address)
+}
+
+// firstAnswer asks the server from here. Failing that, it takes the word of the server's kubelet, or asks from a node.
+func (r Routes) firstAnswer(ctx context.Context, s server) (string, error) {
+	if s.imageVersion != "" {
+		version, err := r.askBriefly(ctx, s)
+		if err != nil && !errors.Is(err, syscall.ECONNREFUSED) { // a server that refuses is down, whatever its kubelet said last
+			return s.imageVersion, nil
+		}
+		if err == nil {
+			return version, nil
+		}
+	}
+	version, err := r.Direct(ctx, s.address)
+	if err != nil && r.FromNode != nil {
+		return r.FromNode(ctx, s.address)
+	}
+	return version, err
+}
+
+// sampleEndpoint adds every version that a hosted control plane's balancer leads to. In mid-upgrade there are two.
+func (r Routes) sampleEndpoint(ctx context.Context, versions map[string]string) error {
+	answers := make([]string, endpointSamples)
+	var asking errgroup.Group
+	for i := range answers {
+		asking.Go(func() (err error) {
+			answers[i], err = r.Endpoint(ctx)
+			return err
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return fmt.Errorf("the cluster's endpoint cannot be asked for its version: %w", err)
+	}
+	slices.Sort(answers)
+	for i, version := range slices.Compact(answers) {
+		versions[fmt.Sprintf("%d behind the endpoint", i+1)] = version
+	}
+	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -60,7 +62,9 @@ func TestVersions(t *testing.T) {
 		"removed with its Node":   {live: list{one}, pods: list{cp1}, leases: list{lease("cp1", 0), lease("cp2", time.Minute)}, want: first},
 		"a Node of another name":  {live: list{one}, pods: list{cp1}, leases: list{lease("box", 0)}, want: first},
 		"hosted":                  {live: list{one, two}, leases: list{lease("a", 0), lease("b", 0)}, want: list{one + ":6443", two + ":6443"}},
-		"hosted behind balancer":  {live: list{one}, leases: list{lease("a", 0), lease("b", 0)}, want: list{one + ":6443"}, problem: "for a, b"},
+		"hosted behind balancer":  {live: list{one}, leases: list{lease("a", 0), lease("b", 0)}, want: list{"1 behind the endpoint", one + ":6443"}},
+		"hosted and out of reach": {live: list{down}, leases: list{lease("a", 0), lease("b", 0)}, want: list{"1 behind the endpoint"}},
+		"units behind a balancer": {live: list{one}, leases: list{lease("cp1", 0), lease("cp2", 0)}, nodes: nodes, want: first, problem: "for cp2"},
 		"hosted and one is down":  {live: list{one}, leases: list{lease("cp1", 0), lease("b", time.Minute)}, want: first, problem: "b has been silent for 1m0s"},
 		"hosted and one replaced": {live: list{one}, leases: list{lease("cp1", 0), lease("b", 20*time.Minute)}, want: first},
 		"no endpoints":            {problem: "lists no API server"},
@@ -68,22 +72,58 @@ func TestVersions(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			slice := fmt.Sprintf(`{metadata: {name: kubernetes, namespace: default}, ports: [{port: 6443}], endpoints: [{addresses: %s}]}`, kube.Encode(c.live))
 			api, _ := apitest.Serve(t, Reads(), apitest.Objects{kube.EndpointSlices: {slice}, kube.Pods: c.pods, kube.Leases: c.leases, kube.Nodes: c.nodes})
-			versions, err := Versions(t.Context(), api, func(_ context.Context, address string) (string, error) {
+			endpoint := func(context.Context) (string, error) { return "the endpoint", nil }
+			versions, err := Versions(t.Context(), api, Routes{Endpoint: endpoint, Direct: func(_ context.Context, address string) (string, error) {
 				if strings.HasPrefix(address, down) {
 					return "", errors.New("connection refused")
 				}
 				return address, nil
-			})
+			}})
 			if c.problem == "" {
 				require.NoError(t, err)
 			} else {
 				require.ErrorContains(t, err, c.problem)
 			}
 			assert.Equal(t, c.want, slices.Sorted(maps.Keys(versions)))
-			assert.Equal(t, len(c.want) == 1 && c.problem == "", Single(t.Context(), api))
+			assert.Equal(t, slices.Equal(c.want, first) && c.problem == "" || name == "IPv6", Single(t.Context(), api))
 			for server, answer := range versions {
 				assert.Contains(t, server, answer, "each server has its own answer")
 			}
+		})
+	}
+}
+
+func TestFromOutsideTheClustersNetwork(t *testing.T) {
+	const address = "10.0.0.1"
+	running := func(image string, ready bool) []string {
+		status := fmt.Sprintf("status: {containerStatuses: [{name: kube-apiserver, image: %q, ready: %t}], ", image, ready)
+		return []string{strings.Replace(mirrorPod("cp1", address, address), "status: {", status, 1)}
+	}
+	answers := func(version string, err error) Ask {
+		return func(context.Context, string) (string, error) { return version, err }
+	}
+	unreachable, throughSSH := answers("", context.DeadlineExceeded), answers("v1.33.9", nil)
+	var sampled atomic.Int32
+	midUpgrade := func(context.Context) (string, error) { return fmt.Sprintf("v1.%d.0", 33+sampled.Add(1)%2), nil }
+	for name, c := range map[string]struct {
+		pods, nodes []string
+		routes      Routes
+		want        []string // none for an error
+	}{
+		"a static pod":              {pods: running("k8s/kube-apiserver:v1.33.4", true), routes: Routes{Direct: unreachable}, want: []string{"v1.33.4"}},
+		"one that is not ready":     {pods: running("k8s/kube-apiserver:v1.33.4", false), routes: Routes{Direct: unreachable}},
+		"one that has just stopped": {pods: running("k8s/kube-apiserver:v1.33.4", true), routes: Routes{Direct: answers("", syscall.ECONNREFUSED)}},
+		"one without a tag":         {pods: running("sha256:0123", true), routes: Routes{Direct: unreachable, FromNode: throughSSH}, want: []string{"v1.33.9"}},
+		"a unit":                    {nodes: []string{node("cp1", address)}, routes: Routes{Direct: unreachable, FromNode: throughSSH}, want: []string{"v1.33.9"}},
+		"a unit, and no SSH":        {nodes: []string{node("cp1", address)}, routes: Routes{Direct: unreachable, Endpoint: midUpgrade}},
+		"hosted, in mid-upgrade":    {routes: Routes{Direct: unreachable, Endpoint: midUpgrade}, want: []string{"v1.33.0", "v1.34.0"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			slice := `{metadata: {name: kubernetes, namespace: default}, ports: [{port: 6443}], endpoints: [{addresses: [` + address + `]}]}`
+			api, _ := apitest.Serve(t, Reads(), apitest.Objects{kube.EndpointSlices: {slice}, kube.Pods: c.pods, kube.Leases: {lease("cp1", 0)}, kube.Nodes: c.nodes})
+			versions, err := Versions(t.Context(), api, c.routes)
+			assert.Equal(t, c.want, slices.Sorted(maps.Values(versions)))
+			assert.Equal(t, c.want == nil, err != nil, "%v", err)
 		})
 	}
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -20,9 +22,37 @@ const (
 	askTimeout = 15 * time.Second
 )
 
-// Asker returns a function that asks the API server at host:port for its version, by the route and with the
-// credentials and CA of config.
-func Asker(config *rest.Config, log *slog.Logger) func(ctx context.Context, address string) (string, error) {
+// Dial opens a TCP connection.
+type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// NewRoutes returns the routes that use the credentials and the CA of config. fromNode may be nil.
+func NewRoutes(config *rest.Config, fromNode Dial, log *slog.Logger) Routes {
+	routes := Routes{Direct: asker(config, log)}
+	if fromNode != nil && config.Transport == nil {
+		tunnelled := rest.CopyConfig(config)
+		tunnelled.Dial, tunnelled.Proxy = fromNode, http.ProxyURL(nil)
+		routes.FromNode = asker(tunnelled, log)
+	}
+	routes.Endpoint = func(ctx context.Context) (string, error) {
+		// client-go shares connections between clients, unless each has a Dial of its own.
+		dial := config.Dial
+		if dial == nil {
+			dial = new(net.Dialer).DialContext
+		}
+		dialer := connrotation.NewDialer(dial)
+		defer dialer.CloseAll()
+		unshared := rest.CopyConfig(config)
+		unshared.Dial = dialer.DialContext
+		client, err := kube.NewClient(unshared, patience, log)
+		if err != nil {
+			return "", err
+		}
+		return client.Version(ctx)
+	}
+	return routes
+}
+
+func asker(config *rest.Config, log *slog.Logger) Ask {
 	config = named(config)
 	// Clients are kept, or a long wait for the control plane would pile up idle connections.
 	var mutex sync.Mutex

@@ -53,7 +53,7 @@ func TestAsker(t *testing.T) {
 		},
 		WrapTransport: func(inner http.RoundTripper) http.RoundTripper { wrapped.Add(1); return inner },
 	}
-	ask := Asker(config, quiet)
+	ask := asker(config, quiet)
 	for range 2 {
 		version, err := ask(t.Context(), old)
 		require.NoError(t, err)
@@ -71,7 +71,32 @@ func TestAsker(t *testing.T) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(currentCA)
 	custom := &rest.Config{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
-	version, err := Asker(custom, quiet)(t.Context(), current)
+	version, err := asker(custom, quiet)(t.Context(), current)
 	require.NoError(t, err)
 	assert.Equal(t, "v1.34.3", version)
+}
+
+func TestRoutes(t *testing.T) {
+	address, ca := serveVersion(t, serverName, "v1.33.4")
+	var direct, tunnelled atomic.Int32
+	counting := func(count *atomic.Int32) Dial {
+		return func(ctx context.Context, network, _ string) (net.Conn, error) {
+			count.Add(1)
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}
+	}
+	config := &rest.Config{Host: "https://" + serverName, TLSClientConfig: rest.TLSClientConfig{CAData: ca}, Dial: counting(&direct)}
+	routes := NewRoutes(config, counting(&tunnelled), slog.New(slog.DiscardHandler))
+
+	for range 3 {
+		version, err := routes.Endpoint(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, "v1.33.4", version)
+	}
+	assert.EqualValues(t, 3, direct.Load(), "a balancer picks a server for each connection, not for each request")
+
+	version, err := routes.FromNode(t.Context(), "127.0.0.1:1")
+	require.NoError(t, err)
+	assert.Equal(t, "v1.33.4", version)
+	assert.EqualValues(t, 1, tunnelled.Load())
 }

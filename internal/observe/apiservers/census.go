@@ -1,6 +1,7 @@
 package apiservers
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -20,7 +21,13 @@ const (
 	replacedAfter = 10 * time.Minute
 )
 
-type server struct{ host, address string }
+var errBehindBalancer = errors.New("not every API server can be asked")
+
+type server struct {
+	host, address string
+	// imageVersion is the tag of the image that its static pod runs, if that is ready and the tag is a version.
+	imageVersion string
+}
 
 func (s server) String() string {
 	if s.host == "" {
@@ -32,7 +39,9 @@ func (s server) String() string {
 // census returns the servers to ask, and an error for each that should be among them and is not.
 func (e *evidence) census() (servers []server, missing []error) {
 	unclaimed := slices.Clone(e.live)
-	add := func(host, address string) { servers = append(servers, server{host, net.JoinHostPort(address, e.port)}) }
+	add := func(host, address string) {
+		servers = append(servers, server{host: host, address: net.JoinHostPort(address, e.port), imageVersion: e.imageVersion(host)})
+	}
 	claim := func(address string) {
 		unclaimed = slices.DeleteFunc(unclaimed, func(other string) bool { return other == address })
 	}
@@ -78,8 +87,8 @@ func (e *evidence) census() (servers []server, missing []error) {
 	}
 	// A running server whose address we cannot tell is covered only if there are enough addresses to go round.
 	if len(unplaced) > len(unclaimed)+e.podsWithoutLease() {
-		missing = append(missing, fmt.Errorf("not every API server can be asked: EndpointSlice default/kubernetes has %d addresses for %s",
-			len(unclaimed), strings.Join(unplaced, ", ")))
+		missing = append(missing, fmt.Errorf("%w: EndpointSlice default/kubernetes has %d addresses for %s",
+			errBehindBalancer, len(unclaimed), strings.Join(unplaced, ", ")))
 	}
 	for _, address := range unclaimed {
 		host := ""
@@ -128,6 +137,5 @@ func (e *evidence) retired(host string) bool {
 	if e.nodes[host] != nil {
 		return false
 	}
-	serversAreNodes := len(e.pods) > 0 || len(e.nodes) > 0
-	return serversAreNodes || e.silence(host) > replacedAfter
+	return !e.hosted() || e.silence(host) > replacedAfter
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,6 +107,24 @@ func (e *evidence) readNodes(ctx context.Context, api kube.Reader) error {
 			}
 		}
 	})
+}
+
+// hosted reports whether the API servers run outside the cluster, as those of EKS, GKE and AKS do.
+func (e *evidence) hosted() bool { return len(e.pods) == 0 && len(e.nodes) == 0 }
+
+var versionTag = regexp.MustCompile(`:(v\d+\.\d+\.\d+[\w.-]*)(@|$)`)
+
+// imageVersion is what the node's kubelet says of the API server that it runs, or else empty.
+func (e *evidence) imageVersion(node string) string {
+	for _, pod := range e.pods {
+		for _, container := range pod.Status.ContainerStatuses {
+			tag := versionTag.FindStringSubmatch(container.Image)
+			if pod.Spec.NodeName == node && container.Name == "kube-apiserver" && container.Ready && tag != nil {
+				return tag[1]
+			}
+		}
+	}
+	return ""
 }
 
 func (e *evidence) hasPod(host string) bool {

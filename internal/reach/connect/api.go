@@ -41,8 +41,8 @@ func Kubeconfig(path, contextName string) (*rest.Config, error) {
 	return client, nil
 }
 
-// forwarder is a Connection that can open TCP connections from its host.
-type forwarder interface {
+// Forwarder is a Connection that can open TCP connections from its host.
+type Forwarder interface {
 	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }
 
@@ -72,7 +72,7 @@ func (h *Hosts) ThroughSSH(ctx context.Context, hosts []inventory.Host, forks in
 		for i, config := range configs {
 			if config != nil {
 				connection, _ := h.borrow(batch[i]) // kept until Close
-				if tunnel, forwards := connection.(forwarder); forwards {
+				if tunnel, forwards := connection.(Forwarder); forwards {
 					config.Dial, config.Proxy = tunnel.DialContext, http.ProxyURL(nil)
 				}
 				return config, nil
