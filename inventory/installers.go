@@ -72,7 +72,8 @@ func (inv *Inventory) login(r reader, groups []string) remote.Target {
 		slices.ContainsFunc(target.SSHArgs, namesJumpHost.MatchString)
 	if r.Err == nil && !direct && (inv.hasKubesprayGroups || r.showsKubespray()) {
 		var jump remote.Target
-		if jump, r.Err = inv.bastion(); jump.Address != "" && !jump.Local {
+		jump, r.Err = inv.bastion()
+		if jump.Address != "" && !jump.Local {
 			jump.KeyFile = cmp.Or(jump.KeyFile, target.KeyFile) // kubespray offers the host's key to the bastion
 			target.Jump = &jump
 		}

@@ -17,7 +17,8 @@ import (
 type reader struct{ *ansible.Reader }
 
 func setting(v *ansible.Variable, value string) (s Setting) {
-	if s.Value = value; value != "" {
+	s.Value = value
+	if value != "" {
 		s.Variable, s.File = v.Origin()
 	}
 	return s

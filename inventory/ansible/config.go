@@ -60,7 +60,8 @@ func (inv *Inventory) readConfig(ctx context.Context) error {
 		inv.settings.Forks = forks
 	}
 	var err error
-	if inv.settings.AskPassword, err = c.flag(askPassSetting); err != nil {
+	inv.settings.AskPassword, err = c.flag(askPassSetting)
+	if err != nil {
 		return err
 	}
 	inv.settings.AskBecomePassword, err = c.flag(askBecomePassSetting)
@@ -164,7 +165,8 @@ func (c *config) list(s sources, fallback ...string) []string {
 	}
 	var items []string
 	for item := range strings.SplitSeq(c.text(s), ",") {
-		if item = data.Unquote(strings.TrimSpace(item)); item != "" {
+		item = data.Unquote(strings.TrimSpace(item))
+		if item != "" {
 			items = append(items, item)
 		}
 	}

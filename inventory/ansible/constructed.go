@@ -43,7 +43,8 @@ func (inv *Inventory) readConstructed(ctx context.Context, settings *data.Map, a
 			h.playGroups = inv.ranked(h.direct)
 		}
 		var err error
-		if c.varsDirs, err = inv.readVarsIn(ctx, inv.sourceDirs); err != nil {
+		c.varsDirs, err = inv.readVarsIn(ctx, inv.sourceDirs)
+		if err != nil {
 			return err
 		}
 	}

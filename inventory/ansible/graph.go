@@ -114,7 +114,8 @@ func (g *graph) addHost(name, port string, in *group, at place) error {
 		h = &host{name: name, source: at, vars: layer{}}
 		g.hosts[name] = h
 		g.hostOrder = append(g.hostOrder, h)
-		if port = strings.TrimLeft(port, "0"); port != "" {
+		port = strings.TrimLeft(port, "0")
+		if port != "" {
 			h.vars.set("ansible_port", data.Literal(port), at)
 		}
 	}
@@ -173,7 +174,8 @@ func (g *graph) setAll(name string, vars *data.Map, at place) error {
 }
 
 func (g *graph) spend(at place) error {
-	if g.assignments++; g.assignments > maxAssignments {
+	g.assignments++
+	if g.assignments > maxAssignments {
 		return at.errorf("the inventory has more than %d group memberships and variables", maxAssignments)
 	}
 	return nil
@@ -211,7 +213,8 @@ func (g *graph) settleUngrouped() error {
 			h.direct = slices.DeleteFunc(h.direct, isUngrouped)
 			h.leftUngrouped = true
 		}
-		if g.assignments += len(groups); g.assignments > maxAssignments {
+		g.assignments += len(groups)
+		if g.assignments > maxAssignments {
 			return g.spend(h.source)
 		}
 	}
@@ -247,7 +250,8 @@ func (g *graph) measure(current *group, below []*group, measured map[*group]bool
 				return err
 			}
 		}
-		if current.depth = max(current.depth, parent.depth+1); max(current.depth, len(below)) > maxGroupDepth {
+		current.depth = max(current.depth, parent.depth+1)
+		if max(current.depth, len(below)) > maxGroupDepth {
 			return g.edges[edge{parent, current}].errorf("groups are nested more than %d deep at %q", maxGroupDepth, current.name)
 		}
 	}

@@ -77,7 +77,8 @@ func (r *iniReader) await(name string, at place) *mention {
 
 func (r *iniReader) startSection(name, kind string, at place) (err error) {
 	isNew := r.inv.groups[name] == nil
-	if r.group, err = r.inv.addGroup(name, at); err != nil {
+	r.group, err = r.inv.addGroup(name, at)
+	if err != nil {
 		return err
 	}
 	switch kind {
@@ -86,7 +87,8 @@ func (r *iniReader) startSection(name, kind string, at place) (err error) {
 	case "children":
 		r.readLine = r.readChild
 	case "vars":
-		if r.readLine = r.readVariable; isNew {
+		r.readLine = r.readVariable
+		if isNew {
 			r.await(name, at)
 		}
 		return nil

@@ -113,7 +113,8 @@ func (inv *Inventory) limitTerms(pattern string) ([]string, error) {
 			lines = strings.Split(text, "\n")
 		}
 		for _, line := range lines {
-			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			line = strings.TrimSpace(line)
+			if line != "" && line[0] != '#' {
 				terms = append(terms, line)
 			}
 		}
@@ -140,7 +141,8 @@ func (inv *Inventory) match(term string, preferHost bool) (hosts []*host, known 
 	if parts == nil || term[0] == '~' {
 		return inv.matchNames(term)
 	}
-	if hosts, known, err = inv.matchNames(parts[1]); len(hosts) == 0 {
+	hosts, known, err = inv.matchNames(parts[1])
+	if len(hosts) == 0 {
 		return nil, known, err
 	}
 	// A number too large to read is clamped, and so is out of range.

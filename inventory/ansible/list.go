@@ -37,7 +37,8 @@ func (inv *Inventory) List() ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the variables of host %s: %w", h.name, err)
 		}
-		if size += len(encoded); size > maxListSize {
+		size += len(encoded)
+		if size > maxListSize {
 			return nil, fmt.Errorf("the listing would be larger than the limit of %d MiB", maxListSize>>20)
 		}
 		hostvars[h.name] = encoded

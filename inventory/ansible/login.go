@@ -74,7 +74,8 @@ func (r *Reader) Connection() remote.Target {
 	default:
 		r.Fail(plugin, "%w: %s is neither ssh nor local", ErrUnsupportedLogin, r.Show(plugin))
 	}
-	if target.Address = r.asName(r.option(addressOption, "")); target.Address == "" {
+	target.Address = r.asName(r.option(addressOption, ""))
+	if target.Address == "" {
 		target.Address = r.asName(&Variable{name: "the name", Value: r.host.name, at: r.host.source})
 	}
 	if inner, ok := strings.CutPrefix(target.Address, "["); ok {
@@ -96,7 +97,8 @@ func (r *Reader) Connection() remote.Target {
 		target.SkipHostKeyCheck = !r.AsBool(check)
 	}
 	const day = 24 * 60 * 60
-	if target.Timeout = flags.Timeout; target.Timeout == 0 || r.Get(timeoutOption.variables) != nil {
+	target.Timeout = flags.Timeout
+	if target.Timeout == 0 || r.Get(timeoutOption.variables) != nil {
 		target.Timeout = time.Duration(r.asNumber(r.option(timeoutOption, ""), day)) * time.Second
 	}
 	return target

@@ -85,7 +85,8 @@ func (s *scope) evaluate(v *Variable) (data.Value, error) {
 }
 
 func (e *evaluation) spend(v data.Value) error {
-	if e.spent += data.Size(v, maxEvaluated); e.spent > maxEvaluated {
+	e.spent += data.Size(v, maxEvaluated)
+	if e.spent > maxEvaluated {
 		return fmt.Errorf("with its templates expanded, it holds more than %d values", maxEvaluated)
 	}
 	return nil
@@ -115,7 +116,8 @@ func (s *scope) readFile(name string) (string, error) {
 	s.evaluation.decrypted = true
 	path := s.inv.config.expand(name)
 	if !filepath.IsAbs(path) {
-		if path = filepath.Join(s.inv.playbookDir(), "files", name); !exists(path) {
+		path = filepath.Join(s.inv.playbookDir(), "files", name)
+		if !exists(path) {
 			path = filepath.Join(s.inv.playbookDir(), name)
 		}
 	}

@@ -49,7 +49,8 @@ func (inv *Inventory) openSecrets(ctx context.Context) error {
 		if !labelled {
 			label, path = "default", identity
 		}
-		switch path = inv.config.expand(path); {
+		path = inv.config.expand(path)
+		switch {
 		case path == "prompt" && i < len(identities):
 			password, err := inv.options.AskVaultPassword()
 			if err != nil {

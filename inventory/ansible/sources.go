@@ -67,7 +67,8 @@ func (inv *Inventory) readSources(ctx context.Context) error {
 		}
 	}
 	for _, name := range inv.options.MoreHosts {
-		if inv.added[name] = inv.hosts[name] == nil; inv.added[name] {
+		inv.added[name] = inv.hosts[name] == nil
+		if inv.added[name] {
 			if err := inv.addHost(name, "", inv.ungrouped, notAFile("the cluster")); err != nil {
 				return err
 			}

@@ -84,7 +84,8 @@ func (inv *Inventory) readVars(ctx context.Context, dir string, wanted func(name
 				inv.warnings.add("%s is ignored, as Ansible ignores it, because %s exists", path, first)
 				continue
 			}
-			if found[name], err = inv.readVarsPath(path, extensions); err != nil {
+			found[name], err = inv.readVarsPath(path, extensions)
+			if err != nil {
 				return nil, err
 			}
 			readFrom[name] = path
@@ -132,13 +133,15 @@ func (inv *Inventory) readExtraVars(context.Context) error {
 	for _, argument := range inv.options.ExtraVars {
 		var vars *data.Map
 		var err error
-		switch argument = strings.TrimSpace(argument); {
+		argument = strings.TrimSpace(argument)
+		switch {
 		case strings.HasPrefix(argument, "@"):
 			err = inv.readVarsFile(inv.config.expand(argument[1:]), inv.extra)
 		case strings.HasPrefix(argument, "{"), strings.HasPrefix(argument, "["):
 			vars, err = parseMapping(argument, at, variableKeys)
 		default:
-			if vars, err = data.Assignments(argument); err != nil {
+			vars, err = data.Assignments(argument)
+			if err != nil {
 				err = at.errorf("%w; write name=value, JSON, or @FILE", err)
 			}
 		}

@@ -27,7 +27,8 @@ func (inv *Inventory) Warnings() (all []string) {
 	for message := range inv.warnings.found.Range {
 		all = append(all, message.(string))
 	}
-	if slices.Sort(all); len(all) > most {
+	slices.Sort(all)
+	if len(all) > most {
 		return append(all[:most], fmt.Sprintf("and %d more warnings about the inventory", len(all)-most))
 	}
 	return all

@@ -74,7 +74,8 @@ func Excluding(ds kube.Object, selectors []Selector) kube.Object {
 			*expressions = append(*expressions, selector.requirement(corev1.NodeSelectorOpNotIn))
 		}
 	}
-	if ds = Gate(ds.With(terms, termsPath()...)); len(selectors) == 0 {
+	ds = Gate(ds.With(terms, termsPath()...))
+	if len(selectors) == 0 {
 		return ds.Without("metadata", "annotations", excludesAnnotation)
 	}
 	return ds.With(string(kube.Encode(selectors)), "metadata", "annotations", excludesAnnotation)

@@ -166,10 +166,12 @@ func (d *draft) process() (*process, error) {
 		return nil, fmt.Errorf("kube-proxy's configuration %q is not a key of a mounted ConfigMap or Secret, so its settings cannot be known: put it in a ConfigMap", file)
 	}
 	p.file = &e
-	if p.config, err = parseConfig(d.sources[e.ref][e.key]); err != nil {
+	p.config, err = parseConfig(d.sources[e.ref][e.key])
+	if err != nil {
 		return nil, fmt.Errorf("key %q of %s: %w", e.key, e.ref, err)
 	}
-	if p.statesMode = jsontree.LookupString(p.config, "mode") != ""; !p.statesMode {
+	p.statesMode = jsontree.LookupString(p.config, "mode") != ""
+	if !p.statesMode {
 		p.config["mode"] = defaultMode(parseImage(line.container.Image).version())
 	}
 	return p, nil

@@ -26,7 +26,8 @@ func Declares(config json.RawMessage, field string) bool {
 	section, _ := decodeObject(config) // an empty one declares nothing
 	for key := range strings.SplitSeq(field, ".") {
 		value, found := section[key]
-		if section, _ = value.(object); section == nil {
+		section, _ = value.(object)
+		if section == nil {
 			return found
 		}
 	}

@@ -68,7 +68,8 @@ func hostFor(manifest []byte) Site {
 		if len(missing) == 0 {
 			return host
 		}
-		if host.Files[missing[0]] = []byte(hostKubeconfig); path.Base(missing[0]) == "config.yaml" {
+		host.Files[missing[0]] = []byte(hostKubeconfig)
+		if path.Base(missing[0]) == "config.yaml" {
 			host.Files[missing[0]] = []byte(hostConfig)
 		}
 	}

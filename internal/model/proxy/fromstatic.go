@@ -169,7 +169,8 @@ func (s *staticPod) adoptConfig(host Site) error {
 			return foreignAddressError("bindAddress", address)
 		}
 		// With the unspecified address of a family, kube-proxy takes the Node's.
-		if s.config["bindAddress"] = "0.0.0.0"; strings.Contains(address, ":") {
+		s.config["bindAddress"] = "0.0.0.0"
+		if strings.Contains(address, ":") {
 			s.config["bindAddress"] = "::"
 		}
 	}

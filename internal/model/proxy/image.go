@@ -44,7 +44,8 @@ func retag(current, wanted string) (string, error) {
 	if oldMatch := versionPattern.FindStringSubmatch(old.tag); oldMatch != nil && !prereleasePattern.MatchString(oldMatch[2]) {
 		oldSuffix = oldMatch[2]
 	}
-	if tag = "v" + number + suffix; old.version() != "" && !strings.HasPrefix(old.tag, "v") {
+	tag = "v" + number + suffix
+	if old.version() != "" && !strings.HasPrefix(old.tag, "v") {
 		tag = number + suffix
 	}
 	switch sameTag := tag == old.tag || suffix == "" && oldSuffix != "" && old.version() == "v"+number; {

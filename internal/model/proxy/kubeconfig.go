@@ -20,7 +20,8 @@ const tokenDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // parseKubeconfig returns the current cluster and user.
 func parseKubeconfig(raw []byte) (cluster clientv1.Cluster, user clientv1.AuthInfo, err error) {
-	if raw, err = toJSON(raw); err != nil {
+	raw, err = toJSON(raw)
+	if err != nil {
 		return cluster, user, err
 	}
 	var config clientv1.Config
@@ -53,7 +54,8 @@ func (p *process) cluster() (clientv1.Cluster, error) {
 	var cluster clientv1.Cluster
 	if e, ok := p.draft.entryAt(p.container, p.kubeconfigPath()); ok {
 		var err error
-		if cluster, _, err = parseKubeconfig(p.draft.sources[e.ref][e.key]); err != nil {
+		cluster, _, err = parseKubeconfig(p.draft.sources[e.ref][e.key])
+		if err != nil {
 			return cluster, fmt.Errorf("key %q of %s: %w", e.key, e.ref, err)
 		}
 	}

@@ -101,7 +101,8 @@ func (s *staticPod) readConfig() error {
 	if err != nil {
 		return err
 	}
-	if s.config, err = parseConfig(raw); err != nil {
+	s.config, err = parseConfig(raw)
+	if err != nil {
 		return fmt.Errorf("%q: %w", file, err)
 	}
 	return nil
@@ -117,7 +118,8 @@ func (s *staticPod) readKubeconfig() error {
 		return err
 	}
 	var user clientv1.AuthInfo
-	if s.reach, user, err = parseKubeconfig(raw); err != nil {
+	s.reach, user, err = parseKubeconfig(raw)
+	if err != nil {
 		return fmt.Errorf("%q: %w", file, err)
 	}
 	for _, credential := range []string{s.reach.CertificateAuthority, user.ClientCertificate, user.ClientKey, user.TokenFile} {

@@ -78,7 +78,8 @@ func (s Spec) AsRunning(mode string, configz []byte) (running Spec, edits []stri
 	if len(edits) == 0 || p.saveConfig() != nil {
 		return s, edits
 	}
-	if running, err = d.seal(); err != nil {
+	running, err = d.seal()
+	if err != nil {
 		return s, edits
 	}
 	return running, edits

@@ -101,7 +101,8 @@ func (sh shell) evaluate(parts []syntax.WordPart, quoted bool) (value string, op
 		known := true
 		switch part := part.(type) {
 		case *syntax.Lit:
-			if text = escapedChar.ReplaceAllString(part.Value, "$1"); quoted {
+			text = escapedChar.ReplaceAllString(part.Value, "$1")
+			if quoted {
 				text = escapedQuoted.ReplaceAllString(part.Value, "$1")
 			}
 		case *syntax.SglQuoted:

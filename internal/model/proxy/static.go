@@ -66,18 +66,21 @@ func (s Spec) Static(o StaticOptions) (Static, error) {
 		return Static{}, err
 	}
 	out := Static{Dir: path.Join(staticRoot, s.id)}
-	if out.NonRoot, err = p.useCredential(o.APIServer); err != nil {
+	out.NonRoot, err = p.useCredential(o.APIServer)
+	if err != nil {
 		return Static{}, err
 	}
 	if obstacles := p.staticObstacles(); len(obstacles) > 0 {
 		return Static{}, fmt.Errorf("a static pod cannot carry %s: remove that with kube_proxy_patches, or keep the DaemonSet", strings.Join(obstacles, "; "))
 	}
-	if out.Files, err = d.volumesToFiles(out.Dir); err != nil {
+	out.Files, err = d.volumesToFiles(out.Dir)
+	if err != nil {
 		return Static{}, err
 	}
 	pod := &d.pod.Spec
 	for _, c := range containers(pod) {
-		if c.Env, err = d.inlineEnv(c); err != nil {
+		c.Env, err = d.inlineEnv(c)
+		if err != nil {
 			return Static{}, err
 		}
 		c.EnvFrom = nil
@@ -112,7 +115,8 @@ func (p *process) useCredential(fallbackServer string) (nonRoot bool, err error)
 		p.set("master", cluster.Server)
 		cluster.Server = "https://localhost"
 	}
-	if cluster.Server = cmp.Or(cluster.Server, normalServer(fallbackServer)); cluster.Server == "" {
+	cluster.Server = cmp.Or(cluster.Server, normalServer(fallbackServer))
+	if cluster.Server == "" {
 		return false, errors.New("the proxy names no API server, and a static pod cannot use the kubernetes Service: add --master with kube_proxy_patches")
 	}
 	if err := p.useKubeconfig(cluster, CredentialDir, clientv1.AuthInfo{TokenFile: TokenFile}); err != nil {
@@ -259,7 +263,8 @@ func (d *draft) volumesToFiles(dir string) ([]File, error) {
 			}
 			files = append(files, File{path.Join(dir, v.Name, name), mode, d.sources[e.ref][e.key]})
 		}
-		if v.VolumeSource = hostPath(path.Join(dir, v.Name), corev1.HostPathDirectory); len(entries) == 0 {
+		v.VolumeSource = hostPath(path.Join(dir, v.Name), corev1.HostPathDirectory)
+		if len(entries) == 0 {
 			v.VolumeSource = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
 		}
 		for _, c := range containers(pod) {

@@ -154,7 +154,8 @@ func FuzzManifest(f *testing.F) {
 		MaskManifest(raw)
 		s, err := FromStatic(raw, hostFor(raw))
 		if err != nil {
-			if s, err = readDaemonSet(raw); err != nil {
+			s, err = readDaemonSet(raw)
+			if err != nil {
 				return
 			}
 		}

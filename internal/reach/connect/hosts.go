@@ -58,7 +58,8 @@ func (h *Hosts) borrow(host inventory.Host) (connection Connection, giveBack fun
 func (h *Hosts) giveBack(name string) (surplus Connection) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	if h.hosts[name].users--; h.hosts[name].users == 0 {
+	h.hosts[name].users--
+	if h.hosts[name].users == 0 {
 		h.idle = append(h.idle, name)
 	}
 	if len(h.idle) > maxIdle {

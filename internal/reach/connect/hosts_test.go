@@ -30,7 +30,8 @@ func TestConnectionsInUseOutlastThoseAtRest(t *testing.T) {
 	const nodes = 4 * maxIdle
 	hosts.Visit(inventory.Host{Name: "held"}, func(remote.Runner) {
 		for i := range nodes {
-			if visit(fmt.Sprint("n", i)); i > nodes/2 {
+			visit(fmt.Sprint("n", i))
+			if i > nodes/2 {
 				visit("peer")
 			}
 		}

@@ -96,7 +96,8 @@ func (o Object) Without(path ...string) Object {
 
 func prune(tree map[string]any, path []string) {
 	if child, isMap := tree[path[0]].(map[string]any); isMap && len(path) > 1 {
-		if prune(child, path[1:]); len(child) > 0 {
+		prune(child, path[1:])
+		if len(child) > 0 {
 			return
 		}
 	} else if len(path) > 1 {

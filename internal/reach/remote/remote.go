@@ -37,7 +37,8 @@ func Quote(text string) string {
 func Compact(source string) string {
 	var out strings.Builder
 	for line := range strings.Lines(source) {
-		if line = strings.TrimLeft(line, " \t"); line != "\n" && !strings.HasPrefix(line, "#") {
+		line = strings.TrimLeft(line, " \t")
+		if line != "\n" && !strings.HasPrefix(line, "#") {
 			out.WriteString(line)
 		}
 	}

@@ -52,7 +52,8 @@ func (s *shell) pump(stream io.Reader) chan []byte {
 		for size := idle; ; {
 			buffer := make([]byte, size)
 			n, err := stream.Read(buffer)
-			if size = idle; n == len(buffer) {
+			size = idle
+			if n == len(buffer) {
 				size = busy
 			}
 			if n > 0 {
@@ -84,7 +85,8 @@ func (in *inbox) cut(marker string) ([]byte, bool) {
 }
 
 func (in *inbox) add(chunk []byte, open bool) {
-	if in.data = append(in.data, chunk...); !open {
+	in.data = append(in.data, chunk...)
+	if !open {
 		in.chunks = nil
 	}
 }
@@ -179,7 +181,8 @@ func (s *shell) run(ctx context.Context, script string) ([]byte, error) {
 	var parts [3][]byte
 	for i, in := range []*inbox{&s.stdout, &s.stdout, errorStream} {
 		var err error
-		if parts[i], err = s.readUntil(ctx, in, marker); err != nil {
+		parts[i], err = s.readUntil(ctx, in, marker)
+		if err != nil {
 			s.end(err)
 			s.stdout.data, s.stderr.data = nil, nil
 			if errors.Is(err, remote.ErrInterrupted) {

@@ -45,7 +45,8 @@ func startShell(ctx context.Context, m Machine, become remote.Become, tty bool) 
 		return nil, err
 	}
 	s := newShell(p, tty)
-	if err = s.awaitReady(ctx, token, become.Password); err == nil {
+	err = s.awaitReady(ctx, token, become.Password)
+	if err == nil {
 		return s, nil
 	}
 	defer s.end(err)

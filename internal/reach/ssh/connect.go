@@ -49,7 +49,8 @@ func (d *Dialer) connect(ctx, life context.Context, r *route) (*link, error) {
 		}
 		defer b.handshakes.Release(1)
 		var err error
-		if via, err = b.connect(ctx, d, r.via); err != nil {
+		via, err = b.connect(ctx, d, r.via)
+		if err != nil {
 			return nil, fmt.Errorf("jump host: %w", err)
 		}
 	}
@@ -74,7 +75,8 @@ func (d *Dialer) loginPatiently(ctx, life context.Context, r *route, via *link) 
 	// The timer ends the retries, since it leaves out the time that the user takes.
 	err = wait.Retry(ctx, 24*time.Hour, func(ctx context.Context) error {
 		attempts++
-		if l, err = d.login(ctx, life, r, via, hostKeys, clock{timer, r.timeout}); errors.Is(err, errOtherKeyType) {
+		l, err = d.login(ctx, life, r, via, hostKeys, clock{timer, r.timeout})
+		if errors.Is(err, errOtherKeyType) {
 			l, err = d.login(ctx, life, r, via, hostKeys, clock{timer, r.timeout})
 		}
 		if !errors.Is(err, errDropped) || r.command != "" && attempts >= commandAttempts {
@@ -133,7 +135,8 @@ func clientConfig(r *route, hostKeys *hostKeyCheck) (*ssh.ClientConfig, error) {
 		{"MACs", &config.MACs, good.MACs, weak.MACs},
 		{"HostKeyAlgorithms", &config.HostKeyAlgorithms, good.HostKeys, weak.HostKeys},
 	} {
-		if *kind.list = r.Algorithms(kind.keyword, *kind.list, slices.Concat(kind.good, kind.weak)); len(*kind.list) == 0 {
+		*kind.list = r.Algorithms(kind.keyword, *kind.list, slices.Concat(kind.good, kind.weak))
+		if len(*kind.list) == 0 {
 			return nil, fmt.Errorf("%s allows nothing that is supported; add one of %s", kind.keyword, strings.Join(kind.good, ", "))
 		}
 	}

@@ -142,7 +142,8 @@ func loadKeyFile(path string) *keyFile {
 	if err == nil {
 		file.signer, err = ssh.ParsePrivateKey([]byte(text.Decode(data)))
 	}
-	if file.err = err; err == nil {
+	file.err = err
+	if err == nil {
 		file.public = file.signer.PublicKey()
 		return file
 	}
@@ -161,7 +162,8 @@ func (a *authenticator) unlock(file *keyFile) (ssh.Signer, error) {
 	file.unlockOnce.Do(func() {
 		for range passphraseTries {
 			var passphrase string
-			if passphrase, file.unlockErr = a.dialer.prompt("Passphrase for " + file.path + ": "); file.unlockErr != nil {
+			passphrase, file.unlockErr = a.dialer.prompt("Passphrase for " + file.path + ": ")
+			if file.unlockErr != nil {
 				return
 			}
 			file.unlocked, file.unlockErr = ssh.ParsePrivateKeyWithPassphrase(file.encrypted, []byte(passphrase))
@@ -215,7 +217,8 @@ func (d *Dialer) agentIdentities(r *route) []identity {
 	}
 	socket := sockets[0]
 	if socket == "SSH_AUTH_SOCK" || strings.HasPrefix(socket, "$") {
-		if socket = os.Getenv(strings.TrimPrefix(socket, "$")); socket == "" {
+		socket = os.Getenv(strings.TrimPrefix(socket, "$"))
+		if socket == "" {
 			return nil
 		}
 	}

@@ -89,7 +89,8 @@ func (k *knownHosts) index(fields []string, line int) bool {
 	case isHashed:
 		salt, hash, _ := strings.Cut(hashed, "|")
 		key.salt, _ = base64.StdEncoding.DecodeString(salt)
-		if key.hash, _ = base64.StdEncoding.DecodeString(hash); len(key.hash) != sha1.Size {
+		key.hash, _ = base64.StdEncoding.DecodeString(hash)
+		if len(key.hash) != sha1.Size {
 			return false
 		}
 		k.hashed[key.blob] = append(k.hashed[key.blob], key)

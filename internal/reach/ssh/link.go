@@ -101,7 +101,8 @@ func (l *link) serve(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 				go request.Reply(false, nil) //nolint:errcheck // as above
 			}
 		case <-ticker.C:
-			if silent++; l.wire.heard.Swap(false) {
+			silent++
+			if l.wire.heard.Swap(false) {
 				silent = 0
 			}
 			if silent >= count {

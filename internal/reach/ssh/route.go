@@ -65,7 +65,8 @@ func (d *Dialer) route(ctx context.Context, t remote.Target, depth int) (*route,
 	if at := strings.LastIndex(host, "@"); at >= 0 {
 		host, user = host[at+1:], cmp.Or(user, host[:at])
 	}
-	if host = strings.Trim(host, "[]"); host == "" {
+	host = strings.Trim(host, "[]")
+	if host == "" {
 		return nil, errors.New("the address is empty; set ansible_host")
 	}
 	var args sshconfig.Args
@@ -94,7 +95,8 @@ func (d *Dialer) route(ctx context.Context, t remote.Target, depth int) (*route,
 
 	jump := t.Jump
 	if jump == nil || given.NamesProxy() {
-		if jump, err = r.proxy(given.ConfigFile); err != nil || jump == nil {
+		jump, err = r.proxy(given.ConfigFile)
+		if err != nil || jump == nil {
 			return r, err
 		}
 		jump.Password, jump.Timeout, jump.SkipHostKeyCheck = t.Password, t.Timeout, t.SkipHostKeyCheck

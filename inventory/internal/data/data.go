@@ -249,7 +249,8 @@ func MapText(v Value, replace func(Value) (Value, error)) (Value, error) {
 	case []Value:
 		list := make([]Value, len(v))
 		for i, item := range v {
-			if list[i], err = MapText(item, replace); err != nil {
+			list[i], err = MapText(item, replace)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -257,7 +258,8 @@ func MapText(v Value, replace func(Value) (Value, error)) (Value, error) {
 	case *Map:
 		copied := &Map{}
 		for _, e := range v.Entries() {
-			if e.Value, err = MapText(e.Value, replace); err != nil {
+			e.Value, err = MapText(e.Value, replace)
+			if err != nil {
 				return nil, err
 			}
 			copied.Set(e)

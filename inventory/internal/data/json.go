@@ -74,7 +74,8 @@ func (r *jsonReader) object(depth int) (Value, error) {
 			return nil, err
 		}
 		e := Entry{Key: key.(string), Line: r.currentLine()}
-		if e.Value, err = r.value(depth + 1); err != nil {
+		e.Value, err = r.value(depth + 1)
+		if err != nil {
 			return nil, err
 		}
 		object.Set(e)

@@ -12,7 +12,8 @@ import (
 func Literal(text string) Value {
 	p := literalParser{rest: text}
 	v := p.tuple("", 0)
-	if p.skipSpace(); p.failed || p.rest != "" || strings.TrimSpace(text) == "" || strings.TrimSpace(text)[0] == '#' {
+	p.skipSpace()
+	if p.failed || p.rest != "" || strings.TrimSpace(text) == "" || strings.TrimSpace(text)[0] == '#' {
 		return text
 	}
 	return v
@@ -36,7 +37,8 @@ func (p *literalParser) skipSpace() {
 
 // take consumes a token if it is next. The empty token is the end of the text.
 func (p *literalParser) take(token string) (found bool) {
-	if p.skipSpace(); token == "" {
+	p.skipSpace()
+	if token == "" {
 		return p.rest == ""
 	}
 	p.rest, found = strings.CutPrefix(p.rest, token)
@@ -46,7 +48,8 @@ func (p *literalParser) take(token string) (found bool) {
 // items reads what stands between commas up to the closing token, and reports whether there was a comma.
 func (p *literalParser) items(closing string, item func()) (comma bool) {
 	for !p.failed && !p.take(closing) {
-		if item(); !p.take(",") {
+		item()
+		if !p.take(",") {
 			if !p.take(closing) {
 				p.fail()
 			}
@@ -118,7 +121,8 @@ func (p *literalParser) text() Value {
 		body := strings.Join(match[2:], "")
 		if !strings.ContainsAny(match[1], "rR") {
 			var ok bool
-			if body, ok = Unescape(body); !ok {
+			body, ok = Unescape(body)
+			if !ok {
 				return p.fail()
 			}
 		}

@@ -23,7 +23,8 @@ func Words(line string) ([]string, error) {
 	for i := 0; i < len(line) && (quote != 0 || line[i] != '#'); i++ {
 		switch c := line[i]; {
 		case c == '\\' && quote != '\'':
-			if i++; i == len(line) {
+			i++
+			if i == len(line) {
 				return nil, errors.New("the line ends in a backslash; a host and its variables go on one line")
 			}
 			if quote == '"' && line[i] != '"' && line[i] != '\\' {

@@ -147,7 +147,8 @@ func (r *yamlReader) convert(n *yaml.Node, depth int) (Value, error) {
 	list := make([]Value, len(n.Content))
 	for i, item := range n.Content {
 		var err error
-		if list[i], err = r.value(item, depth+1); err != nil {
+		list[i], err = r.value(item, depth+1)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -86,7 +86,8 @@ func (r *Resolver) parseFile(path, base string, depth int) ([]directive, error) 
 	var top []directive
 	block := &top
 	for i, line := range strings.Split(text.Decode(data), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		d, err := parseDirective(line, fmt.Sprintf("%s:%d", path, i+1))
@@ -99,7 +100,8 @@ func (r *Resolver) parseFile(path, base string, depth int) ([]directive, error) 
 			block = &top[len(top)-1].body
 			continue
 		case "include":
-			if d.body, err = r.include(d, base, depth); err != nil {
+			d.body, err = r.include(d, base, depth)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -114,7 +116,8 @@ func (r *Resolver) include(d directive, base string, depth int) ([]directive, er
 	}
 	var all []directive
 	for _, pattern := range d.args {
-		if pattern = r.expandTilde(pattern); !filepath.IsAbs(pattern) {
+		pattern = r.expandTilde(pattern)
+		if !filepath.IsAbs(pattern) {
 			pattern = filepath.Join(base, pattern)
 		}
 		paths, err := filepath.Glob(pattern)
@@ -171,7 +174,8 @@ func ParseArgs(words []string) (Args, error) {
 			return args, fmt.Errorf("ssh arguments: unknown option %q", words[0])
 		}
 		if value == "" {
-			if words = words[1:]; len(words) == 0 {
+			words = words[1:]
+			if len(words) == 0 {
 				return args, fmt.Errorf("ssh arguments: -%c needs a value", flag)
 			}
 			value = words[0]

@@ -94,7 +94,8 @@ func (e *evaluation) apply(ctx context.Context, directives []directive) error {
 		case "host":
 			active = MatchList(d.args, e.host)
 		case "match":
-			if active, err = e.match(ctx, d.args); err != nil {
+			active, err = e.match(ctx, d.args)
+			if err != nil {
 				return fmt.Errorf("%s: %w", d.origin, err)
 			}
 		case "include":
@@ -117,7 +118,8 @@ func (e *evaluation) match(ctx context.Context, words []string) (bool, error) {
 		criterion, value, joined := strings.Cut(word, "=")
 		criterion = strings.ToLower(criterion)
 		if !joined && !slices.Contains([]string{"all", "canonical", "final"}, criterion) {
-			if words = words[1:]; len(words) == 0 {
+			words = words[1:]
+			if len(words) == 0 {
 				return false, fmt.Errorf("the Match criterion %q needs a value", criterion)
 			}
 			value = words[0]

@@ -65,7 +65,8 @@ func Expand(pattern string, limit int) ([]string, error) {
 				return nil, errors.New("a range has no closing ]")
 			}
 			var err error
-			if items, err = sequence(bounds, limit/len(names)); errors.Is(err, errTooMany) {
+			items, err = sequence(bounds, limit/len(names))
+			if errors.Is(err, errTooMany) {
 				return nil, fmt.Errorf("the range stands for more than %d hosts", limit)
 			} else if err != nil {
 				return nil, err
@@ -78,7 +79,8 @@ func Expand(pattern string, limit int) ([]string, error) {
 				longer = append(longer, name+head+item)
 			}
 		}
-		if names = longer; !hasRange {
+		names = longer
+		if !hasRange {
 			return names, nil
 		}
 	}
@@ -100,7 +102,8 @@ func sequence(bounds string, limit int) ([]string, error) {
 	}
 	width := 0
 	if len(parts[0]) > 1 && parts[0][0] == '0' {
-		if width = len(parts[0]); len(parts[1]) != width {
+		width = len(parts[0])
+		if len(parts[1]) != width {
 			return nil, errors.New("both ends of a range with leading zeros need the same length")
 		}
 	}

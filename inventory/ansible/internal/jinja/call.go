@@ -36,7 +36,8 @@ func apply(run func(*call) data.Value, operands ...expression) expression {
 		c := &call{frame: f, args: make([]data.Value, len(operands))}
 		for i, operand := range operands {
 			var err error
-			if c.args[i], err = operand(f); err != nil {
+			c.args[i], err = operand(f)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -51,7 +52,8 @@ func invoke(sort string, table map[string]function, name string, args []expressi
 		values, named := make([]data.Value, len(args)), &data.Map{}
 		for i, arg := range args {
 			var err error
-			if values[i], err = arg(f); err != nil {
+			values[i], err = arg(f)
+			if err != nil {
 				values[i] = deferred{err}
 			}
 		}
@@ -114,7 +116,8 @@ func (c *call) finish(result data.Value) (data.Value, error) {
 	} else {
 		c.check(c.Meter.spend(result))
 	}
-	if err = cmp.Or(c.err, err); err != nil {
+	err = cmp.Or(c.err, err)
+	if err != nil {
 		return nil, err
 	}
 	return result, nil

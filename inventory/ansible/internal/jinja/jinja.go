@@ -151,7 +151,8 @@ func plain(v data.Value) (data.Value, error) {
 	case *data.Map:
 		copied := &data.Map{}
 		for _, e := range v.Entries() {
-			if e.Value, err = plain(e.Value); err != nil {
+			e.Value, err = plain(e.Value)
+			if err != nil {
 				return nil, err
 			}
 			copied.Set(e)

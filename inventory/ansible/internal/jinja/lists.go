@@ -70,7 +70,8 @@ func sum(c *call) data.Value {
 	total := c.args[2]
 	for _, v := range c.list(0) {
 		total = c.operate("+", total, c.must(used(c.attribute(v, c.args[1]))))
-		if c.check(c.Meter.spend(total)); c.err != nil {
+		c.check(c.Meter.spend(total))
+		if c.err != nil {
 			break
 		}
 	}

@@ -99,7 +99,8 @@ var lookups = map[string]function{
 	}),
 	"file": fn("term lstrip=False rstrip=True", func(c *call) data.Value {
 		content, err := c.ReadFile(c.text(0))
-		if c.check(err); c.holds(1) {
+		c.check(err)
+		if c.holds(1) {
 			content = strings.TrimLeft(content, space)
 		}
 		if c.holds(2) {

@@ -77,7 +77,8 @@ func (c *call) operate(symbol string, a, b data.Value) data.Value {
 	s, isText := a.(string)
 	list, isList := a.([]data.Value)
 	times, repeats := whole(b)
-	switch repeats = repeats && symbol == "*"; {
+	repeats = repeats && symbol == "*"
+	switch {
 	case symbol == "~", symbol == "+" && isText && kind(b) == kind(a):
 		return c.must(join([]data.Value{a, b}, ""))
 	case symbol == "+" && isList && kind(b) == kind(a):
@@ -217,7 +218,8 @@ func slice(c *call) data.Value {
 	}
 	for i := range bounds {
 		if c.args[1+i] != nil {
-			if bounds[i] = c.whole(1 + i); bounds[i] < 0 {
+			bounds[i] = c.whole(1 + i)
+			if bounds[i] < 0 {
 				bounds[i] += len(list)
 			}
 			bounds[i] = min(max(bounds[i], low), high)

@@ -56,7 +56,8 @@ func (p *parser) advance() string {
 		form = statementTokenForm
 	}
 	p.rest = strings.TrimLeft(p.rest, space)
-	switch p.token = form.FindString(p.rest); {
+	p.token = form.FindString(p.rest)
+	switch {
 	case p.token == "{":
 		p.braces++
 	case p.braces > 0 && strings.HasPrefix(p.token, "}"):
@@ -66,7 +67,8 @@ func (p *parser) advance() string {
 		p.token, _, _ = strings.Cut(p.token, ".")
 	}
 	p.rest = p.rest[len(p.token):]
-	if p.tokens++; p.tokens > maxTokens {
+	p.tokens++
+	if p.tokens > maxTokens {
 		p.fail("the template has more than %d parts", maxTokens)
 	}
 	return taken
@@ -207,7 +209,8 @@ func (p *parser) filtered(subject expression) expression {
 			if p.startsBareArgument() { // x is in list
 				args = append(args, p.postfix(p.primary()))
 			}
-			if subject = p.call("test", tests, name, args...); negate {
+			subject = p.call("test", tests, name, args...)
+			if negate {
 				subject = negated(subject)
 			}
 		default:
@@ -278,7 +281,8 @@ func (p *parser) subscript(subject expression) expression {
 			break
 		}
 	}
-	if p.expect("]"); colons == 0 {
+	p.expect("]")
+	if colons == 0 {
 		return apply(item, args[:2]...)
 	}
 	return apply(slice, args...)
@@ -286,7 +290,8 @@ func (p *parser) subscript(subject expression) expression {
 
 func (p *parser) items(closing string, read func()) {
 	for p.err == nil && !p.take(closing) {
-		if read(); !p.take(",") {
+		read()
+		if !p.take(",") {
 			p.expect(closing)
 			break
 		}

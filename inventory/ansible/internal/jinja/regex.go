@@ -57,7 +57,8 @@ func (c *call) compile(expression string, ignoreCase, multiline bool) *pattern {
 		options |= regexp2.Multiline
 	}
 	var err error
-	if p.Regexp, err = regexp2.Compile(expression, options); err != nil {
+	p.Regexp, err = regexp2.Compile(expression, options)
+	if err != nil {
 		c.check(errors.New("a regular expression in the template is not valid"))
 		p.Regexp = regexp2.MustCompile("", 0)
 	}
@@ -104,7 +105,8 @@ func regexReplace(c *call) data.Value {
 			unescaped, _ := data.Unescape(groups[0])
 			return unescaped
 		}))
-		if done = m.Index + m.Length; result.Len() > maxSize {
+		done = m.Index + m.Length
+		if result.Len() > maxSize {
 			return c.must(nil, errTooLarge)
 		}
 	}

@@ -31,13 +31,15 @@ func (p *parser) block(ends ...string) (body statement, end string) {
 		if text != "" {
 			parts = append(parts, output(constant(literalText(text))))
 		}
-		if p.inStatement = opening == "{%"; opening == "{{" || p.inStatement {
+		p.inStatement = opening == "{%"
+		if opening == "{{" || p.inStatement {
 			p.advance()
 		}
 		switch {
 		case opening == "{#":
 			comment, rest, closed := strings.Cut(p.rest, "#}")
-			if p.rest = rest; !closed {
+			p.rest = rest
+			if !closed {
 				p.fail("a comment has no closing #}")
 			}
 			p.trimAfter(comment + "#}")
@@ -86,7 +88,8 @@ func (p *parser) closeTag(closing string) {
 
 // trimAfter drops the white space after a tag that ends in a dash, and one newline after any other but {{ }}.
 func (p *parser) trimAfter(tag string) {
-	if tag = strings.TrimSuffix(tag, "}"); strings.HasSuffix(tag[:max(0, len(tag)-1)], "-") {
+	tag = strings.TrimSuffix(tag, "}")
+	if strings.HasSuffix(tag[:max(0, len(tag)-1)], "-") {
 		p.rest = strings.TrimLeft(p.rest, space)
 	} else if tag != "}" && tag != "+%" {
 		p.rest = strings.TrimPrefix(p.rest, "\n")

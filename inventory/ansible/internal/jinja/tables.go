@@ -270,7 +270,8 @@ func fromBase64(c *call) data.Value {
 }
 
 func toJSON(c *call) data.Value {
-	if c.text(0); c.err != nil { // it is too large, or not plain
+	c.text(0)
+	if c.err != nil { // it is too large, or not plain
 		return nil
 	}
 	return jsonNotation.spell(c.args[0])

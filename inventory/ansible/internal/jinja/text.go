@@ -92,7 +92,8 @@ func join(values []data.Value, separator string) (string, error) {
 		if i > 0 {
 			joined.WriteString(separator)
 		}
-		if joined.WriteString(s); joined.Len() > maxSize {
+		joined.WriteString(s)
+		if joined.Len() > maxSize {
 			return "", errTooLarge
 		}
 	}
@@ -150,7 +151,8 @@ func (c *call) percentFormat(format string, operand data.Value) string {
 			next = len(args)
 			return c.field(c.must(itemOf(operand, groups[1])), groups[2], groups[3])
 		}
-		if next++; next > len(args) {
+		next++
+		if next > len(args) {
 			return ""
 		}
 		return c.field(args[next-1], groups[2], groups[3])
@@ -183,7 +185,8 @@ func braceFormat(c *call) data.Value {
 		if _, isWhole := whole(v); isWhole && flags != "" {
 			verb = cmp.Or(verb, "d")
 		}
-		if verb = cmp.Or(verb, "s"); verb == "s" {
+		verb = cmp.Or(verb, "s")
+		if verb == "s" {
 			flags = "-" + flags
 		}
 		return c.field(v, flags, verb)

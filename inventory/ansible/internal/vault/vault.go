@@ -44,7 +44,8 @@ func Decrypt(text, password string) ([]byte, error) {
 	}
 	var parts [3][]byte
 	for i, line := range lines {
-		if parts[i], err = hex.DecodeString(line); err != nil {
+		parts[i], err = hex.DecodeString(line)
+		if err != nil {
 			return nil, ErrDamaged
 		}
 	}
