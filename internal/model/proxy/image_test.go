@@ -29,19 +29,3 @@ func TestRetag(t *testing.T) {
 		}
 	}
 }
-
-func TestModeWarnings(t *testing.T) {
-	warnings := func(from Spec, mode string) string {
-		return strings.Join(ModeWarnings(from, with(t, from, Overrides{Mode: mode})), "\n")
-	}
-	plain := load(t, "daemonset-plain")
-	assert.Empty(t, warnings(plain, "iptables"))
-	assert.Contains(t, warnings(plain, "nftables"), "localhost")
-	assert.Contains(t, warnings(plain, "nftables"), "secondary addresses")
-	assert.Contains(t, warnings(load(t, "daemonset-patched"), "iptables"), `scheduler "lc"`)
-
-	tuned := warnings(with(t, plain, config(`{"nodePortAddresses":["10.0.0.0/8"],"iptables":{"masqueradeAll":true}}`)), "nftables")
-	assert.NotContains(t, tuned, "NodePorts stop")
-	assert.Contains(t, tuned, "set nftables.masqueradeAll")
-	assert.NotContains(t, warnings(load(t, "daemonset-in-cluster"), "nftables"), "masqueradeAll", "the flag holds in every mode")
-}

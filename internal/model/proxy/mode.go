@@ -2,8 +2,6 @@ package proxy
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 )
@@ -45,7 +43,8 @@ func defaultMode(proxyVersion string) string {
 
 // CheckMode refuses a proxy that would exit because its version has no such mode.
 func (s Spec) CheckMode() error {
-	version, gate := s.settings.Version, "KubeProxyIPVS"
+	const gate = "KubeProxyIPVS"
+	version := s.settings.Version
 	switch {
 	case s.settings.Mode != modeIPVS:
 	case since(version, ipvsDeletedSince):
@@ -70,41 +69,16 @@ func checkModeExists(mode, proxyVersion string) error {
 
 // effective is empty for the zero Spec.
 func (s Spec) effective() values {
-	d, err := s.draft()
-	if err != nil {
-		return nil
-	}
-	p, err := d.process()
+	p, err := s.process()
 	if err != nil {
 		return nil
 	}
 	return p.effective()
 }
 
-// modeField is where a mode reads one of the settings that every mode has.
-func modeField(mode, name string) string {
-	if mode == modeIPVS && strings.HasPrefix(name, "masquerade") {
-		mode = modeIPTables
-	}
-	return mode + "." + name
-}
-
 // LosesLocalhost reports whether from serves NodePorts on 127.0.0.1, and to does not.
 func LosesLocalhost(from, to Spec) bool {
 	return from.effective().servesLocalhost() && !to.effective().servesLocalhost()
-}
-
-func (v values) servesLocalhost() bool {
-	addresses := v.list("nodePortAddresses")
-	named := slices.Contains(addresses, "localhost") || slices.Contains(addresses, "all")
-	covered := slices.ContainsFunc(addresses, func(cidr string) bool { return strings.HasPrefix(cidr, "127.") || cidr == "0.0.0.0/0" })
-	switch v["mode"] {
-	case modeIPTables:
-		return v["iptables.localhostNodePorts"] == "true" && (len(addresses) == 0 || named || covered)
-	case modeNFTables:
-		return v["featureGates.KubeProxyNFTablesLocalhostNodePorts"] == "true" && named
-	}
-	return false
 }
 
 // ModeWarnings lists the behaviour that is lost when to runs in another mode than from.

@@ -53,8 +53,10 @@ func TestNewerNodePortAddresses(t *testing.T) {
 		assert.ErrorContains(t, err, "from v1.37")
 		from := with(t, retagged(t, plain, "v1.37.0"), wish)
 		to := with(t, from, Overrides{Mode: "nftables"})
-		assert.True(t, LosesLocalhost(from, to))
-		assert.False(t, LosesLocalhost(from, with(t, to, config(`{"featureGates":{"KubeProxyNFTablesLocalhostNodePorts":true}}`))))
+		gated := with(t, to, config(`{"featureGates":{"KubeProxyNFTablesLocalhostNodePorts":true}}`))
+		assert.True(t, from.Traffic().Localhost)
+		assert.False(t, to.Traffic().Localhost)
+		assert.Equal(t, addresses != `["all"]`, gated.Traffic().Localhost, "nftables mode wants loopback named: %s", addresses)
 	}
 }
 

@@ -88,7 +88,7 @@ func (p *process) overrideMode(o Overrides) error {
 	if err := checkModeExists(o.Mode, parseImage(p.container.Image).version()); err != nil {
 		return err
 	}
-	err := p.setField("proxy-mode", o.Mode)
+	err := p.changeMode(o.Mode)
 	for _, config := range o.ModeConfigs {
 		err = cmp.Or(err, p.overrideConfig(Overrides{Config: config}))
 	}

@@ -46,7 +46,8 @@ func TestWithIsIdempotent(t *testing.T) {
 	base := load(t, "daemonset-plain")
 	assert.Equal(t, []string{
 		"image registry.example:5000/k8s/kube-proxy:v1.33.4 -> registry.example:5000/k8s/kube-proxy:v1.34.3",
-		"mode iptables -> nftables", "setting conntrack.min 131072 -> 5", "pod containers.kube-proxy.env.EXTRA", "pod containers.side",
+		"mode iptables -> nftables", "setting conntrack.min 131072 -> 5", "setting nodePortAddresses unset -> 0.0.0.0/0,::/0",
+		"pod containers.kube-proxy.env.EXTRA", "pod containers.side",
 	}, Diff(base, with(t, base, everyOverride())))
 }
 

@@ -85,18 +85,32 @@ func (s Spec) AsRunning(mode string, configz []byte) (running Spec, edits []stri
 	return running, edits
 }
 
-// unresolved undoes what kube-proxy does to nodePortAddresses when it starts: the word "primary", which is the default
-// of nftables mode, becomes the node's own addresses.
+// unresolved undoes what kube-proxy does to nodePortAddresses when it starts: it replaces each keyword by ranges, and
+// "primary", which is the default of nftables mode, by the node's own addresses (cmd/kube-proxy/app/server.go).
 func unresolved(reported any, declared string) any {
+	words := strings.Split(declared, ",")
+	var expanded []string
+	for _, word := range words {
+		expanded = append(expanded, ExpandNodePortWord(word)...)
+	}
 	list, _ := reported.([]any)
-	resolved := func(item any) bool {
-		prefix, _ := netip.ParsePrefix(fmt.Sprint(item))
-		return prefix.IsSingleIP() && !strings.Contains(declared, prefix.String())
+	var others []string // than the node's own addresses
+	for _, item := range list {
+		text := fmt.Sprint(item)
+		prefix, _ := netip.ParsePrefix(text)
+		if !prefix.IsSingleIP() || slices.Contains(expanded, text) {
+			others = append(others, text)
+		}
 	}
-	if len(list) == 0 || slices.ContainsFunc(list, func(item any) bool { return !resolved(item) }) {
-		return reported
+	hasOwn := len(others) < len(list)
+	if len(list) > 0 && hasOwn == slices.Contains(words, "primary") && slices.Equal(others, expanded) {
+		asDeclared, _ := flagValue(configFieldType(nodePortsField), declared, nil) // a list cannot be malformed
+		return asDeclared
 	}
-	return []any{"primary"}
+	if hasOwn && len(others) == 0 {
+		return []any{"primary"}
+	}
+	return reported
 }
 
 // adopt sets a field unless it already means the same, so that the file keeps its form.

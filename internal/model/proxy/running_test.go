@@ -10,7 +10,7 @@ import (
 
 func TestAsRunning(t *testing.T) {
 	started := with(t, load(t, "daemonset-plain"), config(`{"clusterCIDR": "10.244.0.0/16,fd00::/56", "conntrack": {"min": 1000000}, "iptables": {"syncPeriod": "1m"}}`))
-	edit := config(`{"conntrack": {"min": 7}, "nodePortAddresses": ["10.0.0.0/8"]}`)
+	edit := config(`{"conntrack": {"min": 7}, "nodePortAddresses": ["10.0.0.0/8"], "nftables": {"syncPeriod": "0s"}}`)
 	edit.Mode = "nftables"
 	for release, settings := range map[string]string{
 		"before 1.31": `{"Mode": "iptables", "ClusterCIDR": "10.244.0.0/16,fd00::/56", "Conntrack": {"Min": 1000000, "UDPTimeout": "0s"},
@@ -29,7 +29,9 @@ func TestAsRunning(t *testing.T) {
 		}, edits, release)
 		assert.Equal(t, started.ID(), running.ID(), release)
 	}
-	running, _ := with(t, started, Overrides{Mode: "ipvs"}).AsRunning("iptables", nil)
+	modeAlone := config(`{"ipvs": {"syncPeriod": "0s"}}`)
+	modeAlone.Mode = "ipvs"
+	running, _ := with(t, started, modeAlone).AsRunning("iptables", nil)
 	assert.Equal(t, started.ID(), running.ID(), "the mode alone is known")
 }
 
@@ -47,6 +49,21 @@ func TestTheNodesOwnAddressesAreNoEdit(t *testing.T) {
 		overrides.Mode = c.mode
 		_, edits := with(t, load(t, "daemonset-plain"), overrides).AsRunning(c.mode, []byte(configz))
 		assert.Equal(t, c.edit, strings.Join(edits, "; "), c)
+	}
+}
+
+func TestExpandedKeywordsAreNoEdit(t *testing.T) {
+	for declared, reported := range map[string]string{
+		`["all"]`:                    `["0.0.0.0/0", "::/0"]`,
+		`["localhost"]`:              `["127.0.0.0/8", "::1/128"]`,
+		`["primary", "localhost"]`:   `["10.0.0.11/32", "127.0.0.0/8", "::1/128"]`,
+		`["primary", "10.9.0.0/16"]`: `["10.0.0.11/32", "10.9.0.0/16"]`,
+	} {
+		spec := with(t, retagged(t, load(t, "daemonset-plain"), "v1.37.0"), config(`{"nodePortAddresses": `+declared+`}`))
+		_, edits := spec.AsRunning("iptables", []byte(`{"kubeproxy.config.k8s.io": {"nodePortAddresses": `+reported+`}}`))
+		assert.Empty(t, edits, declared)
+		_, edits = spec.AsRunning("iptables", []byte(`{"kubeproxy.config.k8s.io": {"nodePortAddresses": ["10.8.0.0/16"]}}`))
+		assert.Len(t, edits, 1, declared)
 	}
 }
 
