@@ -42,7 +42,11 @@ func TestFooterFollowsTheLatestPaceAndFitsTheWindow(t *testing.T) {
 		progress := StartProgress(NewScreen(&strings.Builder{}, func() (int, int) { return 80, 6 }), false, Work{Hosts: 100, Steps: 100})
 		defer progress.Close()
 		for i := range 20 {
-			time.Sleep(map[bool]time.Duration{true: 10 * time.Second, false: time.Second}[i < 10])
+			took := time.Second
+			if i < 10 {
+				took = 10 * time.Second
+			}
+			time.Sleep(took)
 			progress.Event(executor.Event{Kind: executor.OK, Host: fmt.Sprint("w", i)})
 			progress.Event(executor.Event{Kind: executor.HostDone, Host: fmt.Sprint("w", i)})
 		}

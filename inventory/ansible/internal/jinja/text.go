@@ -42,7 +42,10 @@ func (n notation) spell(v data.Value) string {
 	case nil:
 		return n.null
 	case bool:
-		return map[bool]string{true: n.yes, false: n.no}[v]
+		if v {
+			return n.yes
+		}
+		return n.no
 	case string:
 		return n.quote(v)
 	case []data.Value:
