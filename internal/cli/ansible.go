@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/spf13/pflag"
 )
@@ -13,14 +12,13 @@ func (a *app) addAnsibleFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&a.inventory.ExtraVars, "extra-vars", "e", nil, "`variables` that beat the inventory's: k=v, JSON or @file; may be repeated")
 	flags.StringVar(&a.inventory.PlaybookDir, "playbook-dir", "", "one more `directory` with group_vars and host_vars (default: the current one)")
 	flags.StringVarP(&a.limit, "limit", "l", "", "only the hosts that match this Ansible `pattern`")
-	flags.StringVarP(&a.inventory.User, "user", "u", "", "log in as this user, unless the inventory names one")
+	flags.StringVarP(&a.inventory.User, "user", "u", "", "log in as this `user`, unless the inventory names one")
 	flags.StringVar(&a.inventory.KeyFile, "private-key", "", "log in with this key `file`")
 	flags.BoolVarP(&a.inventory.Become, "become", "b", false, "become root with sudo")
 	flags.BoolVarP(&a.ask.password, "ask-pass", "k", false, "ask for the SSH password")
 	flags.BoolVarP(&a.ask.becomePassword, "ask-become-pass", "K", false, "ask for the sudo password")
 	flags.BoolVar(&a.inventory.AskVault, "ask-vault-pass", false, "ask for the vault password")
 	flags.StringArrayVar(&a.inventory.VaultPasswordFiles, "vault-password-file", nil, "read the vault password from this `file`; may be repeated")
-	flags.IntVarP(&a.forks, "forks", "f", 0, fmt.Sprintf("hosts to talk to at once (default %d, or ansible.cfg's)", defaultForks))
 	flags.IntVarP(&a.timeout, "timeout", "T", 0, "`seconds` to wait for an SSH login (default 10)")
 	flags.StringVarP(&a.inventory.Connection, "connection", "c", "", "the `kind` of connection, unless the inventory names one: ssh or local")
 	flags.StringVar(&a.inventory.SSHCommonArgs, "ssh-common-args", "", "`arguments` for ssh, such as a ProxyJump, unless the inventory sets ansible_ssh_common_args")
@@ -28,7 +26,7 @@ func (a *app) addAnsibleFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&a.inventory.PasswordFile, "connection-password-file", "", "read the SSH password from this `file`")
 	flags.StringVar(&a.inventory.BecomePasswordFile, "become-password-file", "", "read the sudo password from this `file`")
 	flags.StringVar(&a.inventory.BecomeMethod, "become-method", "", "the `method` of becoming root: only sudo")
-	flags.StringVar(&a.inventory.BecomeUser, "become-user", "", "become this user (default root)")
+	flags.StringVar(&a.inventory.BecomeUser, "become-user", "", "become this `user` (default root)")
 	flags.StringArrayVar(&a.inventory.VaultIDs, "vault-id", nil, "a vault password's `source`: [LABEL@]FILE or [LABEL@]prompt; may be repeated")
 	for _, name := range []string{"scp-extra-args", "sftp-extra-args"} {
 		flags.String(name, "", "`arguments` without effect, since no file is copied that way")

@@ -1,85 +1,93 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 
-	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
-// command spells out another command against the same cluster. It leaves out the variables that may be secret.
+// command spells out another command against the same cluster. It repeats the flags that lead to the hosts and the
+// API. Only run and plan get the variables that say what the proxies should be: a rollback has no use for the -e that
+// has just failed.
 func (a *app) command(name string, args ...string) string {
-	words := []string{name}
-	for _, source := range a.inventory.Sources {
-		words = append(words, "-i", source)
+	words := append([]string{name}, a.accessArgs()...)
+	plans := name == "run" || name == "plan"
+	assignments, withheld := variables.Printed(a.inventory.ExtraVars, plans)
+	for _, assignment := range assignments {
+		words = append(words, "-e", assignment)
 	}
-	for _, file := range a.inventory.VaultPasswordFiles {
-		words = append(words, "--vault-password-file", file)
+	words = append(words, args...)
+	text := a.name + " " + request.Spell(words)
+	if slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix(word, request.Masked) }) {
+		text += "  # put your own in the place of " + request.Masked
 	}
-	for _, id := range a.inventory.VaultIDs {
-		words = append(words, "--vault-id", id)
-	}
-	for _, flag := range [][2]string{
-		{"-c", a.inventory.Connection}, {"--ssh-common-args", a.inventory.SSHCommonArgs}, {"--ssh-extra-args", a.inventory.SSHExtraArgs},
-		{"--connection-password-file", a.inventory.PasswordFile}, {"--become-password-file", a.inventory.BecomePasswordFile},
-		{"--become-method", a.inventory.BecomeMethod}, {"--become-user", a.inventory.BecomeUser},
-		{"--playbook-dir", a.inventory.PlaybookDir}, {"-u", a.inventory.User}, {"--private-key", a.inventory.KeyFile},
-		{"--kubeconfig", a.kubeconfig.path}, {"--context", a.kubeconfig.context}, {"--management-kubeconfig", a.kubeconfig.management},
-		{"--pod-image", a.pods.image},
-	} {
-		if flag[1] != "" {
-			words = append(words, flag[:]...)
-		}
-	}
-	for _, flag := range []struct {
-		name string
-		set  bool
-	}{{"-b", a.inventory.Become}, {"-k", a.ask.password}, {"-K", a.ask.becomePassword}, {"--ask-vault-pass", a.inventory.AskVault}, {"--api-via-ssh", a.viaSSH},
-		{"--via-pods", a.pods.allowed}, {"--no-ssh", a.pods.noSSH}} {
-		if flag.set {
-			words = append(words, flag.name)
-		}
-	}
-	shown, withheld := variables.Shown(a.inventory.ExtraVars)
-	for _, argument := range shown {
-		words = append(words, "-e", argument)
-	}
-	text := a.name + " " + shellquote.Join(append(words, args...)...)
 	if withheld {
 		text += "  # and your other -e options"
 	}
 	return text
 }
 
+// accessArgs repeats each flag under the headings for hosts and the API that is not at its default. It goes by the
+// values and not by the command line, since a saved plan may have supplied them.
+func (a *app) accessArgs() []string {
+	var args []string
+	a.sharedFlags.VisitAll(func(flag *pflag.Flag) {
+		heading := headingOfFlag(flag)
+		leadsThere := heading == hostsHeading || heading == apiHeading
+		// The caller knows which hosts the next command is for, and command filters the variables.
+		handledApart := flag.Name == "limit" || flag.Name == "extra-vars"
+		if leadsThere && !handledApart && flag.Value.String() != flag.DefValue {
+			args = append(args, spellFlag(flag, valuesOf(flag))...)
+		}
+	})
+	return args
+}
+
+// spellFlag gives a flag once for each value, by its shorthand if it has one.
+func spellFlag(flag *pflag.Flag, values []string) []string {
+	name := "--" + flag.Name
+	if flag.Shorthand != "" {
+		name = "-" + flag.Shorthand
+	}
+	var words []string
+	for _, value := range values {
+		switch flag.NoOptDefVal {
+		case "":
+			words = append(words, name, value)
+		case value:
+			words = append(words, name)
+		default:
+			words = append(words, "--"+flag.Name+"="+value)
+		}
+	}
+	return words
+}
+
 // commandLine is this command for the history, without what may be secret.
 func (a *app) commandLine(command *cobra.Command, args []string) string {
 	words := append([]string{command.Name()}, args...)
+	safe := a.given.WithoutSecrets()
 	command.Flags().Visit(func(flag *pflag.Flag) {
-		name, values := "--"+flag.Name, []string{flag.Value.String()}
-		if flag.Shorthand != "" && flag.NoOptDefVal == "" {
-			name = "-" + flag.Shorthand
-		}
-		if list, isList := flag.Value.(pflag.SliceValue); isList {
-			values = list.GetSlice()
-		}
-		for _, value := range values {
-			switch {
-			case flag.Name == "reason": // it has a field of its own
-			case flag.Name == "extra-vars":
-				words = append(words, name, variables.Masked(value))
-			case flag.Name == "node-hook" || flag.Name == "verify" || strings.HasSuffix(flag.Name, "-args"):
-				words = append(words, name, "***")
-			case flag.NoOptDefVal == value:
-				words = append(words, name)
-			case flag.NoOptDefVal != "":
-				words = append(words, name+"="+value)
-			default:
-				words = append(words, name, value)
+		values := valuesOf(flag)
+		switch {
+		case flag.Name == "reason": // it has a field of its own
+			return
+		case flag.Name == "extra-vars":
+			values = nil
+			for _, argument := range valuesOf(flag) {
+				values = append(values, variables.Masked(argument))
 			}
+		case strings.HasSuffix(flag.Name, "-args"): // a ProxyCommand may hold a password
+			values = []string{request.Masked}
+		case safe[flag.Name] != nil:
+			values = safe[flag.Name]
 		}
+		words = append(words, spellFlag(flag, values)...)
 	})
-	return a.name + " " + strings.ReplaceAll(shellquote.Join(words...), `\*\*\*`, "***")
+	return a.name + " " + request.Spell(words)
 }

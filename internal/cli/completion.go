@@ -22,12 +22,14 @@ func (a *app) addCompletions(root *cobra.Command) {
 		return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 	}
 	flags := map[string]cobra.CompletionFunc{
-		"output":      choices("text", "json"),
-		"to":          choices(states()...),
-		"on-failure":  choices("stop", "rollback"),
-		"replacement": choices(request.ReplacementOther, request.ReplacementNone),
-		"allow":       a.completeList(",", func(context.Context) []string { return request.Traps() }),
-		"limit":       a.completeList(",:&!", a.hostsAndGroups),
+		"output": choices("text", "json"),
+		"allow":  a.completeList(",", func(context.Context) []string { return request.Traps() }),
+		"limit":  a.completeList(",:&!", a.hostsAndGroups),
+	}
+	for _, row := range request.Table() {
+		if len(row.Choices) > 0 {
+			flags[row.Name] = choices(row.Choices...)
+		}
 	}
 	runs := map[string]func(record.Run) bool{
 		"history":  func(record.Run) bool { return true },
@@ -75,6 +77,7 @@ func (a *app) hostsAndGroups(ctx context.Context) []string {
 
 // runIDs lists the newest first, each with its description.
 func (a *app) runIDs(ctx context.Context, offered func(record.Run) bool) (ids []string) {
+	a.request.WaitTimeout = completionTimeout
 	s, err := a.open(ctx, false)
 	if err != nil {
 		return nil

@@ -59,10 +59,10 @@ func (a *app) loadInventory(ctx context.Context, weaker ...string) (*inventory.I
 
 // open connects to the API. Unless needsHosts is set, it does without an inventory.
 func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, error) {
-	s := &usecase.Session{Console: a.console(), Attempt: a.attempt, Timeout: a.waitTimeout, Variables: variables.Inlined(a.inventory.ExtraVars)}
-	s.Reload = func(ctx context.Context, weaker []string) ([]inventory.Host, error) {
+	s := &usecase.Session{Console: a.console(), Attempt: a.attempt, Timeout: a.request.WaitTimeout, Variables: variables.Inlined(a.inventory.ExtraVars)}
+	s.Reload = func(ctx context.Context, weaker []string, declared inventory.FromFlags) ([]inventory.Host, error) {
 		var again usecase.Session
-		_, err := a.selectHosts(ctx, &again, weaker...)
+		_, err := a.selectHosts(ctx, &again, declared, weaker...)
 		return again.Hosts, err
 	}
 	limit := a.limit
@@ -71,7 +71,7 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 	} else if a.pods != (podOptions{}) {
 		return nil, errors.New("--no-ssh and --pod-image go with --via-pods")
 	}
-	all, err := a.selectHosts(ctx, s)
+	all, err := a.selectHosts(ctx, s, a.request.Declared())
 	a.limit = limit
 	if err != nil && (needsHosts || !errors.Is(err, ansible.ErrNoSources)) {
 		return nil, err
@@ -88,7 +88,8 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 	}
 	connections := connect.NewHosts(open)
 	a.closers = append(a.closers, connections.Close)
-	s.Visit, s.Forks = connections.Visit, cmp.Or(a.forks, defaultForks)
+	s.Visit = connections.Visit
+	s.Forks = cmp.Or(a.request.Forks, s.Forks, defaultForks)
 
 	kubeContext, err := a.kubeContext(all)
 	if err != nil {
@@ -111,7 +112,7 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 			return nil, err
 		}
 	}
-	if s.API, err = kube.NewClient(s.Config, a.waitTimeout, a.log); err != nil {
+	if s.API, err = kube.NewClient(s.Config, a.request.WaitTimeout, a.log); err != nil {
 		return nil, err
 	}
 	if a.pods.allowed {
@@ -126,13 +127,13 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 	if err != nil {
 		return nil, err
 	}
-	management, err := kube.NewClient(config, a.waitTimeout, a.log)
+	management, err := kube.NewClient(config, a.request.WaitTimeout, a.log)
 	s.Management = &management
 	return s, err
 }
 
 // selectHosts sets the hosts within the limit, and returns all that could lead to the API.
-func (a *app) selectHosts(ctx context.Context, s *usecase.Session, weaker ...string) (all []inventory.Host, err error) {
+func (a *app) selectHosts(ctx context.Context, s *usecase.Session, declared inventory.FromFlags, weaker ...string) (all []inventory.Host, err error) {
 	loaded, err := a.loadInventory(ctx, weaker...)
 	if err != nil {
 		return nil, err
@@ -141,7 +142,7 @@ func (a *app) selectHosts(ctx context.Context, s *usecase.Session, weaker ...str
 		loaded.ViaPods(a.nodes, a.pods.noSSH)
 	}
 	settings := loaded.Settings()
-	a.forks = cmp.Or(a.forks, settings.Forks)
+	s.Forks = cmp.Or(s.Forks, settings.Forks)
 	password, becomePassword, err := a.askPasswords(ctx, settings)
 	if err != nil {
 		return nil, err
@@ -162,6 +163,9 @@ func (a *app) selectHosts(ctx context.Context, s *usecase.Session, weaker ...str
 	for _, name := range names {
 		_, inLimit := slices.BinarySearch(selected, name)
 		host, err := loaded.Reached(name)
+		if err == nil {
+			host, err = loaded.WithFlags(host, declared)
+		}
 		if errors.Is(err, ansible.ErrUnsupportedLogin) {
 			// Such as a Windows node. Its Node counts as one that was not read.
 			a.warn(err.Error())

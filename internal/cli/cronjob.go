@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kpmigrate/kpmigrate/internal/cronjob"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -23,7 +23,6 @@ const otherNodes = "other_nodes"
 
 func (a *app) cronJobCommand() *cobra.Command {
 	var job cronjob.Options
-	r := &invocation{}
 	command := &cobra.Command{
 		Use:   "cronjob",
 		Short: "Print a CronJob that keeps the proxies as the inventory says",
@@ -35,18 +34,11 @@ func (a *app) cronJobCommand() *cobra.Command {
   kpmigrate cronjob -i hosts.yaml --image IMAGE --check > job.yaml`,
 		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if err := r.validate(); err != nil {
-				return err
-			}
 			if job.Inventory, err = a.flatInventory(command.Context()); err != nil {
 				return err
 			}
-			job.Args = r.Args()
-			command.Flags().Visit(func(flag *pflag.Flag) {
-				if slices.Contains([]string{"serial", "forks", "wait-timeout", "pod-image"}, flag.Name) {
-					job.Args = append(job.Args, fmt.Sprintf("--%s=%s", flag.Name, flag.Value))
-				}
-			})
+			job.Request = a.request
+			job.PodImage = a.pods.image
 			objects, err := cronjob.Objects(job)
 			if err != nil {
 				return err
@@ -59,11 +51,7 @@ func (a *app) cronJobCommand() *cobra.Command {
 	flags.StringVar(&job.Schedule, "schedule", "*/15 * * * *", "when the job runs, in cron's `format`")
 	flags.StringVar(&job.APIServer, "api-server", "", "the API's `URL`, as nodes reach it (default: run on a control-plane node, and use its port 6443)")
 	flags.BoolVar(&job.Check, "check", false, "make the job only report, by failing when changes are pending")
-	planning := pflag.NewFlagSet("", pflag.ContinueOnError)
-	r.planFlags(planning)
-	for _, name := range []string{"serial", "cordon", "replacement", "allow"} {
-		flags.AddFlag(planning.Lookup(name))
-	}
+	addRequestFlags(flags, alsoTakenBy(request.CronJob))
 	return command
 }
 
@@ -83,13 +71,18 @@ func (a *app) flatInventory(ctx context.Context) ([]byte, error) {
 	var hosts []inventory.Host
 	var rest inventory.Host
 	for _, name := range names {
-		switch host, err := loaded.Host(name); {
-		case err != nil && !errors.Is(err, ansible.ErrUnsupportedLogin):
+		host, err := loaded.Host(name)
+		if err != nil && !errors.Is(err, ansible.ErrUnsupportedLogin) {
 			return nil, err
-		case loaded.Added(name):
+		}
+		host, err = loaded.WithFlags(host, a.request.Declared())
+		if err != nil {
+			return nil, err
+		}
+		if loaded.Added(name) {
 			rest = host
 			rest.NodeSelector = inventory.AllOtherNodes
-		default:
+		} else {
 			hosts = append(hosts, host)
 		}
 	}

@@ -14,26 +14,27 @@ import (
 )
 
 func (a *app) planCommand() *cobra.Command {
-	r := &invocation{Request: usecase.Request{DryRun: true}}
+	r := &usecase.Request{DryRun: true}
 	command := &cobra.Command{
 		Use:   "plan",
 		Short: "Print what run would do, and change nothing",
-		Example: `  kpmigrate plan -i hosts.yaml --to static --diff
-  kpmigrate plan -i hosts.yaml --detailed-exitcode   # exits 2 on drift
-  kpmigrate plan -i hosts.yaml --to none --out plan.json`,
+		Example: `  kpmigrate plan -i hosts.yaml --mode nftables
+  kpmigrate plan -i hosts.yaml --set conntrack.maxPerCore=65536 --diff
+  kpmigrate plan -i hosts.yaml --detailed-exitcode         # exits 2 on drift
+  kpmigrate plan -i hosts.yaml --to static --out plan.json # for run plan.json`,
 		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) error { return a.migrate(command.Context(), r) },
 	}
-	r.goalFlags(command.Flags())
-	r.planFlags(command.Flags())
-	command.Flags().StringVar(&a.attempt.Reason, "reason", "", "accepted so that run's arguments work unchanged")
-	command.Flags().BoolVarP(&a.yes, "yes", "y", false, "accepted so that run's arguments work unchanged")
+	flags := command.Flags()
+	addRequestFlags(flags, runTakes)
+	addPlanFlags(flags, r)
+	flags.BoolVarP(&a.yes, "yes", "y", false, "accepted so that run's arguments work unchanged")
 	return command
 }
 
-// toSave is what a saved plan keeps of the command line. Its paths hold from any directory.
-func (a *app) toSave(r *invocation) savedplan.Request {
-	saved := savedplan.Request{PlaybookDir: absolute(cmp.Or(a.inventory.PlaybookDir, ".")), Limit: a.limit, Serial: r.serial, NodeHook: r.NodeHook != "", Options: r.Options}
+// toSave is what a saved plan keeps of how the hosts were chosen. Its paths hold from any directory.
+func (a *app) toSave() savedplan.Request {
+	saved := savedplan.Request{PlaybookDir: absolute(cmp.Or(a.inventory.PlaybookDir, ".")), Limit: a.limit}
 	for _, source := range a.inventory.Sources {
 		saved.Inventory = append(saved.Inventory, absolute(source))
 	}
@@ -49,7 +50,10 @@ func (a *app) toSave(r *invocation) savedplan.Request {
 // absolute leaves alone what is no file, such as a list of hosts.
 func absolute(path string) string {
 	full, err := filepath.Abs(path)
-	if _, statErr := os.Stat(full); err != nil || statErr != nil {
+	if err != nil {
+		return path
+	}
+	if _, err := os.Stat(full); err != nil {
 		return path
 	}
 	return full

@@ -44,7 +44,7 @@ func (a *app) addNodes(ctx context.Context, s *usecase.Session) error {
 		return cmp.Or(err, errors.New("the cluster has no Linux Node"))
 	}
 	s.Hosts = nil
-	_, err = a.selectHosts(ctx, s)
+	_, err = a.selectHosts(ctx, s, a.request.Declared())
 	return err
 }
 

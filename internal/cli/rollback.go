@@ -5,11 +5,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/usecase"
 )
 
 func (a *app) rollbackCommand() *cobra.Command {
-	r := &invocation{Request: usecase.Request{Rollback: true}}
+	r := &usecase.Request{Rollback: true}
 	command := &cobra.Command{
 		Use:   "rollback [RUN]",
 		Short: "Undo the last change, or go back to where an older run started",
@@ -22,7 +23,9 @@ func (a *app) rollbackCommand() *cobra.Command {
 			return a.migrate(command.Context(), r)
 		},
 	}
-	r.planFlags(command.Flags())
-	a.applyFlags(command.Flags(), r)
+	flags := command.Flags()
+	addRequestFlags(flags, alsoTakenBy(request.Rollback))
+	a.dryRunFlags(flags, &r.DryRun)
+	addPlanFlags(flags, r)
 	return command
 }

@@ -13,13 +13,13 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -61,20 +61,22 @@ type app struct {
 	attempt   record.Attempt
 	warned    sync.Map
 
-	inventory   ansible.Options
-	limit       string
-	forks       int
-	timeout     int
-	waitTimeout time.Duration
-	ask         struct{ password, becomePassword bool }
-	kubeconfig  struct{ path, context, management string }
-	viaSSH      bool
-	nodes       []*corev1.Node // that pods may reach
-	pods        podOptions
-	output      string
-	verbosity   int
-	logFile     string
-	yes         bool
+	given       request.Flags   // the table's flags, as they were typed or saved
+	request     request.Request // what they mean
+	sharedFlags *pflag.FlagSet  // those of every command
+
+	inventory  ansible.Options
+	limit      string
+	timeout    int
+	ask        struct{ password, becomePassword bool }
+	kubeconfig struct{ path, context, management string }
+	viaSSH     bool
+	nodes      []*corev1.Node // that pods may reach
+	pods       podOptions
+	output     string
+	verbosity  int
+	logFile    string
+	yes        bool
 }
 
 // Process is Main for a whole process, which also has signals to answer.
@@ -152,33 +154,33 @@ Exit codes:
   %d  changes are pending (only with --detailed-exitcode)`, exitOK, exitError, exitPending),
 		Version: buildVersion().Version,
 		Example: `  kpmigrate status -i hosts.yaml
-  kpmigrate plan -i hosts.yaml --to static
+  kpmigrate plan -i hosts.yaml --mode nftables
+  kpmigrate run -i hosts.yaml --mode nftables
+  kpmigrate run -i hosts.yaml --proxy-version v1.34.3
+  kpmigrate run -i hosts.yaml --set conntrack.maxPerCore=65536
   kpmigrate run -i hosts.yaml --to static
   kpmigrate rollback -i hosts.yaml`,
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(command *cobra.Command, args []string) error {
-			a.attempt.By, a.attempt.Command = a.who(), a.commandLine(command, args)
+			if err := a.setRequest(givenFlags(command.Flags())); err != nil {
+				return err
+			}
+			a.attempt.By = a.who()
+			a.attempt.Command = a.commandLine(command, args)
 			return a.setUp()
 		},
 	}
 	root.SetVersionTemplate(buildVersion().String() + "\n")
-	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, command.CommandPath())
-	})
-	flags := root.PersistentFlags()
-	a.addAnsibleFlags(flags)
+	root.SetFlagErrorFunc(explainFlagError)
 	root.SetGlobalNormalizationFunc(otherSpellings)
-	flags.DurationVar(&a.waitTimeout, "wait-timeout", 2*time.Minute, "how long to wait for a kubelet, a proxy or an API server that is down")
-	flags.StringVar(&a.kubeconfig.path, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl; with none, a control-plane host's, through SSH)")
-	flags.StringVar(&a.kubeconfig.context, "context", "", "the kubeconfig's context")
-	flags.BoolVar(&a.viaSSH, "api-via-ssh", false, "use a control-plane host's admin kubeconfig even if there is one here")
-	a.pods.flags(flags)
-	flags.StringVar(&a.kubeconfig.management, "management-kubeconfig", "", "the kubeconfig `file` of Cluster API's management cluster")
-	flags.StringVarP(&a.output, "output", "o", "text", "the `format`: text or json")
-	flags.CountVarP(&a.verbosity, "verbose", "v", "say more: -v for each step's start, -vv for SSH, -vvv for API requests")
-	flags.StringVar(&a.logFile, "log-file", "", "append all that -vvv would say to this `file`")
+	a.sharedFlags = root.PersistentFlags()
+	a.sharedFlags.SortFlags = false
+	underHeading(a.sharedFlags, hostsHeading, a.addAnsibleFlags)
+	underHeading(a.sharedFlags, apiHeading, a.addAPIFlags)
+	underHeading(a.sharedFlags, outputHeading, a.addOutputFlags)
+	addRequestFlags(a.sharedFlags, everyCommandTakes)
 
 	root.AddCommand(a.runCommand(), a.planCommand(), a.rollbackCommand(), a.statusCommand(), a.historyCommand(),
 		a.unlockCommand(), a.uninstallCommand(), a.inventoryCommand(), a.rbacCommand(), a.cronJobCommand(), a.versionCommand())
@@ -187,14 +189,26 @@ Exit codes:
 	return root
 }
 
+func (a *app) addAPIFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&a.kubeconfig.path, "kubeconfig", "", "the kubeconfig `file` (default: as kubectl; with none, a control-plane host's, through SSH)")
+	flags.StringVar(&a.kubeconfig.context, "context", "", "the `name` of the kubeconfig's context")
+	flags.BoolVar(&a.viaSSH, "api-via-ssh", false, "use a control-plane host's admin kubeconfig even if there is one here")
+	flags.StringVar(&a.kubeconfig.management, "management-kubeconfig", "", "the kubeconfig `file` of Cluster API's management cluster")
+	a.pods.flags(flags)
+}
+
+func (a *app) addOutputFlags(flags *pflag.FlagSet) {
+	flags.StringVarP(&a.output, "output", "o", "text", "the `format`: text or json")
+	flags.CountVarP(&a.verbosity, "verbose", "v", "say more: -v for each step's start, -vv for SSH, -vvv for API requests")
+	flags.StringVar(&a.logFile, "log-file", "", "append all that -vvv would say to this `file`")
+}
+
 func (a *app) setUp() error {
 	switch {
 	case a.output != "text" && !a.json():
 		return fmt.Errorf("-o %s: the formats are text and json", a.output)
-	case len(a.attempt.Reason) > record.MaxText:
-		return fmt.Errorf("--reason is longer than %d bytes", record.MaxText)
-	case a.forks < 0 || a.timeout < 0 || a.waitTimeout <= 0:
-		return errors.New("--forks, --timeout and --wait-timeout must be above zero")
+	case a.timeout < 0:
+		return errors.New("--timeout must be above zero")
 	}
 	// The API client logs at Debug and SSH just above it, so each -v adds one source.
 	levels := []slog.Level{slog.LevelError + 1, slog.LevelInfo, sshLevel, slog.LevelDebug}

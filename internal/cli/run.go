@@ -6,27 +6,26 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/usecase"
 )
 
 func (a *app) runCommand() *cobra.Command {
-	r := &invocation{}
+	r := &usecase.Request{}
 	command := &cobra.Command{
 		Use:   "run [PLAN_FILE]",
 		Short: "Bring every node to its wanted state",
-		Long: "Observe the cluster, print the plan, apply it node by node and verify each new\n" +
-			"proxy. After a failure or a crash, the same command goes on where it stopped.",
-		Example: `  kpmigrate run -i hosts.yaml              # what the inventory says
-  kpmigrate run -i hosts.yaml --to static --limit w1
-  kpmigrate run -i hosts.yaml --to none    # a replacement has taken over
-  kpmigrate run plan.json                  # exactly what plan --out saved`,
+		Example: `  kpmigrate run -i hosts.yaml --mode nftables
+  kpmigrate run -i hosts.yaml --proxy-version v1.34.3 --limit w1   # a canary
+  kpmigrate run -i hosts.yaml --set conntrack.maxPerCore=65536
+  kpmigrate run -i hosts.yaml --to static   # or none, beside a replacement
+  kpmigrate run -i hosts.yaml               # as declared; or finish a run`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 1 {
-				if err := a.loadPlan(args[0], r, command.Flags()); err != nil {
+				if err := a.loadPlan(args[0], r); err != nil {
 					return err
 				}
 			}
@@ -34,42 +33,52 @@ func (a *app) runCommand() *cobra.Command {
 			return a.migrate(command.Context(), r)
 		},
 	}
-	r.goalFlags(command.Flags())
-	r.planFlags(command.Flags())
-	a.applyFlags(command.Flags(), r)
-	command.Flags().StringVar(&r.onFailure, "on-failure", "stop", "the `action` after a failure: stop, or rollback the whole run; the failing node gets its old proxy back either way")
-	command.Flags().BoolVar(&a.attempt.Scheduled, "scheduled", false, "run as the CronJob does: do not ask, start no first removal, and redo nothing that was rolled back")
+	flags := command.Flags()
+	addRequestFlags(flags, runTakes)
+	a.dryRunFlags(flags, &r.DryRun)
+	addPlanFlags(flags, r)
+	flags.BoolVar(&a.attempt.Scheduled, "scheduled", false, "run as the CronJob does: unasked, and with its limits")
 	return command
 }
 
 // loadPlan fills in the command line from a saved plan.
-func (a *app) loadPlan(path string, r *invocation, flags *pflag.FlagSet) error {
-	for _, name := range append(request.FlagNames(), "limit") {
-		if flags.Changed(name) {
-			return fmt.Errorf("--%s is part of the saved plan %s: leave it out, or plan again", name, path)
-		}
-	}
+func (a *app) loadPlan(path string, r *usecase.Request) error {
 	saved, err := savedplan.Read(path)
 	if err != nil {
 		return fmt.Errorf("%w\n`plan --out FILE` saves a plan, and an inventory goes after -i", err)
 	}
-	if saved.NodeHook != (r.NodeHook != "") {
-		return fmt.Errorf("%s holds no --node-hook command, which may be secret: pass the same one as to plan, or none if that had none", path)
+	// The pace may change after the review, and a secret must be given again. All else is what was reviewed.
+	withheld := saved.Flags.Withheld()
+	reviewed := a.given.Where(func(flag request.Flag) bool { return flag.Part != request.Pace && withheld[flag.Name] == nil }).Names()
+	if a.limit != "" {
+		reviewed = append(reviewed, "limit")
 	}
-	saved.Options.NodeHook, saved.Options.Verify, r.SavedPath = r.NodeHook, r.Verify, path
-	a.inventory.ExtraVars = append(slices.Clip(saved.Variables), a.inventory.ExtraVars...)
-	r.Saved, r.Options, r.serial, a.limit = saved, saved.Options, cmp.Or(r.serial, saved.Serial), saved.Limit
-	if a.inventory.PlaybookDir = cmp.Or(a.inventory.PlaybookDir, saved.PlaybookDir); len(a.inventory.Sources) == 0 {
+	if len(reviewed) > 0 {
+		return fmt.Errorf("--%s is part of the saved plan %s: leave it out, or plan again", reviewed[0], path)
+	}
+
+	r.Saved = saved
+	r.SavedPath = path
+	a.limit = saved.Limit
+	a.inventory.ExtraVars = slices.Concat(saved.Variables, a.inventory.ExtraVars)
+	a.inventory.PlaybookDir = cmp.Or(a.inventory.PlaybookDir, saved.PlaybookDir)
+	if len(a.inventory.Sources) == 0 {
 		a.inventory.Sources = saved.Inventory
 	}
-	if saved.Version == savedplan.Version {
-		return nil
+	flags := a.given.Over(saved.Flags)
+	if !saved.Comparable() {
+		return fmt.Errorf("an earlier release saved %s, and its steps cannot be compared with ours. To plan it again:\n%s", path, a.planAgain(flags, path))
 	}
-	again := r.Args()
-	for _, flag := range [][2]string{{"--limit", a.limit}, {"--serial", r.serial}, {"--out", path}} {
-		if flag[1] != "" {
-			again = append(again, flag[:]...)
-		}
+	if lacking := flags.Withheld().Names(); len(lacking) > 0 {
+		return fmt.Errorf("the plan had a --%s command, which %s does not hold because it may be secret: pass it again, or --%[1]s '' to do without", lacking[0], path)
 	}
-	return fmt.Errorf("an earlier release saved %s, and its steps cannot be compared with ours. To plan it again:\n%s", path, a.command("plan", again...))
+	return a.setRequest(flags)
+}
+
+func (a *app) planAgain(flags request.Flags, path string) string {
+	args := flags.WithoutSecrets().Args()
+	if a.limit != "" {
+		args = append(args, "--limit", a.limit)
+	}
+	return a.command("plan", append(args, "--out", path)...)
 }

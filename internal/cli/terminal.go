@@ -136,3 +136,24 @@ func (a *app) askOnce(ctx context.Context, question string) (string, error) {
 	a.answers = append(a.answers, answer)
 	return answer, err
 }
+
+// asker is nil without a terminal. Unlike a confirmation it asks even with --yes, and only no for an answer ends the
+// run: a stray key during a long pause does not.
+func (a *app) asker() func(context.Context, string) bool {
+	if !isTerminal(a.Stdin) {
+		return nil
+	}
+	return func(ctx context.Context, question string) bool {
+		for {
+			fmt.Fprintf(a.screen, "%s [y/n] ", question)
+			answer, err := interruptible(ctx, a.readLine)
+			fmt.Fprintln(a.screen)
+			switch answer = strings.ToLower(strings.TrimSpace(answer)); {
+			case err != nil, answer == "n", answer == "no":
+				return false
+			case answer == "y", answer == "yes":
+				return true
+			}
+		}
+	}
+}

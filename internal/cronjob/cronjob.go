@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/distribution/reference"
 	batchv1 "k8s.io/api/batch/v1"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/rbac"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -34,7 +36,8 @@ type Options struct {
 	APIServer       string // empty for the one on the job's own control-plane node
 	Check           bool   // only report
 	Inventory       []byte
-	Args            []string // more for the command line
+	PodImage        string // empty for one that the node has
+	Request         request.Request
 }
 
 // Objects returns them in an order in which they can be created.
@@ -42,6 +45,9 @@ func Objects(o Options) ([]kube.Object, error) {
 	pod, err := o.pod()
 	if err != nil {
 		return nil, err
+	}
+	if o.Request.HasFixedDeadline() {
+		return nil, errors.New("--deadline: a job runs again and again, so give a duration such as 10m, or a time of day such as 05:30")
 	}
 	if len(o.Inventory) > corev1.MaxSecretSize {
 		return nil, errors.New("the inventory is too large for a ConfigMap: select Nodes by label with kube_node_selector")
@@ -83,7 +89,20 @@ func (o Options) args() []string {
 	if o.Check {
 		command = append(command, "--dry-run", "--detailed-exitcode")
 	}
-	return slices.Concat(command, []string{"--inventory=" + inventoryDir + "/" + inventoryFile, "--via-pods", "--no-ssh", "--change-mode"}, o.Args)
+	command = append(command, "--inventory="+inventoryDir+"/"+inventoryFile, "--via-pods", "--no-ssh")
+	if o.PodImage != "" {
+		command = append(command, "--pod-image", o.PodImage)
+	}
+	// The job's inventory declares these, so that the job resets them when it is printed again without.
+	asked := o.Request
+	asked.Mode = ""
+	asked.ProxyVersion = ""
+	asked.Set = nil
+	for _, arg := range asked.Args() {
+		// The kubelet expands $(NAME) in a container's arguments, and turns $$ into $.
+		command = append(command, strings.ReplaceAll(arg, "$", "$$"))
+	}
+	return command
 }
 
 // pod is on the host's network and names the API server's own address, since the kubernetes Service needs a proxy.

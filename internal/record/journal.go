@@ -1,7 +1,6 @@
 package record
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -27,15 +26,6 @@ type Journal struct {
 	// Machines has the machine ID of each node in Start, by which a host is followed to a new Node.
 	Machines map[types.UID]string `json:"machines,omitempty"`
 	Asked    *Asked               `json:"asked,omitempty"` // by the last attempt
-}
-
-// Asked is what a command line asked for beyond the inventory, so that going on asks for the same.
-type Asked struct {
-	Options   json.RawMessage `json:"options"`
-	Variables []string        `json:"variables,omitempty"` // from -e: those that shape a plan
-	Withheld  bool            `json:"withheld,omitempty"`  // -e had others, which may be secret
-	NodeHook  bool            `json:"nodeHook,omitempty"`
-	Hosts     []string        `json:"hosts,omitempty"` // sorted; empty means all
 }
 
 // NewJournal returns an empty journal.

@@ -5,9 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
+	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
@@ -26,15 +27,11 @@ type Options = request.Request
 // Request is what run, plan or rollback is asked to do.
 type Request struct {
 	Options
+	Given    request.Flags // the command line that Options came from, which may also waive what a run inherits
 	Rollback bool
 	RunID    string // to roll back
 
 	DryRun, Diff, FailOnDrift bool
-	Serial                    rollout.Serial
-	Pause                     bool
-	Deadline                  time.Time
-	RollBackOnFailure         bool
-	WaitForControlPlane       time.Duration
 
 	Saved     *savedplan.File // the plan must be this one
 	SavedPath string
@@ -42,12 +39,14 @@ type Request struct {
 	SaveAs    savedplan.Request
 
 	// What going on with an unfinished run adds.
-	earlier                *record.Asked
-	inherited              []string // its variables
-	goingOn                string   // says so
-	lacksHook, lacksVerify bool
+	earlier                                   *record.Asked
+	inherited                                 []string      // its variables
+	goingOn                                   string        // says so
+	lacksFlags                                request.Flags // its secrets that were neither given again nor waived
+	lacksVariables                            []string      // the same for -e, by name
+	lacksHook, lacksVerify, RollBackOnFailure bool
 
-	resumed bool // after the first part of the run
+	secondPart bool // the first part of the run is done
 }
 
 // Migrate is run, plan and rollback. With a document, any error has been explained.
@@ -56,29 +55,56 @@ func (s *Session) Migrate(ctx context.Context, r *Request) (*report.Run, error) 
 	if document == nil && r.Rollback && errors.Is(err, kube.ErrUnavailable) {
 		return nil, fmt.Errorf("%w\n%s", err, byHand)
 	}
-	if failed := err != nil && document != nil && document.Run != ""; !failed || !r.RollBackOnFailure || ctx.Err() != nil {
-		return document, err
-	}
-	s.Errs.Say("Rolling back, as --on-failure asks.")
-	s.Confirm = func(context.Context, string, string) error { return nil }
-	var undoErr error
-	document.Rollback, undoErr = s.attempt(ctx, &Request{Rollback: true, RunID: document.Run, Serial: r.Serial, Options: request.Request{Replacement: r.Replacement, Allow: r.Allow}})
-	if undoErr != nil && !errors.Is(undoErr, ErrReported) {
-		s.Errs.Error(undoErr)
-	}
-	if undoErr != nil && (document.Rollback == nil || document.Rollback.Run == "") {
-		s.Errs.Command("The rollback did not finish. To try it again:", s.Command("rollback", document.Run))
+	failed := err != nil && document != nil && document.Run != ""
+	if failed && r.OnFailure == request.OnFailureRollback && ctx.Err() == nil {
+		document.Rollback = s.undoFailed(ctx, r, document.Run)
 	}
 	return document, err
+}
+
+// undoFailed rolls a run back without asking.
+func (s *Session) undoFailed(ctx context.Context, r *Request, id string) *report.Run {
+	s.Errs.Say("Rolling back, as --on-failure asks.")
+	s.Confirm = agreed
+	document, err := s.attempt(ctx, &Request{Rollback: true, RunID: id, Options: r.ForUndo()})
+	if err != nil && !errors.Is(err, ErrReported) {
+		s.Errs.Error(err)
+	}
+	explained := document != nil && document.Run != ""
+	if err != nil && !explained {
+		s.Errs.Command("The rollback did not finish. To try it again:", s.Command("rollback", id))
+	}
+	return document
+}
+
+func agreed(context.Context, string, string) error { return nil }
+
+// settle completes the request with what it inherits, and makes the session follow it.
+func (s *Session) settle(ctx context.Context, r *Request) error {
+	if r.secondPart {
+		return nil
+	}
+	whole, err := s.goOn(ctx, *r)
+	if err != nil {
+		return err
+	}
+	*r = *whole
+	r.RollBackOnFailure = r.OnFailure == request.OnFailureRollback
+	s.Attempt.Reason = r.Reason
+	s.Timeout = r.WaitTimeout
+	if r.Forks > 0 {
+		s.Forks = min(s.Forks, r.Forks) // the pool of pods already has its size
+	}
+	return r.checkComplete()
 }
 
 // attempt observes, plans, prints and applies.
 func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) {
 	lease, err := s.readLease(ctx, r.DryRun)
-	if err == nil {
-		r, err = s.goOn(ctx, *r)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if err := s.settle(ctx, r); err != nil {
 		return nil, err
 	}
 	if r.WaitForControlPlane > 0 {
@@ -141,20 +167,24 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 
 // secondPart plans and applies the rest of a run whose first part is done. The operator has agreed to both.
 func (s *Session) secondPart(ctx context.Context, r Request, first *report.Run) (*report.Run, error) {
-	if r.resumed {
+	if r.secondPart {
 		return first, errors.New("some proxy is still in IPVS mode, so the replacement was not switched on")
 	}
-	r.Saved, r.resumed = nil, true
-	s.Confirm = func(context.Context, string, string) error { return nil }
+	r.Saved = nil
+	r.secondPart = true
+	s.Confirm = agreed
 	return s.attempt(ctx, &r)
 }
 
 func (s *Session) endDryRun(r *Request, w *facts.World, planned *plan.Plan) (*report.Run, error) {
 	if r.Out != "" {
+		r.SaveAs.Flags = r.Flags()
+		inherited, _ := variables.Shown(r.inherited)
+		r.SaveAs.Variables = slices.Concat(inherited, r.SaveAs.Variables)
 		if err := savedplan.New(r.SaveAs, s.address(w), w, planned).Write(r.Out); err != nil {
 			return nil, fmt.Errorf("--out: %w", err)
 		}
-		s.Text.Command("Saved. To do exactly this:", s.Command("run", r.Out))
+		s.Text.Command("Saved. To do exactly this:", s.Command("run", append(r.Flags().Withheld().Args(), r.Out)...))
 	}
 	document := report.NewPlan(planned)
 	if r.FailOnDrift && (document.Changed > 0 || planned.Disagrees || len(planned.Unhealthy()) > 0) {

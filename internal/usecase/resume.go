@@ -1,66 +1,140 @@
 package usecase
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/kballard/go-shellquote"
+	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
-	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
-// goOn returns the request with what the unfinished run was asked for, and narrows the session to that run's hosts. A
-// request with a goal of its own stands as it is.
+// goOn returns the request together with what it inherits from the unfinished run:
+//
+//   - A request without a wish continues that run, and takes its flags, its variables and its hosts.
+//   - A request that repeats the run's wish takes its pace, so that a retry is never wider or less checked.
+//   - A request with another wish takes nothing. Nor does the CronJob's, which says all of it every time.
 func (s *Session) goOn(ctx context.Context, given Request) (*Request, error) {
 	r := &given
 	open, earlier, err := s.remembered(ctx)
-	if err != nil || earlier == nil || r.Rollback != (open.Outcome == record.RollingBack) {
+	if err != nil || earlier == nil {
 		return r, err
 	}
-	if r.earlier = earlier; r.HasGoal() || r.RunID != "" && r.RunID != open.ID {
+	sameDirection := r.Rollback == (open.Outcome == record.RollingBack)
+	sameRun := r.RunID == "" || r.RunID == open.ID
+	if !sameDirection || !sameRun || s.Attempt.Scheduled {
 		return r, nil
 	}
+	r.earlier = earlier
+	flags := earlier.AllFlags()
+	if r.HasGoal() {
+		if !r.Flags().OfPart(request.Wish).Equal(flags.OfPart(request.Wish)) {
+			return r, nil
+		}
+		return r, r.inherit(open, flags.OfPart(request.Pace), nil)
+	}
+	return r, s.continueRun(ctx, r, open)
+}
+
+// continueRun gives the request all that the run was asked, and narrows the session to that run's hosts.
+func (s *Session) continueRun(ctx context.Context, r *Request, open *record.Run) error {
+	earlier := r.earlier
 	outside := func(host inventory.Host) bool {
 		_, within := slices.BinarySearch(earlier.Hosts, host.Name)
 		return !within && len(earlier.Hosts) > 0 && !r.Rollback
 	}
-	if len(s.Hosts) > 0 && len(slices.DeleteFunc(slices.Clone(s.Hosts), outside)) == 0 {
-		return r, nil
+	within := func(host inventory.Host) bool { return !outside(host) }
+	if len(s.Hosts) > 0 && !slices.ContainsFunc(s.Hosts, within) {
+		return nil // this command is about other hosts
 	}
-	if r.Options, err = r.Over(earlier.Options); err != nil {
-		return nil, fmt.Errorf("the options of run %s are damaged: %w", open.ID, err)
-	}
-	// They come from the cluster, so they pass the same filter as on their way there.
+	// The variables come from the cluster, so they pass the same filter as on their way there.
 	kept, _ := variables.Stored(earlier.Variables)
-	if len(kept) > 0 && len(s.Hosts) > 0 {
-		hosts, err := s.Reload(ctx, kept)
+	flags, acceptedEveryLoss := withoutBlanketConsent(earlier.AllFlags())
+	if err := r.inherit(open, flags, kept); err != nil {
+		return err
+	}
+	r.lacksVariables = variables.Lacking(earlier.Unstored, s.Variables)
+	if len(s.Hosts) > 0 && (len(kept) > 0 || !r.Declared().IsZero()) {
+		hosts, err := s.Reload(ctx, kept, r.Declared())
 		if err != nil {
-			return nil, err
+			return err
 		}
 		s.Hosts = hosts
 	}
-	r.inherited = kept
-	r.goingOn = fmt.Sprintf("going on with run %s, which was given %s", open.ID, spell(r.Options, kept))
+
+	var remarks []string
 	if slices.ContainsFunc(s.Hosts, outside) && !s.keepsHosts {
-		s.Hosts, s.narrowed = slices.DeleteFunc(s.Hosts, outside), true
-		r.goingOn += fmt.Sprintf(" and limited to %s; the run after it covers every host", report.Names(s.hostNames()))
+		s.Hosts = slices.DeleteFunc(s.Hosts, outside)
+		s.narrowed = true
+		remarks = append(remarks, fmt.Sprintf("It was limited to %s; the run after it covers every host", report.Names(s.hostNames())))
+	}
+	if acceptedEveryLoss && !r.Allows(request.TrapBrokenServices) {
+		remarks = append(remarks, "Its --allow broken-services held for that one command; a named loss, as in broken-services=shop/cart, is kept")
 	}
 	if earlier.Withheld {
-		r.goingOn += ". Its other -e variables were not stored: pass them again if they matter"
+		remarks = append(remarks, "Its other -e variables were not stored: pass them again if they matter")
 	}
-	r.lacksHook = earlier.NodeHook && r.NodeHook == ""
-	return r, nil
+	if len(remarks) > 0 && r.goingOn == "" {
+		r.goingOn = "going on with run " + open.ID
+	}
+	r.goingOn = strings.Join(append([]string{r.goingOn}, remarks...), ". ")
+	return nil
 }
 
+// withoutBlanketConsent drops the bare --allow broken-services. It turns every check of Services off, which whoever
+// continues the run must choose again.
+func withoutBlanketConsent(flags request.Flags) (rest request.Flags, dropped bool) {
+	if !slices.Contains(flags["allow"], request.TrapBrokenServices) {
+		return flags, false
+	}
+	rest = flags.Where(func(flag request.Flag) bool { return flag.Name != "allow" })
+	for _, allowed := range flags["allow"] {
+		if allowed != request.TrapBrokenServices {
+			rest["allow"] = append(rest["allow"], allowed)
+		}
+	}
+	return rest, true
+}
+
+// inherit lays the command line over flags of the unfinished run.
+func (r *Request) inherit(open *record.Run, flags request.Flags, assignments []string) error {
+	merged, err := request.Parse(r.Given.Over(flags))
+	if err != nil {
+		return fmt.Errorf("cannot go on with the flags of run %s: %w", open.ID, err)
+	}
+	if !r.Deadline.IsZero() {
+		merged.Deadline = r.Deadline // 90m counts from the command's start, not from the end of a wait for the lock
+	}
+	r.Options = merged
+	r.inherited = assignments
+	r.lacksFlags = r.Given.Over(flags).Withheld()
+	taken := flags.Where(func(flag request.Flag) bool { return r.Given[flag.Name] == nil || flag.Repeats() })
+	if len(taken) > 0 || len(assignments) > 0 {
+		r.goingOn = fmt.Sprintf("going on with run %s, which was given %s", open.ID, spellFlags(taken, assignments))
+	}
+	return nil
+}
+
+// checkComplete refuses to go on without something that the unfinished run had, and that could not be stored.
+func (r *Request) checkComplete() error {
+	var problems []error
+	for _, name := range r.lacksFlags.Names() {
+		problems = append(problems, fmt.Errorf("the unfinished run had a --%s command, which is not stored because it may hold a secret: "+
+			"pass it again, or --%[1]s '' to go on without", name))
+	}
+	if len(r.lacksVariables) > 0 {
+		problems = append(problems, fmt.Errorf("the unfinished run had -e for %s, which is not stored because it may be secret: "+
+			"pass that again, or -e '%s' to go on without", report.Names(r.lacksVariables), variables.Waiver))
+	}
+	return errors.Join(problems...)
+}
+
+// remembered returns the unfinished run and what it was asked, or nothing.
 func (s *Session) remembered(ctx context.Context) (*record.Run, *record.Asked, error) {
 	stored, err := s.Record(ctx)
 	open := stored.Unfinished()
@@ -70,47 +144,60 @@ func (s *Session) remembered(ctx context.Context) (*record.Run, *record.Asked, e
 	journal, err := record.LoadJournal(ctx, s.API.Reader, *open)
 	if errors.Is(err, record.ErrLost) || errors.Is(err, record.ErrDamaged) {
 		return nil, nil, nil // the plan says so
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	return open, journal.Asked, nil
 }
 
 func spell(options request.Request, assignments []string) string {
-	args := options.Args()
+	return spellFlags(options.Flags(), assignments)
+}
+
+// spellFlags is for the middle of a sentence.
+func spellFlags(flags request.Flags, assignments []string) string {
+	args := flags.Args()
 	for _, assignment := range assignments {
 		args = append(args, "-e", variables.Masked(assignment))
 	}
 	if len(args) == 0 {
 		return "no options"
 	}
-	return "`" + shellquote.Join(args...) + "`"
+	return "`" + request.Spell(args) + "`"
 }
 
 func (s *Session) hostNames() (names []string) {
 	for _, host := range s.Hosts {
 		names = append(names, host.Name)
 	}
-	return slices.Sorted(slices.Values(names))
+	slices.Sort(names)
+	return names
 }
 
-// asked is what the run will remember, or nil. Asking for the same on fewer hosts, as when one is out of reach, is only
-// a part of it, and does not narrow it.
-func (s *Session) asked(r *Request) (asked *record.Asked, part bool) {
-	stored, withheld := variables.Stored(slices.Concat(r.inherited, s.Variables))
-	if len(r.Args())+len(stored) == 0 && r.NodeHook == "" {
+// asked is what the run will remember, or nil if the inventory says it all. partly is set when this attempt covers
+// only some of the hosts that were asked for, as when one is out of reach and is left out with --limit.
+func (s *Session) asked(r *Request) (asked *record.Asked, partly bool) {
+	asked = &record.Asked{Flags: r.WithFixedDeadline().Flags()}
+	asked.Variables, asked.Unstored = variables.Stored(slices.Concat(r.inherited, s.Variables))
+	if s.Attempt.Scheduled {
+		delete(asked.Flags, "deadline") // the job's window does not bind the operator who takes over
+	}
+	if s.limited() {
+		asked.Hosts = s.hostNames()
+	}
+	if len(asked.Flags)+len(asked.Variables)+len(asked.Unstored)+len(asked.Hosts) == 0 {
 		return nil, false
 	}
-	asked = &record.Asked{Options: json.RawMessage(kube.Encode(r.Options)), Variables: stored, Withheld: withheld, NodeHook: r.NodeHook != ""}
-	if !s.limited() {
+	if !s.limited() || r.earlier == nil || !asked.SameChange(r.earlier) {
 		return asked, false
 	}
-	asked.Hosts = s.hostNames()
-	if r.earlier == nil || !bytes.Equal(r.earlier.Options, asked.Options) || !slices.Equal(r.earlier.Variables, stored) {
-		return asked, false
+	if len(r.earlier.Hosts) == 0 {
+		asked.Hosts = nil
+		return asked, true
 	}
-	if asked.Hosts = nil; len(r.earlier.Hosts) > 0 {
-		asked.Hosts = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.earlier.Hosts, s.hostNames()))))
-	}
-	return asked, !slices.Equal(asked.Hosts, s.hostNames())
+	all := slices.Concat(r.earlier.Hosts, asked.Hosts)
+	slices.Sort(all)
+	asked.Hosts = slices.Compact(all)
+	return asked, len(asked.Hosts) > len(s.Hosts)
 }

@@ -47,8 +47,8 @@ type Session struct {
 	Console
 	Attempt   record.Attempt // who, how and why
 	Variables []string       // from -e, with files inlined
-	// Reload reads the hosts again, with more variables, which those from -e beat.
-	Reload  func(ctx context.Context, variables []string) ([]inventory.Host, error)
+	// Reload reads the hosts again, with more variables, which those from -e beat, and other flags.
+	Reload  func(ctx context.Context, variables []string, declared inventory.FromFlags) ([]inventory.Host, error)
 	Hosts   []inventory.Host // within the limit
 	Limit   string           // empty unless it leaves hosts out
 	Forks   int

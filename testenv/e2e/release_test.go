@@ -47,7 +47,7 @@ func TestARunOfTheReleaseIsRolledBack(t *testing.T) {
 		l.keep(saved)
 	}
 	l.runs(forms{"cp1": daemonSet, "w1": static, "w2": daemonSet})
-	l.fails("run", saved).says("kpmigrate plan", "--to static --cordon --allow version-skew --limit w1 --serial 1,20%")
+	l.fails("run", saved).says("kpmigrate plan", "--to static --serial 1,20% --cordon --allow version-skew --limit w1")
 	l.succeeds("history").says("succeeded")
 	l.seamless(func() { l.rollsBackTo(start) })
 }

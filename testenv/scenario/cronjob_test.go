@@ -57,7 +57,7 @@ func (l *lab) runIDs() (ids []string) {
 func TestTheJobKeepsWhatIsDeclared(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		settings := []string{"kube_proxy_version: v1.33.1", "kube_proxy_mode: nftables", "w1 kube_proxy_state: static"}
-		check, j := l.cronJob("--check", settings...), l.cronJob("", settings...)
+		check, j := l.cronJob("--check --change-mode", settings...), l.cronJob("--change-mode", settings...)
 		unprivileged := check.clone()
 		unprivileged.Deny("create", "daemonsets")
 		assert.Equal(l.t, 2, unprivileged.try(check.command).code)

@@ -35,7 +35,7 @@ func TestHistoryIsEvidence(t *testing.T) {
 		require.Len(l.t, attempts, 2)
 		failed := attempts[0]
 		require.Equal(l.t, []record.Outcome{record.Failed, record.Succeeded}, []record.Outcome{failed.Outcome, attempts[1].Outcome})
-		require.Regexp(l.t, `^ops@\S* CHG-7 kpmigrate run -e kube_proxy_version=v1.33.1 -e ansible_password=\*\*\* `, failed.By+" "+failed.Reason+" "+failed.Command)
+		require.Regexp(l.t, `^ops@\S* CHG-7 kpmigrate run -e kube_proxy_version=v1.33.1 -e 'ansible_password=\*\*\*' `, failed.By+" "+failed.Reason+" "+failed.Command)
 		require.Contains(l.t, failed.Error, "CrashLoopBackOff")
 		var told []string
 		for _, n := range failed.Nodes {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,7 +43,9 @@ func TestWhatTheReleasedBinaryWroteOpensWhole(t *testing.T) {
 
 	saved, err := savedplan.Read("testdata/released/plan.json")
 	require.NoError(t, err)
-	require.JSONEq(t, string(read("plan.json").Without("steps").Without("checksum").Without("version")), string(kube.Encode(saved.Request).Without("playbookDir")))
+	require.Equal(t, *kube.As[[]string](read("plan.json").Field("inventory")), saved.Inventory)
+	require.Equal(t, "w1", saved.Limit)
+	require.Equal(t, strings.Fields("--to static --serial 1,20% --cordon --allow version-skew"), saved.Flags.Args())
 
 	within(t, sim.Options{}, func(l *lab) {
 		l.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kpmigrate, namespace: kube-system}}")

@@ -46,7 +46,7 @@ func TestAFaultDuringTheSoakStopsTheRun(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		time.AfterFunc(5*time.Minute, func() { l.On("w1", func(m *machine.Machine) { m.Loss = machine.LosesHalf }) })
 		start := time.Now()
-		l.fails("run --to static --soak 10m", "w1: check that the node is still healthy", "--soak 10m0s")
+		l.fails("run --to static --soak 10m", "w1: check that the node is still healthy", "--soak 10m")
 		assert.WithinRange(l.t, time.Now(), start.Add(5*time.Minute), start.Add(6*time.Minute))
 		l.expect("cp1=daemonset w1=static w2=daemonset")
 	})
@@ -56,7 +56,7 @@ func TestTheOperatorsOwnCheckCountsAsAProbe(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		check := filepath.Join(l.dir, "s3cret")
 		require.NoError(l.t, os.WriteFile(check, []byte("#!/bin/sh\necho dashboards are red\n[ $KPMIGRATE_NODE != w2 ]\n"), 0o700))
-		l.fails("run --to static --verify="+check, "w2: run the --verify command", "dashboards are red", "put back", "and your --verify")
+		l.fails("run --to static --verify="+check, "w2: run the --verify command", "dashboards are red", "put back", "--verify '***'")
 		l.expect("cp1=daemonset w1=static w2=daemonset")
 		assert.NotContains(l.t, l.must("history -o json").String(), "s3cret")
 	})
@@ -96,7 +96,7 @@ func TestAPausedRunEndsCleanly(t *testing.T) {
 // stoppedRunSurvivesEveryKill is for a move to static pods that stops by itself. The last round kills nothing.
 func (l *lab) stoppedRunSurvivesEveryKill(command, start string) {
 	done := l.clone()
-	done.must("run --to static --yes")
+	done.must("run --to static --yes --deadline= --pause=false")
 	end := done.settled()
 	for point, killed := 1, true; killed; point++ {
 		cut, story := l.clone(), fmt.Sprint("killed at write ", point)
@@ -104,7 +104,7 @@ func (l *lab) stoppedRunSurvivesEveryKill(command, start string) {
 		require.True(l.t, killed || point > 8, "too few write points were found")
 		time.Sleep(time.Minute)
 		cut.clone().ends("rollback --yes", start, story)
-		cut.ends("run --to static --yes", end, story)
+		cut.ends("run --to static --yes --deadline= --pause=false", end, story)
 	}
 }
 

@@ -25,20 +25,25 @@ import (
 )
 
 const (
-	// Version is the format that we write. Of version 1, which held a digest of each step, we read the request.
-	Version = 2
+	// Version is the format that we write. Versions 1 and 2 spelled the request otherwise, which Read converts.
+	Version = 3
 	maxSize = 64 << 20
 )
 
 // Request is the part of a command line that shapes a plan.
 type Request struct {
-	Inventory   []string        `json:"inventory"`
-	PlaybookDir string          `json:"playbookDir,omitempty"`
-	Variables   []string        `json:"variables,omitempty"` // from -e, as far as they cannot be secret
-	Limit       string          `json:"limit,omitempty"`
-	Serial      string          `json:"serial,omitempty"`
-	NodeHook    bool            `json:"nodeHook,omitempty"`
-	Options     request.Request `json:"options"`
+	Inventory   []string      `json:"inventory"`
+	PlaybookDir string        `json:"playbookDir,omitempty"`
+	Variables   []string      `json:"variables,omitempty"` // from -e, as far as they cannot be secret
+	Limit       string        `json:"limit,omitempty"`
+	Flags       request.Flags `json:"flags"`
+}
+
+// olderFlags is what versions 1 and 2 have in the place of Request.Flags.
+type olderFlags struct {
+	Serial   string          `json:"serial"`
+	NodeHook bool            `json:"nodeHook"`
+	Options  request.Options `json:"options"`
 }
 
 // File is a saved plan.
@@ -137,17 +142,40 @@ func Read(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	saved, document := &File{}, []byte(text.Decode(raw))
-	if len(raw) > maxSize {
-		err = fmt.Errorf("is larger than %d MiB", maxSize>>20)
-	} else if err = record.Decode(document, Version, saved); err == nil && saved.Checksum != checksum(document) {
-		err = errors.New("is damaged (it was edited after it was saved)")
-	}
+	saved, err := decode(raw)
 	if err != nil {
 		return nil, fmt.Errorf("the saved plan %s %w", path, err)
 	}
 	return saved, nil
 }
+
+func decode(raw []byte) (*File, error) {
+	if len(raw) > maxSize {
+		return nil, fmt.Errorf("is larger than %d MiB", maxSize>>20)
+	}
+	document := []byte(text.Decode(raw))
+	var saved struct {
+		File
+		olderFlags
+	}
+	if err := record.Decode(document, Version, &saved); err != nil {
+		return nil, err
+	}
+	if saved.Checksum != checksum(document) {
+		return nil, errors.New("is damaged (it was edited after it was saved)")
+	}
+	if saved.Version <= 2 {
+		saved.Flags = saved.Options.Flags(saved.NodeHook)
+		if saved.Serial != "" {
+			saved.Flags["serial"] = []string{saved.Serial}
+		}
+	}
+	return &saved.File, nil
+}
+
+// Comparable reports whether the file can be held against a new plan. Version 1 has digests of steps, which differ
+// from one release to the next.
+func (f *File) Comparable() bool { return f.Version > 1 }
 
 // Compare refuses a plan, described by now, that differs from the saved one, and says where.
 func (f *File) Compare(now *File, planned *plan.Plan) {

@@ -5,12 +5,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
@@ -29,8 +27,8 @@ func TestFirstFormatIsReadHoweverItWasSaved(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		saved, err := Read(path)
 		require.NoError(t, err, name)
-		require.Equal(t, request.Request{To: layout.Static, Cordon: true, DrainTimeout: 10 * time.Minute}, saved.Options, name)
+		require.Equal(t, request.Flags{"to": {"static"}, "cordon": {"true"}, "serial": {"1,20%"}}, saved.Flags, name)
 		require.Equal(t, []string{"/etc/cluster/hosts.yaml"}, saved.Inventory, name)
-		require.Equal(t, []string{"w1", "1,20%"}, []string{saved.Limit, saved.Serial}, name)
+		require.Equal(t, "w1", saved.Limit, name)
 	}
 }

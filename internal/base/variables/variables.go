@@ -22,11 +22,21 @@ const (
 	// shapers are the variables that shape a plan.
 	shapers = `kube_proxy_(state|mode|version|config|remove|strict_arp)|kube_(version|network_plugin|router_run_service_proxy)|` +
 		`cilium_kube_proxy_replacement|calico_bpf_enabled`
+	// access are the harmless variables that lead to a host or the API.
+	access  = `kube_(context|node_\w+)|ansible_(host|port|user|connection|become|become_(user|method)|ssh_(port|user|private_key_file))`
 	maxFile = 1 << 20
+
+	masked = "***"
+	// unreadable stands for the names in an argument that cannot be parsed.
+	unreadable = "a vault or a pipe"
+	// Waiver is the -e argument by which an operator goes on without the variables that a run could not store.
+	Waiver = "{}"
 )
 
 var (
-	shown = regexp.MustCompile(`^(` + shapers + `|kube_(context|node_\w+)|ansible_(host|port|user|connection|become|become_(user|method)|ssh_(port|user|private_key_file)))$`)
+	shown = regexp.MustCompile(`^(` + shapers + `|` + access + `)$`)
+	// A login or a context has to be repeated anyway, and the command fails by itself without.
+	leadsToCluster = regexp.MustCompile(`^(ansible_\w+|kube_context)$`)
 	// A patch may hold a secret, as may the journal that stores it.
 	stored   = regexp.MustCompile(`^(` + shapers + `|kube_proxy_patches)$`)
 	bareWord = regexp.MustCompile(`^"[\w./:@+-]+"$`)
@@ -79,6 +89,46 @@ func Shown(arguments []string) (kept []string, withheld bool) {
 	return kept, withheld
 }
 
+// Printed returns the -e arguments for a command that is printed for pasting. A command that plans gets a blank for
+// each variable that may be secret, since it would plan something else without. Any other command gets none of the
+// variables that shape a plan. withheld says that something was left out which the command may need.
+func Printed(arguments []string, plans bool) (kept []string, withheld bool) {
+	for _, argument := range arguments {
+		argument = strings.TrimSpace(argument)
+		if strings.HasPrefix(argument, "@") {
+			kept = append(kept, argument)
+			continue
+		}
+		values := parse(argument)
+		withheld = withheld || values == nil
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			switch {
+			case stored.MatchString(name) && !plans:
+			case shown.MatchString(name):
+				kept = append(kept, spell(name, values[name]))
+			case plans && !leadsToCluster.MatchString(name):
+				kept = append(kept, name+"="+masked)
+			default:
+				withheld = true
+			}
+		}
+	}
+	return kept, withheld
+}
+
+// Blanks names the variables that still have the blank of Printed for a value.
+func Blanks(arguments []string) (names []string) {
+	for _, argument := range arguments {
+		for name, value := range parse(strings.TrimSpace(argument)) {
+			if string(value) == `"`+masked+`"` {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // Masked returns one -e argument with *** for each value that may be secret.
 func Masked(argument string) string {
 	if kept, withheld := Shown([]string{argument}); !withheld {
@@ -90,10 +140,10 @@ func Masked(argument string) string {
 		if shown.MatchString(name) {
 			parts = append(parts, spell(name, values[name]))
 		} else {
-			parts = append(parts, name+"=***")
+			parts = append(parts, name+"="+masked)
 		}
 	}
-	return cmp.Or(strings.Join(parts, " "), "***")
+	return cmp.Or(strings.Join(parts, " "), masked)
 }
 
 // Inlined replaces each @FILE with what the file holds.
@@ -111,24 +161,41 @@ func Inlined(arguments []string) (inlined []string) {
 	return inlined
 }
 
-// Stored returns the variables that shape a plan, one an argument, and whether there were others. It leaves out files
+// Stored returns the variables that shape a plan, one an argument, and the names of the others. It leaves out files
 // and templates: what comes back from the cluster must not read anything on the operator's machine.
-func Stored(arguments []string) (kept []string, withheld bool) {
-	all := map[string]json.RawMessage{}
-	for _, argument := range arguments {
-		values := parse(strings.TrimLeft(argument, " "))
-		maps.Copy(all, values)
-		withheld = withheld || len(values) == 0
-	}
+func Stored(arguments []string) (kept, unstored []string) {
+	all := merged(arguments)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		switch {
 		case stored.MatchString(name) && literal(name, all[name]):
 			kept = append(kept, spell(name, all[name]))
-		case !strings.HasPrefix(name, "ansible_"): // a login has to be repeated anyway
-			withheld = true
+		case !leadsToCluster.MatchString(name):
+			unstored = append(unstored, name)
 		}
 	}
-	return kept, withheld
+	return kept, unstored
+}
+
+// Lacking returns those of Stored's names that the arguments neither set nor waive.
+func Lacking(unstored, arguments []string) []string {
+	if slices.Contains(arguments, Waiver) {
+		return nil
+	}
+	given := merged(arguments)
+	return slices.DeleteFunc(slices.Clone(unstored), func(name string) bool { return given[name] != nil })
+}
+
+// merged returns the last value of each variable.
+func merged(arguments []string) map[string]json.RawMessage {
+	all := map[string]json.RawMessage{}
+	for _, argument := range arguments {
+		values := parse(strings.TrimLeft(argument, " "))
+		if values == nil {
+			all[unreadable] = json.RawMessage("null")
+		}
+		maps.Copy(all, values)
+	}
+	return all
 }
 
 func literal(name string, value json.RawMessage) bool {

@@ -10,11 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
 // Pace is what the operator says about the speed of a run.
 type Pace struct {
-	Serial   Serial
+	Serial   request.Serial
 	Forks    int
 	Soak     time.Duration // at each checkpoint
 	Pause    bool          // at each checkpoint
@@ -95,14 +96,15 @@ func (s *Schedule) addCheckpoints() {
 	canaries := len(slices.DeleteFunc(slices.Clone(s.Turns), func(t Turn) bool { return !t.Canary && !t.Node.Leads }))
 	if len(s.Serial) == 0 {
 		widest := min(s.Forks, s.Serial.Width(total, total))
-		s.Serial = slices.Repeat(Serial{{amount: 1}}, max(1, canaries))
+		s.Serial = slices.Repeat(request.Serial{{Number: 1}}, max(1, canaries))
 		for nodes := 2; nodes < 2*widest; nodes *= 2 {
-			s.Serial = append(s.Serial, width{amount: min(nodes, widest)})
+			s.Serial = append(s.Serial, request.Amount{Number: min(nodes, widest)})
 		}
 	}
 	done := 0
-	for _, w := range s.Serial {
-		if done += w.of(total); done >= canaries && done < total {
+	for _, width := range s.Serial {
+		done += max(1, width.Of(total))
+		if done >= canaries && done < total {
 			s.Turns[done].Waits, s.Turns[done].Checkpoint = true, true
 		}
 	}

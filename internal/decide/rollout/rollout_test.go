@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -58,9 +59,9 @@ func TestOrder(t *testing.T) {
 		{workers(8), "1,3,50%", true, "w0 || w1 w2 w3 || w4 w5 w6 w7"},
 		{[]string{"cp1", "cp2"}, "", true, "cp1 || cp2"},
 	} {
-		serial, err := ParseSerial(test.serial)
+		asked, err := request.Parse(request.Flags{"serial": {test.serial}})
 		require.NoError(t, err)
-		assert.Equal(t, test.want, order(New(fleet(test.nodes...), Pace{Serial: serial, Forks: 50, Pause: test.pause})))
+		assert.Equal(t, test.want, order(New(fleet(test.nodes...), Pace{Serial: asked.Serial, Forks: 50, Pause: test.pause})))
 	}
 }
 
@@ -71,31 +72,4 @@ func TestTakes(t *testing.T) {
 	assert.Equal(t, 25*time.Second+7*time.Minute, New(fleet(workers(1000)...), Pace{Forks: 50, Soak: time.Minute}).Takes(second))
 	assert.Equal(t, 61*time.Second, New(fleet("w1"), Pace{Forks: 50, Soak: time.Minute}).Takes(second))
 	assert.Equal(t, 4*time.Second, New(fleet("cp1", "cp2", "w1", "w2"), Pace{Forks: 50}).Takes(second))
-}
-
-func TestWidth(t *testing.T) {
-	for _, c := range []struct {
-		serial string
-		total  int
-		widths map[int]int // by the number done
-	}{
-		{"", 3, map[int]int{0: 1, 1: 2, 2: 2}},
-		{"", 500, map[int]int{0: 1, 1: 2, 7: 8, 49: 50, 400: 50}},
-		{"3", 10, map[int]int{0: 3, 9: 3}},
-		{"30%", 10, map[int]int{0: 3}},
-		{"99%", 10, map[int]int{0: 9}},
-		{"1%", 10, map[int]int{0: 1}},
-		{"100%", 7, map[int]int{0: 7}},
-		{"1, 5,20%", 100, map[int]int{0: 1, 1: 5, 5: 5, 6: 20, 99: 20}},
-	} {
-		serial, err := ParseSerial(c.serial)
-		require.NoError(t, err)
-		for done, want := range c.widths {
-			assert.Equal(t, want, serial.Width(done, c.total), "%q with %d of %d done", c.serial, done, c.total)
-		}
-	}
-	for _, bad := range []string{"0", "-1", "101%", "half", "1.5", "%"} {
-		_, err := ParseSerial(bad)
-		assert.ErrorContains(t, err, bad)
-	}
 }

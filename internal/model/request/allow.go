@@ -1,0 +1,93 @@
+package request
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
+)
+
+// The traps that --allow can accept.
+const (
+	TrapIPVSToCalico   = "ipvs-to-calico"
+	TrapHealthPort     = "no-health-port"
+	TrapClusterIP      = "api-via-cluster-ip"
+	TrapForeignIPVS    = "wipe-foreign-ipvs"
+	TrapBrokenServices = "broken-services"
+	TrapPodRefused     = "pod-refused"
+	TrapServiceRestart = "service-restart"
+	TrapLocalhost      = "localhost-nodeports"
+	TrapDNSCache       = "node-local-dns"
+	TrapPluginMode     = "plugin-mode"
+	TrapSkew           = "version-skew"
+)
+
+// Traps lists them by name.
+func Traps() []string {
+	return []string{
+		TrapClusterIP,
+		TrapBrokenServices,
+		TrapIPVSToCalico,
+		TrapLocalhost,
+		TrapHealthPort,
+		TrapDNSCache,
+		TrapPluginMode,
+		TrapPodRefused,
+		TrapServiceRestart,
+		TrapSkew,
+		TrapForeignIPVS,
+	}
+}
+
+// NamedLoss starts a value of --allow that names what may be lost, as in broken-services=shop/cart.
+const NamedLoss = TrapBrokenServices + "="
+
+// Allows reports whether the operator accepts a trap, whatever it concerns.
+func (r Request) Allows(trap string) bool { return slices.Contains(r.Allow, trap) }
+
+// Losses is the Services, and the kinds of way into them, that the operator accepts to lose.
+func (r Request) Losses() ways.Losses {
+	losses := ways.Losses{All: r.Allows(TrapBrokenServices)}
+	for _, allowed := range r.Allow {
+		loss, isNamed := strings.CutPrefix(allowed, NamedLoss)
+		if isNamed {
+			losses.Named = append(losses.Named, loss)
+		}
+	}
+	return losses
+}
+
+// allowances is the value of --allow.
+type allowances []string
+
+// set takes a list. In broken-services=shop/cart,shop/db the second Service belongs to the trap before it.
+func (a *allowances) set(list string) error {
+	if list == "" {
+		*a = nil
+		return nil
+	}
+	namesLosses := false
+	for item := range strings.SplitSeq(list, ",") {
+		item = strings.TrimSpace(item)
+		loss, isNamed := strings.CutPrefix(item, NamedLoss)
+		switch {
+		case slices.Contains(Traps(), item):
+			namesLosses = false
+		case isNamed || namesLosses:
+			if err := ways.CheckLoss(loss); err != nil {
+				return err
+			}
+			namesLosses = true
+			item = NamedLoss + loss
+		default:
+			return fmt.Errorf("the choices are %s. Only %s takes a name, as in %sshop/cart", strings.Join(Traps(), ", "), TrapBrokenServices, NamedLoss)
+		}
+		if !slices.Contains(*a, item) {
+			*a = append(*a, item)
+		}
+	}
+	return nil
+}
+
+func (a *allowances) words() []string { return slices.Clone(*a) }
