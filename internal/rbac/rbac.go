@@ -69,6 +69,7 @@ func Writes() []Rule {
 		rule(kube.DaemonSets, kube.System, "create update delete"),
 		rule(kube.Revisions, kube.System, "delete"),
 		rule(kube.Pods, kube.System, "create patch delete"),
+		rule(kube.Services, kube.System, "create delete"), // one that exists for an instant, to make the data planes sync
 		rule(kube.Evictions, "", "create").on("pods/eviction"),
 		rule(kube.Nodes, "", "patch"),
 		rule(kube.ClusterRoleBindings, "", "create delete"),

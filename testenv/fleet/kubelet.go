@@ -121,3 +121,6 @@ func (kubelet) Allowed(session machine.Session) error {
 func (kubelet) Serves(netip.Addr) (serves, isNode bool) { return false, false }
 
 func (kubelet) AgentSettings(*corev1.Pod) machine.AgentSettings { return machine.AgentSettings{} }
+
+// Services matter to a host only for their health ports, of which a fleet has none.
+func (kubelet) Services() []*corev1.Service { return nil }

@@ -28,10 +28,17 @@ func (w *World) InstallCalico() { w.Apply(w.render("calico", nil)) }
 // InstallCalicoOperator adds the same under Tigera's operator.
 func (w *World) InstallCalicoOperator() { w.Apply(w.render("calico-operator", nil)) }
 
+func (c cluster) Services() []*corev1.Service { return all[corev1.Service](c.w, kube.Services) }
+
 func (c cluster) AgentSettings(pod *corev1.Pod) machine.AgentSettings {
 	container := pod.Spec.Containers[0]
-	s := machine.AgentSettings{Server: serviceAddress}
-	if endpoint := c.ConfigMap(pod.Namespace, "kubernetes-services-endpoint"); endpoint != nil && len(container.EnvFrom) > 0 {
+	s := c.ciliumSettings(pod)
+	if container.Name == "calico-node" {
+		s = c.felixSettings()
+	}
+	s.Server = serviceAddress
+	endpoint := c.ConfigMap(pod.Namespace, "kubernetes-services-endpoint")
+	if endpoint != nil && len(container.EnvFrom) > 0 {
 		s.Server = endpoint.Data["KUBERNETES_SERVICE_HOST"]
 	}
 	for _, variable := range container.Env {
@@ -39,30 +46,56 @@ func (c cluster) AgentSettings(pod *corev1.Pod) machine.AgentSettings {
 			s.Server = variable.Value
 		}
 	}
-	if container.Name == "calico-node" {
-		felix := kube.As[struct {
-			Spec struct{ BPFEnabled, BPFKubeProxyIptablesCleanupEnabled *bool }
-		}](c.w.raw(FelixConfigurations.In("", "default"))).Spec
-		s.Serves = *cmp.Or(felix.BPFEnabled, new(false))
-		s.HealthPort, s.DeletesRules = s.Serves, s.Serves && *cmp.Or(felix.BPFKubeProxyIptablesCleanupEnabled, new(true))
-		return s
+	return s
+}
+
+func (c cluster) felixSettings() machine.AgentSettings {
+	spec := map[string]string{}
+	for name, value := range *kube.As[map[string]kube.Object](c.w.raw(FelixConfigurations.In("", "default")).Field("spec")) {
+		spec[name] = cmp.Or(*kube.As[string](value), string(value))
 	}
+	serves := spec["bpfEnabled"] == "true"
+	return machine.AgentSettings{
+		Serves:       serves,
+		HealthPort:   serves && spec["bpfKubeProxyHealthzPort"] != "0",
+		DeletesRules: serves && spec["bpfKubeProxyIptablesCleanupEnabled"] != "false",
+		Options:      optionLines(spec, "bpfConnectTimeLoadBalancing", "bpfDataIfacePattern"),
+	}
+}
+
+// ciliumSettings merges as the agent's init container does: cilium-config, then each CiliumNodeConfig of the node, by name.
+func (c cluster) ciliumSettings(pod *corev1.Pod) machine.AgentSettings {
 	config := map[string]string{}
 	maps.Copy(config, cmp.Or(c.ConfigMap(pod.Namespace, "cilium-config"), &corev1.ConfigMap{}).Data)
-	for _, e := range c.w.kinds[CiliumNodeConfigs] { // by name
+	node := c.Node(pod.Spec.NodeName)
+	for _, e := range c.w.kinds[CiliumNodeConfigs] {
 		override := kube.As[struct {
 			Spec struct {
 				Defaults     map[string]string
 				NodeSelector *metav1.LabelSelector
 			}
 		}](e.item()).Spec
-		if node := c.Node(pod.Spec.NodeName); node != nil && selects(override.NodeSelector, node.Labels) {
+		if node != nil && selects(override.NodeSelector, node.Labels) {
 			maps.Copy(config, override.Defaults)
 		}
 	}
-	s.Serves = config["kube-proxy-replacement"] == "true"
-	s.HealthPort = s.Serves && config["kube-proxy-replacement-healthz-bind-address"] != ""
-	return s
+	serves := config["kube-proxy-replacement"] == "true"
+	return machine.AgentSettings{
+		Serves:         serves,
+		HealthPort:     serves && config["kube-proxy-replacement-healthz-bind-address"] != "",
+		NoHealthChecks: config["enable-health-check-nodeport"] == "false",
+		Options: optionLines(config,
+			"bpf-lb-sock-hostns-only", "devices", "enable-health-check-nodeport", "enable-svc-source-range-check", "nodeport-addresses"),
+	}
+}
+
+func optionLines(options map[string]string, names ...string) (lines string) {
+	for _, name := range names {
+		if value, isSet := options[name]; isSet {
+			lines += name + "=" + value + "\n"
+		}
+	}
+	return lines
 }
 
 func (w *World) raw(ref kube.Ref) kube.Object {

@@ -68,6 +68,7 @@ type Proxies struct {
 	Mode, Version string
 	// LocalhostConnections counts those made to NodePorts on 127.0.0.1. iptables mode does that from 1.31.
 	LocalhostConnections int
+	CountsLocalhost      bool // it has that counter, for which the kernel needs nfacct
 	Unverifiable         bool // the host has nothing that can fetch the metrics
 }
 
@@ -182,6 +183,7 @@ func parseProxies(r shell.Reply) Proxies {
 			p.Version = strings.Clone(match[1])
 		} else if strings.Contains(line, "localhost_nodeports") {
 			p.LocalhostConnections = int(value)
+			p.CountsLocalhost = true
 		} else if value > 0 {
 			// /healthz answers 200 before the first sync; only this timestamp proves one.
 			p.Synced = true

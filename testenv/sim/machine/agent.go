@@ -3,6 +3,7 @@ package machine
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +14,10 @@ import (
 // AgentSettings is what the agent of a network plugin finds when it starts.
 type AgentSettings struct {
 	Serves, DeletesRules, HealthPort bool
+	NoHealthChecks                   bool   // it leaves each healthCheckNodePort silent
 	Server                           string // read when its container starts
+	// Options are the plugin's other settings that bear on Services, as sorted lines of "NAME=VALUE".
+	Options string
 }
 
 // agent is the process of Cilium or Felix. Its pod is ready all along, as Calico's is while Felix restarts.
@@ -38,24 +42,28 @@ func runsAgent(w workload) bool {
 
 // runAgent leaves the data plane as it is while there is no process, since BPF programs outlive one.
 func (m *Machine) runAgent(api API) {
-	at, a := slices.IndexFunc(m.workloads, runsAgent), &m.agent
+	a := &m.agent
+	at := slices.IndexFunc(m.workloads, runsAgent)
 	if at < 0 {
 		*a = agent{}
 		return
 	}
 	pod := m.workloads[at].pod
 	if a.pod != pod.UID {
-		*a = agent{AgentSettings: api.AgentSettings(pod), pod: pod.UID, felix: pod.Spec.Containers[0].Name == "calico-node", born: m.now, readyAt: m.now + agentStart}
-		if a.holdsPort = a.HealthPort && len(m.Processes()) == 0; m.Replacement == WorkingReplacement && !a.felix {
-			a.readyAt = m.now
-		}
+		m.startAgent(api, pod)
 	}
 	if a.felix {
 		m.followSettings(api, pod)
 	}
-	if !a.ready && a.readyAt <= m.now && (!a.Serves || !m.AgentHangs) {
-		if a.ready = true; m.Replacement != BrokenReplacement {
-			m.Replacement = map[bool]Replacement{true: WorkingReplacement}[a.Serves]
+	stuck := a.Serves && (m.AgentHangs || m.AgentCannotLoad)
+	if !a.ready && a.readyAt <= m.now && !stuck {
+		a.ready = true
+		switch {
+		case m.Replacement == BrokenReplacement:
+		case a.Serves:
+			m.Replacement = WorkingReplacement
+		default:
+			m.Replacement = NoReplacement
 		}
 	}
 	if a.ready && a.DeletesRules && slices.Contains(m.kernel.modes, "iptables") {
@@ -64,9 +72,19 @@ func (m *Machine) runAgent(api API) {
 	}
 }
 
+func (m *Machine) startAgent(api API, pod *corev1.Pod) {
+	a := &m.agent
+	*a = agent{AgentSettings: api.AgentSettings(pod), pod: pod.UID, felix: pod.Spec.Containers[0].Name == "calico-node", born: m.now, readyAt: m.now + agentStart}
+	a.holdsPort = a.HealthPort && len(m.Processes()) == 0
+	if m.Replacement == WorkingReplacement && !a.felix {
+		a.readyAt = m.now
+	}
+}
+
 func (m *Machine) followSettings(api API, pod *corev1.Pod) {
 	a, now := &m.agent, api.AgentSettings(pod)
-	switch now.Server = a.Server; {
+	now.Server = a.Server // a variable, which the container keeps
+	switch {
 	case a.exitAt == 0 && now != a.AgentSettings:
 		a.exitAt = m.now + agentExit
 	case a.exitAt != 0 && a.exitAt <= m.now:
@@ -86,12 +104,20 @@ func (m *Machine) askAgent(out *output) {
 		out.line("age", fmt.Sprint(int64((m.now-a.born)/(10*time.Millisecond))))
 		out.line("server", a.Server)
 		out.line("setting", "kube-proxy-replacement", encode(fmt.Sprint(a.Serves)))
-		response = map[bool]string{true: "HTTP/1.0 200 OK\r\n\r\n", false: "HTTP/1.0 503 Service Unavailable\r\n\r\n"}[a.ready]
+		for option := range strings.Lines(a.Options) {
+			name, value, _ := strings.Cut(option, "=")
+			out.line("setting", name, encode(value))
+		}
+		response = "HTTP/1.0 503 Service Unavailable\r\n\r\n"
+		if a.ready {
+			response = "HTTP/1.0 200 OK\r\n\r\n"
+		}
 		if a.felix && a.Serves {
 			response += "| BPFEndpointManager |"
 		}
 	}
-	if out.line("response", encode(response)); a.holdsPort || len(m.Processes()) > 0 {
+	out.line("response", encode(response))
+	if a.holdsPort || len(m.Processes()) > 0 {
 		out.line("health-port")
 	}
 	out.line("end")

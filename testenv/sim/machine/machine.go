@@ -23,6 +23,7 @@ type API interface {
 	PutPod(*corev1.Pod)
 	// AgentSettings is what a network plugin's agent would read now.
 	AgentSettings(*corev1.Pod) AgentSettings
+	Services() []*corev1.Service
 	// RemovePod deletes a pod with no grace period.
 	RemovePod(*corev1.Pod)
 	Warn(pod *corev1.Pod, reason, message string)
@@ -95,7 +96,12 @@ type Machine struct {
 	StaleWatch  bool // the kubelet hears of no new pod from the API
 	Replacement Replacement
 	AgentHangs  bool // the replacement's agent never gets ready to serve
-	Loss        Loss
+	// AgentCannotLoad is the same for a Felix that has taken the old data plane down first, so that nothing is served.
+	AgentCannotLoad bool
+	FilterRules     string // the host's own, as iptables -S prints them
+	// LocalhostConnections is what an iptables-mode proxy has counted of connections to NodePorts on 127.0.0.1.
+	LocalhostConnections int
+	Loss                 Loss
 	// AlwaysListsRules makes the facts hold them even when they were not asked for.
 	AlwaysListsRules bool
 	// Fault decides the fate of proxies that have not synced yet. Nil leaves them healthy.
@@ -106,19 +112,20 @@ type Machine struct {
 	Unit          Unit   // that runs a proxy, if one does
 	InstallerUnit string // k3s's or RKE2's
 
-	files     map[string]*file
-	dirs      map[string]string // permissions by path
-	workloads []workload
-	kernel    kernel
-	images    []string
-	k3s       bool
-	fence     fence
-	watchdog  watchdog
-	agent     agent
-	log       string
-	boots     int
-	lastPID   int
-	serving   bool
+	files        map[string]*file
+	dirs         map[string]string // permissions by path
+	workloads    []workload
+	kernel       kernel
+	images       []string
+	k3s          bool
+	fence        fence
+	watchdog     watchdog
+	agent        agent
+	healthChecks healthChecks
+	log          string
+	boots        int
+	lastPID      int
+	serving      bool
 
 	now, gap, watchAt time.Duration
 	nameFreeAt        time.Duration // of a static proxy's pod, which ends after its process
@@ -200,6 +207,7 @@ func (m *Machine) step(api API, now time.Duration) {
 		m.gap = 0
 	}
 	m.runAgent(api)
+	m.passHealthChecks(api)
 	m.report(api)
 }
 
@@ -225,5 +233,8 @@ func (m *Machine) RestartKubelet() {
 
 // Serves reports whether a connection to a Service would succeed. Rules outlive the proxy that wrote them.
 func (m *Machine) Serves() bool {
+	if m.AgentCannotLoad && m.agent.Serves {
+		return false
+	}
 	return m.Replacement == WorkingReplacement || len(m.kernel.modes) > 0
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -102,6 +103,9 @@ func (m *Machine) reportProxies(out *output) (mode string) {
 		out.line("metric", fmt.Sprintf(lastSync, "IPv4"))
 	} else if m.fault(p) == OnlyIPv6 {
 		out.line("metric", fmt.Sprintf(lastSync, "IPv6"))
+	}
+	if p.Mode == "iptables" && !skew.OlderThan(p.Version, 31) {
+		out.line("metric", fmt.Sprint("kubeproxy_iptables_localhost_nodeports_accepted_packets_total ", m.LocalhostConnections))
 	}
 	out.line("metric", fmt.Sprintf("kubernetes_build_info{git_version=%q} 1", p.Version))
 	return p.Mode

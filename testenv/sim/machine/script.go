@@ -72,7 +72,7 @@ func (s Script) number(name string) int {
 // Writes reports whether the script is meant to change the host. A pulse only touches the watchdog, and does not count.
 func (s Script) Writes() bool {
 	switch s.Operation {
-	case "agent", "traces", "facts", "embedded", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
+	case "agent", "firewall", "listeners", "traces", "facts", "embedded", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
 		return false
 	}
 	return true
@@ -113,6 +113,10 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 		m.reportProxies(&out)
 		m.examine(&out, api)
 		out.line("end")
+	case "firewall":
+		m.firewall(&out)
+	case "listeners":
+		m.listeners(&out, api)
 	case "agent":
 		m.askAgent(&out)
 	case "read":
