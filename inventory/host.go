@@ -70,6 +70,14 @@ const AllOtherNodes = "*"
 // Setting is a value with its origin. It is zero when unset.
 type Setting struct{ Value, Variable, File string }
 
+// Origin says where the value was set, such as "kube_proxy_mode in group_vars/all.yml".
+func (s Setting) Origin() string {
+	if s.File == "" {
+		return s.Variable
+	}
+	return s.Variable + " in " + s.File
+}
+
 // Patch is a strategic merge patch (a JSON object) or a JSON patch (an array).
 type Patch struct {
 	JSON   json.RawMessage

@@ -12,7 +12,7 @@ import (
 
 // The steps that prove a change, and the pods that are tried before one.
 
-func (m move) probes() bool { return !m.Removes() || m.Options.Replacement != request.ReplacementNone }
+func (m move) probes() bool { return !m.Removes() || m.Request.Replacement != request.ReplacementNone }
 
 func (m move) probeBefore() steps {
 	return when(m.probes(), step(tasks.ProbeBefore{Targets: m.World.Services.Targets, Required: m.Removes()}, "to know what works now"))
@@ -24,7 +24,7 @@ func (m move) watch() steps {
 }
 
 func (m move) verify() steps {
-	task := tasks.Verify{Targets: m.World.Services.Targets, Lenient: slices.Contains(m.Options.Allow, request.TrapBrokenServices)}
+	task := tasks.Verify{Targets: m.World.Services.Targets, Lenient: slices.Contains(m.Request.Allow, request.TrapBrokenServices)}
 	why := "if what worked has stopped, the old proxy is put back"
 	if !m.Swaps || m.Removes() && !m.putsBack() {
 		why = "Services must work"
@@ -32,13 +32,13 @@ func (m move) verify() steps {
 	if m.To.State != layout.None && m.To.State != layout.Embedded {
 		task.Proxy = new(m.New())
 	}
-	own := step(tasks.Hook{Flag: "--verify", Command: m.Options.Verify, Timeout: hookTimeout, Checks: true}, "its failure counts as a failed probe")
-	return slices.Concat(when(m.probes() && (m.To.State.Runs() || m.To.State == layout.None), step(task, why)), when(m.Options.Verify != "", own))
+	own := step(tasks.Hook{Flag: "--verify", Command: m.Request.Verify, Timeout: hookTimeout, Checks: true}, "its failure counts as a failed probe")
+	return slices.Concat(when(m.probes() && (m.To.State.Runs() || m.To.State == layout.None), step(task, why)), when(m.Request.Verify != "", own))
 }
 
 // verifyMended looks again at a broken node that the run's other steps may have mended.
 func (m move) verifyMended() steps {
-	accepted := slices.Contains(m.Options.Allow, request.TrapBrokenServices)
+	accepted := slices.Contains(m.Request.Allow, request.TrapBrokenServices)
 	return when(m.StaysBroken() && m.MayMendWithoutRestart() && !accepted, slices.Concat(m.probeBefore(), m.verify()))
 }
 
@@ -60,7 +60,7 @@ func (m move) addTrials(trials map[string]kube.Object) {
 		pod := kube.Object(objects.Template).With("kube-proxy-trial", "metadata", "name")
 		// The account that the run is about to make would be refused before anything else was looked at.
 		account := kube.ServiceAccounts.In(kube.System, cmp.Or(m.Specs[n.Spec].ServiceAccount(), "default"))
-		if m.World.Objects[account] == nil && m.Objects[account] != nil {
+		if m.World.Objects[account] == nil && m.Goal.Objects[account] != nil {
 			pod = pod.Without("spec", "serviceAccountName").Without("spec", "serviceAccount")
 		}
 		trials[n.Spec] = pod

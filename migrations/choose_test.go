@@ -10,7 +10,6 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
-	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/testenv/sketch"
 )
 
@@ -35,8 +34,7 @@ func TestWhichRunbookANodeGets(t *testing.T) {
 		{none, none, false, false, "maintain"},
 		{layout.External, layout.External, false, false, "leaveAlone"},
 	} {
-		g := goal.ForRun(sketch.Kubeadm().World, request.Request{}, "run")
-		change := g.Changes()[0]
+		change := goal.Change{Node: sketch.Kubeadm().A()}
 		change.Node.State, change.From.State, change.To.State, change.Swaps = c.from, c.from, c.to, c.swaps
 		change.Node.NoShell = c.apiOnly
 		name := runtime.FuncForPC(reflect.ValueOf(choose(change)).Pointer()).Name()

@@ -36,7 +36,7 @@ func (m move) revokeSpareCredentials() steps {
 	}
 	names := slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(m.Node.Tokens)), m.secret))))
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "" || name == keep })
-	usesToken := m.secret != "" || !m.Plan.Rollback // a run restarts any proxy that does not
+	usesToken := m.secret != "" || !m.Rollback // a run restarts any proxy that does not
 	outdated := keep != "" && usesToken && m.Node.Seen.Digests[proxy.CertificateFile] != ""
 	return slices.Concat(
 		when(len(names) > 0, step(tasks.Revoke{Secrets: names}, "a copy must be of no use")),

@@ -9,36 +9,49 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-const whyGate = "a node's label then decides whether it runs there"
+// The steps that carry out the moves of package ownership.
+//
+// A DaemonSet's controller adopts the ownerless pods that match its selector, and replaces those whose revision is not
+// its own. So pods change hands without a restart only if the DaemonSet that takes them is new: tasks.DaemonSet then
+// marks them with its revision before it lets the controller act.
+
+const (
+	whyGate       = "a node's label then decides whether it runs there"
+	whyMadeAnew   = "as it is, it would adopt our pods only to delete them"
+	whyHandedBack = "the installer's DaemonSet takes over"
+)
 
 // prepareInstaller readies the default DaemonSet for the nodes' turns.
 func (s *shared) prepareInstaller() steps {
-	keepsOurs := s.Objects[layout.Default()] != nil
-	if returning := layout.Active(s.Objects); len(returning) > 0 && !keepsOurs && s.Transit == "" {
-		return s.handBack(returning)
+	endsWithOurs := s.goal.Objects[layout.Default()] != nil
+	installers := layout.Active(s.goal.Objects)
+	if len(installers) > 0 && !endsWithOurs && s.goal.Transit == "" {
+		return s.letInstallersServe(installers)
 	}
-	if !s.swaps() {
+	if !s.goal.Swaps() {
 		return nil
 	}
 	list := s.gateInstallers()
-	// A run lets the installer's DaemonSet start the pod, so that the canary comes before any deletion.
-	installerCanServe := !s.Plan.Rollback && len(layout.Active(s.now.Objects)) > 0
-	if keepsOurs && s.joinsDefault() && !installerCanServe {
-		list = append(list, s.takeOver()...)
+	// A node that is to run the default needs one in its turn. A run lets the installer's start the pod if it can, so
+	// that the canary comes before any deletion.
+	installerCanServe := !s.Rollback && len(layout.Active(s.now.Objects)) > 0
+	if endsWithOurs && s.someNodeJoinsDefault() && !installerCanServe {
+		list = append(list, s.placeDefaults()...)
 	}
 	return list
 }
 
-// handBack puts the installers' DaemonSets in the place of our default, if we have one, and lets their pods start.
-func (s *shared) handBack(returning []layout.Daemon) (list steps) {
-	for _, daemon := range returning {
-		if s.now.Objects[layout.Default()] != nil {
-			list = append(list, s.put(daemon.Ref, nil, "as it is, it would adopt our pods only to delete them")...)
+// letInstallersServe puts the installers' DaemonSets in the place of our default, if we have one, and lets their pods
+// start. They are gated for as long as any node has a label.
+func (s *shared) letInstallersServe(installers []layout.Daemon) (list steps) {
+	if s.now.Objects[layout.Default()] != nil {
+		for _, daemon := range installers {
+			list = append(list, s.put(daemon.Ref, nil, whyMadeAnew)...)
 		}
 	}
-	list = append(list, s.release(layout.Default(), "the installer's DaemonSet takes over")...)
-	gated := s.swaps() || !s.Plan.Complete || layout.AnyLabelled(s.World.Layout().Nodes)
-	for _, daemon := range returning {
+	list = append(list, s.release(layout.Default(), whyHandedBack)...)
+	gated := s.goal.Swaps() || !s.goal.Complete || layout.AnyLabelled(s.World.Layout().Nodes)
+	for _, daemon := range installers {
 		if gated && daemon.NeedsGate() {
 			daemon.Object = layout.Gate(daemon.Object)
 		}
@@ -47,23 +60,8 @@ func (s *shared) handBack(returning []layout.Daemon) (list steps) {
 	return slices.Concat(list, s.setPolicy(), s.setSwitches())
 }
 
-// endTransit gives the installer's objects the proxy that every node has now proved. Its DaemonSet is made anew, since
-// only a new one adopts pods; takeOver does that.
-func (s *shared) endTransit() (list steps) {
-	if s.Transit == "" {
-		return nil
-	}
-	daemon := layout.ForeignDaemonSets(s.Objects)[0]
-	for _, ref := range daemon.Mounts() {
-		list = append(list, s.put(ref, s.Objects[ref], "every node has proved these settings, and upgrades keep them")...)
-	}
-	return slices.Concat(list,
-		s.release(daemon.Ref, "as it is, it would adopt our pods only to delete them"),
-		s.setPolicy(),
-		s.release(layout.Default(), "the installer's DaemonSet takes over"),
-		s.release(layout.Pool(s.Transit), "the installer's DaemonSet takes over"))
-}
-
+// gateInstallers makes the installers' DaemonSets give up each node that gets a label, so that nodes can leave them
+// one by one. Beside our default, one that an upgrade has brought back is kept off all nodes.
 func (s *shared) gateInstallers() (list steps) {
 	gate := layout.Gate
 	if s.now.Objects[layout.Default()] != nil {
@@ -77,12 +75,31 @@ func (s *shared) gateInstallers() (list steps) {
 	return list
 }
 
-// takeOver retires the installers' DaemonSets as far as the goal does, and puts our default in their place.
-func (s *shared) takeOver() steps {
-	list, ours := slices.Concat(s.setPolicy(), s.setSwitches()), s.Objects[layout.Default()]
-	adopts := ours != nil && s.now.Objects[layout.Default()] == nil && slices.ContainsFunc(slices.Collect(maps.Values(s.Nodes)), layout.Node.OnDefault)
+// endTransit gives the installer's ConfigMap the settings that every node has now proved on the transit pool. It then
+// deletes the DaemonSets without their pods, which placeDefaults has the installer's new DaemonSet adopt.
+func (s *shared) endTransit() (list steps) {
+	if s.goal.Transit == "" {
+		return nil
+	}
+	daemon := layout.ForeignDaemonSets(s.goal.Objects)[0]
+	for _, ref := range daemon.Mounts() {
+		list = append(list, s.put(ref, s.goal.Objects[ref], "every node has proved these settings, and upgrades keep them")...)
+	}
+	return slices.Concat(list,
+		s.release(daemon.Ref, whyMadeAnew),
+		s.setPolicy(),
+		s.release(layout.Default(), whyHandedBack),
+		s.release(layout.Pool(s.goal.Transit), whyHandedBack))
+}
+
+// placeDefaults makes the policy, the switches, the installers' DaemonSets and our default as the goal has them.
+func (s *shared) placeDefaults() steps {
+	list := slices.Concat(s.setPolicy(), s.setSwitches())
+	ours := s.goal.Objects[layout.Default()]
+	oursIsNew := ours != nil && s.now.Objects[layout.Default()] == nil
+	oursAdopts := oursIsNew && slices.ContainsFunc(slices.Collect(maps.Values(s.goal.Nodes)), layout.Node.OnDefault)
 	for _, daemon := range layout.ForeignDaemonSets(s.now.Objects) {
-		if adopts && !daemon.Parked() {
+		if oursAdopts && !daemon.Parked() {
 			list = append(list, s.release(daemon.Ref, "an upgrade would overwrite it; ours adopts its pods")...)
 		} else {
 			list = append(list, s.placeInstaller(daemon.Ref)...)
@@ -91,46 +108,49 @@ func (s *shared) takeOver() steps {
 	if ours != nil {
 		list = append(list, s.place(layout.Default(), ours, "it serves unlabelled nodes, such as those that join")...)
 	}
-	for _, daemon := range layout.ForeignDaemonSets(s.Objects) {
+	// Those that are to exist and do not: after a transit, or parked for an installer that fails without them.
+	for _, daemon := range layout.ForeignDaemonSets(s.goal.Objects) {
 		list = append(list, s.placeInstaller(daemon.Ref)...)
 	}
 	return list
 }
 
 func (s *shared) placeInstaller(ref kube.Ref) steps {
-	switch wanted := s.Objects[ref]; {
+	wanted := s.goal.Objects[ref]
+	switch {
 	case wanted == nil:
 		return s.put(ref, nil, "no node uses it, and an upgrade would start it everywhere")
 	case wanted.Equal(layout.Ungate(wanted)):
 		return s.place(ref, wanted, "it runs on every node again, whatever the label")
-	default:
-		return s.place(ref, wanted, "it must stay off the nodes that run something else")
 	}
+	return s.place(ref, wanted, "it must stay off the nodes that run something else")
 }
 
 func (s *shared) setPolicy() (list steps) {
-	before := layout.Refused(s.now.Objects)
-	refs, why := []kube.Ref{layout.Policy(), layout.PolicyBinding()}, "a DaemonSet that an upgrade brings back then starts nothing"
-	if s.Objects[layout.Policy()] == nil {
+	refusedBefore := len(layout.Refused(s.now.Objects)) > 0
+	refs := []kube.Ref{layout.Policy(), layout.PolicyBinding()}
+	why := "a DaemonSet that an upgrade brings back then starts nothing"
+	if s.goal.Objects[layout.Policy()] == nil {
 		slices.Reverse(refs)
 		why = "the installer's pods may start again"
 	}
 	for _, ref := range refs {
-		list = append(list, s.put(ref, s.Objects[ref], why)...)
+		list = append(list, s.put(ref, s.goal.Objects[ref], why)...)
 	}
-	after := layout.Refused(s.now.Objects)
-	return append(list, when(len(list) > 0 && len(before)+len(after) > 0,
-		step(tasks.AwaitPolicy{DaemonSet: layout.InstallerName, Refused: len(after) > 0}, "each API server learns of a policy by itself"))...)
+	refusedAfter := len(layout.Refused(s.now.Objects)) > 0
+	await := step(tasks.AwaitPolicy{DaemonSet: layout.InstallerName, Refused: refusedAfter}, "each API server learns of a policy by itself")
+	return append(list, when(len(list) > 0 && (refusedBefore || refusedAfter), await)...)
 }
 
 func (s *shared) setSwitches() (list steps) {
 	for _, name := range slices.Sorted(maps.Keys(s.now.Switches)) {
-		task := tasks.Switch{Place: s.World.SwitchPlace[name], Before: s.now.Switches[name], After: s.Switches[name]}
+		task := tasks.Switch{Place: s.World.SwitchPlace[name], Before: s.now.Switches[name], After: s.goal.Switches[name]}
 		why := "upgrades look after kube-proxy again"
 		if task.After == task.Place.On {
 			why = "an upgrade then leaves kube-proxy alone"
 		}
-		list, s.now.Switches[name] = append(list, when(task.Before != task.After, step(task, why))...), task.After
+		list = append(list, when(task.Before != task.After, step(task, why))...)
+		s.now.Switches[name] = task.After
 	}
 	return list
 }
@@ -138,7 +158,7 @@ func (s *shared) setSwitches() (list steps) {
 // updateAddons removes or puts back the file from which kube-up's addon manager makes the DaemonSet.
 func (m move) updateAddons() (list steps) {
 	for _, addon := range m.From.WithRole(layout.Addon) {
-		goes := m.Plan.Complete && !slices.ContainsFunc(m.To.Manifests, addon.Same)
+		goes := m.Goal.Complete && !slices.ContainsFunc(m.To.Manifests, addon.Same)
 		list = append(list, when(goes, erase(addon, false, "the addon manager would re-create the DaemonSet from it"))...)
 	}
 	for _, addon := range m.To.WithRole(layout.Addon) {

@@ -5,32 +5,40 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// While a default DaemonSet exists, it would start a proxy on any unlabelled node that runs something else. Such a
-// node takes a label before that DaemonSet comes, and gives it up only after it has gone.
+// A default DaemonSet starts a proxy on every unlabelled node, also on one that runs something else. Such a node takes
+// a label before that DaemonSet comes, and gives it up only after it has gone.
 
 // labelEarly sets the labels that the node has when its turn comes, and those that a put-back gives it.
-func (m *move) labelEarly(cluster *shared) (list steps) {
-	switch m.labels = m.From.Labels; {
+func (m *move) labelEarly(cluster *shared) steps {
+	m.labels = m.From.Labels
+	var why string
+	switch {
 	case m.runsOnlyAnIntruder():
-		m.labels.Slot, m.Safe.Labels.Slot = "", ""
-		list = label(m.From.Labels, m.labels, "with the label, the DaemonSet would stop the proxy that has come back, before this node's turn")
+		m.labels.Slot = ""
+		m.Safe.Labels.Slot = ""
+		why = "with the label, the DaemonSet would stop the proxy that has come back, before this node's turn"
 	case m.From.Exposed():
 		if !m.Swaps {
 			m.labels.Slot = m.To.Labels.Slot
 		} else if cluster.opensDefault {
 			m.labels.Slot = string(m.From.State)
 		}
-		list = label(m.From.Labels, m.labels, "no DaemonSet may start a proxy there")
+		why = "no DaemonSet may start a proxy there"
 	case m.Node.Unpinned:
-		list = label(layout.Labels{Ready: m.labels.Ready}, m.labels, "it joined that pool, and must stay when the pool's selector changes")
+		why = "it joined that pool, and must stay when the pool's selector changes"
 	}
-	if spare := m.Node.SpareSlot; spare != "" {
-		list = label(layout.Labels{Slot: spare, Ready: m.labels.Ready}, m.labels, "its pool has gone")
+	before := m.From.Labels
+	if m.Node.Unpinned {
+		before.Slot = ""
+	}
+	if m.Node.SpareSlot != "" {
+		before.Slot = m.Node.SpareSlot
+		why = "its pool has gone"
 	}
 	if m.Safe.Exposed() && cluster.hasDefault {
 		m.Safe.Labels.Slot = string(m.Safe.State)
 	}
-	return list
+	return label(before, m.labels, why)
 }
 
 // runsOnlyAnIntruder holds where the only proxy is one that an upgrade brought back, and the node is to have one.
@@ -41,17 +49,18 @@ func (m move) runsOnlyAnIntruder() bool {
 
 // labelLate takes away a label that the goal lacks, and that the node needs until the shared objects are final.
 func (m *move) labelLate(cluster *shared) steps {
-	final := m.To.Labels
-	if m.Transit != "" && final.Slot == m.Transit {
-		return label(final, m.Nodes[m.Node.UID].Labels, "the installer's DaemonSet has adopted its pod")
+	final := m.Goal.Nodes[m.Node.UID].Labels
+	if m.Goal.Transit != "" && m.To.Labels.Slot == m.Goal.Transit {
+		return label(m.To.Labels, final, "the installer's DaemonSet has adopted its pod")
 	}
 	if !m.To.Exposed() || !cluster.hasDefault {
 		return nil
 	}
-	if m.To.Labels.Slot = m.labels.Slot; m.Swaps {
+	m.To.Labels.Slot = m.labels.Slot
+	if m.Swaps {
 		m.To.Labels.Slot = string(m.To.State)
 	}
-	return when(m.Plan.Complete, label(m.To.Labels, final, "no DaemonSet is left to keep off the node"))
+	return when(m.Goal.Complete, label(m.To.Labels, final, "no DaemonSet is left to keep off the node"))
 }
 
 func label(before, after layout.Labels, why string) steps {

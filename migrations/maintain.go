@@ -34,13 +34,8 @@ func (m move) updateIdleManifests() (list steps) {
 }
 
 func (m move) finishInterruptedRun() steps {
-	seen, keep := m.Node.Seen, m.To.OwnSpecs()
-	spare := seen.Armed || seen.HasCredential && len(keep) == 0
-	for id := range seen.Specs {
-		spare = spare || !slices.Contains(keep, id)
-	}
 	return slices.Concat(
-		when(m.Node.Cordoned() || m.Node.HasTrialPod, step(tasks.Uncordon{}, "an interrupted run left it cordoned")),
-		when(spare, step(tidy(m.To), "an interrupted run left them")),
+		when(m.LeftCordoned(), step(tasks.Uncordon{}, "an interrupted run left it cordoned")),
+		when(m.HasSpareFiles(), step(tidy(m.To), "an interrupted run left them")),
 		m.revokeSpareCredentials())
 }

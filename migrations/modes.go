@@ -13,7 +13,7 @@ import (
 
 // drainIPVS is the one step ahead of a node's turn that touches traffic, so it probes by itself.
 func (m move) drainIPVS() steps {
-	task := tasks.Divert{Scope: m.Scope("ipvs"), Source: m.address(), Grace: m.IPVSGrace(), Lenient: slices.Contains(m.Options.Allow, request.TrapBrokenServices)}
+	task := tasks.Divert{Scope: m.Scope("ipvs"), Source: m.address(), Grace: m.IPVSGrace(), Lenient: slices.Contains(m.Request.Allow, request.TrapBrokenServices)}
 	return when(m.Diverts(), step(task, "they break when their virtual servers go"))
 }
 
@@ -29,7 +29,7 @@ func (m move) endDiversion() steps {
 }
 
 func (m move) bridgeModes() steps {
-	guards := m.WipesRules() && !slices.Contains(m.Options.Allow, request.TrapForeignIPVS)
+	guards := m.WipesRules() && !slices.Contains(m.Request.Allow, request.TrapForeignIPVS)
 	return when(m.WipesRules() || m.Diverts(), step(m.bridge(m.Old().Mode, guards), "new connections need rules until the new proxy's first sync"))
 }
 
@@ -71,7 +71,7 @@ func (m move) cleanOtherModes(first steps) steps {
 // drainIPVSForRemoval relies on the replacement, which sees a connection before IPVS does.
 func (m move) drainIPVSForRemoval() steps {
 	found := m.World.Replacement
-	serves := found != nil && found.NotReady(m.Node.Name) == "" || m.Options.Replacement == request.ReplacementOther
+	serves := found != nil && found.NotReady(m.Node.Name) == "" || m.Request.Replacement == request.ReplacementOther
 	return when(serves && !m.hooks() && m.HoldsConnections(""), m.awaitConnections("", m.IPVSGrace()))
 }
 

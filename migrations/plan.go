@@ -3,9 +3,9 @@ package migrations
 import (
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
-	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -13,48 +13,41 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// Plan finds the steps from the present to a goal, checks them, and writes the journal that can undo them.
-func Plan(g *goal.Goal) *plan.Plan {
-	whole, first := converge(g), g.Detour()
-	if first == nil || whole.Refused() {
-		return whole
-	}
-	p := converge(first)
-	p.Add(plan.Note, "", "the proxies change from IPVS to iptables mode first, by the steps below. The run then plans the switch to %s and the removal, "+
-		"prints those steps, and goes on without asking again", g.World.Replacement.Name)
-	p.Removes, p.Costs = whole.Removes, whole.Costs
-	p.Complete, p.Continues = false, true // it has all its steps, and yet the run stays open
-	return p
-}
+// Steps finds the steps from the present to a goal, and writes the journal that can undo them. doc.go has their order.
+func Steps(b *basis.Basis, g *goal.Goal) plan.Work {
+	cluster := newShared(b, g)
+	agents := newSwitchover(b, g)
+	work := plan.Work{Trials: map[string]kube.Object{}}
+	work.Prepare = slices.Concat(agents.prepare(), cluster.prepare())
 
-func converge(g *goal.Goal) *plan.Plan {
-	p, changes := g.Plan, g.Changes()
-	cluster, agents := newShared(g, changes), newSwitchover(g, changes)
-	p.Goal, p.Prepare = g.Layout, slices.Concat(agents.prepare(), cluster.prepare())
-	p.Trials, p.Allowed = map[string]kube.Object{}, g.Options.Allow
-	var moves []move
-	for _, c := range changes {
+	journal := record.NewJournal(b.World.Record.Wanted)
+	for _, c := range g.Changes {
 		m := move{Change: c, switchover: agents}
-		p.Nodes = append(p.Nodes, m.planNode(cluster))
-		p.Removes = p.Removes || m.stopsProxyForGood()
-		m.addTrials(p.Trials)
-		moves = append(moves, m)
-	}
-	g.RememberIfUnreplaced(changes)
-	if p.Complete {
-		idle := p.Idle() && !g.Options.HandBack
-		if p.Finish = cluster.finish(); idle && onlySweeps(p.Finish) {
-			p.Finish = nil
+		node := m.planNode(cluster)
+		work.Nodes = append(work.Nodes, node)
+		work.Removes = work.Removes || m.stopsProxyForGood()
+		m.addTrials(work.Trials)
+		if len(node.Steps()) > 0 {
+			addToJournal(journal, c)
 		}
-		p.Finish = append(p.Finish, agents.finish()...)
 	}
-	for _, finding := range preflight.Check(g, changes) {
-		p.Add(finding.Level, finding.Hosts[0], "%s", finding.Text)
+
+	// Nothing is taken away while a node that may need it is out of reach.
+	if g.Complete {
+		hasOtherWork := len(work.Prepare)+len(journal.Start.Nodes) > 0 || g.Record.Needed || b.Request.HandBack
+		finish := cluster.finish()
+		if hasOtherWork || !onlySweeps(finish) {
+			work.Finish = finish
+		}
+		work.Finish = slices.DeleteFunc(append(work.Finish, agents.finish()...), cluster.isEcho)
 	}
-	own := journal(g, moves, cluster.written)
-	own.Replacement = agents.journalled()
-	p.Journal, p.Costs = g.Earlier.Then(own), preflight.Costs(g, changes)
-	return p
+
+	journal.Start.Objects = b.World.Objects
+	journal.Start.Switches = b.World.Switches
+	journal.Objects = cluster.written
+	journal.Replacement = agents.journalled()
+	work.Journal = b.Earlier.Then(journal)
+	return work
 }
 
 // move is a change on its way through a runbook.
@@ -68,14 +61,15 @@ type move struct {
 }
 
 func (m *move) planNode(cluster *shared) *plan.NodePlan {
-	n := &plan.NodePlan{Node: m.Node, To: m.To.State, Source: m.Source, Swaps: m.Swaps}
+	n := &plan.NodePlan{Node: m.Node, To: m.To.State, Source: m.Wish.Source, Swaps: m.Swaps}
 	if m.Node.Seen == nil || m.Node.Windows {
 		return n
 	}
 	n.Early = slices.Concat(m.labelEarly(cluster), m.makeManifestDir())
 	n.Late = slices.Concat(m.labelLate(cluster), m.updateAddons())
-	if m.between = (layout.Labels{Slot: layout.SlotOff}); m.From.State == layout.None || !m.Swaps {
-		m.between = m.labels
+	m.between = m.labels
+	if m.Swaps && m.From.State != layout.None {
+		m.between = layout.Labels{Slot: layout.SlotOff}
 	}
 	if len(m.StaticProxies()) > 0 {
 		m.secret = m.TokenSecret()
@@ -84,52 +78,55 @@ func (m *move) planNode(cluster *shared) *plan.NodePlan {
 	if last := m.settleService(); len(last) > 0 {
 		n.Phases = append(n.Phases, settled(last))
 	}
-	n.Restarts, n.Leads = m.RestartsUnit(), m.RestartsUnit() && !m.To.Unit.Agent
+	n.Restarts = m.RestartsUnit()
+	n.Leads = m.RestartsUnit() && !m.To.Unit.Agent
+	m.describe(n)
+	return n
+}
+
+// describe adds what the operator reads of a node's change.
+func (m move) describe(n *plan.NodePlan) {
 	if m.Reconfigures() {
-		n.Specs, n.Differences = [2]*proxy.Spec{new(m.Specs[m.Safe.Spec]), new(m.Specs[m.To.Spec])}, m.Diff(m.Safe.Spec, m.To.Spec)
+		n.Specs = [2]*proxy.Spec{new(m.Specs[m.Safe.Spec]), new(m.Specs[m.To.Spec])}
+		n.Differences = m.Diff(m.Safe.Spec, m.To.Spec)
 	}
-	if n.Stale = m.Stale; m.Stale != "" {
-		n.Differences = append(slices.Clip(n.Differences), m.Stale)
+	n.RestartReason = m.Wish.RestartReason
+	if n.RestartReason != "" {
+		n.Differences = append(slices.Clip(n.Differences), n.RestartReason)
 	}
 	for _, count := range m.Leftovers().Counts {
 		n.Leftovers = append(n.Leftovers, count.String())
 	}
-	return n
 }
 
 func (m move) stopsProxyForGood() bool {
-	return m.Node.Managed() && m.Removes() && m.runsAProxy()
-}
-
-func (m move) runsAProxy() bool {
+	if !m.Node.Managed() || !m.Removes() {
+		return false
+	}
 	return len(m.Node.Seen.Proxies.Processes) > 0 || m.From.Unit.HasProxy()
 }
 
-func journal(g *goal.Goal, moves []move, written map[kube.Ref][]kube.Object) *record.Journal {
-	j := record.NewJournal(g.World.Record.Wanted)
-	j.Start.Objects, j.Start.Switches, j.Objects = g.World.Objects, g.World.Switches, written
-	for i, m := range moves {
-		if len(g.Plan.Nodes[i].Steps()) == 0 {
-			continue
-		}
-		j.Start.Nodes[m.Node.UID] = m.From
-		for _, id := range append(m.From.OwnSpecs(), m.From.Spec) {
-			if spec, known := g.Specs[id]; known {
-				j.Start.Specs[id] = spec
-			}
-		}
-		for _, manifest := range slices.Concat(m.To.Manifests, m.Fallback) {
-			j.Files[manifest.Digest()] = true
+// addToJournal notes how a node is now, and which manifests the run may write there.
+func addToJournal(journal *record.Journal, c goal.Change) {
+	journal.Start.Nodes[c.Node.UID] = c.From
+	for _, id := range append(c.From.OwnSpecs(), c.From.Spec) {
+		if spec, known := c.Specs[id]; known {
+			journal.Start.Specs[id] = spec
 		}
 	}
-	return j
+	for _, manifest := range slices.Concat(c.To.Manifests, c.Fallback) {
+		journal.Files[manifest.Digest()] = true
+	}
 }
 
-// onlySweeps holds for steps that can wait for a run with other work. They delete what adopted pods mounted until an
-// upgrade replaced them, which is no drift.
+// onlySweeps holds for steps that only delete ConfigMaps of ours. Adopted pods mounted those until an upgrade replaced
+// the pods. That is no drift, so it waits for a run that has other work.
 func onlySweeps(list steps) bool {
-	return !slices.ContainsFunc(list, func(step tasks.Step) bool {
+	for _, step := range list {
 		object, _ := step.Task.(tasks.Object)
-		return object.Ref.Kind != kube.ConfigMaps || object.After != nil || !layout.Ours(object.Before)
-	})
+		if object.Ref.Kind != kube.ConfigMaps || object.After != nil || !layout.Ours(object.Before) {
+			return false
+		}
+	}
+	return true
 }

@@ -26,9 +26,9 @@ func remove(m move) []plan.Phase {
 }
 
 // hooks reports whether it is the operator's command that switches the replacement on.
-func (m move) hooks() bool { return m.Options.NodeHook != "" && m.Swaps }
+func (m move) hooks() bool { return m.Request.NodeHook != "" && m.Swaps }
 
-func (m move) recognised() bool { return m.World.Replacement != nil && m.Options.Replacement == "" }
+func (m move) recognised() bool { return m.World.Replacement != nil && m.Request.Replacement == "" }
 
 func (m move) agent(want replacement.Want, restart bool, why string) steps {
 	return step(tasks.Agents{Name: m.World.Replacement.Name, Want: want, Restart: restart}, why)
@@ -46,7 +46,7 @@ func (m move) awaitReplacement() steps {
 }
 
 func (m move) runHook() steps {
-	return when(m.hooks(), slices.Concat(step(tasks.Hook{Flag: "--node-hook", Command: m.Options.NodeHook, Timeout: hookTimeout}, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement())))
+	return when(m.hooks(), slices.Concat(step(tasks.Hook{Flag: "--node-hook", Command: m.Request.NodeHook, Timeout: hookTimeout}, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement())))
 }
 
 func (m move) hookStays() steps {
@@ -82,14 +82,14 @@ func (m move) spareRules() steps {
 	if !m.putsBack() || !r.Has(replacement.CleanUp) {
 		return nil
 	}
-	if !r.On && !m.Switchover.Enables {
+	if !r.On && !m.Goal.Switchover.Enables {
 		return nil
 	}
 	return m.switchover.aside().stopCleanUp(nil)
 }
 
 func (m move) drain() steps {
-	return when(m.Swaps && m.Options.Drain, step(tasks.Drain{Timeout: m.Options.DrainTimeout, DeleteEmptyDir: m.Options.DeleteEmptyDir}, "as asked"))
+	return when(m.Swaps && m.Request.Drain, step(tasks.Drain{Timeout: m.Request.DrainTimeout, DeleteEmptyDir: m.Request.DeleteEmptyDir}, "as asked"))
 }
 
 func (m move) cleanAllRules() steps {

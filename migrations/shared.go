@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -11,27 +12,32 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// shared plans the steps on the objects that all nodes share. Each method notes what its steps leave, so the order of
-// the calls matters.
+// shared plans the steps on the objects that all nodes share. They are the difference between the present objects and
+// the goal's, ordered so that nothing is taken away before the last node has moved. Each method notes what its steps
+// leave, so the order of the calls matters.
 type shared struct {
-	*goal.Goal
-	changes []goal.Change
+	*basis.Basis
+	goal    *goal.Goal
 	now     layout.Layout // the objects and switches after the steps so far
 	written map[kube.Ref][]kube.Object
 	// hasDefault is set when a DaemonSet serves unlabelled nodes during the nodes' turns, and opensDefault if that is new.
 	hasDefault, opensDefault bool
 }
 
-func newShared(g *goal.Goal, changes []goal.Change) *shared {
-	now := layout.Layout{Objects: maps.Clone(g.World.Objects), Switches: maps.Clone(g.World.Switches)}
-	return &shared{Goal: g, changes: changes, now: now, written: map[kube.Ref][]kube.Object{}}
+func newShared(b *basis.Basis, g *goal.Goal) *shared {
+	now := layout.Layout{Objects: maps.Clone(b.World.Objects), Switches: maps.Clone(b.World.Switches)}
+	return &shared{Basis: b, goal: g, now: now, written: map[kube.Ref][]kube.Object{}}
 }
 
-// prepare only adds what the nodes will need.
+// prepare adds what the nodes will need, and takes nothing from any.
 func (s *shared) prepare() steps {
-	list := slices.Concat(s.addData(), s.addPools(), s.addScaffolding(), s.closePools())
 	hadDefault := servesUnlabelled(s.now.Objects)
-	list = append(list, s.prepareInstaller()...)
+	list := slices.Concat(
+		s.addData(),
+		s.addPools(),
+		s.addScaffolding(),
+		s.closePools(),
+		s.prepareInstaller())
 	s.hasDefault = servesUnlabelled(s.now.Objects)
 	s.opensDefault = s.hasDefault && !hadDefault
 	return list
@@ -39,35 +45,52 @@ func (s *shared) prepare() steps {
 
 // finish takes things away, after the last node.
 func (s *shared) finish() steps {
-	// Pools give up joiners before others take them, so that none gets two proxies.
-	return slices.Concat(s.endTransit(), s.takeOver(), s.deletePoolsOfJoiners(), s.placePools(false), s.placePools(true), s.deleteUnused(), s.revokeSpareTokens())
+	return slices.Concat(
+		s.endTransit(),
+		s.placeDefaults(),
+		// Pools give up joiners before others take them, so that no new node gets two proxies.
+		s.deletePoolsOfJoiners(),
+		s.placePools(false),
+		s.placePools(true),
+		s.deleteUnused(),
+		s.revokeSpareTokens())
 }
 
-func (s *shared) swaps() bool {
-	return slices.ContainsFunc(s.changes, func(c goal.Change) bool { return c.Swaps })
-}
-
-func (s *shared) joinsDefault() bool {
-	return slices.ContainsFunc(s.changes, func(c goal.Change) bool { return c.Swaps && c.To.OnDefault() })
+func (s *shared) someNodeJoinsDefault() bool {
+	return slices.ContainsFunc(s.goal.Changes, func(c goal.Change) bool { return c.Swaps && c.To.OnDefault() })
 }
 
 func servesUnlabelled(objects map[kube.Ref]kube.Object) bool {
 	return objects[layout.Default()] != nil || slices.ContainsFunc(layout.Active(objects), layout.Daemon.NeedsGate)
 }
 
-func (s *shared) addData() (list steps) {
-	for _, kind := range []kube.Kind{kube.ServiceAccounts, kube.ClusterRoleBindings, kube.ConfigMaps, kube.Secrets} {
-		for _, ref := range layout.SortedRefs(s.Objects) {
-			if waits := s.Transit != "" && !layout.Ours(s.Objects[ref]); ref.Kind == kind && !waits {
-				list = append(list, s.put(ref, s.Objects[ref], "a proxy needs it")...)
+// refsOf lists the objects of some kinds, in the order of the kinds.
+func refsOf(objects map[kube.Ref]kube.Object, kinds ...kube.Kind) []kube.Ref {
+	var refs []kube.Ref
+	sorted := layout.SortedRefs(objects)
+	for _, kind := range kinds {
+		for _, ref := range sorted {
+			if ref.Kind == kind {
+				refs = append(refs, ref)
 			}
 		}
+	}
+	return refs
+}
+
+func (s *shared) addData() (list steps) {
+	for _, ref := range refsOf(s.goal.Objects, kube.ServiceAccounts, kube.ClusterRoleBindings, kube.ConfigMaps, kube.Secrets) {
+		wanted := s.goal.Objects[ref]
+		if s.goal.Transit != "" && !layout.Ours(wanted) {
+			continue // the installer's ConfigMap waits for endTransit
+		}
+		list = append(list, s.put(ref, wanted, "a proxy needs it")...)
 	}
 	return list
 }
 
 func (s *shared) addPools() (list steps) {
-	for _, pool := range layout.Daemons(s.Objects) {
+	for _, pool := range layout.Daemons(s.goal.Objects) {
 		if pool.IsPool() && s.now.Objects[pool.Ref] == nil {
 			list = append(list, s.put(pool.Ref, layout.WithoutJoiners(pool.Object), "it serves the nodes that carry its name as their label")...)
 		}
@@ -75,12 +98,12 @@ func (s *shared) addPools() (list steps) {
 	return list
 }
 
+// addScaffolding makes what deleteUnused takes away again: the transit pool, and the account of the static pods that
+// the nodes' watchdogs would start.
 func (s *shared) addScaffolding() (list steps) {
-	for _, kind := range layout.ManagedKinds() {
-		for _, ref := range layout.SortedRefs(s.Scaffolding) {
-			if ref.Kind == kind && s.now.Objects[ref] == nil {
-				list = append(list, s.put(ref, s.Scaffolding[ref], "the nodes need it until the run ends")...)
-			}
+	for _, ref := range refsOf(s.goal.Scaffolding, layout.ManagedKinds()...) {
+		if s.now.Objects[ref] == nil {
+			list = append(list, s.put(ref, s.goal.Scaffolding[ref], "the nodes need it until the run ends")...)
 		}
 	}
 	return list
@@ -92,7 +115,7 @@ func (s *shared) revokeSpareTokens() steps {
 
 func (s *shared) closePools() (list steps) {
 	for _, pool := range layout.Daemons(s.now.Objects) {
-		if pool.TakesJoiners() && !pool.Object.Equal(s.Objects[pool.Ref]) && s.joinsDefault() {
+		if pool.TakesJoiners() && !pool.Object.Equal(s.goal.Objects[pool.Ref]) && s.someNodeJoinsDefault() {
 			list = append(list, s.place(pool.Ref, layout.WithoutJoiners(pool.Object), "it must not follow the nodes that give up their label")...)
 		}
 	}
@@ -101,7 +124,7 @@ func (s *shared) closePools() (list steps) {
 
 func (s *shared) deletePoolsOfJoiners() (list steps) {
 	for _, pool := range layout.Daemons(s.now.Objects) {
-		if pool.TakesJoiners() && s.Objects[pool.Ref] == nil {
+		if pool.TakesJoiners() && s.goal.Objects[pool.Ref] == nil {
 			list = append(list, s.put(pool.Ref, nil, "no node uses it")...)
 		}
 	}
@@ -109,7 +132,7 @@ func (s *shared) deletePoolsOfJoiners() (list steps) {
 }
 
 func (s *shared) placePools(takingJoiners bool) (list steps) {
-	for _, pool := range layout.Daemons(s.Objects) {
+	for _, pool := range layout.Daemons(s.goal.Objects) {
 		if pool.IsPool() && pool.TakesJoiners() == takingJoiners {
 			list = append(list, s.place(pool.Ref, pool.Object, "new nodes fall into the pool of their label")...)
 		}
@@ -119,35 +142,47 @@ func (s *shared) placePools(takingJoiners bool) (list steps) {
 
 func (s *shared) deleteUnused() (list steps) {
 	mounted := s.mounted()
-	for _, kind := range slices.Backward(layout.ManagedKinds()) {
-		for _, ref := range layout.SortedRefs(s.now.Objects) {
-			why := "no node uses it"
-			if ref.Name == layout.InstallerName {
-				why = "kubeadm would re-create the proxy from it"
-			}
-			if ref.Kind == kind && s.Objects[ref] == nil && !mounted[ref] {
-				list = append(list, s.put(ref, nil, why)...)
-			}
+	kinds := layout.ManagedKinds()
+	slices.Reverse(kinds) // a DaemonSet goes before the data that it mounts
+	for _, ref := range refsOf(s.now.Objects, kinds...) {
+		if s.goal.Objects[ref] != nil || mounted[ref] {
+			continue
 		}
+		why := "no node uses it"
+		if ref.Name == layout.InstallerName {
+			why = "kubeadm would re-create the proxy from it"
+		}
+		list = append(list, s.put(ref, nil, why)...)
 	}
 	return list
 }
 
 // mounted is the data of the pods that outlast the run. An intruder goes with the installer's DaemonSet.
 func (s *shared) mounted() map[kube.Ref]bool {
-	swapped, mounted := map[*facts.Node]bool{}, map[kube.Ref]bool{}
-	for _, c := range s.changes {
-		swapped[c.Node] = c.Swaps
+	swaps := map[*facts.Node]bool{}
+	for _, c := range s.goal.Changes {
+		swaps[c.Node] = c.Swaps
 	}
+	mounted := map[kube.Ref]bool{}
 	for _, n := range s.World.Nodes {
-		stays := n.Daemon && !swapped[n] && !n.Intruded(s.now.Objects)
+		if !n.Daemon || swaps[n] || n.Intruded(s.now.Objects) {
+			continue
+		}
 		for _, pod := range n.Pods {
 			for _, ref := range pod.Mounts {
-				mounted[ref] = mounted[ref] || stays && !pod.Leaving
+				mounted[ref] = mounted[ref] || !pod.Leaving
 			}
 		}
 	}
 	return mounted
+}
+
+// isEcho recognises an update that the API would turn into what it has already, as where a webhook moves images to a
+// mirror. Every run would otherwise make it again.
+func (s *shared) isEcho(step tasks.Step) bool {
+	update, isObject := step.Task.(tasks.Object)
+	echo, known := s.World.Echoes[update.Ref]
+	return isObject && known && echo.Equal(update.After)
 }
 
 // put writes or deletes an object.
@@ -160,12 +195,13 @@ func (s *shared) put(ref kube.Ref, after kube.Object, why string) steps {
 
 // place writes a DaemonSet. Where it keeps its pods, or is new, none restarts.
 func (s *shared) place(ref kube.Ref, after kube.Object, why string) steps {
-	before, live := s.now.Objects[ref], s.World.Daemons[ref]
-	paused := live != nil && live.Paused && len(s.written[ref]) == 0
+	before := s.now.Objects[ref]
+	live := s.World.Daemons[ref]
+	leftPaused := live != nil && live.Paused && len(s.written[ref]) == 0 // by a killed run
 	switch {
-	case before.Equal(after) && !paused:
+	case before.Equal(after) && !leftPaused:
 		return nil
-	case before == nil || paused || s.keepsPods(before, after):
+	case before == nil || leftPaused || s.keepsPods(before, after):
 		return step(tasks.DaemonSet{Object: s.write(ref, after)}, why)
 	}
 	return s.put(ref, after, why)
@@ -173,7 +209,7 @@ func (s *shared) place(ref kube.Ref, after kube.Object, why string) steps {
 
 // keepsPods holds where only the placement changes, or where the nodes' turns will replace an installer's pods.
 func (s *shared) keepsPods(before, after kube.Object) bool {
-	return layout.Unplaced(before).Equal(layout.Unplaced(after)) || !layout.Ours(before) && s.swaps()
+	return layout.Unplaced(before).Equal(layout.Unplaced(after)) || !layout.Ours(before) && s.goal.Swaps()
 }
 
 // release deletes a DaemonSet and leaves its pods for another to adopt.
@@ -187,8 +223,10 @@ func (s *shared) release(ref kube.Ref, why string) steps {
 func (s *shared) write(ref kube.Ref, after kube.Object) tasks.Object {
 	task := tasks.Object{Ref: ref, Before: s.now.Objects[ref], After: after}
 	s.written[ref] = append(s.written[ref], after)
-	if s.now.Objects[ref] = after; after == nil {
+	if after == nil {
 		delete(s.now.Objects, ref)
+	} else {
+		s.now.Objects[ref] = after
 	}
 	return task
 }

@@ -73,7 +73,7 @@ func (m move) reusesManifest() bool {
 
 func (m move) cordon() steps {
 	cordon := step(tasks.Cordon{}, "a pending pod could take the proxy's room")
-	if m.Options.Cordon || m.Options.Drain && m.Removes() {
+	if m.Request.Cordon || m.Request.Drain && m.Removes() {
 		cordon = step(tasks.Cordon{Always: true}, "as asked")
 	}
 	return when(m.Swaps, append(step(tasks.NoteWorkloads{}, "later steps depend on whether it is full"), cordon...))

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
@@ -19,18 +20,18 @@ const settling = 20 * time.Second
 // switchover plans the steps on the replacement's own settings. Each method notes what its steps leave, so the order
 // of the calls matters.
 type switchover struct {
-	*goal.Goal
-	r       *replacement.Replacement
-	changes []goal.Change
-	now     replacement.Values
+	*basis.Basis
+	goal *goal.Goal
+	r    *replacement.Replacement
+	now  replacement.Values
 	// selecting has the nodes that get our label in this run.
 	selecting map[*facts.Node]bool
 	written   replacement.Values // as they were
 }
 
-func newSwitchover(g *goal.Goal, changes []goal.Change) *switchover {
-	s := &switchover{g, g.World.Replacement, changes, g.World.Replacement.Values(), map[*facts.Node]bool{}, replacement.Values{}}
-	for _, c := range changes {
+func newSwitchover(b *basis.Basis, g *goal.Goal) *switchover {
+	s := &switchover{b, g, b.World.Replacement, b.World.Replacement.Values(), map[*facts.Node]bool{}, replacement.Values{}}
+	for _, c := range g.Changes {
 		if c.Selects() {
 			s.selecting[c.Node] = true
 		}
@@ -116,22 +117,22 @@ func undoneBy(list, undo steps) steps {
 }
 
 func (s *switchover) giveAddress() steps {
-	if !s.Switchover.Enables || !s.r.Has(replacement.Address) || s.r.ViaClusterIP() == "" {
+	if !s.goal.Switchover.Enables || !s.r.Has(replacement.Address) || s.r.ViaClusterIP() == "" {
 		return nil
 	}
-	write := s.set(s.Switchover.To, "without kube-proxy it could not start through the kubernetes Service", replacement.Address)
+	write := s.set(s.goal.Switchover.To, "without kube-proxy it could not start through the kubernetes Service", replacement.Address)
 	nodes := s.agents(s.lacking(replacement.Direct))
-	undo := slices.Concat(s.aside().set(s.Switchover.Start, "the address does not work", replacement.Address),
+	undo := slices.Concat(s.aside().set(s.goal.Switchover.Start, "the address does not work", replacement.Address),
 		s.await(replacement.Ready, nodes, true, "it must start as it did before"))
 	return slices.Concat(write, undoneBy(s.await(replacement.Direct, nodes, true, "the address is read when a container starts"), undo))
 }
 
 // switchAllOn is for a plugin whose nodes cannot talk to each other while they differ.
 func (s *switchover) switchAllOn() steps {
-	if !s.Switchover.Enables || s.r.Has(replacement.Override) {
+	if !s.goal.Switchover.Enables || s.r.Has(replacement.Override) {
 		return nil
 	}
-	write := s.set(s.Switchover.To, "on all nodes at once; kube-proxy keeps its rules meanwhile", replacement.CleanUp, replacement.HealthPort, replacement.Switch)
+	write := s.set(s.goal.Switchover.To, "on all nodes at once; kube-proxy keeps its rules meanwhile", replacement.CleanUp, replacement.HealthPort, replacement.Switch)
 	if len(write)+len(s.agents(s.lacking(replacement.Serving))) == 0 {
 		return nil
 	}
@@ -147,11 +148,11 @@ func (s *switchover) switchAllOn() steps {
 // switchBack undoes switchAllOn, as long as every node still has its proxy.
 func (s *switchover) switchBack(nodes []string) steps {
 	without := func(n *facts.Node) bool { return n.State == layout.None || n.Labels.Slot == layout.SlotOff }
-	if slices.ContainsFunc(s.World.Nodes, without) || s.r.IsSet(s.Switchover.Start, replacement.Switch) {
+	if slices.ContainsFunc(s.World.Nodes, without) || s.r.IsSet(s.goal.Switchover.Start, replacement.Switch) {
 		return nil
 	}
 	const why = "kube-proxy still has its rules"
-	return slices.Concat(s.set(s.Switchover.Start, why, replacement.Switch), s.await(replacement.Off, nodes, false, why))
+	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Switch), s.await(replacement.Off, nodes, false, why))
 }
 
 func (s *switchover) probeBefore(nodes []string) steps {
@@ -160,13 +161,13 @@ func (s *switchover) probeBefore(nodes []string) steps {
 }
 
 func (s *switchover) probeAfter(nodes []string, why string) steps {
-	check := tasks.Verify{Targets: s.World.Services.Targets, Lenient: slices.Contains(s.Options.Allow, request.TrapBrokenServices)}
+	check := tasks.Verify{Targets: s.World.Services.Targets, Lenient: slices.Contains(s.Request.Allow, request.TrapBrokenServices)}
 	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes, Patience: settling}, why))
 }
 
 // openOverride is for a plugin that moves node by node.
 func (s *switchover) openOverride() steps {
-	if len(s.selecting) == 0 && !s.r.IsSet(s.Switchover.To, replacement.Override) {
+	if len(s.selecting) == 0 && !s.r.IsSet(s.goal.Switchover.To, replacement.Override) {
 		return nil
 	}
 	return s.set(s.moved(), "it switches the replacement on for each node that gets our label", replacement.Override)
@@ -175,7 +176,7 @@ func (s *switchover) openOverride() steps {
 // spareRules comes before a proxy starts: under an agent that deletes its rules, it would look healthy and serve nothing.
 func (s *switchover) spareRules() steps {
 	var nodes []string
-	for _, c := range s.changes {
+	for _, c := range s.goal.Changes {
 		if c.Starts() {
 			nodes = append(nodes, c.Node.Name)
 		}
@@ -193,7 +194,7 @@ func (s *switchover) stopCleanUp(nodes []string) steps {
 
 // switchOff leaves Services to the proxies. The clean-up may return only in the same write, or afterwards.
 func (s *switchover) switchOff() steps {
-	if !s.Switchover.Disables {
+	if !s.goal.Switchover.Disables {
 		return nil
 	}
 	const why = "every node that needs one has a synced proxy"
@@ -206,9 +207,9 @@ func (s *switchover) switchOff() steps {
 	switched := s.r.IsSet(s.now, replacement.Switch)
 	nodes := s.agents(func(n *facts.Node) bool {
 		stillOn := switched || selected(n) || s.r.Serves(n.Name)
-		return stillOn && n.Managed() && !s.LacksProxy(n)
+		return stillOn && n.Managed() && !s.goal.LacksProxy(n)
 	})
-	return slices.Concat(s.probeBefore(nodes), s.set(s.Switchover.To, why, roles...), s.unselect(),
+	return slices.Concat(s.probeBefore(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
 		s.await(replacement.Off, nodes, !s.r.RestartsItself(), why), s.probeAfter(nodes, "kube-proxy must carry what worked"))
 }
 
@@ -216,15 +217,15 @@ func (s *switchover) switchOff() steps {
 func (s *switchover) settle() steps {
 	const why = "the move is over"
 	return slices.Concat(
-		s.set(s.Switchover.To, "nodes that join or restart need it too", replacement.HealthPort, replacement.Switch),
-		s.set(s.Switchover.To, why), when(!s.Switchover.Disables, s.unselect()))
+		s.set(s.goal.Switchover.To, "nodes that join or restart need it too", replacement.HealthPort, replacement.Switch),
+		s.set(s.goal.Switchover.To, why), when(!s.goal.Switchover.Disables, s.unselect()))
 }
 
 // unselect takes our label from the nodes that no Override is to select.
 func (s *switchover) unselect() steps {
 	var nodes []string
 	for _, n := range s.World.Nodes {
-		keeps := s.r.IsSet(s.Switchover.To, replacement.Override) && !s.Nodes[n.UID].State.Runs()
+		keeps := s.r.IsSet(s.goal.Switchover.To, replacement.Override) && !s.goal.Nodes[n.UID].State.Runs()
 		if !keeps && (selected(n) || s.selecting[n]) {
 			nodes = append(nodes, n.Name)
 		}
@@ -236,7 +237,7 @@ func selected(n *facts.Node) bool { return n.Object.Labels[replacement.Label] !=
 
 // journalled is the settings as they are, of those that the run may write.
 func (s *switchover) journalled() replacement.Values {
-	if s.Switchover.Drives() {
+	if s.goal.Switchover.Drives() {
 		return s.r.Values()
 	}
 	return s.written

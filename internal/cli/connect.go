@@ -18,7 +18,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/ssh"
-	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/internal/usecase"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/inventory/ansible"
@@ -42,7 +41,7 @@ func (a *app) kubeContext(hosts []inventory.Host) (string, error) {
 			name, source = named.Value, "host "+host.Name
 		} else if named.Value != "" && named.Value != name {
 			return "", fmt.Errorf("%s says that host %s is in the context %q, but %s says %q: an inventory is one cluster. "+
-				"If your kubeconfig has another name for it, pass -e kube_context=NAME", report.Origin(named), host.Name, named.Value, source, name)
+				"If your kubeconfig has another name for it, pass -e kube_context=NAME", named.Origin(), host.Name, named.Value, source, name)
 		}
 	}
 	return name, nil

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
@@ -120,7 +120,7 @@ func fields(prefix string, document reflect.Type, whole ...reflect.Type) (paths 
 }
 
 func TestEveryJSONFieldIsDocumented(t *testing.T) {
-	step, finding, advice := reflect.TypeFor[report.Step](), reflect.TypeFor[plan.Finding](), reflect.TypeFor[report.Advice]()
+	step, found, fix := reflect.TypeFor[report.Step](), reflect.TypeFor[finding.Finding](), reflect.TypeFor[finding.Fix]()
 	for heading, document := range map[string]reflect.Type{
 		"plan, run and rollback": reflect.TypeFor[report.Run](),
 		"status":                 reflect.TypeFor[report.Status](),
@@ -130,8 +130,8 @@ func TestEveryJSONFieldIsDocumented(t *testing.T) {
 		"version":                reflect.TypeFor[report.Version](),
 		"A failure":              reflect.TypeFor[report.Failure](),
 		"A step":                 step,
-		"A finding":              advice,
+		"A finding":              found,
 	} {
-		require.ElementsMatch(t, fields("", document, step, finding, advice), documented(t, "../../docs/reference/json.md", heading), heading)
+		require.ElementsMatch(t, fields("", document, step, found, fix), documented(t, "../../docs/reference/json.md", heading), heading)
 	}
 }

@@ -21,3 +21,19 @@ func (r Run) Failures() (count int) {
 func (r Run) Shares(marks []string) bool {
 	return slices.ContainsFunc(marks, func(mark string) bool { return slices.Contains(r.Marks, mark) })
 }
+
+// UndoneBefore returns a run that made one of the changes and was rolled back, unless an operator has made it since.
+func (r Record) UndoneBefore(marks []string) *Run {
+	for _, mark := range marks {
+		for i, run := range slices.Backward(r.Runs) {
+			if !slices.Contains(run.Marks, mark) || run.Scheduled() && run.InEffect() {
+				continue
+			}
+			if run.Outcome == RolledBack {
+				return &r.Runs[i]
+			}
+			break
+		}
+	}
+	return nil
+}

@@ -8,32 +8,32 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 )
 
 // findings prints notes, then warnings, then refusals, so that the worst is nearest the prompt.
-func (p Printer) findings(findings []Advice) {
-	p.findingsBy(findings, plan.Note, plan.Warning, plan.Refusal)
+func (p Printer) findings(findings finding.List) {
+	p.findingsBy(findings, finding.Note, finding.Warning, finding.Refusal)
 }
 
-func (p Printer) findingsBy(findings []Advice, levels ...plan.Level) {
+func (p Printer) findingsBy(findings finding.List, levels ...finding.Level) {
 	const shown = 12
 	for _, level := range levels {
-		s := map[plan.Level]style{plan.Warning: yellow, plan.Refusal: red}[level]
-		ofLevel := byCause(slices.DeleteFunc(slices.Clone(findings), func(f Advice) bool { return f.Level != level }))
+		s := map[finding.Level]style{finding.Warning: yellow, finding.Refusal: red}[level]
+		ofLevel := byCause(slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return f.Level != level }))
 		// What concerns the cluster or many hosts must not be crowded out by single hosts.
 		if len(ofLevel) > shown {
-			reach := func(f Advice) int { return cmp.Or(len(f.Hosts), math.MaxInt) }
-			slices.SortStableFunc(ofLevel, func(a, b Advice) int { return cmp.Compare(reach(b), reach(a)) })
+			reach := func(f finding.Finding) int { return cmp.Or(len(f.Hosts), math.MaxInt) }
+			slices.SortStableFunc(ofLevel, func(a, b finding.Finding) int { return cmp.Compare(reach(b), reach(a)) })
 		}
-		for _, finding := range ofLevel[:min(shown, len(ofLevel))] {
-			text := finding.Text
-			if len(finding.Hosts) > 0 {
-				text = Names(finding.Hosts) + ": " + text
+		for _, f := range ofLevel[:min(shown, len(ofLevel))] {
+			text := f.Text
+			if len(f.Hosts) > 0 {
+				text = Names(f.Hosts) + ": " + text
 			}
 			p.wrapped(s, string(level)+": ", "  ", text)
-			for _, command := range finding.Commands {
-				p.line(bold, "  $ %s", command)
+			for _, fix := range f.Fix {
+				p.line(bold, "  $ %s", fix.Command)
 			}
 		}
 		if len(ofLevel) > shown {
@@ -48,8 +48,8 @@ func (p Printer) findingsBy(findings []Advice, levels ...plan.Level) {
 var ipAddress = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|\[[0-9a-f:]+\]`)
 
 // byCause merges findings that differ only in their host's name and address, as those of unreachable hosts do.
-func byCause(findings []Advice) (merged []Advice) {
-	cause := func(f Advice) string {
+func byCause(findings finding.List) (merged finding.List) {
+	cause := func(f finding.Finding) string {
 		if len(f.Hosts) != 1 {
 			return fmt.Sprint(f.Hosts, f.Text)
 		}

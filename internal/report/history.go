@@ -71,11 +71,6 @@ func NewStartStates(journal *record.Journal) (nodes []StartState) {
 
 const minute = "2006-01-02 15:04"
 
-// RunTitle names a run so that its author recognises it.
-func RunTitle(run record.Run) string {
-	return fmt.Sprintf("run %s [%s, by %s]", run.ID, run.Summary, run.By)
-}
-
 // History lists runs, the newest last, each with the commands that worked on it.
 func (p Printer) History(history History) {
 	if len(history.Runs) == 0 {

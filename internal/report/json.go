@@ -8,6 +8,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -61,17 +62,17 @@ func (v Version) String() string {
 
 // Run is the document of plan, run and rollback. In a plan, Changed counts the steps that would change something.
 type Run struct {
-	Run              string         `json:"run"`
-	DryRun           bool           `json:"dryRun"`
-	Changed          int            `json:"changed"`
-	Failed           int            `json:"failed"`
-	Hosts            []Host         `json:"hosts"`
-	Prepare          []Step         `json:"prepare,omitempty"`
-	Finish           []Step         `json:"finish,omitempty"`
-	Findings         []plan.Finding `json:"findings"`
-	EstimatedSeconds float64        `json:"estimatedSeconds,omitempty"` // in a plan
-	Error            string         `json:"error,omitempty"`
-	Rollback         *Run           `json:"rollback,omitempty"` // with --on-failure=rollback
+	Run              string       `json:"run"`
+	DryRun           bool         `json:"dryRun"`
+	Changed          int          `json:"changed"`
+	Failed           int          `json:"failed"`
+	Hosts            []Host       `json:"hosts"`
+	Prepare          []Step       `json:"prepare,omitempty"`
+	Finish           []Step       `json:"finish,omitempty"`
+	Findings         finding.List `json:"findings"`
+	EstimatedSeconds float64      `json:"estimatedSeconds,omitempty"` // in a plan
+	Error            string       `json:"error,omitempty"`
+	Rollback         *Run         `json:"rollback,omitempty"` // with --on-failure=rollback
 }
 
 // Host is one host in a Run.
@@ -103,16 +104,11 @@ func describe(steps []tasks.Step) []Step {
 
 // NewRun describes what a run did. One that stored nothing has no ID.
 func NewRun(planned *plan.Plan, result executor.Result) Run {
-	run := Run{Changed: result.Cluster.Changed, Failed: result.Cluster.Failed, Hosts: []Host{}, Findings: append([]plan.Finding{}, planned.Findings...)}
+	run := Run{Changed: result.Cluster.Changed, Failed: result.Cluster.Failed, Hosts: []Host{}, Findings: append(finding.List{}, planned.Findings...)}
 	if result.Started {
 		run.Run = planned.RunID
 	}
-	refused := map[string]bool{}
-	for _, finding := range planned.Findings {
-		for _, host := range finding.Hosts {
-			refused[host] = refused[host] || finding.Level == plan.Refusal
-		}
-	}
+	refused := planned.Findings.RefusedHosts()
 	for _, h := range result.Hosts {
 		n := h.Plan.Node
 		host := Host{Host: n.DisplayName(), Node: n.Name, From: n.State.Public(), To: h.Plan.To.Public(), Changed: h.Changed, Failed: h.Failed}

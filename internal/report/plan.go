@@ -10,8 +10,6 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
-	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
-	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -24,18 +22,17 @@ const shownKinds = 8
 // Plan prints first what changes for the operator and what may break, then the steps. details is nil without --diff.
 func (p Printer) Plan(planned *plan.Plan, effects []string, details Details) {
 	changing := slices.DeleteFunc(slices.Clone(planned.Nodes), func(n *plan.NodePlan) bool { return len(n.Steps()) == 0 })
-	advice := each(planned.Findings, func(finding plan.Finding) Advice { return Advice{Finding: finding} })
 	// The steps of a refused plan are incomplete, and would only bury the reason.
 	if planned.Refused() {
 		if details != nil {
 			p.allSteps(planned, changing, details)
 		}
-		p.findings(advice)
+		p.findings(planned.Findings)
 		p.line(red, "Refused. Nothing was changed.")
 		return
 	}
 	p.changes(planned, changing, effects, details != nil)
-	p.findings(advice)
+	p.findings(planned.Findings)
 	p.allSteps(planned, changing, details)
 	changes := plan.Changes(planned.Steps())
 	if changes == 0 {
@@ -60,7 +57,7 @@ func largest[T any](grouped [][]T, most int) [][]T {
 
 func (p Printer) changes(planned *plan.Plan, changing []*plan.NodePlan, effects []string, all bool) {
 	swapping := slices.DeleteFunc(slices.Clone(changing), func(n *plan.NodePlan) bool { return !n.Swaps })
-	grouped := groups(swapping, func(n *plan.NodePlan) string { return fmt.Sprint(heading(planned, n), Differences(planned, n)) })
+	grouped := groups(swapping, func(n *plan.NodePlan) string { return fmt.Sprint(heading(planned, n), planned.Differences(n)) })
 	shown := len(grouped)
 	if !all {
 		shown = min(shown, shownKinds)
@@ -70,7 +67,7 @@ func (p Printer) changes(planned *plan.Plan, changing []*plan.NodePlan, effects 
 		if first := group[0].Node; first.State == layout.Broken {
 			p.wrapped(plain, "  ", "    ", "on "+first.DisplayName()+": "+first.Reason)
 		}
-		for _, difference := range Differences(planned, group[0]) {
+		for _, difference := range planned.Differences(group[0]) {
 			p.wrapped(plain, "  ", "    ", difference)
 		}
 	}
@@ -101,39 +98,6 @@ func heading(planned *plan.Plan, n *plan.NodePlan) string {
 		return fmt.Sprintf("%s -> %s", from, n.To)
 	}
 	return fmt.Sprintf("%s -> %s, as %s asks", n.Node.State, n.To, n.Source)
-}
-
-// Origin names a variable and its file.
-func Origin(setting inventory.Setting) string {
-	if setting.File == "" {
-		return setting.Variable
-	}
-	return setting.Variable + " in " + setting.File
-}
-
-// Differences lists a node's changed settings, each with the variable that asks for it.
-func Differences(planned *plan.Plan, n *plan.NodePlan) []string {
-	host := n.Node.Host
-	return each(n.Differences, func(difference string) string {
-		var asker inventory.Setting
-		kind, field, _ := strings.Cut(difference, " ")
-		top := strings.FieldsFunc(field+" ?", func(r rune) bool { return r == '.' || r == ' ' })[0]
-		switch {
-		case planned.Rollback || host == nil || difference == n.Stale:
-		case kind == "image" && host.Version.Value != "":
-			asker = host.Version
-		case kind == "mode":
-			asker = host.Mode
-		case kind == "setting" && kube.Object(host.Config).Field(top) != nil:
-			asker = inventory.Setting{Variable: "kube_proxy_config", File: host.ConfigSource}
-		case len(host.Patches) > 0:
-			asker = inventory.Setting{Variable: "kube_proxy_patches"}
-		}
-		if asker.Variable == "" {
-			return difference
-		}
-		return difference + " (" + Origin(asker) + ")"
-	})
 }
 
 func (p Printer) allSteps(planned *plan.Plan, changing []*plan.NodePlan, details Details) {

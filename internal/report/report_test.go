@@ -11,6 +11,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -56,9 +57,9 @@ func fleetPlan(pools int) *plan.Plan {
 func TestPlanOfALargeFleetFitsTheScreen(t *testing.T) {
 	planned := fleetPlan(200)
 	for i := range 300 {
-		planned.Add(plan.Warning, hostName(i), "has trouble number %d", i)
+		planned.Findings = append(planned.Findings, finding.Newf(finding.Warning, "code", hostName(i), "has trouble number %d", i)...)
 	}
-	planned.Add(plan.Warning, "", "connections may break")
+	planned.Findings = append(planned.Findings, finding.Newf(finding.Warning, "code", "", "connections may break")...)
 	text := printed(func(p Printer) { p.Plan(planned, nil, nil) })
 	requireScreenful(t, text, 70)
 	require.True(t, strings.HasPrefix(text, hostName(0)+" and 4999 more: daemonset -> static\n"), text)
@@ -73,9 +74,9 @@ func TestPlanOfALargeFleetFitsTheScreen(t *testing.T) {
 func TestHostsWithOneCauseShareAFinding(t *testing.T) {
 	planned := &plan.Plan{}
 	for i := range 500 {
-		planned.Add(plan.Refusal, fmt.Sprint("n", i), "cannot be read: n%d at 10.0.%d.%d:22 is silent", i, i/250, i%250)
+		planned.Findings = append(planned.Findings, finding.Newf(finding.Refusal, "code", fmt.Sprint("n", i), "cannot be read: n%d at 10.0.%d.%d:22 is silent", i, i/250, i%250)...)
 	}
-	planned.Add(plan.Refusal, "cp1", "cannot be read: cp1 at 10.0.9.9:22 has another host key")
+	planned.Findings = append(planned.Findings, finding.Newf(finding.Refusal, "code", "cp1", "cannot be read: cp1 at 10.0.9.9:22 has another host key")...)
 	text := printed(func(p Printer) { p.Plan(planned, nil, nil) })
 	requireScreenful(t, text, 5)
 	require.Regexp(t, `(?s)n0, .* and 49\d more: \(as seen on n0\).*is silent\nrefusal: cp1: .* another host key`, text)

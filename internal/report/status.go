@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
@@ -17,13 +17,7 @@ import (
 // Status is the document of `status -o json`.
 type Status struct {
 	Nodes    []NodeStatus `json:"nodes"`
-	Findings []Advice     `json:"findings"`
-}
-
-// Advice is a finding with the commands that deal with it.
-type Advice struct {
-	plan.Finding
-	Commands []string `json:"commands,omitempty"`
+	Findings finding.List `json:"findings"`
 }
 
 // NodeStatus is one node in a Status.
@@ -41,8 +35,8 @@ type NodeStatus struct {
 }
 
 // NewStatus describes every node in scope. Mode and version are the process's own where its host was read.
-func NewStatus(w *facts.World, findings []Advice) Status {
-	status := Status{Nodes: []NodeStatus{}, Findings: append([]Advice{}, findings...)}
+func NewStatus(w *facts.World, findings finding.List) Status {
+	status := Status{Nodes: []NodeStatus{}, Findings: append(finding.List{}, findings...)}
 	for _, n := range w.Nodes {
 		if w.Limited && n.Host == nil {
 			continue
@@ -105,8 +99,8 @@ func (p Printer) Status(status Status) {
 	}
 	p.Fleet(nodes)
 	// The first command is the one to run, so what is merely offered comes last.
-	p.findingsBy(status.Findings, plan.Warning, plan.Refusal, plan.Note)
-	toDo := func(f Advice) bool { return f.Level != plan.Note }
+	p.findingsBy(status.Findings, finding.Warning, finding.Refusal, finding.Note)
+	toDo := func(f finding.Finding) bool { return f.Level != finding.Note }
 	if !slices.ContainsFunc(status.Findings, toDo) && !slices.ContainsFunc(status.Nodes, NodeStatus.odd) {
 		p.line(green, "Nothing to do on %s.", count(len(status.Nodes), "node"))
 	}

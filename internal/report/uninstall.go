@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -11,9 +12,9 @@ import (
 
 // Uninstall is the document of uninstall.
 type Uninstall struct {
-	DryRun   bool     `json:"dryRun"`
-	Traces   []Trace  `json:"traces"`
-	Findings []Advice `json:"findings"`
+	DryRun   bool         `json:"dryRun"`
+	Traces   []Trace      `json:"traces"`
+	Findings finding.List `json:"findings"`
 }
 
 // Trace is something that uninstall removes.

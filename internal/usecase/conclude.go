@@ -10,7 +10,9 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
+	"github.com/kpmigrate/kpmigrate/internal/decide/advice"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -34,11 +36,11 @@ func (s *Session) shortfall(ctx context.Context, r *Request, planned *plan.Plan)
 		return nil
 	}
 	// A node that the run left alone may have recovered meanwhile.
-	if w, err := s.load(ctx, facts.Source{}); err == nil {
+	if w, err := s.load(ctx, facts.Needs{}); err == nil {
 		if slices.Contains(r.Allow, request.TrapBrokenServices) {
 			w.Nodes = slices.DeleteFunc(w.Nodes, func(n *facts.Node) bool { return n.Verdict.Acceptable() })
 		}
-		hosts = brokenHosts(w)
+		hosts = w.UnsoundHosts()
 	}
 	return unhealthy(hosts)
 }
@@ -55,7 +57,8 @@ func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, 
 		return &document, nil
 	}
 	document.Error = report.ErrorText(err)
-	if fmt.Fprintln(s.Errs); result.Stopped {
+	fmt.Fprintln(s.Errs)
+	if result.Stopped {
 		s.Errs.Say("Stopped, as asked.")
 	} else {
 		s.Errs.Error(err)
@@ -68,47 +71,35 @@ func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, 
 		return &document, ErrReported
 	}
 	for _, way := range ways {
-		if way.purpose == "go on" && !result.Stopped {
-			way.purpose += ", once the cause is removed"
+		if way.Purpose == advice.GoOn && !result.Stopped {
+			way.Purpose += ", once the cause is removed"
 		}
-		s.Errs.Command("To "+way.purpose+":", way.command)
+		s.Errs.Command("To "+way.Purpose+":", way.Command)
 	}
 	return &document, ErrReported
 }
 
 // lookAgain shows the nodes as they are instead of inferring that, and returns the ways from there.
-func (s *Session) lookAgain(ctx context.Context, r *Request, document *report.Run, cause error) []way {
-	again := r.Args()
-	if r.Pause {
-		again = append(again, "--pause")
-	}
-	blind := []way{{"go on", s.scoped("run", again)}, {"go back", s.scoped("rollback", nil)}}
-	if r.Rollback {
-		again, blind = nil, []way{{"go on", s.scoped("rollback", append(again, document.Run))}}
-	}
+func (s *Session) lookAgain(ctx context.Context, r *Request, document *report.Run, cause error) []finding.Fix {
 	// Do not make the operator wait for a dead API twice.
 	if errors.Is(cause, kube.ErrUnavailable) {
 		s.Errs.Say("\n%s", byHand)
-		return blind
+		return s.waysUnseen(r, document.Run)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
 	now, err := s.survey(ctx)
 	if err != nil {
-		return blind
+		return s.waysUnseen(r, document.Run)
 	}
-	s.Errs.Say("\nThe nodes now:")
-	nodes := report.NewStatus(now.world, nil).Nodes
-	s.Errs.Fleet(nodes)
-	states := map[string]layout.State{}
-	for _, n := range nodes {
-		states[n.Node] = n.State
-	}
-	for i := range document.Hosts {
-		document.Hosts[i].State = states[document.Hosts[i].Node]
+	s.showNodes(now.Basis.World, document)
+
+	var again []string
+	if !r.Rollback {
+		again = r.Args()
 	}
 	if r.Saved != nil {
-		return now.ways(s.scoped("plan", append(again, "--out", r.SavedPath)))
+		return now.Ways(now.Commands.Scoped("plan", append(again, "--out", r.SavedPath)))
 	}
 	// A run that changed nothing remembers nothing, so the command says it all.
 	for _, assignment := range r.inherited {
@@ -117,8 +108,40 @@ func (s *Session) lookAgain(ctx context.Context, r *Request, document *report.Ru
 		}
 	}
 	if s.narrowed {
-		s.Limit = strings.Join(s.hostNames(), ",")
+		now.Commands.Limit = strings.Join(s.hostNames(), ",")
 	}
-	now.request.lacksHook, now.request.lacksVerify = r.NodeHook != "", r.Verify != ""
-	return now.ways(now.onward(again...))
+	return now.Ways(now.Onward(again...))
+}
+
+// waysUnseen are the ways on and back when the cluster cannot be read.
+func (s *Session) waysUnseen(r *Request, runID string) []finding.Fix {
+	commands := s.commands()
+	if r.Rollback {
+		return []finding.Fix{{Purpose: advice.GoOn, Command: commands.Scoped("rollback", []string{runID})}}
+	}
+	return []finding.Fix{
+		{Purpose: advice.GoOn, Command: commands.Scoped("run", r.Args())},
+		{Purpose: "go back", Command: commands.Scoped("rollback", nil)},
+	}
+}
+
+// showNodes prints each node's state, and adds it to the document.
+func (s *Session) showNodes(w *facts.World, document *report.Run) {
+	nodes := report.NewStatus(w, nil).Nodes
+	s.Errs.Say("\nThe nodes now:")
+	s.Errs.Fleet(nodes)
+	states := map[string]layout.State{}
+	for _, n := range nodes {
+		states[n.Node] = n.State
+	}
+	for i := range document.Hosts {
+		document.Hosts[i].State = states[document.Hosts[i].Node]
+	}
+}
+
+func unhealthy(hosts []string) error {
+	if len(hosts) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: there is no working proxy, or more than one", report.Names(hosts))
 }

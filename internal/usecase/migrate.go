@@ -8,17 +8,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/base/variables"
-	"github.com/kpmigrate/kpmigrate/internal/model/request"
-
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
+	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
-	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
 // Options is the part of a Request that shapes a plan.
@@ -115,20 +113,12 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 	if err := s.sweep(ctx, r); err != nil {
 		return nil, err
 	}
-	w, planned, err := s.plan(ctx, r)
+	w, planned, err := s.plan(ctx, r, lease)
 	if err != nil {
 		return nil, err
 	}
 	if planned == nil {
 		return s.nothingToUndo(w)
-	}
-	if r.DryRun && lease.Holder() != "" {
-		planned.Add(plan.Warning, "", "%s, so this plan may soon be out of date", lease)
-	}
-	if !planned.Refused() {
-		for _, cost := range planned.Costs {
-			planned.Add(cost.Level, "", "%s", cost.Text)
-		}
 	}
 	var details report.Details
 	if r.Diff {
@@ -225,9 +215,4 @@ func (s *Session) logEvent(event executor.Event) {
 		log = log.With("error", event.Err)
 	}
 	log.Info(string(event.Kind))
-}
-
-// MayClean reports, before a host is read, whether the run could clean the rules of a proxy that runs there.
-func (r *Request) MayClean(stored record.Record, host inventory.Host) bool {
-	return plan.MayClean(r.Options, stored, host)
 }

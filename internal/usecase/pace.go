@@ -16,7 +16,17 @@ func (s *Session) schedule(r *Request, w *facts.World, planned *plan.Plan) (roll
 	return schedule, rollout.TimesFrom(w.Record, schedule, planned)
 }
 
-// describePace gives the plan its estimate and what stands against the pace, and returns lines about the order.
+// timesOf estimates the whole run, and its first node's turn. Both are zero if no node has a turn.
+func (s *Session) timesOf(r *Request, w *facts.World, planned *plan.Plan) (whole, firstTurn time.Duration) {
+	schedule, times := s.schedule(r, w, planned)
+	if len(schedule.Turns) == 0 {
+		return 0, 0
+	}
+	// A run reads every node before the turns, and again after them. That takes as long as it just did.
+	return schedule.Estimate(times) + 2*time.Since(w.Now), times.Of(schedule.Turns[0].Node)
+}
+
+// describePace returns lines about the order of the nodes, and how long they take.
 func (s *Session) describePace(r *Request, w *facts.World, planned *plan.Plan) (lines []string) {
 	schedule, times := s.schedule(r, w, planned)
 	if len(schedule.Turns) == 0 {
@@ -34,18 +44,6 @@ func (s *Session) describePace(r *Request, w *facts.World, planned *plan.Plan) (
 	if len(schedule.Zones) > 0 {
 		zones := strings.TrimPrefix(strings.Join(schedule.Zones, ", "), ", ")
 		lines = append(lines, "One zone changes at a time: "+zones+".")
-	}
-	// A run reads every node before the turns, and again after them. That takes as long as it just did.
-	planned.Estimate = schedule.Estimate(times) + 2*time.Since(w.Now)
-	if r.Pause && !r.DryRun && s.Ask == nil {
-		planned.Add(plan.Refusal, "", "--pause needs a terminal to ask on: use --soak, or --limit for each stage")
-	}
-	switch left, first := time.Until(r.Deadline), schedule.Turns[0].Node; {
-	case r.Deadline.IsZero():
-	case left < 2*times.Of(first):
-		planned.Add(plan.Refusal, "", "not even one node could finish by the deadline, %s", r.Deadline.Format(time.RFC1123))
-	case left < planned.Estimate:
-		planned.Add(plan.Warning, "", "the deadline, %s, will probably stop the run before its end; the same command goes on later", r.Deadline.Format(time.RFC1123))
 	}
 	return append(lines, estimate(planned.Estimate, times.Measured, r.Pause))
 }

@@ -3,14 +3,18 @@ package usecase
 import (
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
-	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/planner"
+	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
+	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
@@ -19,44 +23,55 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// plan returns no plan when there is nothing to undo.
-func (s *Session) plan(ctx context.Context, r *Request) (w *facts.World, planned *plan.Plan, err error) {
+// plan observes and plans. It returns no plan when a rollback has nothing to undo.
+func (s *Session) plan(ctx context.Context, r *Request, lease record.Lease) (*facts.World, *plan.Plan, error) {
+	observeAndPlan := s.observeRun
 	if r.Rollback {
-		w, planned, err = s.planRollback(ctx, r)
-	} else {
-		needs := func(w *facts.World) facts.Needs { return goal.NeedsOf(w, r.Options) }
-		if w, err = s.load(ctx, facts.Source{Cleans: r.MayClean, Needs: needs}); err == nil {
-			planned = s.planRun(ctx, w, r)
-			s.checkConsent(w, r, planned)
-		}
+		observeAndPlan = s.observeRollback
 	}
-	if planned == nil {
+	w, result, err := observeAndPlan(ctx, r)
+	if err != nil || result.Plan == nil {
 		return w, nil, err
 	}
-	if r.Saved != nil {
-		r.Saved.Compare(savedplan.New(r.SaveAs, s.address(w), w, planned), planned)
+	moment, err := s.moment(ctx, r, w, result.Plan)
+	if err != nil {
+		return nil, nil, err
 	}
-	if r.DryRun && s.Attempt.Scheduled { // a job that only reports has no rights to write, and needs none
-		return w, planned, nil
-	}
-	return w, planned, s.checkPermissions(ctx, planned)
+	moment.Lock = lease
+	// A fix is this command with more flags. Only a run has any.
+	again := func(flags ...string) string { return s.commands().Scoped("run", append(r.Args(), flags...)) }
+	return w, result.Review(moment, again), nil
 }
 
-// withoutEchoes drops the updates that the server would turn into what it already has, as where a webhook rewrites
-// images. Every run would otherwise make them again.
-func (s *Session) withoutEchoes(ctx context.Context, w *facts.World, steps []tasks.Step) []tasks.Step {
-	return slices.DeleteFunc(steps, func(step tasks.Step) bool {
-		update, isObject := step.Task.(tasks.Object)
-		if !isObject || update.Ref.Kind != kube.DaemonSets || !update.Before.Equal(w.Objects[update.Ref]) || update.Before == nil {
-			return false
-		}
-		live, err := s.API.Fetch(ctx, update.Ref)
-		return err == nil && s.API.Became(ctx, update.Ref, live, update.Before, update.After)
-	})
+func (s *Session) observeRun(ctx context.Context, r *Request) (*facts.World, planner.Result, error) {
+	w, err := s.load(ctx, wish.FirstNeeds(r.Options, s.Hosts))
+	if err != nil {
+		return nil, planner.Result{}, err
+	}
+	result, err := s.planRun(ctx, w, r, facts.Needs{})
+	return w, result, err
+}
+
+// planRun reads what the run needs beyond the usual facts, and what the caller does, and plans.
+func (s *Session) planRun(ctx context.Context, w *facts.World, r *Request, more facts.Needs) (planner.Result, error) {
+	if err := s.loadMore(ctx, w, wish.Needs(w, r.Options).And(more)); err != nil {
+		return planner.Result{}, err
+	}
+	id := record.NewRunID()
+	result := planner.ForRun(w, r.Options, id)
+	// Whether an update would change anything can be asked only once the update is known.
+	if err := s.loadMore(ctx, w, facts.Needs{Updates: result.Plan.DaemonSetUpdates(w)}); err != nil {
+		return planner.Result{}, err
+	}
+	if len(w.Echoes) > 0 {
+		result = planner.ForRun(w, r.Options, id)
+	}
+	return result, nil
 }
 
 // apiServers keeps the answers that ended a wait: a server that restarts just after it must not refuse the run.
@@ -111,30 +126,50 @@ func agree(servers map[string]string) error {
 	return errors.New(strings.Join(lines, ", "))
 }
 
-func (s *Session) checkPermissions(ctx context.Context, planned *plan.Plan) error {
-	if planned.Idle() {
-		return nil
+// moment gathers what the last checks of a plan go by.
+func (s *Session) moment(ctx context.Context, r *Request, w *facts.World, planned *plan.Plan) (preflight.Moment, error) {
+	m := preflight.Moment{
+		DryRun:        r.DryRun,
+		Scheduled:     s.Attempt.Scheduled,
+		Reviewed:      s.Attended || r.Saved != nil,
+		CanPause:      s.Ask != nil,
+		GoingOn:       r.goingOn,
+		Now:           time.Now(),
+		RightsCommand: s.Command("rbac"),
 	}
-	var kinds []kube.Kind
-	for _, step := range planned.Steps() {
-		for _, kind := range step.Describe().Writes {
-			if !slices.Contains(kinds, kind) {
-				kinds = append(kinds, kind)
-			}
-		}
+	if r.Saved != nil {
+		now := savedplan.New(r.SaveAs, s.address(w), w, planned)
+		m.WrongCluster = r.Saved.WrongCluster(now)
+		m.Differences = r.Saved.Differences(now)
 	}
-	missing, err := rbac.Missing(ctx, s.API.Reader, kinds)
-	if len(missing) > 0 && err == nil {
-		planned.Add(plan.Refusal, "", "%s", s.lacking(missing))
+	m.Estimate, m.FirstTurn = s.timesOf(r, w, planned)
+	onlyReports := r.DryRun && s.Attempt.Scheduled // such a job has no rights to write, and needs none
+	if planned.Idle() || onlyReports {
+		return m, nil
 	}
+	var err error
+	m.MissingRights, err = rbac.Missing(ctx, s.API.Reader, planned.Writes())
 	if err != nil {
-		return err
+		return m, err
 	}
-	return s.tryPods(ctx, planned)
+	m.RefusedPods, err = s.tryPods(ctx, planned)
+	return m, err
 }
 
-func (s *Session) lacking(permissions []string) string {
-	return fmt.Sprintf("the API does not let us %s: `%s` prints the role that we need", strings.Join(permissions, ", "), s.Command("rbac"))
+// tryPods runs each proxy that a DaemonSet may have to start through the API's admission, before the old one is gone.
+func (s *Session) tryPods(ctx context.Context, planned *plan.Plan) (refusals []error, err error) {
+	for _, spec := range slices.Sorted(maps.Keys(planned.Trials)) {
+		err := s.API.TryCreate(ctx, kube.Pods.In(kube.System, ""), planned.Trials[spec])
+		_, answered := errors.AsType[*apierrors.StatusError](err)
+		switch {
+		case err == nil:
+		case answered && !errors.Is(err, kube.ErrUnavailable):
+			refusals = append(refusals, err)
+		default:
+			return nil, err
+		}
+	}
+	return refusals, nil
 }
 
 // details reads the rules of one host in each group, since the facts hold only their number.

@@ -73,22 +73,33 @@ func (c Console) Waiting(text string) (done func()) {
 	return progress.Close
 }
 
-// load reads the facts. The source says only what a plan needs beyond the usual.
-func (s *Session) load(ctx context.Context, source facts.Source) (*facts.World, error) {
+// source is where this command's facts come from.
+func (s *Session) source() facts.Source {
+	source := facts.Source{API: s.API.Reader, Hosts: s.Hosts, Limited: s.limited(), Forks: s.Forks, Visit: s.Visit, APIServers: s.apiServers}
+	if s.Management != nil {
+		source.Management = &s.Management.Reader
+	}
+	return source
+}
+
+// load reads the usual facts, and shows how far that is.
+func (s *Session) load(ctx context.Context, needs facts.Needs) (*facts.World, error) {
 	progress := report.StartProgress(s.Screen, s.Errs.Colour, report.Work{Hosts: len(s.Hosts), Steps: len(s.Hosts) + 1, Quiet: true})
 	defer progress.Close()
 	progress.Event(executor.Event{Kind: executor.Started, Text: "read the API, and wait for the hosts"})
-	source.API, source.Hosts, source.Limited, source.Forks, source.APIServers = s.API.Reader, s.Hosts, s.limited(), s.Forks, s.apiServers
+	source := s.source()
 	source.Visit = func(host inventory.Host, use func(remote.Runner)) {
 		progress.Event(executor.Event{Kind: executor.Started, Host: host.Name, Text: "read the host"})
 		s.Visit(host, use)
 		progress.Event(executor.Event{Kind: executor.OK, Host: host.Name})
 		progress.Event(executor.Event{Kind: executor.HostDone, Host: host.Name})
 	}
-	if s.Management != nil {
-		source.Management = &s.Management.Reader
-	}
-	return facts.Load(ctx, source)
+	return facts.Load(ctx, source, needs)
+}
+
+func (s *Session) loadMore(ctx context.Context, w *facts.World, needs facts.Needs) error {
+	defer s.Waiting("read what the plan needs")()
+	return w.LoadMore(ctx, s.source(), needs)
 }
 
 // address lets the operator see that it is the cluster they meant.

@@ -53,8 +53,8 @@ func (l *lab) takeAdvice(text string) {
 	status := l.must("status -o json").stdout
 	for _, advice := range decode[report.Status](l, "status").Findings {
 		if strings.Contains(advice.Text, text) {
-			require.NotEmpty(l.t, advice.Commands, advice.Text)
-			l.must(strings.NewReplacer("'", "", `": `, `":`).Replace(strings.TrimPrefix(advice.Commands[0], "kpmigrate ")))
+			require.NotEmpty(l.t, advice.Fix, advice.Text)
+			l.must(strings.NewReplacer("'", "", `": `, `":`).Replace(strings.TrimPrefix(advice.Fix[0].Command, "kpmigrate ")))
 			return
 		}
 	}

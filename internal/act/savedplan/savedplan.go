@@ -17,6 +17,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/base/text"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -177,19 +178,26 @@ func decode(raw []byte) (*File, error) {
 // from one release to the next.
 func (f *File) Comparable() bool { return f.Version > 1 }
 
-// Compare refuses a plan, described by now, that differs from the saved one, and says where.
-func (f *File) Compare(now *File, planned *plan.Plan) {
-	if f.Cluster.ID != now.Cluster.ID {
-		planned.Findings = nil // they are about the wrong cluster
-		planned.Add(plan.Refusal, "", "the plan was saved for another cluster, at %s: check --kubeconfig and --context", f.Cluster.Address)
-		return
+// WrongCluster refuses a plan, described by now, that is for another cluster than the saved one.
+func (f *File) WrongCluster(now *File) finding.List {
+	if f.Cluster.ID == now.Cluster.ID {
+		return nil
 	}
+	return finding.Refusef("saved-for-another-cluster", finding.Cluster,
+		"the plan was saved for another cluster, at %s: check --kubeconfig and --context", f.Cluster.Address)
+}
+
+// Differences refuses a plan, described by now, that differs from the saved one, and says where.
+func (f *File) Differences(now *File) (found finding.List) {
 	if names := differing(f.Shared, now.Shared); len(names) > 0 {
-		planned.Add(plan.Refusal, "", "these have changed since the plan was saved, or would now end differently: %s. Plan again", strings.Join(names, ", "))
+		found = finding.Refusef("changed-since-saved", finding.Cluster,
+			"these have changed since the plan was saved, or would now end differently: %s. Plan again", strings.Join(names, ", "))
 	}
 	for _, host := range differing(f.Nodes, now.Nodes) {
-		planned.Add(plan.Refusal, host, "has changed since the plan was saved: %s. Plan again", difference(f.Nodes[host], now.Nodes[host]))
+		found = append(found, finding.Refusef("changed-since-saved", host,
+			"has changed since the plan was saved: %s. Plan again", difference(f.Nodes[host], now.Nodes[host]))...)
 	}
+	return found
 }
 
 func differing(saved, now map[string]Change) []string {

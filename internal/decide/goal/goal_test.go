@@ -11,7 +11,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/planner"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
@@ -38,18 +40,19 @@ func toMode(to string) func(world) {
 	}
 }
 
-func decide(arrange func(world), options request.Request) *goal.Goal {
+func decide(arrange func(world), options request.Request) planner.Result {
 	w := sketch.Kubeadm()
 	if arrange != nil {
 		arrange(w)
 	}
-	return goal.ForRun(w.World, options, "run")
+	return planner.ForRun(w.World, options, "run")
 }
 
 // describe gives each node's state and slot, the DaemonSets, and what keeps the installer away.
-func describe(g *goal.Goal) string {
+func describe(r planner.Result) string {
+	g := r.Goal
 	var words []string
-	for _, n := range g.World.Nodes {
+	for _, n := range r.Basis.World.Nodes {
 		to := g.Nodes[n.UID]
 		words = append(words, strings.TrimSuffix(fmt.Sprintf("%s=%s/%s", n.Name, to.State, to.Labels.Slot), "/"))
 	}
@@ -103,6 +106,7 @@ func TestWhereARunEnds(t *testing.T) {
 			w.Static(w.B())
 		}, toDaemon, "a=daemonset/kube-proxy-ID b=daemonset/kube-proxy-ID kube-proxy-ID"},
 	} {
+		c.options.Replacement = request.ReplacementOther
 		g := decide(c.arrange, c.options)
 		assert.False(t, g.Plan.Refused(), "%s: %v", name, g.Plan.Findings)
 		assert.Equal(t, c.want, describe(g), name)
@@ -156,7 +160,7 @@ func TestSituationsOfANode(t *testing.T) {
 		"broken from before": {func(w world) { w.A().State = layout.Both }, request.Request{}, "HandsOver"},
 		"broken by a kill":   {func(w world) { w.Begin(); w.A().State, w.A().Daemon = layout.Broken, false }, request.Request{}, "HandsOver fallback"},
 	} {
-		change := decide(c.arrange, c.options).Changes()[0]
+		change := decide(c.arrange, c.options).Goal.Changes[0]
 		situations := map[string]bool{
 			"HandsOver": change.HandsOver(), "Reconfigures": change.Reconfigures(), "ChangesMode": change.ChangesMode(),
 			"WipesRules": change.WipesRules(), "OwesCleanUp": change.OwesCleanUp(), "Removes": change.Removes(),
@@ -179,7 +183,7 @@ func TestWhatARollbackFinds(t *testing.T) {
 		w := sketch.Kubeadm()
 		w.Begin()
 		arrange(w)
-		planned := goal.ForRollback(w.World, request.Request{}, w.Record.Runs).Plan
+		planned := goal.ForRollback(basis.ForRollback(w.World, request.Request{}, w.Record.Runs))
 		assert.Regexp(t, want, fmt.Sprint(planned.Findings, planned.Complete))
 	}
 }

@@ -5,92 +5,108 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
+	"github.com/kpmigrate/kpmigrate/internal/decide/ownership"
+	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
-// maxNewPools guards against a per-node setting that we failed to recognise as one.
+// maxNewPools guards against a setting that differs on every node, and that we failed to recognise as such.
 const maxNewPools = 20
 
-// pool returns the name of our DaemonSet for a spec, adding it to the goal if need be. A pool never changes: new
-// settings make a new pool, and nodes move over by their label.
-func (p *placement) pool(spec string) string {
-	if name := p.pools[spec]; name != "" {
+// pools hands out our DaemonSets, one for each proxy. A pool never changes: new settings make a new pool, and nodes
+// move over one by one, by their label. So the old pool is still there if a node must be put back.
+type pools struct {
+	*basis.Basis
+	objects  map[kube.Ref]kube.Object // to which new pools are added
+	names    map[string]string        // by spec
+	added    []string                 // the specs of the new ones
+	findings finding.List
+}
+
+func newPools(b *basis.Basis, objects map[kube.Ref]kube.Object) *pools {
+	p := &pools{Basis: b, objects: objects, names: map[string]string{}}
+	for _, daemon := range layout.Daemons(objects) {
+		switch existing := b.World.Daemons[daemon.Ref]; {
+		case !daemon.IsPool():
+		case existing != nil:
+			p.names[existing.SpecID] = daemon.Name
+		default:
+			p.names[b.SpecOf(daemon, objects)] = daemon.Name
+		}
+	}
+	return p
+}
+
+// nameFor returns the name of the pool for a proxy, and adds the pool if there is none.
+func (p *pools) nameFor(spec string) string {
+	if name := p.names[spec]; name != "" {
 		return name
 	}
 	name := layout.PoolName(spec)
-	for p.Objects[layout.Pool(name)] != nil { // one that was edited by hand
+	for p.objects[layout.Pool(name)] != nil { // a pool that was edited by hand has the name, and another proxy
 		name += "x"
 	}
-	p.pools[spec], p.newPools = name, append(p.newPools, spec)
-	p.addDaemon(name, spec, nil)
+	p.names[spec] = name
+	p.added = append(p.added, spec)
+	p.findings = append(p.findings, p.AddDaemonSet(p.objects, name, spec, nil)...)
 	return name
 }
 
-func (g *Goal) addDaemon(name, spec string, placedLike *corev1.PodSpec) {
-	objects, err := layout.NewDaemon(name, g.Specs[spec], placedLike)
-	if err != nil {
-		g.refuse("", "cannot make daemonset %s: %v", name, err)
+func (p *pools) tooMany() finding.List {
+	if len(p.added) < 2 {
+		return nil
 	}
-	g.want(objects)
+	example := strings.Join(p.Diff(p.added[0], p.added[1]), ", ")
+	if len(p.added) > maxNewPools {
+		return finding.Refusef("proxies-differ", finding.Cluster,
+			"the nodes' proxies differ in %d ways, too many for a DaemonSet each: make them alike first. For example: %s", len(p.added), example)
+	}
+	return finding.Notef("proxies-differ", finding.Cluster,
+		"the nodes' proxies differ, so each kind gets a DaemonSet of its own (%d in all); for example: %s", len(p.added), example)
 }
 
-func (p *placement) countNewPools() {
-	if len(p.newPools) < 2 {
+// routeJoiners makes a new node fall into the pool of its kube_node_selector. An inventory that selects no nodes by
+// label, or that is limited, leaves that as it is.
+func (g *Goal) routeJoiners() {
+	w := g.basis.World
+	hasDefault := g.Objects[layout.Default()] != nil
+	selectsByLabel := len(w.Selectors) > 0 || slices.ContainsFunc(w.Nodes, func(n *facts.Node) bool { return n.Pool != nil })
+	if hasDefault && (w.Limited || !selectsByLabel) {
 		return
 	}
-	level, text := plan.Note, "the nodes' proxies differ, so each kind gets a DaemonSet of its own (%d in all); for example: %s"
-	if len(p.newPools) > maxNewPools {
-		level, text = plan.Refusal, "the nodes' proxies differ in %d ways, too many for a DaemonSet each: make them alike first. For example: %s"
-	}
-	p.Plan.Add(level, "", text, len(p.newPools), strings.Join(p.Diff(p.newPools[0], p.newPools[1]), ", "))
-}
-
-// selectors lists the Node labels for which the inventory declares settings, in its order.
-func (g *Goal) selectors() (entries []*inventory.Host) {
-	return slices.DeleteFunc(slices.Clone(g.World.Selectors), func(entry *inventory.Host) bool { return !declaresSettings(entry) })
-}
-
-// claimed reports whether the default DaemonSet is about to give the node up, so that it needs a label.
-func (g *Goal) claimed(n *facts.Node) bool {
-	return slices.ContainsFunc(g.selectors(), func(entry *inventory.Host) bool { return layout.Selector(entry.NodeSelector).Matches(n.Object.Labels) })
-}
-
-// decideJoiners makes new nodes fall into the pool of their label. An inventory that selects no nodes by label, or
-// only a part of one, leaves that as it is.
-func (p *placement) decideJoiners() {
-	byLabel := len(p.World.Selectors) > 0 || slices.ContainsFunc(p.World.Nodes, func(n *facts.Node) bool { return n.Pool != nil })
-	if p.hasDefault() && (p.World.Limited || !byLabel) {
-		return
-	}
-	for _, daemon := range layout.Daemons(p.Objects) {
+	for _, daemon := range layout.Daemons(g.Objects) {
 		if daemon.TakesJoiners() {
-			p.Objects[daemon.Ref] = layout.WithoutJoiners(daemon.Object)
+			g.Objects[daemon.Ref] = layout.WithoutJoiners(daemon.Object)
 		}
 	}
-	if !p.hasDefault() {
+	if !hasDefault {
 		return
 	}
-	var selectors []layout.Selector
-	for _, entry := range p.selectors() {
-		if spec := p.joinersSpec(entry); spec != "" {
-			ref, selector := layout.Pool(p.pool(spec)), layout.Selector(entry.NodeSelector)
-			p.Objects[ref] = layout.WithJoiners(p.Objects[ref], selector, selectors)
-			selectors = append(selectors, selector)
+	pools := newPools(g.basis, g.Objects)
+	var routed []layout.Selector
+	for _, entry := range g.wishes.Selectors {
+		spec := g.joinersSpec(entry)
+		if spec == "" {
+			continue
 		}
+		pool := layout.Pool(pools.nameFor(spec))
+		selector := layout.Selector(entry.NodeSelector)
+		g.Objects[pool] = layout.WithJoiners(g.Objects[pool], selector, routed)
+		routed = append(routed, selector)
 	}
-	p.Objects[layout.Default()] = layout.Excluding(p.Objects[layout.Default()], selectors)
+	g.Objects[layout.Default()] = layout.Excluding(g.Objects[layout.Default()], routed)
+	g.report(pools.findings)
 }
 
-// joinersSpec is what most of a pool's nodes run. For a pool that is scaled to zero, it is what a new node would.
+// joinersSpec is what most of a selector's nodes run. For a group that is scaled to zero, it is what a new node would.
 func (g *Goal) joinersSpec(entry *inventory.Host) string {
 	votes := map[string]int{}
-	for _, n := range g.World.Nodes {
+	for _, n := range g.basis.World.Nodes {
 		if n.Pool == entry {
 			votes[g.Nodes[n.UID].Spec]++
 		}
@@ -98,44 +114,50 @@ func (g *Goal) joinersSpec(entry *inventory.Host) string {
 	if len(votes) > 0 {
 		return facts.Commonest(votes)
 	}
-	w := wish{follows: true, spec: g.specOf(layout.DaemonOf(layout.Default(), g.Objects[layout.Default()]))}
-	g.applySettings(&w, entry, g.World.Version)
-	return w.spec
+	ofDefault := g.basis.SpecOf(layout.DaemonOf(layout.Default(), g.Objects[layout.Default()]), g.Objects)
+	spec, found := wish.ForJoiners(g.basis, entry, ofDefault)
+	g.report(found)
+	return spec
 }
 
-// dropUnused removes the pools that no node is on, and the objects of ours that no DaemonSet needs.
+// dropUnused removes the pools that no node is on, and the objects of ours that no DaemonSet or pod needs.
 func (g *Goal) dropUnused() {
 	needed := map[kube.Ref]bool{layout.Default(): true, layout.Policy(): true, layout.PolicyBinding(): true}
-	for _, goal := range g.Nodes {
-		needed[layout.Pool(goal.Labels.Slot)] = true
+	need := func(refs ...kube.Ref) {
+		for _, ref := range refs {
+			needed[ref] = true
+		}
 	}
-	for _, n := range g.World.Nodes {
+	for _, n := range g.basis.World.Nodes {
+		need(layout.Pool(g.Nodes[n.UID].Labels.Slot))
 		for _, pod := range n.Pods {
-			for _, ref := range pod.Mounts {
-				needed[ref] = needed[ref] || !pod.Leaving && g.staysAdopted(n)
+			if !pod.Leaving && g.keepsAdoptedPod(n) {
+				need(pod.Mounts...)
 			}
 		}
 	}
 	account, binding := layout.Account()
 	for _, daemon := range layout.Daemons(g.Objects) {
-		if needed[daemon.Ref] = needed[daemon.Ref] || daemon.TakesJoiners(); daemon.Ours() && !needed[daemon.Ref] {
+		if daemon.Ours() && !needed[daemon.Ref] && !daemon.TakesJoiners() {
 			continue
 		}
-		for _, ref := range daemon.Mounts() {
-			needed[ref] = true
-		}
+		need(daemon.Ref)
+		need(daemon.Mounts()...)
 		if daemon.Spec.Template.Spec.ServiceAccountName == account.Name {
-			needed[account], needed[binding] = true, true
+			need(account, binding)
 		}
 	}
 	maps.DeleteFunc(g.Objects, func(ref kube.Ref, object kube.Object) bool { return !needed[ref] && layout.Ours(object) })
 }
 
-// staysAdopted holds where the installer's DaemonSet keeps a pod that it may have adopted from a pool in transit.
-func (g *Goal) staysAdopted(n *facts.Node) bool {
-	goal := g.Nodes[n.UID]
+// keepsAdoptedPod holds where the node's pod stays with the installer's DaemonSet. That may have adopted it from a
+// pool in an earlier transit, and then it mounts the pool's ConfigMap until an upgrade replaces it.
+func (g *Goal) keepsAdoptedPod(n *facts.Node) bool {
+	to := g.Nodes[n.UID]
+	if !n.OnDefault() || !to.OnDefault() || g.Owner.From == ownership.Retired || g.basis.Request.HandBack {
+		return false
+	}
 	// An edit of the installer's ConfigMap that nobody asks for restarts nothing.
-	sameProxy := goal.Spec == g.now(n).Spec || goal.Spec == n.Declared && !g.wishes[n].altered
-	unchanged := n.OnDefault() && goal.OnDefault() && sameProxy
-	return unchanged && g.World.Record.Wanted.Origin == "" && !g.Options.HandBack
+	onlyAnEditDiffers := to.Spec == n.Declared && !g.wishes.Nodes[n].Altered
+	return to.Spec == g.basis.Now(n).Spec || onlyAnEditDiffers
 }

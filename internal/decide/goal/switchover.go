@@ -24,172 +24,139 @@ type Switchover struct {
 // Drives reports whether the run switches the replacement one way or the other.
 func (s Switchover) Drives() bool { return s.Enables || s.Disables }
 
-func (g *Goal) decideSwitchover() {
-	r, s := g.World.Replacement, &g.Switchover
+func (g *Goal) switchover() Switchover {
+	b := g.basis
+	r := b.World.Replacement
 	if !r.Has(replacement.Switch) {
-		return
+		return Switchover{}
 	}
-	s.To, s.Start, s.Addressed = r.Values(), r.Values(), !r.TemplateViaClusterIP()
 	var earlier replacement.Values
-	if g.Earlier != nil {
-		earlier = g.Earlier.Replacement
+	if b.Earlier != nil {
+		earlier = b.Earlier.Replacement
 	}
+	s := Switchover{To: r.Values(), Start: r.Values(), Addressed: !r.TemplateViaClusterIP()}
 	maps.Copy(s.Start, earlier)
-	someWithout := slices.ContainsFunc(g.World.Nodes, g.LacksProxy)
 	switch {
-	case g.Plan.Rollback:
-		g.returnTo(earlier, someWithout)
-	case !someWithout:
-		g.returnTo(g.beforeRemovals(earlier), false)
-	case g.Options.EnableReplacement:
-		g.switchOn()
+	case b.Rollback:
+		s = g.returnTo(s, earlier)
+	case !g.anyLacksProxy():
+		s = g.returnTo(s, g.beforeRemovals(earlier))
+	case b.Request.EnableReplacement:
+		s = g.switchOn(s)
 	}
 	// Our own Override says that a move is under way, whatever this run was asked.
-	s.Disables = s.Disables || r.IsSet(r.Values(), replacement.Override) && !r.IsSet(s.To, replacement.Switch)
-	g.spareRules()
-}
-
-// recordReplacement notes which plugin is to be watched from now on.
-func (g *Goal) recordReplacement() {
-	r, was := g.World.Replacement, g.World.Record.Wanted.Replacement
-	name := was
-	switch {
-	case !slices.ContainsFunc(g.World.Nodes, g.LacksProxy):
-		return
-	case g.Options.Replacement != "":
-		name, g.Plan.ChangesRecord = "", g.Plan.ChangesRecord || was != ""
-	case r != nil && (r.On || g.Switchover.Enables):
-		name = r.Name
+	if r.IsSet(r.Values(), replacement.Override) && !r.IsSet(s.To, replacement.Switch) {
+		s.Disables = true
 	}
-	g.Plan.Wanted.Replacement, g.Plan.WantedAtEnd.Replacement = name, name
+	if g.proxiesNeedTheirRules(s) {
+		r.Set(s.To, replacement.CleanUp)
+	}
+	return s
 }
 
 // LacksProxy holds for a node that relies on the replacement when the run has ended. One that joined after a removal
 // has no label, and gets a proxy with the default DaemonSet.
 func (g *Goal) LacksProxy(n *facts.Node) bool {
-	goal := g.Nodes[n.UID]
-	meant := g.Touched(n) || g.wishes[n].explicit
-	return goal.Labels.Slot == string(layout.None) || goal.State == layout.None && meant
+	to := g.Nodes[n.UID]
+	meant := g.basis.Touched(n) || g.wishes.Nodes[n].Explicit
+	return to.Labels.Slot == string(layout.None) || to.State == layout.None && meant
 }
 
-func (g *Goal) switchOn() {
-	r, s := g.World.Replacement, &g.Switchover
-	s.Enables, s.Addressed = true, r.SetAddress(s.To, g.apiAddress())
+func (g *Goal) switchOn(s Switchover) Switchover {
+	r := g.basis.World.Replacement
+	s.Enables = true
+	s.Addressed = r.SetAddress(s.To, g.apiAddress())
 	keepsProxy := func(n *facts.Node) bool { return !n.Windows && !g.LacksProxy(n) && g.Nodes[n.UID].State != layout.None }
-	if !r.Has(replacement.Override) {
+	switch {
+	case !r.Has(replacement.Override): // Calico: all nodes at once
 		r.Set(s.To, replacement.CleanUp, replacement.HealthPort, replacement.Switch)
-		return
-	}
-	if slices.ContainsFunc(g.World.Nodes, keepsProxy) {
+	case slices.ContainsFunc(g.basis.World.Nodes, keepsProxy): // Cilium, on the nodes with our label only
 		r.Set(s.To, replacement.Override)
-		return
+	default: // Cilium, for good
+		r.Set(s.To, replacement.HealthPort, replacement.Switch)
+		s.To[r.Controls(replacement.Override)[0].Key()] = nil
 	}
-	r.Set(s.To, replacement.HealthPort, replacement.Switch)
-	s.To[r.Controls(replacement.Override)[0].Key()] = nil
+	return s
 }
 
 // apiAddress is the one that the cluster publishes, or else kube-proxy's own.
 func (g *Goal) apiAddress() string {
-	if g.World.Address != "" || g.usual() == "" {
-		return g.World.Address
+	b := g.basis
+	if b.World.Address != "" || b.Usual() == "" {
+		return b.World.Address
 	}
-	return g.Render(g.usual()).Server
+	return b.Render(b.Usual()).Server
 }
 
 // returnTo aims at earlier settings, unless that would take Services from a node.
-func (g *Goal) returnTo(earlier replacement.Values, someWithout bool) {
-	r, s := g.World.Replacement, &g.Switchover
-	if !g.Plan.Complete {
-		return
-	}
+func (g *Goal) returnTo(s Switchover, earlier replacement.Values) Switchover {
+	r := g.basis.World.Replacement
 	to := maps.Clone(s.To)
 	maps.Copy(to, earlier)
 	on := r.IsSet(to, replacement.Switch)
-	if someWithout && !on && !r.Has(replacement.Override) {
-		return
+	someLackProxy := g.anyLacksProxy()
+	if !g.Complete || someLackProxy && !on && !r.Has(replacement.Override) {
+		return s
 	}
 	s.To = to
 	if r.Knows(earlier, replacement.Switch) {
-		s.Enables, s.Disables = someWithout && (on || r.IsSet(to, replacement.Override)), !on
+		s.Enables = someLackProxy && (on || r.IsSet(to, replacement.Override))
+		s.Disables = !on
 	}
+	return s
 }
 
 // beforeRemovals is what the removals that a run lifts have changed, as the first of them found it.
 func (g *Goal) beforeRemovals(unfinished replacement.Values) replacement.Values {
+	w := g.basis.World
 	values := replacement.Values{}
-	if g.Options.RestoreProxy {
+	if g.basis.Request.RestoreProxy {
 		maps.Copy(values, unfinished) // a removal that failed at its first node is not listed
 	}
-	for _, id := range slices.Backward(g.World.Record.Wanted.Removals) {
-		if journal := g.World.Journals[id]; journal != nil {
+	for _, id := range slices.Backward(w.Record.Wanted.Removals) {
+		if journal := w.Journals[id]; journal != nil {
 			maps.Copy(values, journal.Replacement)
 		}
 	}
 	return values
 }
 
-// spareRules keeps the replacement's clean-up off while it stays on beside a proxy that this run, or the one that it
-// continues, starts.
-func (g *Goal) spareRules() {
-	r, s := g.World.Replacement, &g.Switchover
+// proxiesNeedTheirRules holds where the replacement stays on beside a proxy that this run, or the one that it
+// continues, starts. Calico would delete that proxy's rules unless its clean-up is off.
+func (g *Goal) proxiesNeedTheirRules(s Switchover) bool {
+	r := g.basis.World.Replacement
 	staysOn := r.IsSet(s.To, replacement.Switch) || r.On && !s.Disables
 	if !r.Has(replacement.CleanUp) || !staysOn {
-		return
+		return false
 	}
-	needsRules := func(c Change) bool {
-		return c.Starts() || c.To.State.Runs() && r.IsSet(r.Values(), replacement.CleanUp)
-	}
-	if slices.ContainsFunc(g.Changes(), needsRules) {
-		r.Set(s.To, replacement.CleanUp)
-	}
+	sparedNow := r.IsSet(r.Values(), replacement.CleanUp)
+	return slices.ContainsFunc(g.Changes, func(c Change) bool { return c.Starts() || c.To.State.Runs() && sparedNow })
 }
 
 // NeedsDetour holds for a node that must go to iptables mode, and lose what IPVS left, before the replacement is
-// switched on.
+// switched on (calico#8530).
 func (g *Goal) NeedsDetour(n *facts.Node) bool {
-	r := g.World.Replacement
-	if !g.Switchover.Enables || g.Plan.Rollback || !r.RefusesIPVS {
+	b := g.basis
+	r := b.World.Replacement
+	if !g.Switchover.Enables || b.Rollback || !r.RefusesIPVS || r.On {
 		return false
 	}
-	wasIPVS := g.Settings(g.startOf(n).Spec).Mode == "ipvs" && n.State != layout.None
-	owes := wasIPVS && g.owesDetour(n)
-	return !r.On && (g.Settings(n.Spec).Mode == "ipvs" || owes)
-}
-
-func (g *Goal) owesDetour(n *facts.Node) bool { return n.Managed() && (!n.Clean || !n.State.Runs()) }
-
-// Detour returns the goal that must be reached first, as a part of the same run, or nil.
-func (g *Goal) Detour() *Goal {
-	if !slices.ContainsFunc(g.World.Nodes, g.NeedsDetour) {
-		return nil
-	}
-	options := g.Options
-	options.To, options.EnableReplacement, options.ChangeMode = "", false, true
-	first := begin(g.World, options, g.Plan.RunID)
-	first.detour = true
-	first.decideRun()
-	return first
-}
-
-// detourMode is the mode that a proxy has on the detour.
-func detourMode(running string) string {
-	if running == "ipvs" {
-		return "iptables"
-	}
-	return ""
+	wasIPVS := b.Settings(b.StartOf(n).Spec).Mode == "ipvs" && n.State != layout.None
+	halfWay := wasIPVS && n.Managed() && (!n.Clean || !n.State.Runs())
+	return b.Settings(n.Spec).Mode == "ipvs" || halfWay
 }
 
 // SwitchesOn holds for a node whose agent a move node by node switches on in its turn.
 func (c Change) SwitchesOn() bool {
 	r := c.World.Replacement
-	if !c.Switchover.Enables || !r.Has(replacement.Override) {
+	if !c.Goal.Switchover.Enables || !r.Has(replacement.Override) {
 		return false
 	}
-	if !c.Node.Managed() || !c.LacksProxy(c.Node) {
+	if !c.Node.Managed() || !c.Goal.LacksProxy(c.Node) {
 		return false
 	}
 	// A rollback to the middle of a move hands the nodes that stay without a proxy back to the Override.
-	losesSwitch := r.IsSet(r.Values(), replacement.Switch) && !r.IsSet(c.Switchover.To, replacement.Switch)
+	losesSwitch := r.IsSet(r.Values(), replacement.Switch) && !r.IsSet(c.Goal.Switchover.To, replacement.Switch)
 	unfinished := c.Removes() || r.Lacks(c.Node.Name, replacement.Answering).Reason != ""
 	return unfinished || losesSwitch
 }
@@ -200,6 +167,6 @@ func (c Change) Selects() bool {
 		return false
 	}
 	r := c.World.Replacement
-	lasts := r.IsSet(r.Values(), replacement.Switch) && r.IsSet(r.Values(), replacement.HealthPort)
-	return !lasts || !r.IsSet(c.Switchover.To, replacement.Switch)
+	onForAll := r.IsSet(r.Values(), replacement.Switch) && r.IsSet(r.Values(), replacement.HealthPort)
+	return !onForAll || !r.IsSet(c.Goal.Switchover.To, replacement.Switch)
 }

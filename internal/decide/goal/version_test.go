@@ -36,7 +36,7 @@ func TestWhichImageANodeGets(t *testing.T) {
 			w.Specs[spec.ID()], w.A().Spec, w.Version, w.Images = spec, spec.ID(), c.cluster, c.known
 			w.A().Host.Version.Value, w.A().Object.Status.NodeInfo.KubeletVersion = c.declared, c.kubelet
 		}, toStatic)
-		assert.Equal(t, repository+c.want, g.Changes()[0].New().Image, name)
+		assert.Equal(t, repository+c.want, g.Goal.Changes[0].New().Image, name)
 		assert.Equal(t, name == "without one, the image is kept", strings.Contains(fmt.Sprint(g.Plan.Findings), "lags the cluster's"), name)
 	}
 }

@@ -2,41 +2,37 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
-	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// MayClean reports, before a host is read, whether Run could clean the rules of a proxy that runs there. An unfinished
-// run may owe a clean-up.
-func MayClean(o request.Request, stored record.Record, host inventory.Host) bool {
-	asked := []layout.State{o.To, layout.State(host.State.Value), layout.State(host.ImpliedRemoval.Value), stored.Wanted.Default}
-	removes := slices.Contains(asked, layout.None) || len(stored.Wanted.Nodes[layout.None]) > 0
-	return removes || o.ChangeMode || stored.Unfinished() != nil
+// Work is the steps of a plan, and what follows from them.
+type Work struct {
+	Prepare, Finish []tasks.Step
+	Nodes           []*NodePlan
+	Trials          map[string]kube.Object
+	Journal         *record.Journal
+	Removes         bool
 }
 
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,
-// each node's Late steps.
+// each node's Late steps. Package planner makes it, and nothing else edits it.
 type Plan struct {
 	Prepare, Finish []tasks.Step
 	Nodes           []*NodePlan // every node in scope, with or without steps
-	Findings        []Finding
-	findingAt       map[string]int         // by level and text, since each of thousands of hosts can have its own
-	Costs           []Finding              // what it does to connections; said only of a plan that can run
+	Findings        finding.List
 	Goal            layout.Layout          // where the steps lead; it knows the specs of the present too
 	Trials          map[string]kube.Object // pods that the API must admit, by spec
 	Estimate        time.Duration          // of the whole run
-	Allowed         []string               // the traps that the operator accepts
-	Offers          []Offer
+	OwnerEffect     string                 // a sentence, if the proxy passes to or from its installer
 
 	RunID      string // the run that this starts, continues or undoes
 	RunNumber  int
@@ -45,7 +41,7 @@ type Plan struct {
 	// Wanted is stored with the journal, and WantedAtEnd after the last step.
 	Wanted, WantedAtEnd record.Wanted
 	Rollback            bool
-	// Complete is false when nodes that the run has touched are out of reach, so that it stays open.
+	// Complete is false when the run stays open, because some of its nodes are out of reach or it has a second part.
 	Complete bool
 	// ChangesRecord is set when the record needs a change even if nothing else does.
 	ChangesRecord bool
@@ -65,15 +61,15 @@ type NodePlan struct {
 	// its servers, which go before all other nodes.
 	Restarts, Leads bool
 
-	Node        *facts.Node
-	To          layout.State
-	Source      string   // where the wanted state came from
-	Differences []string // between the old proxy's settings and the new one's
-	Stale       string   // that one of them which is no setting, if any
-	Leftovers   []string // what a clean-up finds, by kind
-	Swaps       bool     // its proxy stops or starts
-	Early, Late []tasks.Step
-	Phases      []Phase
+	Node          *facts.Node
+	To            layout.State
+	Source        string   // where the wanted state came from
+	Differences   []string // between the old proxy's settings and the new one's
+	RestartReason string   // that one of them which is no setting, if any
+	Leftovers     []string // what a clean-up finds, by kind
+	Swaps         bool     // its proxy stops or starts
+	Early, Late   []tasks.Step
+	Phases        []Phase
 	// Specs are the old and the new proxy where they differ, for --diff.
 	Specs [2]*proxy.Spec
 }
@@ -127,40 +123,30 @@ func Changes(steps []tasks.Step) (count int) {
 // Idle reports whether a run has nothing to change and nothing to store.
 func (p *Plan) Idle() bool { return !p.ChangesRecord && len(p.Steps()) == 0 }
 
-// Level says what a finding means for the run.
-type Level string
-
-// The levels. Any Refusal stops the run before its first change.
-const (
-	Refusal Level = "refusal"
-	Warning Level = "warning"
-	Note    Level = "note"
-)
-
-// Finding is something that the operator should know, about the cluster or about some hosts.
-type Finding struct {
-	Level Level    `json:"level"`
-	Hosts []string `json:"hosts,omitempty"`
-	Text  string   `json:"text"`
-}
-
 // Refused reports whether the plan must not run.
-func (p *Plan) Refused() bool {
-	return slices.ContainsFunc(p.Findings, func(f Finding) bool { return f.Level == Refusal })
+func (p *Plan) Refused() bool { return p.Findings.Refused() }
+
+// Writes lists the kinds of object that the steps write.
+func (p *Plan) Writes() []kube.Kind {
+	var kinds []kube.Kind
+	for _, step := range p.Steps() {
+		for _, kind := range step.Describe().Writes {
+			if !slices.Contains(kinds, kind) {
+				kinds = append(kinds, kind)
+			}
+		}
+	}
+	return kinds
 }
 
-// Add records a finding. Hosts with the same one share it; no host means the cluster.
-func (p *Plan) Add(level Level, host, format string, args ...any) {
-	text := fmt.Sprintf(format, args...)
-	if len(p.Findings) == 0 {
-		p.findingAt = map[string]int{}
+// DaemonSetUpdates lists what the last steps write over DaemonSets that are still as the facts show them.
+func (p *Plan) DaemonSetUpdates(w *facts.World) map[kube.Ref]kube.Object {
+	updates := map[kube.Ref]kube.Object{}
+	for _, step := range p.Finish {
+		task, isObject := step.Task.(tasks.Object)
+		if isObject && task.Ref.Kind == kube.DaemonSets && task.Before != nil && task.Before.Equal(w.Objects[task.Ref]) {
+			updates[task.Ref] = task.After
+		}
 	}
-	i, known := p.findingAt[string(level)+text]
-	if !known {
-		i, p.Findings = len(p.Findings), append(p.Findings, Finding{Level: level, Text: text})
-		p.findingAt[string(level)+text] = i
-	}
-	if hosts := &p.Findings[i].Hosts; host != "" && (len(*hosts) == 0 || (*hosts)[len(*hosts)-1] != host) {
-		*hosts = append(*hosts, host)
-	}
+	return updates
 }

@@ -1,102 +1,131 @@
 package preflight
 
 import (
+	"strings"
+
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 )
 
-func strayHosts(g *goal.Goal) (all findings) {
-	for _, stray := range g.World.Strays {
-		level := plan.Note
+func strayHosts(c Cluster) finding.List { return StrayHosts(c.World) }
+
+// StrayHosts reports the inventory's hosts that are no Node of this cluster.
+func StrayHosts(w *facts.World) (found finding.List) {
+	for _, stray := range w.Strays {
+		level := finding.Note
 		if stray.Refuses {
-			level = plan.Refusal
+			level = finding.Refusal
 		}
-		all = append(all, found(level, stray.Host, "%s", stray.Reason)...)
+		found = append(found, finding.Newf(level, "host-is-no-node", stray.Host, "%s", stray.Reason)...)
 	}
-	return all
+	return found
 }
 
-func unmanagedNodes(g *goal.Goal) (all findings) {
-	for _, n := range g.World.Nodes {
-		all = append(all, whyUnmanaged(g, n)...)
+func unmanagedNodes(c Cluster) (found finding.List) {
+	for _, n := range c.World.Nodes {
+		found = append(found, whyUnmanaged(c, n)...)
 	}
-	return all
+	return found
 }
 
-func whyUnmanaged(g *goal.Goal, n *facts.Node) findings {
+func whyUnmanaged(c Cluster, n *facts.Node) finding.List {
+	host := n.DisplayName()
 	switch {
 	case n.Windows:
-		return note(n.DisplayName(), "runs Windows, and is left alone")
-	case n.Host == nil && !g.World.Limited && !g.World.Blind:
-		return warn(n.Name, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
+		return finding.Notef("left-alone", host, "runs Windows, and is left alone")
+	case n.Host == nil && !c.World.Limited && !c.World.Blind:
+		return finding.Warnf("node-not-in-inventory", host, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
 	case n.Host == nil:
-	case n.Seen == nil && g.Plan.Rollback:
-		return warn(n.DisplayName(), "cannot be read: %s", n.Reason)
+	case n.Seen == nil && c.Rollback:
+		return finding.Warnf("host-unreadable", host, "cannot be read: %s", n.Reason)
 	case n.Seen == nil:
-		return refuse(n.DisplayName(), "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
+		return finding.Refusef("host-unreadable", host, "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
 	case n.State == layout.External:
-		return note(n.DisplayName(), "is left alone: %s", n.Reason)
+		return finding.Notef("left-alone", host, "is left alone: %s", n.Reason)
 	}
 	return nil
 }
 
-func kubeletIsDown(c goal.Change) findings {
+// hostsHaveOtherNames makes one note of them all, since a fleet may have thousands.
+func hostsHaveOtherNames(c Cluster) finding.List {
+	var names []string
+	for _, change := range c.Goal.Changes {
+		n := change.Node
+		short, _, _ := strings.Cut(n.Name, ".")
+		if change.Swaps && n.DisplayName() != n.Name && n.DisplayName() != short {
+			names = append(names, "host "+n.DisplayName()+" is Node "+n.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return finding.Notef("host-names-differ", finding.Cluster, "%s", health.Some(names))
+}
+
+func kubeletIsDown(c goal.Change) finding.List {
 	if c.Node.Seen.Kubelet.Running {
 		return nil
 	}
-	return refuse(c.Node.DisplayName(), "its kubelet is not running: start it, or leave the host out with --limit")
+	return finding.Refusef("kubelet-down", c.Node.DisplayName(), "its kubelet is not running: start it, or leave the host out with --limit")
 }
 
-func syncCannotBeSeen(c goal.Change) findings {
+func syncCannotBeSeen(c goal.Change) finding.List {
 	if !c.Node.Seen.Proxies.Unverifiable {
 		return nil
 	}
-	return refuse(c.Node.DisplayName(), "has none of curl, wget and bash, so we could not see a proxy sync: install one")
+	return finding.Refusef("no-http-client", c.Node.DisplayName(), "has none of curl, wget and bash, so we could not see a proxy sync: install one")
 }
 
-func needsSSH(c goal.Change) findings {
-	switch isStatic := len(c.Node.Pods) > 0 && c.Node.Pods[0].Mirror; {
-	case !c.Node.APIOnly():
+func needsSSH(c goal.Change) finding.List {
+	if !c.Node.APIOnly() {
 		return nil
-	case !c.To.Daemon || isStatic || c.ChangesMode():
-		return refuse(c.Node.DisplayName(), "only a DaemonSet's version, config and patches can change without a shell on the node: %s", c.Node.WayIn())
 	}
-	return note(cluster, "without SSH we cannot probe ClusterIPs, arm a watchdog, look for a static proxy or foreign IPVS servers, or clean up rules")
+	isStatic := len(c.Node.Pods) > 0 && c.Node.Pods[0].Mirror
+	if !c.To.Daemon || isStatic || c.ChangesMode() {
+		return finding.Refusef("needs-shell", c.Node.DisplayName(),
+			"only a DaemonSet's version, config and patches can change without a shell on the node: %s", c.Node.WayIn())
+	}
+	return finding.Notef("api-only", finding.Cluster,
+		"without SSH we cannot probe ClusterIPs, arm a watchdog, look for a static proxy or foreign IPVS servers, or clean up rules")
 }
 
-func nodeIsFull(c goal.Change) findings {
+func nodeIsFull(c goal.Change) finding.List {
 	if !c.Node.Full {
 		return nil
 	}
-	return warn(c.Node.DisplayName(), "is full and runs no proxy, so starting one evicts a pod of lower priority")
+	return finding.Warnf("node-full", c.Node.DisplayName(), "is full and runs no proxy, so starting one evicts a pod of lower priority")
 }
 
-func returnsToTrouble(c goal.Change) findings {
+func returnsToTrouble(c goal.Change) finding.List {
 	if c.To.State.Runs() {
 		return nil
 	}
-	return warn(c.Node.DisplayName(), "was %s when the run started, and goes back to that", c.To.State)
+	return finding.Warnf("returns-to-trouble", c.Node.DisplayName(), "was %s when the run started, and goes back to that", c.To.State)
 }
 
-func hasNoFallback(c goal.Change) findings {
-	if hasOne := len(c.Fallback) > 0 || c.To.State.InUnit() || c.FallsBackOnUnit(); hasOne || !c.Safe.State.Runs() {
+func hasNoFallback(c goal.Change) finding.List {
+	hasOne := len(c.Fallback) > 0 || c.To.State.InUnit() || c.FallsBackOnUnit()
+	if hasOne || !c.Safe.State.Runs() {
 		return nil
 	}
-	return note(c.Node.DisplayName(), "cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
+	return finding.Notef("no-watchdog", c.Node.DisplayName(),
+		"cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
 }
 
-func cleanUpIsIncomplete(c goal.Change) (all findings) {
-	leftovers, host := c.Leftovers(), c.Node.DisplayName()
+func cleanUpIsIncomplete(c goal.Change) (found finding.List) {
+	leftovers := c.Leftovers()
+	host := c.Node.DisplayName()
 	for _, reason := range leftovers.Missing {
-		all = append(all, refuse(host, "cannot be cleaned: %s", reason)...)
+		found = append(found, finding.Refusef("cannot-clean", host, "cannot be cleaned: %s", reason)...)
 	}
 	for _, reason := range leftovers.Blind {
-		all = append(all, warn(host, "%s", reason)...)
+		found = append(found, finding.Warnf("rules-unseen", host, "%s", reason)...)
 	}
 	for _, kept := range leftovers.Kept {
-		all = append(all, note(host, "kept: %s", kept)...)
+		found = append(found, finding.Notef("rules-kept", host, "kept: %s", kept)...)
 	}
-	return all
+	return found
 }

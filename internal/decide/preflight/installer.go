@@ -1,103 +1,138 @@
 package preflight
 
 import (
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/ownership"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
-	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-func gateWillBeOverwritten(g *goal.Goal) findings {
-	if g.Installer != goal.HeldBack || len(g.Committed()) > 0 || !slices.ContainsFunc(layout.Active(g.Objects), layout.Daemon.NeedsGate) {
+func takesOver(c Cluster) finding.List {
+	owner := c.Goal.Owner
+	if owner.Move != ownership.Retire || owner.From == ownership.Retired || c.Goal.Record.Ahead.Default == layout.None {
+		return nil
+	}
+	return finding.Notef("takes-over", finding.Cluster, "kpmigrate takes the proxy over from the installer, because %s. "+
+		"After an upgrade of the cluster, a run then brings the proxy up", owner.Obstacle)
+}
+
+// editReachesNoProxy notices an edit of the ConfigMap that a retired installer left.
+func editReachesNoProxy(c Cluster) finding.List {
+	daemon, objects := c.RetiredDaemonSet()
+	ref := layout.InstallerConfig()
+	if daemon == nil || c.Goal.Owner.Move != ownership.Retire || c.World.Objects[ref] == nil {
+		return nil
+	}
+	edited := maps.Clone(objects)
+	edited[ref] = c.World.Objects[ref]
+	before, err := daemon.Proxy(objects)
+	if err != nil {
+		return nil
+	}
+	edit := "it no longer parses"
+	if after, err := daemon.Proxy(edited); err == nil {
+		edit = strings.Join(slices.Sorted(maps.Keys(proxy.ChangedFields(before, after))), ", ")
+	}
+	if edit == "" {
+		return nil
+	}
+	return finding.Warnf("edit-reaches-no-proxy", finding.Cluster, "%s was edited (%s) after kpmigrate took the proxy over, "+
+		"and no proxy is started from it now: declare the change in kube_proxy_config, and undo the edit", ref, edit)
+}
+
+func gateWillBeOverwritten(c Cluster) finding.List {
+	gated := c.Goal.Owner.Move == ownership.Gate && slices.ContainsFunc(layout.Active(c.Goal.Objects), layout.Daemon.NeedsGate)
+	if !gated || len(c.World.Committed()) > 0 {
 		return nil
 	}
 	until := "until a run covers every Node"
-	if goal.Accounted(g.World) {
+	if c.World.Accounted() {
 		until = "while more than one of its DaemonSets serves nodes"
 	}
-	return warn(cluster, "the installer's DaemonSet stays in charge %s: an upgrade would undo our change to it and start its proxy on every node", until)
+	return finding.Warnf("gate-will-be-overwritten", finding.Cluster,
+		"the installer's DaemonSet stays in charge %s: an upgrade would undo our change to it and start its proxy on every node", until)
 }
 
 // installerCanReturn names what could still bring the installer's proxy back once the plan has run.
-func installerCanReturn(g *goal.Goal) (all findings) {
-	if g.Installer == goal.InCharge {
+func installerCanReturn(c Cluster) finding.List {
+	if !c.Goal.Owner.HoldsInstallerBack() {
 		return nil
 	}
-	if writer := g.Writer(); writer != nil && len(writer.Writes) == 0 {
-		all = append(all, warn(cluster, "whatever set up these hosts still gives new nodes a kube-proxy unit. On migrated nodes it stays masked. "+
-			"To finish: %s; then run again with --installer-off", writer.Advice)...)
-	} else if writer != nil && writer.Program != "" {
-		all = append(all, warn(cluster, "%s still writes its static pod at every start and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
-			"To finish, run again with --installer-off --allow=%s, which sets its switch", writer.Name, request.TrapServiceRestart)...)
-	} else if writer != nil {
-		all = append(all, warn(cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
-			"To finish: %s; then run again with --installer-off", writer.Name, writer.Advice)...)
-	}
-	for _, daemon := range layout.ForeignDaemonSets(g.World.Objects) {
-		if owner := g.World.Daemons[daemon.Ref].Reconciler; owner != nil && daemon.OptIn() {
-			all = append(all, note(cluster, "%s keeps %s, which runs only on nodes labelled %s. To be rid of it: %s", owner.Name, daemon.Ref, layout.ReadyLabel, owner.Advice)...)
+	found := writerIsStillOn(c.Goal.Writer())
+	for _, daemon := range layout.ForeignDaemonSets(c.World.Objects) {
+		owner := c.World.Daemons[daemon.Ref].Reconciler
+		if owner != nil && daemon.OptIn() {
+			found = append(found, finding.Notef("daemonset-stays", finding.Cluster,
+				"%s keeps %s, which runs only on nodes labelled %s. To be rid of it: %s", owner.Name, daemon.Ref, layout.ReadyLabel, owner.Advice)...)
 		}
 	}
-	for _, i := range g.World.Installers {
-		all = append(all, threat(g, i)...)
+	for _, i := range c.World.Installers {
+		found = append(found, upgradeThreatens(c, i)...)
 	}
-	return all
+	return found
 }
 
-func threat(g *goal.Goal, i installer.Installer) findings {
+func writerIsStillOn(writer *installer.Installer) finding.List {
+	const code = "installer-still-on"
+	switch {
+	case writer == nil:
+		return nil
+	case len(writer.Writes) == 0:
+		return finding.Warnf(code, finding.Cluster, "whatever set up these hosts still gives new nodes a kube-proxy unit. On migrated nodes it stays masked. "+
+			"To finish: %s; then run again with --installer-off", writer.Advice)
+	case writer.Program != "":
+		return finding.Warnf(code, finding.Cluster, "%s still writes its static pod at every start and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
+			"To finish, run again with --installer-off --allow=%s, which sets its switch", writer.Name, request.TrapServiceRestart)
+	}
+	return finding.Warnf(code, finding.Cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
+		"To finish: %s; then run again with --installer-off", writer.Name, writer.Advice)
+}
+
+func upgradeThreatens(c Cluster, i installer.Installer) finding.List {
 	if i.Threat == nil {
 		return nil
 	}
-	_, hasSwitch := g.World.Switches[i.Switch]
+	_, hasSwitch := c.World.Switches[i.Switch]
 	text, guarded := i.Threat(installer.Defences{
-		Minor: facts.Minor(g.World.Version), SwitchIsSet: hasSwitch, HasPolicy: g.World.HasPolicies, KeepsConfig: g.Objects[layout.InstallerConfig()] != nil,
+		Minor:       facts.Minor(c.World.Version),
+		SwitchIsSet: hasSwitch,
+		HasPolicy:   c.World.HasPolicies,
+		KeepsConfig: c.Goal.Objects[layout.InstallerConfig()] != nil,
 	})
 	switch {
 	case text == "":
 		return nil
 	case guarded:
-		return note(cluster, "%s", text)
+		return finding.Notef("installer-can-return", finding.Cluster, "%s", text)
 	}
-	return warn(cluster, "%s", text)
+	return finding.Warnf("installer-can-return", finding.Cluster, "%s", text)
 }
 
-func gateStopsProxyOutsideTheRun(g *goal.Goal) (all findings) {
-	gates := slices.ContainsFunc(g.Plan.Nodes, func(n *plan.NodePlan) bool { return n.Swaps })
-	for _, n := range g.World.Nodes {
-		if gates && n.Host == nil && n.Intruded(g.World.Objects) {
-			all = append(all, warn(n.Name, "is outside this run, but our change to the DaemonSet will stop the installer's proxy that has come back there; a full run cleans up after it")...)
+func gateStopsProxyOutsideTheRun(c Cluster) (found finding.List) {
+	if !c.Goal.Swaps() {
+		return nil
+	}
+	for _, n := range c.World.Nodes {
+		if n.Host == nil && n.Intruded(c.World.Objects) {
+			found = append(found, finding.Warnf("stops-proxy-outside-run", n.Name, "is outside this run, but our change to the DaemonSet "+
+				"will stop the installer's proxy that has come back there; a full run cleans up after it")...)
 		}
 	}
-	return all
+	return found
 }
 
-// written lists the DaemonSets that exist and that the plan changes. awaited are those whose pods must be at rest for that.
-func written(g *goal.Goal) (all, awaited []*facts.Daemon) {
-	for _, step := range slices.Concat(g.Plan.Prepare, g.Plan.Finish) {
-		switch task := step.Task.(type) {
-		case tasks.Object:
-			all = append(all, g.World.Daemons[task.Ref])
-		case tasks.DaemonSet:
-			awaited = append(awaited, g.World.Daemons[task.Ref])
-		case tasks.Release:
-			awaited = append(awaited, g.World.Daemons[task.Ref])
-		}
+func writerMustGoWithTheReplacement(c goal.Change) finding.List {
+	writer := c.Goal.Writer()
+	if writer == nil || writer.BeforeRemoval == "" || c.World.Replacement != nil {
+		return nil
 	}
-	absent := func(d *facts.Daemon) bool { return d == nil }
-	return slices.DeleteFunc(append(all, awaited...), absent), slices.DeleteFunc(awaited, absent)
-}
-
-func daemonSetIsRolling(g *goal.Goal) (all findings) {
-	_, daemons := written(g)
-	for _, d := range daemons {
-		if d.Rolling {
-			all = append(all, warn(cluster, "%s is in the middle of a rolling update, which the run will wait for", d.Ref)...)
-		}
-	}
-	return all
+	return finding.Notef("installer-before-removal", finding.Cluster, "%s", writer.BeforeRemoval)
 }

@@ -1,27 +1,66 @@
 // Package preflight says what stands in the way of a plan, and what the operator should know before it runs. Each
 // check is one function that returns findings and changes nothing. Findings print in the order of the lists here.
+//
+// The checks come after the steps, since some are about what the steps write: a DaemonSet that Flux owns matters only
+// if the plan changes it.
 package preflight
 
 import (
 	"fmt"
-	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
-type findings = []plan.Finding
-
-// nodeCheck looks at one node, in the situations that it applies to.
-type nodeCheck struct {
-	applies func(goal.Change) bool
-	check   func(goal.Change) findings
+// Cluster is what a check of the whole cluster looks at.
+type Cluster struct {
+	*basis.Basis
+	Goal *goal.Goal
+	Work plan.Work
 }
 
+func clusterChecks() []func(Cluster) finding.List {
+	return []func(Cluster) finding.List{
+		strayHosts,
+		unmanagedNodes,
+		hostsHaveOtherNames,
+		takesOver,
+		editReachesNoProxy,
+		gateWillBeOverwritten,
+		installerCanReturn,
+		gateStopsProxyOutsideTheRun,
+		daemonSetHasAnotherOwner,
+		ownerStillServesJoiners,
+		daemonSetIsElsewhere,
+		daemonSetIsParked,
+		switchIsForAllNodes,
+		proxyCannotBeTurnedOff,
+		daemonSetIsRolling,
+		nothingToEnable,
+		allNodesSwitch,
+		recordWasMended,
+		journalsAreLost,
+		rollbackRevivesRemovedProxy,
+	}
+}
+
+// nodeCheck looks at one node that a run may change, in the situations that it applies to.
+type nodeCheck struct {
+	applies func(goal.Change) bool
+	check   func(goal.Change) finding.List
+}
+
+func always(goal.Change) bool  { return true }
+func swaps(c goal.Change) bool { return c.Swaps }
+
 func nodeChecks() []nodeCheck {
-	always := func(goal.Change) bool { return true }
-	swaps := func(c goal.Change) bool { return c.Swaps }
-	starts, handsOver, changesMode, removes := goal.Change.Starts, goal.Change.HandsOver, goal.Change.ChangesMode, goal.Change.Removes
+	starts := goal.Change.Starts
+	handsOver := goal.Change.HandsOver
+	changesMode := goal.Change.ChangesMode
+	removes := goal.Change.Removes
 	return []nodeCheck{
 		{always, filesWereEdited},
 		{always, editIsNotInForce},
@@ -62,66 +101,33 @@ func nodeChecks() []nodeCheck {
 		{goal.Change.Selects, nodeCannotSwitch},
 		{starts, replacementFightsTheProxy},
 		{losesItsOwnProxy, pluginFollowsARemoval},
+		{removes, removalIsOnlyImplied},
 	}
 }
 
-func clusterChecks() []func(*goal.Goal) findings {
-	return []func(*goal.Goal) findings{
-		strayHosts,
-		unmanagedNodes,
-		hostsHaveOtherNames,
-		takesOver,
-		editReachesNoProxy,
-		gateWillBeOverwritten,
-		installerCanReturn,
-		gateStopsProxyOutsideTheRun,
-		daemonSetHasAnotherOwner,
-		ownerStillServesJoiners,
-		daemonSetIsElsewhere,
-		daemonSetIsParked,
-		switchIsForAllNodes,
-		proxyCannotBeTurnedOff,
-		daemonSetIsRolling,
-		nothingToEnable,
-		allNodesSwitch,
-	}
-}
-
-// Check returns what it finds against a goal whose plan has its steps. A host or a text may occur more than once.
-func Check(g *goal.Goal, changes []goal.Change) (all []plan.Finding) {
+// Check returns what it finds against a goal and the steps that lead there. A finding may occur once for each host.
+func Check(b *basis.Basis, g *goal.Goal, work plan.Work) finding.List {
+	var found finding.List
 	for _, check := range clusterChecks() {
-		all = append(all, check(g)...)
+		found = append(found, check(Cluster{Basis: b, Goal: g, Work: work})...)
 	}
 	checks := nodeChecks()
-	for _, c := range changes {
+	for _, c := range g.Changes {
 		for _, row := range checks {
 			if c.Node.Managed() && row.applies(c) {
-				all = append(all, row.check(c)...)
+				found = append(found, row.check(c)...)
 			}
 		}
 	}
-	return all
+	return found
 }
 
-// cluster stands for the host in a finding that is about none.
-const cluster = ""
-
-func found(level plan.Level, host, format string, args ...any) findings {
-	return findings{{Level: level, Hosts: []string{host}, Text: fmt.Sprintf(format, args...)}}
-}
-
-func refuse(host, format string, args ...any) findings {
-	return found(plan.Refusal, host, format, args...)
-}
-func warn(host, format string, args ...any) findings {
-	return found(plan.Warning, host, format, args...)
-}
-func note(host, format string, args ...any) findings { return found(plan.Note, host, format, args...) }
-
-// trap refuses something that is known to go wrong, unless the operator accepts it by name.
-func trap(c goal.Change, name, host, format string, args ...any) findings {
-	if slices.Contains(c.Options.Allow, name) {
-		return warn(host, format, args...)
+// trap refuses something that is known to go wrong, unless the operator accepts it by name. The name is the finding's
+// code. It has no fix: to accept the harm does not mend it.
+func trap(r request.Request, name, host, format string, args ...any) finding.List {
+	text := fmt.Sprintf(format, args...)
+	if r.Allows(name) {
+		return finding.Warnf(finding.Code(name), host, "%s", text)
 	}
-	return refuse(host, "%s; or accept that with --allow=%s", fmt.Sprintf(format, args...), name)
+	return finding.Refusef(finding.Code(name), host, "%s; or accept that with --allow=%s", text, name)
 }

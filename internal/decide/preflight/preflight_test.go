@@ -8,7 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/planner"
+	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -16,7 +17,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/inventory"
-	"github.com/kpmigrate/kpmigrate/migrations"
 	"github.com/kpmigrate/kpmigrate/testenv/sketch"
 )
 
@@ -26,9 +26,9 @@ func findings(arrange func(world), options request.Request) string {
 	w := sketch.Kubeadm()
 	arrange(w)
 	var text strings.Builder
-	planned := migrations.Plan(goal.ForRun(w.World, options, "run"))
-	for _, finding := range append(planned.Findings, planned.Costs...) {
-		fmt.Fprintln(&text, finding.Level, finding.Hosts, finding.Text)
+	planned := planner.ForRun(w.World, options, "run").Review(preflight.Moment{DryRun: true}, func(...string) string { return "" })
+	for _, f := range planned.Findings {
+		fmt.Fprintln(&text, f.Level, f.Hosts, f.Text)
 	}
 	return text.String()
 }

@@ -2,13 +2,18 @@ package preflight
 
 import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 )
 
+// CodeRemovalImplied marks a node that loses its proxy only because of a variable such as kubespray's kube_proxy_remove.
+const CodeRemovalImplied = "removal-implied"
+
 // recognised is the replacement that a removal relies on, or nil.
 func recognised(c goal.Change) *replacement.Replacement {
-	if c.Options.Replacement != "" {
+	if c.Request.Replacement != "" {
 		return nil
 	}
 	return c.World.Replacement
@@ -19,56 +24,67 @@ func cameBack(c goal.Change) bool { return recognised(c) != nil && c.CameBack() 
 // losesItsOwnProxy holds where the proxy that goes is what carries the node's traffic.
 func losesItsOwnProxy(c goal.Change) bool { return c.Removes() && c.Swaps && !cameBack(c) }
 
-func nothingReplacesIt(c goal.Change) findings {
+func removalIsOnlyImplied(c goal.Change) finding.List {
+	said := c.Request.To != "" || c.Node.Host.State.Value != "" || c.Recorded[c.Node.Name] == layout.None
+	if said || !c.Swaps || c.Rollback {
+		return nil
+	}
+	return finding.Warnf(CodeRemovalImplied, c.Node.DisplayName(), "loses its proxy for the first time, and only because a variable of the installer's implies that")
+}
+
+func nothingReplacesIt(c goal.Change) finding.List {
 	switch {
-	case c.Options.Replacement == request.ReplacementNone:
-		return warn(cluster, "with --replacement=none, Services stop working on each node that loses its proxy")
-	case c.Options.Replacement == request.ReplacementOther:
+	case c.Request.Replacement == request.ReplacementNone:
+		return finding.Warnf("no-replacement", finding.Cluster, "with --replacement=none, Services stop working on each node that loses its proxy")
+	case c.Request.Replacement == request.ReplacementOther:
 	case c.World.Replacement == nil:
-		return refuse(cluster, "found nothing to replace kube-proxy (Cilium, Calico eBPF, kube-router or Antrea). Install one; or pass --replacement=other "+
-			"for one that we do not recognise, or --replacement=none to let Services stop")
+		return finding.Refusef("no-replacement", finding.Cluster, "found nothing to replace kube-proxy (Cilium, Calico eBPF, kube-router or Antrea). "+
+			"Install one; or pass --replacement=other for one that we do not recognise, or --replacement=none to let Services stop")
 	}
 	return nil
 }
 
-func replacementIsNotReady(c goal.Change) findings {
+func replacementIsNotReady(c goal.Change) finding.List {
+	const code = "replacement-not-ready"
 	r := recognised(c)
-	if r == nil || c.Switchover.Enables || r.NotReady(c.Node.Name) == "" {
+	if r == nil || c.Goal.Switchover.Enables || r.NotReady(c.Node.Name) == "" {
 		return nil
 	}
 	reason := replacement.Anonymous(r.NotReady(c.Node.Name), c.Node.Name)
 	switch {
-	case c.Options.NodeHook != "" && r.RestartsItself():
-		return refuse(cluster, "a --node-hook cannot switch %s on: while the nodes differ, traffic between them fails. Pass --enable-replacement instead", r.Name)
-	case c.Options.NodeHook != "":
+	case c.Request.NodeHook != "" && r.RestartsItself():
+		return finding.Refusef(code, finding.Cluster,
+			"a --node-hook cannot switch %s on: while the nodes differ, traffic between them fails. Pass --enable-replacement instead", r.Name)
+	case c.Request.NodeHook != "":
 		return nil
 	case r.Has(replacement.Switch) && r.IsOff(c.Node.Name):
 		reason += "; or pass --enable-replacement, which makes the whole switch"
 	}
-	return refuse(c.Node.DisplayName(), "%s cannot take over: %s", r.Name, reason)
+	return finding.Refusef(code, c.Node.DisplayName(), "%s cannot take over: %s", r.Name, reason)
 }
 
-func replacementNeedsTheProxy(c goal.Change) findings {
+func replacementNeedsTheProxy(c goal.Change) finding.List {
 	r := recognised(c)
-	if r == nil || c.Switchover.Enables && c.Switchover.Addressed {
+	if r == nil || c.Goal.Switchover.Enables && c.Goal.Switchover.Addressed {
 		return nil
 	}
 	remedy := r.ViaClusterIP()
 	if remedy == "" {
 		return nil
 	}
-	return trap(c, request.TrapClusterIP, cluster, "%s reaches the API through the kubernetes Service, so it could not start again without kube-proxy: %s", r.Name, remedy)
+	return trap(c.Request, request.TrapClusterIP, finding.Cluster,
+		"%s reaches the API through the kubernetes Service, so it could not start again without kube-proxy: %s", r.Name, remedy)
 }
 
-func proxyCameBack(c goal.Change) findings {
+func proxyCameBack(c goal.Change) finding.List {
 	if !cameBack(c) {
 		return nil
 	}
-	return note(c.Node.DisplayName(), "kube-proxy has come back after its removal: it is removed again, and not put back if a probe fails")
+	return finding.Notef("proxy-came-back", c.Node.DisplayName(), "kube-proxy has come back after its removal: it is removed again, and not put back if a probe fails")
 }
 
 // ipvsGoesStraightToCalico is about the switch. Where that is over, removing the proxy is the cure.
-func ipvsGoesStraightToCalico(c goal.Change) findings {
+func ipvsGoesStraightToCalico(c goal.Change) finding.List {
 	r := recognised(c)
 	if r == nil || !r.RefusesIPVS || c.Old().Mode != "ipvs" {
 		return nil
@@ -76,20 +92,25 @@ func ipvsGoesStraightToCalico(c goal.Change) findings {
 	if r.Serves(c.Node.Name) || !r.On {
 		return nil
 	}
-	return trap(c, request.TrapIPVSToCalico, c.Node.DisplayName(), "going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
-		"first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
+	return trap(c.Request, request.TrapIPVSToCalico, c.Node.DisplayName(),
+		"going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
+			"first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
 }
 
-func healthPortFallsSilent(c goal.Change) findings {
-	services, remedy := c.World.Services, ""
-	if r := recognised(c); r != nil && !r.AnswersHealthPort && !r.IsSet(c.Switchover.To, replacement.HealthPort) {
+func healthPortFallsSilent(c goal.Change) finding.List {
+	var remedy string
+	r := recognised(c)
+	switch {
+	case r != nil && !r.AnswersHealthPort && !r.IsSet(c.Goal.Switchover.To, replacement.HealthPort):
 		remedy = r.HealthPortSetting
-	} else if c.Options.Replacement == request.ReplacementOther {
+	case c.Request.Replacement == request.ReplacementOther:
 		remedy = "make the replacement answer on port 10256"
 	}
-	if remedy == "" || c.Selects() || len(services.LoadBalancers) == 0 {
+	balanced := c.World.Services.LoadBalancers
+	if remedy == "" || c.Selects() || len(balanced) == 0 {
 		return nil
 	}
-	return trap(c, request.TrapHealthPort, cluster, "cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
-		len(services.LoadBalancers), services.LoadBalancers[0], remedy)
+	return trap(c.Request, request.TrapHealthPort, finding.Cluster,
+		"cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
+		len(balanced), balanced[0], remedy)
 }

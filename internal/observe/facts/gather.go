@@ -28,38 +28,56 @@ type Source struct {
 	Hosts      []inventory.Host
 	Limited    bool
 	Forks      int
-	// Cleans says whether a plan could clean a host's rules. Only then are they sure to be listed. Nil means no.
-	Cleans func(record.Record, inventory.Host) bool
 	// Visit lends out the connection to a host.
 	Visit func(host inventory.Host, use func(remote.Runner))
-	// Needs says what a plan wants beyond the usual facts, which it is given. Nil means nothing.
-	Needs func(*World) Needs
 	// APIServers asks each API server for its version.
 	APIServers func(context.Context) (map[string]string, error)
 }
 
 // Needs is what is too dear to read for every plan.
 type Needs struct {
+	// AllRules lists the netfilter rules of every host, and RulesOn of the named ones. Elsewhere they are listed only if
+	// a glance finds leftovers. Only Load heeds these two, since a host is read once.
+	AllRules bool
+	RulesOn  []string
+
 	APIServers bool
 	Neighbours bool
 	Journals   []string
 	Undo       []string // journals too, and as a rollback needs them
 	References []proxy.Reference
 	Room       []*Node
+	// Updates are tried on the API, which stores nothing, to fill World.Echoes.
+	Updates map[kube.Ref]kube.Object
+}
+
+// And returns what n and other need together.
+func (n Needs) And(other Needs) Needs {
+	n.AllRules = n.AllRules || other.AllRules
+	n.RulesOn = slices.Concat(n.RulesOn, other.RulesOn)
+	n.APIServers = n.APIServers || other.APIServers
+	n.Neighbours = n.Neighbours || other.Neighbours
+	n.Journals = slices.Concat(n.Journals, other.Journals)
+	n.Undo = slices.Concat(n.Undo, other.Undo)
+	n.References = slices.Concat(n.References, other.References)
+	n.Room = slices.Concat(n.Room, other.Room)
+	return n
 }
 
 // Load reads the API and the hosts side by side, joins the two, and adds what the plan needs.
-func Load(ctx context.Context, source Source) (*World, error) {
+func Load(ctx context.Context, source Source, needs Needs) (*World, error) {
 	w := &World{
 		Now: time.Now(), Limited: source.Limited, Blind: len(source.Hosts) == 0,
 		Objects: map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},
 		Switches: map[layout.Switch]string{}, SwitchPlace: map[layout.Switch]installer.Switch{},
 		Daemons: map[kube.Ref]*Daemon{}, Borrowed: map[kube.Ref]string{}, Journals: map[string]*record.Journal{}, Lost: map[string]error{},
+		Echoes: map[kube.Ref]kube.Object{},
 	}
 	var err error
 	if w.Record, err = record.Load(ctx, source.API); err != nil {
 		return nil, err
 	}
+	w.rulesOn = rulesToList(w.Record, source.Hosts, needs)
 	var readings []reading
 	group, groupCtx := errgroup.WithContext(ctx)
 	nodes := sync.OnceValues(func() (nodeIndex, error) {
@@ -85,16 +103,14 @@ func Load(ctx context.Context, source Source) (*World, error) {
 	if run := w.Record.Unfinished(); run != nil {
 		always.Journals = append(always.Journals, run.ID)
 	}
-	if err = w.read(ctx, source, always); err == nil && source.Needs != nil {
-		err = w.read(ctx, source, source.Needs(w))
-	}
-	if err != nil {
+	if err = w.LoadMore(ctx, source, always.And(needs)); err != nil {
 		return nil, err
 	}
 	return w, w.explainBroken(ctx, source.API)
 }
 
-func (w *World) read(ctx context.Context, source Source, needs Needs) error {
+// LoadMore adds what could be asked for only once the usual facts were known.
+func (w *World) LoadMore(ctx context.Context, source Source, needs Needs) error {
 	errs := []error{w.readReferenced(ctx, source.API, needs.References)}
 	for _, id := range slices.Concat(needs.Journals, needs.Undo) {
 		errs = append(errs, w.readJournal(ctx, source.API, id))
@@ -107,6 +123,7 @@ func (w *World) read(ctx context.Context, source Source, needs Needs) error {
 	for _, n := range needs.Room {
 		errs = append(errs, n.readRoom(ctx, source.API))
 	}
+	w.readEchoes(ctx, source.API, needs.Updates)
 	if needs.Neighbours {
 		var err error
 		w.Neighbours, err = replacement.FindNeighbours(ctx, source.API)
@@ -120,6 +137,9 @@ func (w *World) read(ctx context.Context, source Source, needs Needs) error {
 
 // readReferenced adds the ConfigMaps and Secrets that patches bring into the pod.
 func (w *World) readReferenced(ctx context.Context, api kube.Reader, references []proxy.Reference) error {
+	if len(references) == 0 {
+		return nil
+	}
 	objects := map[kube.Ref]kube.Object{}
 	for _, reference := range references {
 		ref := layout.DataRef(kube.System, reference)
@@ -157,4 +177,31 @@ func (w *World) explainBroken(ctx context.Context, api kube.Reader) error {
 		}
 	}
 	return err
+}
+
+// rulesToList is the set of hosts whose rules are listed in full. The record adds to what the plan needs: a removal is
+// checked for rules that have come back, and an unfinished run may owe a clean-up.
+func rulesToList(stored record.Record, hosts []inventory.Host, needs Needs) map[string]bool {
+	listed := map[string]bool{}
+	for _, name := range needs.RulesOn {
+		listed[name] = true
+	}
+	removed := stored.Wanted.Default == layout.None || len(stored.Wanted.Nodes[layout.None]) > 0
+	if needs.AllRules || removed || stored.Unfinished() != nil {
+		for _, host := range hosts {
+			listed[host.Name] = true
+		}
+	}
+	return listed
+}
+
+// readEchoes finds the updates that the server would turn into what it has already. One that cannot be tried is no
+// echo, and its step then says what is wrong.
+func (w *World) readEchoes(ctx context.Context, api kube.Reader, updates map[kube.Ref]kube.Object) {
+	for ref, update := range updates {
+		live, err := api.Fetch(ctx, ref)
+		if err == nil && api.Became(ctx, ref, live, w.Objects[ref], update) {
+			w.Echoes[ref] = update
+		}
+	}
 }

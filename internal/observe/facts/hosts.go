@@ -11,14 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/observe/health"
-	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
-
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -58,7 +57,7 @@ func (w *World) readHosts(ctx context.Context, source Source, known func() (node
 			continue
 		}
 		rules := hostscript.RulesIfAtRisk
-		if source.Cleans != nil && source.Cleans(w.Record, *r.host) {
+		if w.rulesOn[r.host.Name] {
 			rules = hostscript.RulesAlways
 		}
 		group.Go(func() error {

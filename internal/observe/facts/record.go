@@ -92,7 +92,7 @@ func (w *World) mendRecord(ctx context.Context, api kube.Reader) error {
 	if err != nil || open != nil && !slices.ContainsFunc(orphans, func(run record.Run) bool { return run.ID > open.ID }) {
 		return err
 	}
-	if w.Stale = true; open != nil {
+	if w.RecordWasMended = true; open != nil {
 		open.Remembers = false
 	}
 	for _, name := range removed {

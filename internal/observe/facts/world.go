@@ -32,7 +32,8 @@ type World struct {
 	Address string // of the API, as nodes reach it; may be empty
 	CA      []byte
 	Record  record.Record
-	Stale   bool // the stored record is older than the cluster, or gone, and Record has been mended
+	// RecordWasMended is set when the stored record is older than the cluster, or gone.
+	RecordWasMended bool
 
 	Nodes     []*Node // those with a host first, in the inventory's order
 	Strays    []Stray
@@ -56,7 +57,8 @@ type World struct {
 	Services    probe.Services
 	Ways        ways.List
 
-	mirroredServer string // the API address in a worker's mirror pod, for when no worker's host is read
+	rulesOn        map[string]bool // the hosts whose rules are listed in full
+	mirroredServer string          // the API address in a worker's mirror pod, for when no worker's host is read
 
 	// The rest is read only as Needs asks.
 	Journals   map[string]*record.Journal // by run
@@ -65,7 +67,9 @@ type World struct {
 	APIServers map[string]string // the version of each
 	// APIServersErr names those that could not be asked.
 	APIServersErr error
-	Referenced    map[proxy.Reference]map[string][]byte
+	// Echoes has the updates that the API would turn into what it has already, as where a webhook rewrites images.
+	Echoes     map[kube.Ref]kube.Object
+	Referenced map[proxy.Reference]map[string][]byte
 }
 
 // Daemon is a kube-proxy DaemonSet, with what its declaration does not say.

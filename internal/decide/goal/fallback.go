@@ -1,0 +1,40 @@
+package goal
+
+import (
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
+)
+
+// MayStartProxy reports whether a proxy starts on a host that has a shell: the new one, or the old one if a removal
+// cuts us off.
+func (c Change) MayStartProxy() bool { return c.HandsOver() || c.needsLifeline() }
+
+// needsLifeline holds for a first removal over a pod, whose way through the API may depend on Services.
+func (c Change) needsLifeline() bool {
+	viaPod := c.Node.Host.Login.Pod && !c.Node.APIOnly()
+	first := c.Swaps && c.Removes() && !c.CameBack()
+	return viaPod && first && c.Request.Replacement != request.ReplacementNone
+}
+
+// FallsBackOnUnit reports whether the watchdog would start the proxy's unit, which needs no files and no kubelet.
+func (c Change) FallsBackOnUnit() bool {
+	hasUnit := c.Safe.State == layout.Systemd || c.To.State == layout.Systemd
+	return hasUnit && c.HandsOver() && c.Safe.State.Runs()
+}
+
+// chooseFallback picks a static pod with the settings that are known to work: the one that runs, or the new one if
+// only the form changes, or else the DaemonSet's proxy as a static pod.
+func (c Change) chooseFallback() []layout.Manifest {
+	running := c.Safe.WithRole(layout.Running)
+	coming := c.To.WithRole(layout.Running)
+	switch {
+	case !c.MayStartProxy() || !c.Safe.State.Runs() || c.FallsBackOnUnit():
+	case len(running) > 0:
+		return running[:1]
+	case len(coming) > 0 && c.Safe.Spec == c.To.Spec:
+		return coming[:1]
+	case c.Node.Seen.Kubelet.ManifestDir != "" && c.Render(c.Safe.Spec).Err == nil:
+		return []layout.Manifest{c.StaticManifest(c.Node, c.Safe.Spec)}
+	}
+	return nil
+}

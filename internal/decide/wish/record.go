@@ -1,0 +1,47 @@
+package wish
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/record"
+)
+
+// recordOf turns the wishes into what the cluster's record will say, so that a later plain run wants the same.
+func (d *decider) recordOf(wishes Wishes) record.Update {
+	was := d.World.Record.Wanted
+	wanted := was
+	states := maps.Clone(d.Recorded)
+	removes, changed := false, false
+	for _, n := range d.World.Nodes {
+		w, wished := wishes.Nodes[n]
+		if !wished {
+			continue
+		}
+		if w.Explicit {
+			recorded := d.Recorded[n.Name]
+			goneAlready := n.State == layout.None && recorded == layout.None
+			removes = removes || w.State == layout.None && !goneAlready
+			changed = changed || recorded != "" && recorded != w.State
+			states[n.Name] = w.State
+		}
+		if n.Writer != nil {
+			wanted.Writer = n.Writer.Name
+		}
+		wanted.Owned = wanted.Owned || w.Declared
+	}
+	if removes && !slices.Contains(was.Removals, d.RunID) && !maps.Equal(states, d.Recorded) {
+		wanted.Removals = append(slices.Clone(was.Removals), d.RunID)
+	}
+	wanted.WriterOff = was.WriterOff || d.Request.InstallerOff
+	wanted.Owned = wanted.Owned || len(wishes.Selectors) > 0
+	wanted.Before, wanted.Pins = d.settingsToRemember(wishes)
+	changed = changed || was.Writer != "" && was.WriterOff != wanted.WriterOff
+
+	atEnd := wanted.WithStates(states)
+	ahead := atEnd
+	// A restore needs the journals of the removals until its last node has a proxy again.
+	ahead.Removals = wanted.Removals
+	return record.Update{Ahead: ahead, AtEnd: atEnd, Needed: changed}
+}
