@@ -19,6 +19,9 @@ type FromFlags struct {
 // IsZero reports whether none of those flags was given.
 func (f FromFlags) IsZero() bool { return f.Mode == "" && f.Version == "" && len(f.Configs) == 0 }
 
+// FromFlag reports whether a flag such as --mode gave the value, and no variable.
+func (s Setting) FromFlag() bool { return strings.HasPrefix(s.Variable, "--") }
+
 // ParseVersion returns auto, or a version with its leading v. The empty text stays empty.
 func ParseVersion(text string) (string, error) {
 	if text == "" || strings.EqualFold(text, "auto") {

@@ -21,6 +21,9 @@ import (
 // otherNodes stands for the Nodes that the inventory lacks, which have the variables of all.
 const otherNodes = "other_nodes"
 
+const keepSecrets = "Put a secret into a Secret in kube-system, and let the patch refer to that with secretKeyRef. " +
+	"Move a value that is no secret to a plain file, or give the job an inventory of its own"
+
 func (a *app) cronJobCommand() *cobra.Command {
 	var job cronjob.Options
 	command := &cobra.Command{
@@ -78,6 +81,9 @@ func (a *app) flatInventory(ctx context.Context) ([]byte, error) {
 		host, err = loaded.WithFlags(host, a.request.Declared())
 		if err != nil {
 			return nil, err
+		}
+		if err := loaded.CheckPrintable(host); err != nil {
+			return nil, fmt.Errorf("%w, and the job's ConfigMap would show that in the clear. %s", err, keepSecrets)
 		}
 		if loaded.Added(name) {
 			rest = host

@@ -85,9 +85,10 @@ type Inventory struct {
 	added map[string]bool // the MoreHosts that no source has
 	ties  map[*host][]*host
 
-	documents    memo.Map[data.Value]
-	groupMembers memo.Map[data.Value]
-	lint         sync.Once
+	documents       memo.Map[data.Value]
+	documentSecrecy memo.Map[bool]
+	groupMembers    memo.Map[data.Value]
+	lint            sync.Once
 }
 
 // Load reads the inventory, its group_vars and host_vars, and the extra variables. It evaluates only the templates of

@@ -44,6 +44,7 @@ func (r *Reader) resolved(v *Variable) *Variable {
 		return nil
 	}
 	r.evaluation.decrypted = false
+	r.evaluation.readEnvironment = false
 	value, err := r.evaluation.meter.Measure(func() (data.Value, error) { return r.evaluate(v) })
 	if undefined, ok := errors.AsType[*jinja.Undefined](err); ok && strings.HasPrefix(undefined.Name, "ansible_") {
 		r.Fail(v, "%w (facts are not gathered; set the value in the inventory)", err)
@@ -53,7 +54,7 @@ func (r *Reader) resolved(v *Variable) *Variable {
 	if value == nil || err != nil {
 		return nil
 	}
-	return &Variable{name: v.name, Value: value, at: v.at}
+	return &Variable{name: v.name, Value: value, at: v.at, fromSecret: r.evaluation.decrypted, fromEnvironment: r.evaluation.readEnvironment}
 }
 
 // Get returns the last of the aliases that is set.

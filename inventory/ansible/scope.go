@@ -22,11 +22,12 @@ const (
 
 // evaluation is the state of resolving one host, shared with the other hosts that its templates read.
 type evaluation struct {
-	active       []reference
-	spent        int
-	meter        *jinja.Meter
-	constructing bool // the groups are still being made
-	decrypted    bool // what is being read came from a vault, so no message may show it
+	active          []reference
+	spent           int
+	meter           *jinja.Meter
+	constructing    bool // the groups are still being made
+	decrypted       bool // what is being read came from a vault, so no message may show it
+	readEnvironment bool // what is being read came from lookup('env')
 }
 
 type reference struct {
@@ -108,7 +109,12 @@ func (s *scope) evaluateText(written data.Value) (data.Value, error) {
 }
 
 func (s *scope) env() jinja.Env {
-	return jinja.Env{Variable: s.lookUp, Getenv: s.inv.options.Getenv, ReadFile: s.readFile, Meter: s.evaluation.meter}
+	return jinja.Env{Variable: s.lookUp, Getenv: s.getenv, ReadFile: s.readFile, Meter: s.evaluation.meter}
+}
+
+func (s *scope) getenv(name string) string {
+	s.evaluation.readEnvironment = true
+	return s.inv.options.Getenv(name)
 }
 
 // readFile serves lookup('file'). What it reads is often a password, so it stays bytes, and no message shows it.

@@ -12,6 +12,10 @@ type Variable struct {
 	Value    data.Value
 	at       place
 	replaced *Variable // the earlier definition in the same layer
+
+	// What went into a value that a Reader has evaluated.
+	fromSecret      bool
+	fromEnvironment bool
 }
 
 // Origin returns the variable's name, and the file that sets it.
@@ -95,6 +99,11 @@ func (inv *Inventory) effective(stack layers, name string) *Variable {
 	merged := Variable{name: name, at: winner.at}
 	for _, v := range stack.definitions(name) {
 		merged.Value = data.Merge(merged.Value, v.Value)
+		// A mapping keeps the keys of the weaker ones, and with them their secrets.
+		_, isMap := v.Value.(*data.Map)
+		if isMap && (v.at.secret || inv.secrets.isEncrypted(v.at.file)) {
+			merged.at.secret = true
+		}
 	}
 	return &merged
 }

@@ -1,0 +1,80 @@
+package inventory
+
+import (
+	"maps"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/inventory/ansible"
+	"github.com/kpmigrate/kpmigrate/testenv/ansibletest"
+)
+
+func TestWhatIsSecretIsNotPrintable(t *testing.T) {
+	program := ansibletest.Program(t, "ansible-vault")
+	password := filepath.Join(files{"password": "pw"}.write(t), "password")
+	vault := func(plain string) string {
+		return ansibletest.Run(t, plain, program, "encrypt", "--vault-password-file", password, "--output", "-")
+	}
+	// One text serves as a whole vault of variables, as a patch, as an inventory and as a value.
+	whole := vault("word: hunter2\nkube_proxy_config: {clusterCIDR: hunter2}\nkube_proxy_version: v1.2.3-hunter2\nall: {hosts: {hunter2: }}\n")
+	inline := "!vault |\n  " + strings.ReplaceAll(strings.TrimSpace(vault("hunter2")), "\n", "\n  ") + "\n"
+	const patchFrom = `kube_proxy_patches: [{metadata: {annotations: {token: "{{ %s }}"}}}]`
+	patch := func(expression string) string { return strings.Replace(patchFrom, "%s", expression, 1) }
+
+	for name, c := range map[string]struct {
+		tree  files
+		flags FromFlags
+		want  string // empty if the host is printable
+	}{
+		"a vaulted value in a patch": {tree: files{"host_vars/a.yml": patch("word") + "\nword: " + inline}, want: "host_vars/a.yml: kube_proxy_patches comes"},
+		"another host's vault":       {tree: files{"host_vars/a.yml": patch("hostvars.b.word | upper"), "host_vars/b.yml": whole}, want: "kube_proxy_patches"},
+		"a file's content":           {tree: files{"host_vars/a.yml": patch("lookup('file', 'token')"), "token": "hunter2"}, want: "lookup('file')"},
+		"the environment":            {tree: files{"host_vars/a.yml": patch("lookup('env', 'TOKEN')")}, want: "lookup('env')"},
+		"a patch that is a vault":    {tree: files{"host_vars/a.yml": "kube_proxy_patches: [../p.yml]", "p.yml": whole}, want: "p.yml, which is a vault"},
+		"a patch that holds a vault": {tree: files{"host_vars/a.yml": "kube_proxy_patches: [../p.yml]", "p.yml": "token: " + inline}, want: "p.yml, which is a vault"},
+		"a vault of variables":       {tree: files{"group_vars/all.yml": whole}, want: "group_vars/all.yml: kube_proxy_version"},
+		"a weaker configuration": {
+			tree: files{"group_vars/all.yml": whole, "host_vars/a.yml": "kube_proxy_config: {oomScoreAdj: 1}"}, flags: FromFlags{Version: "auto"},
+			want: "group_vars/all.yml: kube_proxy_config",
+		},
+		"a mapping that is merged with a vault's": {
+			tree: files{
+				"ansible.cfg": "[defaults]\nhash_behaviour = merge\n", "group_vars/all.yml": vault("tokens: {a: hunter2}"),
+				"host_vars/a.yml": patch("tokens.a") + "\ntokens: {b: 1}",
+			},
+			want: "kube_proxy_patches",
+		},
+		"an address":    {tree: files{"host_vars/a.yml": "ansible_host: " + inline}, want: "ansible_host"},
+		"a Node's name": {tree: files{"host_vars/a.yml": "kube_node_name: " + inline}, want: "kube_node_name"},
+		"the inventory": {tree: files{"hosts": vault("a ansible_user=ops\n")}, want: "named in a vault"},
+
+		"a vaulted login":                {tree: files{"host_vars/a.yml": patch("'plain'") + "\nansible_password: " + inline}},
+		"a plain patch file":             {tree: files{"host_vars/a.yml": "kube_proxy_patches: [../p.yml]", "p.yml": "metadata: {}"}},
+		"a version from the environment": {tree: files{"host_vars/a.yml": `kube_proxy_version: "{{ lookup('env', 'VERSION') }}"`}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tree := files{"hosts": "a\nb\n"}
+			maps.Copy(tree, c.tree)
+			inv := tree.mustLoad(t, ansible.Options{
+				VaultPasswordFiles: []string{password},
+				Getenv:             environment(map[string]string{"TOKEN": "hunter2", "VERSION": "v1.33.1"}),
+			})
+			host, err := inv.WithFlags(mustHost(t, inv, "a"), c.flags)
+			require.NoError(t, err)
+			err = inv.CheckPrintable(host)
+			if c.want != "" {
+				require.ErrorContains(t, err, c.want)
+				assert.NotContains(t, err.Error(), "hunter2")
+				return
+			}
+			require.NoError(t, err)
+			flat, err := Flatten([]Host{host})
+			require.NoError(t, err)
+			assert.NotContains(t, string(flat), "hunter2")
+		})
+	}
+}
