@@ -32,6 +32,7 @@ func root() *cobra.Command {
 		Use:   "testenv",
 		Short: "A real kubeadm cluster in namespaces on this machine",
 		Example: `  testenv up
+  testenv up --family dual --host w1=debian11,w2=flatcar
   testenv shell -- kubectl get nodes
   testenv shell w1 -- iptables-save
   testenv down`,
@@ -54,7 +55,8 @@ func root() *cobra.Command {
 }
 
 func up() *cobra.Command {
-	opts := cluster.Options{Keep: true}
+	opts := cluster.Options{Keep: true, Hosts: map[string]cluster.Host{}}
+	var hosts map[string]string
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start a cluster and leave it running",
@@ -68,6 +70,9 @@ func up() *cobra.Command {
 			}
 			opts.Workers = cmp.Or(opts.Workers, -1)
 			opts.Log = cmd.ErrOrStderr()
+			for node, kind := range hosts {
+				opts.Hosts[node] = cluster.Host(kind)
+			}
 			cluster, err := cluster.Start(cmd.Context(), opts)
 			if err != nil {
 				return err
@@ -81,13 +86,16 @@ func up() *cobra.Command {
 	flags.StringVar(&opts.Version, "version", cluster.DefaultVersion, "Kubernetes version")
 	flags.StringVar((*string)(&opts.Mode), "mode", string(cluster.IPTables), "kube-proxy mode: iptables, nftables or ipvs")
 	flags.StringVar((*string)(&opts.Backend), "iptables", string(cluster.NFT), "iptables back end: nft or legacy")
+	flags.StringVar((*string)(&opts.Family), "family", string(cluster.IPv4), "IP versions: ipv4, dual or ipv6")
+	flags.StringToStringVar(&hosts, "host", nil, fmt.Sprintf("`NODE=KIND` makes a node one of %s, and not a copy of this machine", cluster.Matrix()))
 	flags.IntVar(&opts.ControlPlanes, "control-planes", 1, "number of control-plane nodes")
 	flags.IntVar(&opts.Workers, "workers", 2, "number of workers")
 	return cmd
 }
 
 func install() *cobra.Command {
-	return &cobra.Command{
+	var withHosts bool
+	cmd := &cobra.Command{
 		Use:   "install [VERSION...]",
 		Short: "Install packages and fill the cache, without starting a cluster",
 		RunE: func(cmd *cobra.Command, versions []string) error {
@@ -99,13 +107,26 @@ func install() *cobra.Command {
 					return err
 				}
 			}
+			if !withHosts {
+				return nil
+			}
+			for _, host := range cluster.Matrix() {
+				root, err := cluster.HostRoot(cmd.Context(), cmd.ErrOrStderr(), host)
+				if err != nil {
+					return err
+				}
+				fmt.Fprintln(cmd.OutOrStdout(), root)
+			}
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&withHosts, "hosts", false, "also build every kind of host, and print where their root file systems are")
+	return cmd
 }
 
 func shell() *cobra.Command {
-	return &cobra.Command{
+	var bare bool
+	cmd := &cobra.Command{
 		Use:   "shell [NODE] [-- COMMAND...]",
 		Short: "Run a shell or a command on a node, or on the operator's side of the lab network",
 		Long: "Run a shell or a command on a node. Without NODE it runs on the operator's side of the lab network,\n" +
@@ -120,13 +141,20 @@ func shell() *cobra.Command {
 			}
 			if len(argv) == 0 {
 				argv = []string{"bash", "-i"}
+				if bare {
+					argv[0] = "sh"
+				}
 			}
 			cluster, err := cluster.Attach()
 			if err != nil {
 				return err
 			}
 			if len(nodes) == 1 {
-				return become(cluster.NodeCommand(cmd.Context(), nodes[0], "env", append([]string{"TERM=" + os.Getenv("TERM")}, argv...)...))
+				command := cluster.NodeCommand
+				if bare {
+					command = cluster.HostCommand
+				}
+				return become(command(cmd.Context(), nodes[0], "env", append([]string{"TERM=" + os.Getenv("TERM")}, argv...)...))
 			}
 			return become(cluster.Command(cmd.Context(), "env", append([]string{
 				"KUBECONFIG=" + cluster.Kubeconfig(),
@@ -135,6 +163,8 @@ func shell() *cobra.Command {
 			}, argv...)...))
 		},
 	}
+	cmd.Flags().BoolVar(&bare, "bare", false, "have only the programs of the node's kind of host, as kpmigrate does, and not this machine's")
+	return cmd
 }
 
 // become replaces this process, so that the terminal, signals and exit status are the command's own.

@@ -46,7 +46,7 @@ func (c *Cluster) InstallStandIn(ctx context.Context, plugin StandIn) (uninstall
 	uninstall = func(ctx context.Context) error {
 		_, err := c.Kubectl(ctx, manifest, "delete", "--ignore-not-found", "--cascade=foreground", "-f", "-")
 		return errors.Join(err, forEach(ctx, c.Nodes(), func(ctx context.Context, node string) error {
-			return c.do(ctx, node, `printf %s "$1" | nft -f -`, dropReplacement)
+			return c.do(ctx, node, `printf %s "$1" | nft -f -`, dropReplacement(c.Stacks()[0].Version))
 		}))
 	}
 	for _, step := range []struct{ input, command string }{

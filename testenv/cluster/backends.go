@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// The Service and the EndpointSlice in the default namespace that exist while a Probe runs.
+// The Service in the default namespace that exists while a Probe runs. Stacks has its IPv6 address.
 const (
 	ProbeService   = "probe"
 	ProbeClusterIP = "10.96.0.81"
@@ -37,8 +38,10 @@ const (
 )
 
 // backends are echo servers on the operator's side of the lab, replaced continually. They cost far less than pods.
+// Each IP version has its own, in an EndpointSlice of its own.
 type backends struct {
 	client   kubernetes.Interface
+	stack    Stack
 	slowdown time.Duration // multiplies churnEvery and lingerFor
 	running  sync.WaitGroup
 	next     uint16
@@ -51,25 +54,31 @@ type leaver struct {
 	until time.Time
 }
 
-func startBackends(ctx context.Context, client kubernetes.Interface, slowdown time.Duration) (*backends, error) {
-	// A random start keeps an earlier probe's stale rules from reaching these.
-	b := &backends{client: client, slowdown: slowdown, next: rand.N[uint16](1 << 15)}
-	_, err := client.CoreV1().Services(metav1.NamespaceDefault).Create(ctx, &corev1.Service{
+func createProbeService(ctx context.Context, client kubernetes.Interface, stacks []Stack) error {
+	service := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: ProbeService},
 		Spec: corev1.ServiceSpec{
-			Type:      corev1.ServiceTypeNodePort,
-			ClusterIP: ProbeClusterIP,
-			Ports:     []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(backendPort), NodePort: ProbeNodePort}},
+			Type:           corev1.ServiceTypeNodePort,
+			IPFamilyPolicy: new(corev1.IPFamilyPolicyPreferDualStack),
+			Ports:          []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(backendPort), NodePort: ProbeNodePort}},
 		},
-	}, metav1.CreateOptions{})
-	for range backendCount {
-		if err == nil {
-			err = b.replaceOldest(ctx)
-		}
 	}
-	if err != nil {
-		b.close()
-		return nil, err
+	for _, stack := range stacks {
+		service.Spec.ClusterIPs = append(service.Spec.ClusterIPs, stack.ProbeClusterIP)
+	}
+	service.Spec.ClusterIP = service.Spec.ClusterIPs[0]
+	_, err := client.CoreV1().Services(metav1.NamespaceDefault).Create(ctx, service, metav1.CreateOptions{})
+	return err
+}
+
+func startBackends(ctx context.Context, client kubernetes.Interface, stack Stack, slowdown time.Duration) (*backends, error) {
+	// A random start keeps an earlier probe's stale rules from reaching these.
+	b := &backends{client: client, stack: stack, slowdown: slowdown, next: rand.N[uint16](1 << 15)}
+	for range backendCount {
+		if err := b.replaceOldest(ctx); err != nil {
+			b.close()
+			return nil, err
+		}
 	}
 	return b, nil
 }
@@ -89,7 +98,8 @@ func (b *backends) churn(ctx context.Context) {
 
 func (b *backends) replaceOldest(ctx context.Context) error {
 	b.next++
-	listener, err := lan.listen(fmt.Sprintf("10.78.%d.%d:%d", b.next/250%250, b.next%250+1, backendPort))
+	address := fmt.Sprintf(b.stack.backendFormat, b.next/250%250, b.next%250+1)
+	listener, err := lan.listen(hostPort(address, backendPort))
 	if err != nil {
 		return err
 	}
@@ -110,12 +120,13 @@ func (b *backends) replaceOldest(ctx context.Context) error {
 func (b *backends) publish(ctx context.Context, listeners []net.Listener) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
+	name := ProbeService + "-" + strings.ToLower(string(b.stack.Version))
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Name: ProbeService, Labels: map[string]string{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
 			discoveryv1.LabelServiceName: ProbeService,
 			discoveryv1.LabelManagedBy:   "testenv",
 		}},
-		AddressType: discoveryv1.AddressTypeIPv4,
+		AddressType: discoveryv1.AddressType(b.stack.Version),
 		Ports:       []discoveryv1.EndpointPort{{Port: new(int32(backendPort))}},
 	}
 	for _, listener := range listeners {
@@ -170,7 +181,8 @@ func (b *backends) close() {
 func deleteProbeService(ctx context.Context, client kubernetes.Interface) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
+	itsSlices := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + ProbeService}
 	return errors.Join(
-		ignoreNotFound(client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Delete(ctx, ProbeService, metav1.DeleteOptions{})),
+		client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).DeleteCollection(ctx, metav1.DeleteOptions{}, itsSlices),
 		ignoreNotFound(client.CoreV1().Services(metav1.NamespaceDefault).Delete(ctx, ProbeService, metav1.DeleteOptions{})))
 }

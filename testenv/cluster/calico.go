@@ -132,14 +132,12 @@ func (c *Cluster) usePodNetworkOfCalico(ctx context.Context) error {
 	if err := c.AwaitServices(ctx); err != nil {
 		return err
 	}
-	return forEach(ctx, c.Nodes(), func(ctx context.Context, node string) error {
-		return await(ctx, "DNS on "+node, func(ctx context.Context) error { return requestDNS(ctx, node) })
-	})
+	return forEach(ctx, c.Nodes(), c.awaitDNS)
 }
 
-// lendImage gives kube-proxy's image another name on every node. It has a shell, iptables and nft.
+// lendImage gives ToolsImage another name on every node.
 func (c *Cluster) lendImage(ctx context.Context, name string) error {
 	return forEach(ctx, c.Nodes(), func(ctx context.Context, node string) error {
-		return c.do(ctx, node, `ctr -n k8s.io images tag --force "registry.k8s.io/kube-proxy:v$1" "$2"`, c.current().Version, name)
+		return c.do(ctx, node, `ctr -n k8s.io images tag --force "$1" "$2"`, ToolsImage, name)
 	})
 }

@@ -68,11 +68,14 @@ func (b Backend) check() error {
 	return nil
 }
 
-// Options describe a cluster. The zero value is DefaultVersion in iptables mode on nft, with cp1, w1 and w2.
+// Options describe a cluster. The zero value is DefaultVersion in iptables mode on nft, over IPv4,
+// with cp1, w1 and w2.
 type Options struct {
 	Version       string
 	Mode          Mode
 	Backend       Backend
+	Family        Family
+	Hosts         map[string]Host // by node, also for one that joins later; the rest are Machine
 	ControlPlanes int
 	Workers       int       // negative for none
 	Keep          bool      // the cluster outlives this process, for Attach, until Down
@@ -84,13 +87,20 @@ func (o Options) withDefaults() (Options, error) {
 	o.Version, err = parseVersion(cmp.Or(o.Version, DefaultVersion))
 	o.Mode, o.Backend = cmp.Or(o.Mode, IPTables), cmp.Or(o.Backend, NFT)
 	o.ControlPlanes, o.Workers = cmp.Or(o.ControlPlanes, 1), max(0, cmp.Or(o.Workers, 2))
+	o.Family = cmp.Or(o.Family, IPv4)
 	if o.Log == nil {
 		o.Log = io.Discard
 	}
 	if o.ControlPlanes < 1 || o.ControlPlanes > maxControlPlanes || o.Workers > maxWorkers {
 		err = errors.Join(err, fmt.Errorf("a cluster has 1 to %d control-plane nodes and at most %d workers", maxControlPlanes, maxWorkers))
 	}
-	return o, errors.Join(err, o.Mode.check(), o.Backend.check())
+	for node, host := range o.Hosts {
+		err = errors.Join(err, host.check())
+		if !namespacedNode.MatchString(node) {
+			err = errors.Join(err, fmt.Errorf("%q cannot be given a kind of host: name a node such as cp1 or w2", node))
+		}
+	}
+	return o, errors.Join(err, o.Mode.check(), o.Backend.check(), o.Family.check())
 }
 
 // state is what another process needs to attach. Version follows upgrades.
@@ -152,6 +162,7 @@ func startLab(ctx context.Context, opts Options) (*Cluster, io.Writer, error) {
 	defer held.Close()
 	var complaints strings.Builder
 	keeper := script(context.WithoutCancel(ctx), "lab.sh", "keep")
+	keeper.Env = append(keeper.Env, "LAB_FAMILY="+string(opts.Family))
 	keeper.ExtraFiles = []*os.File{held}
 	keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	keeper.Stderr = &complaints

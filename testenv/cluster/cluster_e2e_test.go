@@ -193,11 +193,11 @@ func testReplacement(t *testing.T, c *Cluster) {
 	assertClean(t, probe.Report(), c.Nodes()...)
 
 	require.NoError(t, replacement.Break(ctx, "w1"))
-	assert.Error(t, requestWeb(ctx, "w1"))
-	assert.NoError(t, requestWeb(ctx, "w2"))
+	assert.Error(t, c.requestWeb(ctx, "w1"))
+	assert.NoError(t, c.requestWeb(ctx, "w2"))
 	require.NoError(t, replacement.Repair(ctx, "w1"))
-	assert.NoError(t, requestWeb(ctx, "w1"))
+	assert.NoError(t, c.requestWeb(ctx, "w1"))
 	require.NoError(t, replacement.Stop())
-	assert.Error(t, requestWeb(ctx, "w2"))
+	assert.Error(t, c.requestWeb(ctx, "w2"))
 	require.NoError(t, c.BecomeKubeadm(ctx))
 }

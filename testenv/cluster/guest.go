@@ -11,6 +11,9 @@ import (
 // BootGuest boots a host with a kernel of its own (Debian's, with IPVS and cgroup v2) under QEMU's emulation, adds it to
 // the inventory and returns its name. It runs sshd and containerd, and is not a Node until JoinGuest. Remove ends it.
 func (c *Cluster) BootGuest(ctx context.Context) (string, error) {
+	if c.Options().Family != IPv4 {
+		return "", errors.New("the guest joins an IPv4 cluster only")
+	}
 	if err := c.installGuest(ctx); err != nil {
 		return "", err
 	}

@@ -104,8 +104,30 @@ func Install(ctx context.Context, log io.Writer, version string) error {
 	if err != nil {
 		return fmt.Errorf("fetching CoreDNS: %w", err)
 	}
+	wrapper, err := buildIPTablesWrapper(ctx, log)
+	if err != nil {
+		return fmt.Errorf("building iptables-wrapper: %w", err)
+	}
 	fmt.Fprintln(log, "building the images of", version)
-	return run(script(ctx, "images.sh", version, binDir(version), images, coreDNS))
+	return run(script(ctx, "images.sh", version, binDir(version), images, coreDNS, wrapper))
+}
+
+// buildIPTablesWrapper returns the path of Kubernetes' own wrapper, which picks a back end inside the proxy's image.
+func buildIPTablesWrapper(ctx context.Context, log io.Writer) (string, error) {
+	const release = "v1.0.0"
+	dir := filepath.Join(cacheDir(), "iptables-wrapper-"+release)
+	program := filepath.Join(dir, "iptables-wrapper")
+	if exists(program) {
+		return program, nil
+	}
+	fmt.Fprintln(log, "building iptables-wrapper")
+	return program, run(goInstall(ctx, dir, "sigs.k8s.io/iptables-wrappers/cmd/iptables-wrapper@"+release))
+}
+
+func goInstall(ctx context.Context, dir, program string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "go", "install", program)
+	cmd.Env = append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0")
+	return cmd
 }
 
 // fetchCoreDNS returns the path of the program, which is conda-forge's or else built from its module.
@@ -118,8 +140,7 @@ func fetchCoreDNS(ctx context.Context, log io.Writer) (string, error) {
 	fmt.Fprintln(log, "fetching CoreDNS")
 	cmd := exec.CommandContext(ctx, "micromamba", "create", "-q", "-y", "-p", dir, "-c", "conda-forge", "coredns")
 	if cmd.Err != nil {
-		cmd = exec.CommandContext(ctx, "go", "install", "github.com/coredns/coredns@v1.12.1")
-		cmd.Env = append(os.Environ(), "GOBIN="+filepath.Dir(program), "CGO_ENABLED=0")
+		cmd = goInstall(ctx, filepath.Dir(program), "github.com/coredns/coredns@v1.12.1")
 	}
 	if err := os.RemoveAll(dir); err != nil {
 		return "", err

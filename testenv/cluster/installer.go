@@ -30,7 +30,7 @@ func (c *Cluster) BecomeKops(ctx context.Context) error {
 		return render("kops.yaml.tmpl", map[string]string{"Version": opts.Version, "Mode": string(opts.Mode), "Master": master, "Install": install})
 	}
 	for name, content := range map[string]string{
-		"kubeconfig": kubeconfig, "control-plane.yaml": manifest("127.0.0.1:6443"), "worker.yaml": manifest(apiEndpoint),
+		"kubeconfig": kubeconfig, "control-plane.yaml": manifest("127.0.0.1:6443"), "worker.yaml": manifest(opts.apiEndpoint()),
 	} {
 		if err := writeFile(c.path("shared/kops", name), []byte(content), 0o600); err != nil {
 			return err

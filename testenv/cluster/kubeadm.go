@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,7 +25,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// The pod-backed Service default/web, which every cluster starts with.
+// The pod-backed Service default/web, which every cluster starts with. Stacks has its IPv6 address.
 const (
 	WebClusterIP = "10.96.0.80"
 	WebNodePort  = 30080
@@ -33,10 +34,9 @@ const (
 // KubeadmConfig is the file on cp1 that the cluster was made from.
 const KubeadmConfig = "/root/kubeadm.yaml"
 
-const (
-	apiEndpoint    = "10.77.0.11:6443"
-	bootstrapToken = "abcdef.0123456789abcdef"
-)
+const bootstrapToken = "abcdef.0123456789abcdef"
+
+func (o Options) apiEndpoint() string { return hostPort(o.Family.stacks()[0].Address(firstNode), 6443) }
 
 func kubeadmConfig(opts Options) string {
 	// A lone control plane needs no election. Several get time to spare, since a starved leader exits.
@@ -54,8 +54,22 @@ func kubeadmConfig(opts Options) string {
 		api = "v1beta4"
 		args, _ = json.Marshal(list)
 	}
+	stacks := opts.Family.stacks()
+	var pods, services []string
+	for _, stack := range stacks {
+		pods = append(pods, stack.Pods)
+		services = append(services, stack.Services)
+	}
 	return render("kubeadm.yaml.tmpl", map[string]string{
-		"API": api, "Election": string(args), "Endpoint": apiEndpoint, "Mode": string(opts.Mode), "Token": bootstrapToken, "Version": opts.Version,
+		"API":      api,
+		"Election": string(args),
+		"Endpoint": opts.apiEndpoint(),
+		"Etcd":     hostPort(stacks[0].Gateway, 2379),
+		"Mode":     string(opts.Mode),
+		"Pods":     strings.Join(pods, ","),
+		"Services": strings.Join(services, ","),
+		"Token":    bootstrapToken,
+		"Version":  opts.Version,
 	})
 }
 
@@ -104,7 +118,12 @@ func (c *Cluster) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.Kubectl(ctx, render("web.yaml.tmpl", len(nodes))+"---\n"+string(asset("dns.yaml")), "create", "-f", "-"); err != nil {
+	web := render("web.yaml.tmpl", struct {
+		Replicas int
+		Stacks   []Stack
+	}{len(nodes), c.Stacks()})
+	dns := render("dns.yaml.tmpl", c.Stacks())
+	if _, err := c.Kubectl(ctx, web+"---\n"+dns, "create", "-f", "-"); err != nil {
 		return err
 	}
 	if _, err := c.Kubectl(ctx, "", "rollout", "status", "deployment/web", "--timeout", patience.String()); err != nil {
@@ -172,7 +191,7 @@ func (c *Cluster) connect() error {
 }
 
 func (c *Cluster) join(ctx context.Context, node string) error {
-	args := []string{"join", apiEndpoint, "--token", bootstrapToken, "--discovery-token-unsafe-skip-ca-verification", "--ignore-preflight-errors=all"}
+	args := []string{"join", c.Options().apiEndpoint(), "--token", bootstrapToken, "--discovery-token-unsafe-skip-ca-verification", "--ignore-preflight-errors=all"}
 	if isControlPlane(node) {
 		args = append(args, "--control-plane", "--skip-phases=preflight")
 		for _, name := range []string{"ca.crt", "ca.key", "sa.pub", "sa.key", "front-proxy-ca.crt", "front-proxy-ca.key"} {
@@ -228,13 +247,22 @@ func (c *Cluster) AwaitServices(ctx context.Context, nodes ...string) error {
 			if node == guestNode {
 				return c.do(ctx, node, `curl -fsSm3 "$1"`, WebClusterIP)
 			}
-			return requestWeb(ctx, node)
+			return c.requestWeb(ctx, node)
 		})
 	})
 }
 
-func requestWeb(ctx context.Context, node string) error {
-	return get(ctx, network(node).httpClient(), "http://"+WebClusterIP, io.Discard)
+// requestWeb asks once in each of the cluster's IP versions.
+func (c *Cluster) requestWeb(ctx context.Context, node string) error {
+	var errs []error
+	for _, stack := range c.Stacks() {
+		errs = append(errs, stack.requestWeb(ctx, node))
+	}
+	return errors.Join(errs...)
+}
+
+func (s Stack) requestWeb(ctx context.Context, node string) error {
+	return get(ctx, network(node).httpClient(), "http://"+hostPort(s.WebClusterIP, 80), io.Discard)
 }
 
 func (c *Cluster) orAll(nodes []string) []string {

@@ -86,7 +86,7 @@ func (n network) listen(address string) (net.Listener, error) {
 	defer leave()
 	config := net.ListenConfig{KeepAlive: -1}
 	config.SetMultipathTCP(false)
-	return config.Listen(context.Background(), "tcp4", address)
+	return config.Listen(context.Background(), "tcp", address)
 }
 
 func (n network) httpClient() *http.Client {

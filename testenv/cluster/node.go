@@ -3,13 +3,12 @@ package cluster
 import (
 	"context"
 	"crypto/ed25519"
-	"crypto/rand"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/kballard/go-shellquote"
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/sys/unix"
 	"sigs.k8s.io/yaml"
 )
 
@@ -28,6 +26,9 @@ const (
 	guestNode        = "g1"
 )
 
+// namespacedNode matches the name of any node but the guest.
+var namespacedNode = regexp.MustCompile(`^(cp|w)[1-9][0-9]?$`)
+
 func isControlPlane(node string) bool { return strings.HasPrefix(node, "cp") }
 
 // octet numbers both the node's address and its pod subnet.
@@ -36,9 +37,6 @@ func octet(node string) int {
 	number, _ := strconv.Atoi(node[len(kind):])
 	return map[string]int{"cp": 10, "w": 20, "g": 200}[kind] + number
 }
-
-// Address returns a node's IP address.
-func (c *Cluster) Address(node string) string { return fmt.Sprintf("10.77.0.%d", octet(node)) }
 
 // Nodes returns the nodes' names, control plane first.
 func (c *Cluster) Nodes() []string {
@@ -58,12 +56,16 @@ func (c *Cluster) checkNode(node string) error {
 	return nil
 }
 
-// initPID returns the machine's ID for the node's process 1. The start time is checked, because a command that
-// entered a reused ID would run on the machine itself.
-func (c *Cluster) initPID(node string) (int, error) {
-	recorded, err := readProcess(c.path("nodes", node, "init"))
+// initPID returns the machine's ID for the node's process 1.
+func (c *Cluster) initPID(node string) (int, error) { return c.recordedPID(node, "init") }
+
+// recordedPID returns the machine's ID for a process whose status node-init.sh wrote to a file. The start time is
+// checked, because a command that entered a reused ID would run on the machine itself.
+func (c *Cluster) recordedPID(node, file string) (int, error) {
+	recorded, err := readProcess(c.path("nodes", node, file))
 	if err == nil {
-		if live, err := readProcess(fmt.Sprintf("/proc/%d/stat", recorded.PID)); err == nil && live.Process == recorded.Process {
+		live, err := readProcess(fmt.Sprintf("/proc/%d/stat", recorded.PID))
+		if err == nil && live.Process == recorded.Process {
 			return live.PID, nil
 		}
 	}
@@ -73,17 +75,36 @@ func (c *Cluster) initPID(node string) (int, error) {
 	return 0, fmt.Errorf("node %s is not running", node)
 }
 
-// NodeCommand returns a command that runs as root on a node. It does not depend on the node's sshd, except on the guest.
+// NodeCommand returns a command that runs as root on a node. It has the machine's programs, whatever kind of host
+// the node is. It does not depend on the node's sshd, except on the guest.
 func (c *Cluster) NodeCommand(ctx context.Context, node, name string, args ...string) *exec.Cmd {
-	argv := append([]string{"env", "-i", "PATH=" + systemPath, "HOME=/root", name}, args...)
-	if node == guestNode {
-		cmd := c.Command(ctx, "ssh", "-F", "none", "-i", c.SSHKey(), "-o", "UserKnownHostsFile="+c.KnownHosts(), "-o", "BatchMode=yes",
-			"-o", "ConnectTimeout=30", "root@"+c.Address(node), shellquote.Join(argv...))
-		cmd.Err = c.checkNode(node)
-		return cmd
+	if c.HostOf(node) == Machine {
+		return c.HostCommand(ctx, node, name, args...)
 	}
-	pid, err := c.initPID(node)
-	cmd := exec.CommandContext(ctx, "/usr/bin/nsenter", append([]string{"-t", strconv.Itoa(pid), "-m", "-u", "-i", "-n", "-p", "-C", "--"}, argv...)...)
+	return c.commandBeside(ctx, node, "tools", loginArgs(name, args))
+}
+
+// HostCommand is NodeCommand with the host's own programs alone, which is what kpmigrate has there.
+func (c *Cluster) HostCommand(ctx context.Context, node, name string, args ...string) *exec.Cmd {
+	argv := loginArgs(name, args)
+	if node != guestNode {
+		return c.commandBeside(ctx, node, "init", argv)
+	}
+	cmd := c.Command(ctx, "ssh", "-F", "none", "-i", c.SSHKey(), "-o", "UserKnownHostsFile="+c.KnownHosts(), "-o", "BatchMode=yes",
+		"-o", "ConnectTimeout=30", "root@"+c.Address(node), shellquote.Join(argv...))
+	cmd.Err = c.checkNode(node)
+	return cmd
+}
+
+func loginArgs(name string, args []string) []string {
+	return append([]string{"env", "-i", "PATH=" + systemPath, "HOME=/root", name}, args...)
+}
+
+// commandBeside returns a command that runs in the namespaces of one of the node's recorded processes.
+func (c *Cluster) commandBeside(ctx context.Context, node, process string, argv []string) *exec.Cmd {
+	pid, err := c.recordedPID(node, process)
+	namespaces := []string{"-t", strconv.Itoa(pid), "-m", "-u", "-i", "-n", "-p", "-C", "--"}
+	cmd := exec.CommandContext(ctx, "/usr/bin/nsenter", append(namespaces, argv...)...)
 	cmd.Env = []string{"PATH=" + systemPath}
 	cmd.WaitDelay = 5 * time.Second
 	cmd.Err = err
@@ -140,85 +161,6 @@ func (c *Cluster) writeSharedFiles() error {
 	return err
 }
 
-// hiddenDirs start empty on a node, whatever the machine has in them.
-func hiddenDirs() []string {
-	return []string{"etc/cni", "etc/containerd", "etc/kubernetes", "etc/profile.d", "etc/ssh", "etc/sudoers.d", "etc/systemd", "etc/update-motd.d",
-		"home", "opt", "root", "tmp", "usr/local", "var/lib/cni", "var/lib/kube-proxy", "var/log", "var/tmp"}
-}
-
-const sshdConfig = `HostKey /etc/ssh/lab_key
-PermitRootLogin prohibit-password
-UsePAM yes
-Subsystem sftp internal-sftp
-`
-
-const containerdConfig = `version = 2
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "registry.k8s.io/pause:3.10"
-  restrict_oom_score_adj = true
-  disable_apparmor = true
-  disable_hugetlb_controller = true
-  cni.bin_dir = "/usr/lib/cni"
-  registry.config_path = "/etc/containerd/certs.d"
-`
-
-const cniConfig = `{"cniVersion":"0.4.0","name":"lab","plugins":[
-  {"type":"ptp","ipam":{"type":"host-local","subnet":"10.244.%d.0/24","routes":[{"dst":"0.0.0.0/0"}]}},
-  {"type":"portmap","capabilities":{"portMappings":true}}]}
-`
-
-// iptablesLinks maps the links that choose a back end to their targets.
-func iptablesLinks(backend Backend) map[string]string {
-	links := map[string]string{}
-	for _, family := range []string{"iptables", "ip6tables"} {
-		for _, verb := range []string{"", "-save", "-restore"} {
-			links["/etc/alternatives/"+family+verb] = fmt.Sprintf("/usr/sbin/%s-%s%s", family, backend, verb)
-		}
-	}
-	return links
-}
-
-// nodeBinary is where a node sees a cached Kubernetes program.
-func nodeBinary(version, name string) string { return "/opt/kubernetes/" + version + "/bin/" + name }
-
-// writeDisk writes what sets a new node's disk apart from the machine's, which lies beneath it.
-func (c *Cluster) writeDisk(node string) error {
-	opts, disk := c.Options(), c.path("nodes", node, "upper")
-	operator, err := os.ReadFile(c.SSHKey() + ".pub")
-	errs := []error{err}
-	for _, dir := range hiddenDirs() {
-		dir = filepath.Join(disk, dir)
-		errs = append(errs, os.MkdirAll(dir, 0o755), unix.Setxattr(dir, "trusted.overlay.opaque", []byte("y"), 0))
-	}
-	errs = append(errs, unix.Chmod(disk+"/tmp", 0o1777), unix.Chmod(disk+"/var/tmp", 0o1777), unix.Chmod(disk+"/root", 0o700))
-	id := make([]byte, 16)
-	rand.Read(id)
-	for path, content := range map[string]string{
-		"etc/bash.bashrc":               "",
-		"etc/cni/net.d/10-lab.conflist": fmt.Sprintf(cniConfig, octet(node)),
-		"etc/containerd/config.toml":    containerdConfig,
-		"etc/environment":               "",
-		"etc/hostname":                  node + "\n",
-		"etc/hosts":                     fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", c.Address(node), node),
-		"etc/machine-id":                fmt.Sprintf("%x\n", id),
-		"etc/profile":                   "export PATH=" + systemPath + "\n",
-		"etc/resolv.conf":               "",
-		"etc/ssh/sshd_config":           sshdConfig,
-		"root/.ssh/authorized_keys":     string(operator),
-	} {
-		errs = append(errs, writeFile(filepath.Join(disk, path), []byte(content), 0o644))
-	}
-	links := iptablesLinks(opts.Backend)
-	for _, name := range []string{"kubeadm", "kubectl", "kubelet"} {
-		links["/usr/local/bin/"+name] = nodeBinary(opts.Version, name)
-	}
-	for path, target := range links {
-		errs = append(errs, os.MkdirAll(filepath.Dir(disk+path), 0o755), os.Symlink(target, disk+path))
-	}
-	hostKey, err := writeKey(disk + "/etc/ssh/lab_key")
-	return errors.Join(append(errs, err, writeFile(c.path("nodes", node, "known_host"), []byte(c.Address(node)+" "+hostKey), 0o644))...)
-}
-
 // writeInventory writes the inventory and known_hosts of the nodes that exist now.
 func (c *Cluster) writeInventory() error {
 	type vars map[string]string
@@ -227,6 +169,7 @@ func (c *Cluster) writeInventory() error {
 		Hosts    map[string]vars  `json:"hosts,omitempty"`
 		Children map[string]group `json:"children,omitempty"`
 	}
+	primary := c.Stacks()[0]
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	controlPlane, workers := map[string]vars{}, map[string]vars{}
@@ -241,7 +184,7 @@ func (c *Cluster) writeInventory() error {
 		if isControlPlane(node) {
 			hosts = controlPlane
 		}
-		hosts[node] = vars{"ansible_host": c.Address(node)}
+		hosts[node] = vars{"ansible_host": primary.Address(node)}
 	}
 	inventory, err := yaml.Marshal(map[string]group{"all": {
 		Vars: vars{
@@ -259,7 +202,7 @@ func (c *Cluster) writeInventory() error {
 
 // addHost makes a machine that runs sshd and containerd, and has not joined yet.
 func (c *Cluster) addHost(ctx context.Context, node string) error {
-	if err := c.writeDisk(node); err != nil {
+	if err := c.writeDisk(ctx, node); err != nil {
 		return fmt.Errorf("writing the disk of %s: %w", node, err)
 	}
 	if err := c.writeInventory(); err != nil {
@@ -269,9 +212,10 @@ func (c *Cluster) addHost(ctx context.Context, node string) error {
 }
 
 func (c *Cluster) boot(ctx context.Context, node string) error {
-	args := []string{"boot", node, strconv.Itoa(octet(node))}
+	number := strconv.Itoa(octet(node))
+	args := []string{"boot", node, number, string(c.Options().Family)}
 	if node == guestNode {
-		args = append([]string{"guest", node, args[2]}, hiddenDirs()...)
+		args = append([]string{"guest", node, number}, hiddenDirs()...)
 	}
 	if err := run(script(ctx, "lab.sh", args...)); err != nil {
 		return err
@@ -289,8 +233,11 @@ func (c *Cluster) boot(ctx context.Context, node string) error {
 	return await(ctx, "containerd on "+node, func(ctx context.Context) error { return c.do(ctx, node, "test -S /run/containerd/containerd.sock") })
 }
 
+// ToolsImage is on every node. It has a shell, iptables, nft and conntrack, where the proxy's image has no shell.
+const ToolsImage = "example.test/tools:1"
+
 func (c *Cluster) loadImages(ctx context.Context, node string, versions ...string) error {
-	images := []string{"busybox", "kube-proxy"}
+	images := []string{"busybox", "tools", "kube-proxy"}
 	if isControlPlane(node) {
 		images = append(images, "coredns", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 	}

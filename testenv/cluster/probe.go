@@ -13,6 +13,8 @@ import (
 	"sync"
 	"text/tabwriter"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 const (
@@ -31,12 +33,20 @@ const (
 // Tally counts new connections to one target.
 type Tally struct{ Requests, Failures int }
 
+func (t *Tally) count(failure error) {
+	t.Requests++
+	if failure != nil {
+		t.Failures++
+	}
+}
+
 // NodeReport is what the probe saw from one node.
 type NodeReport struct {
 	ClusterIP Tally // back ends replaced continually
 	NodePort  Tally // the same back ends, through the node's own address
 	Pods      Tally // default/web; these also fail while a node that holds one of its pods is off
 	DNS       Tally // queries to CoreDNS, over UDP
+	OverIPv6  Tally // the part of those four that used IPv6
 
 	Broken          int           // long-lived connections that broke
 	LongestUnsynced time.Duration // longest time without a kube-proxy that has synced
@@ -72,9 +82,10 @@ func (r Report) String() string {
 
 // Probe sends Service traffic from nodes and watches their proxies. A cluster has one at a time.
 type Probe struct {
-	cluster *Cluster
-	running sync.WaitGroup
-	stop    func()
+	cluster  *Cluster
+	backends []*backends
+	running  sync.WaitGroup
+	stop     func()
 
 	mu     sync.Mutex
 	report Report
@@ -94,33 +105,50 @@ func (c *Cluster) StartProbe(ctx context.Context, nodes ...string) (*Probe, erro
 	if err != nil {
 		return nil, fmt.Errorf("stop the cluster's other probe first: %w", err)
 	}
-	slowdown := time.Duration(1)
-	if slices.Contains(nodes, guestNode) {
-		slowdown = guestSlowdown
-	}
-	var servers *backends
-	if err = deleteProbeService(ctx, c.Client); err == nil {
-		servers, err = startBackends(ctx, c.Client, slowdown)
-	}
-	if err != nil {
-		held.Close()
-		return nil, fmt.Errorf("making the probe's Service: %w", err)
-	}
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	p := &Probe{cluster: c, report: Report{}}
 	p.stop = sync.OnceFunc(func() {
 		cancel()
 		p.running.Wait()
-		servers.close()
+		for _, servers := range p.backends {
+			servers.close()
+		}
 		_ = deleteProbeService(context.WithoutCancel(ctx), c.Client) // the next probe sweeps what this leaves
 		held.Close()
 	})
-	p.running.Go(func() { servers.churn(life) })
+	slowdown := time.Duration(1)
+	if slices.Contains(nodes, guestNode) {
+		slowdown = guestSlowdown
+	}
+	if err := p.startService(ctx, life, slowdown); err != nil {
+		p.stop()
+		return nil, fmt.Errorf("making the probe's Service: %w", err)
+	}
 	if err := forEach(ctx, nodes, func(ctx context.Context, node string) error { return p.startNode(ctx, life, node) }); err != nil {
 		p.stop()
 		return nil, err
 	}
 	return p, nil
+}
+
+// startService makes the probe's Service, and replaces its back ends until life ends.
+func (p *Probe) startService(ctx, life context.Context, slowdown time.Duration) error {
+	client, stacks := p.cluster.Client, p.cluster.Stacks()
+	if err := deleteProbeService(ctx, client); err != nil {
+		return err
+	}
+	if err := createProbeService(ctx, client, stacks); err != nil {
+		return err
+	}
+	for _, stack := range stacks {
+		servers, err := startBackends(ctx, client, stack, slowdown)
+		if err != nil {
+			return err
+		}
+		p.backends = append(p.backends, servers)
+		p.running.Go(func() { servers.churn(life) })
+	}
+	return nil
 }
 
 // Report returns the counts so far.
@@ -148,34 +176,70 @@ func (p *Probe) record(node string, failure error, change func(*NodeReport)) {
 	p.report[node] = report
 }
 
+// stream is one kind of request that a node sends again and again.
+type stream struct {
+	version corev1.IPFamily
+	every   time.Duration
+	burst   int
+	tally   func(*NodeReport) *Tally
+	request func(context.Context) error
+}
+
 // echoTarget is a way to the probe's back ends.
 type echoTarget struct {
 	from    network
 	address string
+	version corev1.IPFamily
 	tally   func(*NodeReport) *Tally
 }
 
+func (p *Probe) echoTargets(node string) []echoTarget {
+	nodePortTally := func(r *NodeReport) *Tally { return &r.NodePort }
+	clusterIPTally := func(r *NodeReport) *Tally { return &r.ClusterIP }
+	var targets []echoTarget
+	for _, stack := range p.cluster.Stacks() {
+		nodePort := hostPort(stack.Address(node), ProbeNodePort)
+		if node == guestNode {
+			targets = append(targets, echoTarget{lan, nodePort, stack.Version, nodePortTally})
+			continue
+		}
+		targets = append(targets,
+			echoTarget{network(node), nodePort, stack.Version, nodePortTally},
+			echoTarget{network(node), hostPort(stack.ProbeClusterIP, 80), stack.Version, clusterIPTally})
+	}
+	return targets
+}
+
+// podStreams go to the Services web and kube-dns, which real pods serve.
+func podStreams(node string, stack Stack) []stream {
+	web := stream{version: stack.Version, every: podEvery, burst: 1}
+	dns := web
+	web.tally = func(r *NodeReport) *Tally { return &r.Pods }
+	web.request = func(ctx context.Context) error { return stack.requestWeb(ctx, node) }
+	dns.tally = func(r *NodeReport) *Tally { return &r.DNS }
+	dns.request = func(ctx context.Context) error { return stack.requestDNS(ctx, node) }
+	return []stream{web, dns}
+}
+
 func (p *Probe) startNode(ctx, life context.Context, node string) error {
-	targets := []echoTarget{
-		{network(node), fmt.Sprintf("%s:%d", p.cluster.Address(node), ProbeNodePort), func(r *NodeReport) *Tally { return &r.NodePort }},
-		{network(node), ProbeClusterIP + ":80", func(r *NodeReport) *Tally { return &r.ClusterIP }},
-	}
-	if node == guestNode {
-		targets = targets[:1]
-		targets[0].from = lan
-	}
+	targets := p.echoTargets(node)
 	for _, target := range targets {
 		if err := await(ctx, node+" to reach "+target.address, target.request); err != nil {
 			return err
 		}
 	}
 	// A connection that failed, just now or under an earlier probe, leaves an entry that fails the next one from its port.
-	if err := p.cluster.do(ctx, node, `conntrack -D -p tcp --state SYN_SENT 2>&1 | grep -q 'have been deleted'`); err != nil {
-		return err
+	const forgetFailures = `conntrack -D -f "$1" -p tcp --state SYN_SENT 2>&1 | grep -q 'have been deleted'`
+	for _, stack := range p.cluster.Stacks() {
+		if err := p.cluster.do(ctx, node, forgetFailures, strings.ToLower(string(stack.Version))); err != nil {
+			return err
+		}
 	}
 	p.record(node, nil, func(*NodeReport) {})
 	for _, target := range targets {
-		p.running.Go(func() { p.send(life, node, burstEvery, burstSize, target.tally, target.request) })
+		p.running.Go(func() {
+			p.send(life, node, stream{target.version, burstEvery, burstSize, target.tally, target.request})
+		})
 		for range heldCount {
 			conn, err := target.open(ctx)
 			if err != nil {
@@ -184,26 +248,28 @@ func (p *Probe) startNode(ctx, life context.Context, node string) error {
 			p.running.Go(func() { p.hold(life, node, target, conn) })
 		}
 	}
-	if node != guestNode {
-		web := func(ctx context.Context) error { return requestWeb(ctx, node) }
-		p.running.Go(func() { p.send(life, node, podEvery, 1, func(r *NodeReport) *Tally { return &r.Pods }, web) })
-		dns := func(ctx context.Context) error { return requestDNS(ctx, node) }
-		p.running.Go(func() { p.send(life, node, podEvery, 1, func(r *NodeReport) *Tally { return &r.DNS }, dns) })
-		p.running.Go(func() { p.watchProxy(life, node) })
+	if node == guestNode {
+		return nil
 	}
+	for _, stack := range p.cluster.Stacks() {
+		for _, requests := range podStreams(node, stack) {
+			p.running.Go(func() { p.send(life, node, requests) })
+		}
+	}
+	p.running.Go(func() { p.watchProxy(life, node) })
 	return nil
 }
 
 // send keeps to its schedule whether or not requests are slow, and catches up after the CPU was taken from it.
-func (p *Probe) send(ctx context.Context, node string, every time.Duration, burst int, tally func(*NodeReport) *Tally, request func(context.Context) error) {
-	for due := time.Now(); sleep(ctx, time.Until(due)); due = due.Add(every) {
-		for range burst {
+func (p *Probe) send(ctx context.Context, node string, s stream) {
+	for due := time.Now(); sleep(ctx, time.Until(due)); due = due.Add(s.every) {
+		for range s.burst {
 			p.running.Go(func() {
-				err := request(context.WithoutCancel(ctx))
+				err := s.request(context.WithoutCancel(ctx))
 				p.record(node, err, func(r *NodeReport) {
-					tally(r).Requests++
-					if err != nil {
-						tally(r).Failures++
+					s.tally(r).count(err)
+					if s.version == corev1.IPv6Protocol {
+						r.OverIPv6.count(err)
 					}
 				})
 			})
@@ -215,7 +281,7 @@ func (p *Probe) send(ctx context.Context, node string, every time.Duration, burs
 func (t echoTarget) open(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	conn, err := t.from.dial(ctx, "tcp4", t.address)
+	conn, err := t.from.dial(ctx, "tcp", t.address)
 	if err != nil {
 		return nil, err
 	}
@@ -290,32 +356,42 @@ func (p *Probe) watchProxy(ctx context.Context, node string) {
 	}
 }
 
-// Synced returns nil if the kube-proxy on a node's default metrics port has written its IPv4 rules at least once.
+// Synced returns nil if the kube-proxy on a node's default metrics port has written its rules at least once, in each of
+// the cluster's IP versions.
 func (c *Cluster) Synced(ctx context.Context, node string) error {
-	const url = "http://127.0.0.1:10249/metrics"
-	var metrics strings.Builder
-	if node == guestNode {
-		out, err := c.Run(ctx, node, `curl -fsSm10 "$1"`, url)
-		if err != nil {
-			return err
-		}
-		metrics.WriteString(out)
-	} else if err := get(ctx, network(node).httpClient(), url, &metrics); err != nil {
+	metrics, err := c.metrics(ctx, node)
+	if err != nil {
 		return err
 	}
-	if !hasSynced(metrics.String()) {
-		return fmt.Errorf("the kube-proxy of %s has not synced yet", node)
+	for _, stack := range c.Stacks() {
+		if !hasSynced(metrics, stack.Version) {
+			return fmt.Errorf("the kube-proxy of %s has not synced %s yet", node, stack.Version)
+		}
 	}
 	return nil
 }
 
-func hasSynced(metrics string) bool {
+func (c *Cluster) metrics(ctx context.Context, node string) (string, error) {
+	url := c.MetricsURL("/metrics")
+	if node == guestNode {
+		return c.Run(ctx, node, `curl -fsSm10 "$1"`, url)
+	}
+	var metrics strings.Builder
+	err := get(ctx, network(node).httpClient(), url, &metrics)
+	return metrics.String(), err
+}
+
+// hasSynced takes a line without the label ip_family for every version, since older proxies have only that one.
+func hasSynced(metrics string, version corev1.IPFamily) bool {
 	for line := range strings.Lines(metrics) {
-		if strings.HasPrefix(line, "kubeproxy_sync_proxy_rules_last_timestamp_seconds") && !strings.Contains(line, "IPv6") {
-			fields := strings.Fields(line)
-			seconds, err := strconv.ParseFloat(fields[len(fields)-1], 64)
-			return err == nil && seconds > 0
+		labels, found := strings.CutPrefix(line, "kubeproxy_sync_proxy_rules_last_timestamp_seconds")
+		otherVersion := strings.Contains(labels, "ip_family") && !strings.Contains(labels, string(version))
+		if !found || otherVersion {
+			continue
 		}
+		fields := strings.Fields(line)
+		seconds, err := strconv.ParseFloat(fields[len(fields)-1], 64)
+		return err == nil && seconds > 0
 	}
 	return false
 }

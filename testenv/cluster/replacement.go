@@ -15,14 +15,24 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ReplacementTable is the nftables table, of family ip, in which the stand-in replacement keeps its rules.
+// ReplacementTable is the nftables table, of family ip or ip6, in which the stand-in replacement keeps its rules.
 const ReplacementTable = "standin"
 
-// Declaring the table first makes deleting it safe, all in one transaction.
-const dropReplacement = "table ip " + ReplacementTable + "\ndelete table ip " + ReplacementTable + "\n"
+// nftFamily is nft's word for an IP version, both as a table's family and as a header's name.
+func nftFamily(version corev1.IPFamily) string {
+	if version == corev1.IPv6Protocol {
+		return "ip6"
+	}
+	return "ip"
+}
+
+// dropReplacement declares the table first, which makes deleting it safe, all in one transaction.
+func dropReplacement(version corev1.IPFamily) string {
+	return fmt.Sprintf("table %[1]s %[2]s\ndelete table %[1]s %[2]s\n", nftFamily(version), ReplacementTable)
+}
 
 // Replacement stands in for the likes of Cilium. From this process it keeps an nftables table on each node that
-// translates every IPv4 ClusterIP and NodePort, ahead of kube-proxy's rules and without needing them.
+// translates every ClusterIP and NodePort, ahead of kube-proxy's rules and without needing them.
 type Replacement struct {
 	cluster *Cluster
 	stop    func() error
@@ -49,7 +59,9 @@ func (c *Cluster) StartReplacement(ctx context.Context) (*Replacement, error) {
 		running.Wait()
 		var errs []error
 		for _, node := range c.Nodes() {
-			errs = append(errs, r.write(context.WithoutCancel(ctx), node, dropReplacement))
+			for _, stack := range c.Stacks() {
+				errs = append(errs, r.write(context.WithoutCancel(ctx), node, dropReplacement(stack.Version)))
+			}
 		}
 		return errors.Join(errs...)
 	})
@@ -124,11 +136,14 @@ func (r *Replacement) sync(ctx context.Context) error {
 		if r.broken[node] {
 			served = nil
 		}
-		rules := replacementRules(r.cluster.Address(node), served, endpoints.Items)
-		if r.omitted == FromPods {
-			rules += "insert rule ip " + ReplacementTable + " prerouting ip saddr 10.244.0.0/16 return\n"
+		var rules strings.Builder
+		for _, stack := range r.cluster.Stacks() {
+			rules.WriteString(replacementRules(stack.Address(node), served, endpoints.Items))
+			if r.omitted == FromPods {
+				fmt.Fprintf(&rules, "insert rule %[1]s %[2]s prerouting %[1]s saddr %[3]s return\n", nftFamily(stack.Version), ReplacementTable, stack.Pods)
+			}
 		}
-		errs = append(errs, r.write(ctx, node, rules))
+		errs = append(errs, r.write(ctx, node, rules.String()))
 	}
 	return errors.Join(errs...)
 }
@@ -148,44 +163,57 @@ func (r *Replacement) write(ctx context.Context, node, rules string) error {
 	return nil
 }
 
-// replacementRules masquerades all that it translates, and finds that again by a conntrack mark.
+// replacementRules serves the IP version of nodeAddress. It masquerades all that it translates, and finds that again by a conntrack mark.
 func replacementRules(nodeAddress string, services []corev1.Service, endpoints []discoveryv1.EndpointSlice) string {
 	const mark = "0x100000"
+	version := versionOf(nodeAddress)
+	family := nftFamily(version)
 	var fronts []string
 	for _, service := range services {
-		if !strings.Contains(service.Spec.ClusterIP, ".") {
+		clusterIP := clusterIPOf(service, version)
+		if clusterIP == "" {
 			continue
 		}
 		for _, port := range service.Spec.Ports {
-			protocol, targets := strings.ToLower(string(port.Protocol)), readyTargets(service, port.Name, endpoints)
-			for address, number := range map[string]int32{service.Spec.ClusterIP: port.Port, nodeAddress: port.NodePort} {
+			protocol, targets := strings.ToLower(string(port.Protocol)), readyTargets(service, version, port.Name, endpoints)
+			for address, number := range map[string]int32{clusterIP: port.Port, nodeAddress: port.NodePort} {
 				if number == 0 {
 					continue
 				}
 				var rules strings.Builder
 				for i, target := range targets {
-					fmt.Fprintf(&rules, "    ip daddr %s %s dport %d numgen random mod %d == 0 ct mark set ct mark or %s dnat to %s\n",
-						address, protocol, number, len(targets)-i, mark, target)
+					fmt.Fprintf(&rules, "    %s daddr %s %s dport %d numgen random mod %d == 0 ct mark set ct mark or %s dnat to %s\n",
+						family, address, protocol, number, len(targets)-i, mark, target)
 				}
 				fronts = append(fronts, rules.String())
 			}
 		}
 	}
 	slices.Sort(fronts)
-	return dropReplacement + fmt.Sprintf(`table ip %s {
+	return dropReplacement(version) + fmt.Sprintf(`table %s %s {
   chain services {
 %s  }
   chain prerouting { type nat hook prerouting priority -110; jump services; }
   chain output { type nat hook output priority -110; jump services; }
   chain postrouting { type nat hook postrouting priority 90; ct mark and %s != 0 masquerade fully-random; }
 }
-`, ReplacementTable, strings.Join(fronts, ""), mark)
+`, family, ReplacementTable, strings.Join(fronts, ""), mark)
 }
 
-func readyTargets(service corev1.Service, portName string, endpoints []discoveryv1.EndpointSlice) []string {
+// clusterIPOf is empty for a Service that has no address in this IP version.
+func clusterIPOf(service corev1.Service, version corev1.IPFamily) string {
+	for _, address := range service.Spec.ClusterIPs {
+		if address != corev1.ClusterIPNone && versionOf(address) == version {
+			return address
+		}
+	}
+	return ""
+}
+
+func readyTargets(service corev1.Service, version corev1.IPFamily, portName string, endpoints []discoveryv1.EndpointSlice) []string {
 	var targets []string
 	for _, slice := range endpoints {
-		if slice.Namespace != service.Namespace || slice.Labels[discoveryv1.LabelServiceName] != service.Name || slice.AddressType != discoveryv1.AddressTypeIPv4 {
+		if slice.Namespace != service.Namespace || slice.Labels[discoveryv1.LabelServiceName] != service.Name || slice.AddressType != discoveryv1.AddressType(version) {
 			continue
 		}
 		for _, port := range slice.Ports {
@@ -194,7 +222,7 @@ func readyTargets(service corev1.Service, portName string, endpoints []discovery
 			}
 			for _, endpoint := range slice.Endpoints {
 				if *cmp.Or(endpoint.Conditions.Ready, new(true)) {
-					targets = append(targets, fmt.Sprintf("%s:%d", endpoint.Addresses[0], *port.Port))
+					targets = append(targets, hostPort(endpoint.Addresses[0], int(*port.Port)))
 				}
 			}
 		}

@@ -40,14 +40,14 @@ func withFlag(flag string) string {
 }
 
 func helper(name, script string) string {
-	return fmt.Sprintf(`{"name": %q, "image": "registry.k8s.io/kube-proxy:v%s", "command": ["sh", "-c", %q], "securityContext": {"privileged": true}}`,
-		name, cluster.DefaultVersion, script)
+	return fmt.Sprintf(`{"name": %q, "image": %q, "command": ["sh", "-c", %q], "securityContext": {"privileged": true}}`,
+		name, cluster.ToolsImage, script)
 }
 
 // whileItRuns is a pod that has a rule in force from before its proxy starts until that stops.
 func whileItRuns(rule string) string {
-	return fmt.Sprintf(`{"initContainers": [%s], "containers": [{"name": "kube-proxy", "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", %q]}}}}]}`,
-		helper("fault", faultRule(rule)), dropFaults)
+	return fmt.Sprintf(`{"initContainers": [%s], "containers": [{"name": "kube-proxy", "lifecycle": {"preStop": {"exec": {"command": ["nft", %q]}}}}]}`,
+		helper("fault", faultRule(rule)), strings.TrimPrefix(dropFaults, "nft "))
 }
 
 func flushes(command string) string {

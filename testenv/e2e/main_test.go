@@ -103,10 +103,16 @@ func sharedLab(t *testing.T) *lab {
 	return l
 }
 
-// step runs a part of a test, and ends the test if that fails, since the next part builds on it.
-func (l *lab) step(name string, part func(l *lab)) {
+// part runs a subtest on the same cluster, and reports whether it passed.
+func (l *lab) part(name string, test func(l *lab)) bool {
 	l.t.Helper()
-	if !l.t.Run(name, func(t *testing.T) { part(&lab{l.Cluster, t, l.ctx}) }) {
+	return l.t.Run(name, func(t *testing.T) { test(&lab{l.Cluster, t, l.ctx}) })
+}
+
+// step runs a part of a test, and ends the test if that fails, since the next part builds on it.
+func (l *lab) step(name string, test func(l *lab)) {
+	l.t.Helper()
+	if !l.part(name, test) {
 		l.t.FailNow()
 	}
 }

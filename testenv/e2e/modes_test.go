@@ -85,7 +85,7 @@ func (l *lab) changeMode(mode cluster.Mode, nodes ...string) {
 func (l *lab) runsMode(mode cluster.Mode, nodes ...string) {
 	l.t.Helper()
 	for _, node := range nodes {
-		assert.Equal(l.t, string(mode), l.sh(node, "curl -fsSm10 http://127.0.0.1:10249/proxyMode"))
+		assert.Equal(l.t, string(mode), l.sh(node, `curl -fsSm10 "$1"`, l.MetricsURL("/proxyMode")))
 		rules := l.proxyRules(node)
 		has := func(text string) bool {
 			return slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, text) })

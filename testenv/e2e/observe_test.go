@@ -141,7 +141,7 @@ func (l *lab) runs(want forms) {
 func (l *lab) configz(node string) map[string]json.RawMessage {
 	l.t.Helper()
 	var document map[string]map[string]json.RawMessage
-	l.must(json.Unmarshal([]byte(l.sh(node, "curl -fsSm10 http://127.0.0.1:10249/configz")), &document))
+	l.must(json.Unmarshal([]byte(l.sh(node, `curl -fsSm10 "$1"`, l.MetricsURL("/configz"))), &document))
 	settings := document["kubeproxy.config.k8s.io"]
 	require.NotEmpty(l.t, settings)
 	if string(settings["HostnameOverride"]) == `""` { // the host's name, which is the node's
@@ -181,6 +181,7 @@ func (l *lab) measure(act func(), nodes ...string) cluster.Report {
 	report := probe.Stop()
 	for node, seen := range report {
 		require.Positive(l.t, seen.Requests(), node)
+		require.Equal(l.t, l.Options().Family != cluster.IPv4, seen.OverIPv6.Requests > 0, "whether %s was probed over IPv6", node)
 	}
 	return report
 }

@@ -12,8 +12,8 @@ import (
 func (l *lab) withoutSSH() {
 	l.t.Helper()
 	for _, node := range l.Nodes() {
-		l.sh(node, `kill "$(cat /run/sshd.pid)"`)
-		l.t.Cleanup(func() { l.sh(node, "/usr/sbin/sshd -E /var/log/sshd.log") })
+		l.must(l.StopSSH(l.ctx, node))
+		l.t.Cleanup(func() { l.must(l.StartSSH(l.ctx, node)) })
 	}
 	suite.viaPods = true
 	l.t.Cleanup(func() {

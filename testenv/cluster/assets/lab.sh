@@ -1,8 +1,9 @@
 #!/bin/bash
 # The machine's side of the lab: cgroups, network namespaces and their end. Needs LAB_DIR and LAB_CACHE.
 #
-#   lab.sh keep                   make the lab, and remove it when standard input ends or on SIGTERM
-#   lab.sh boot NODE OCTET        start a node
+#   lab.sh keep                   make the lab, and remove it when standard input ends or on SIGTERM.
+#                                 LAB_FAMILY is ipv4, dual or ipv6
+#   lab.sh boot NODE OCTET FAMILY start a node, with the addresses of ipv4, dual or ipv6
 #   lab.sh guest NODE OCTET DIR...  start a node under QEMU, hiding the machine's DIRs from it
 #   lab.sh halt NODE              cut a node's power
 #   lab.sh down                   remove whatever is left of a lab
@@ -63,20 +64,30 @@ remove_cgroup() { # [NAME]
   done <"$LAB_DIR/cgroups"
 }
 
+add_ipv6_to_lan() {
+  # The probe's back ends listen on addresses that only a route makes local, which IPv6 allows only on request.
+  lan sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.ip_nonlocal_bind=1 net.ipv6.conf.br0.accept_dad=0
+  lan ip addr add fd00:77::1/64 dev br0 nodad
+  lan ip route add local fd00:78::/64 dev lo
+}
+
 make_lan() {
+  local family=$1 etcd_url=http://10.77.0.1:2379
   ip netns add kplab-lan
   lan ip -batch - <<IP
 link set lo up
-link add br0 address 02:77:00:00:00:01 type bridge
+link add br0 address 02:77:00:00:00:01 type bridge mcast_snooping 0
 addr add 10.77.0.1/24 dev br0
 link set br0 up
 route add local 10.78.0.0/16 dev lo
 IP
-  lan sysctl -qew net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=0 net.ipv4.conf.{all,br0}.send_redirects=0
+  lan sysctl -qew net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-ip{,6}tables=0 net.ipv4.conf.{all,br0}.send_redirects=0
+  [ "$family" = ipv4 ] || add_ipv6_to_lan
+  [ "$family" != ipv6 ] || etcd_url='http://[fd00:77::1]:2379'
   (
     enter_cgroup etcd
     exec nsenter --net=/run/netns/kplab-lan etcd --data-dir "$LAB_DIR/etcd" --unsafe-no-fsync \
-      --listen-peer-urls http://127.0.0.1:2380 --listen-client-urls http://10.77.0.1:2379 --advertise-client-urls http://10.77.0.1:2379
+      --listen-peer-urls http://127.0.0.1:2380 --listen-client-urls "$etcd_url" --advertise-client-urls "$etcd_url"
   ) >"$LAB_DIR/etcd.log" 2>&1 </dev/null 3>&- &
   disown
 }
@@ -97,7 +108,7 @@ keep() {
     [ ! -e "$group/cpu.shares" ] || echo 4096 >"$group/cpu.shares"
     [ ! -e "$group/cpu.weight" ] || echo 400 >"$group/cpu.weight"
   done <"$LAB_DIR/cgroups"
-  make_lan
+  make_lan "${LAB_FAMILY:-ipv4}"
   echo ready
   read -r word || true
   [ "$word" = stay ] || exit 0
@@ -106,24 +117,35 @@ keep() {
   wait $!
 }
 
+connect_ipv4() { # NAMESPACE OCTET
+  lan ip route replace "10.244.$2.0/24" via "10.77.0.$2"
+  ip -n "$1" addr add "10.77.0.$2/24" dev eth0
+  ip -n "$1" route add default via 10.77.0.1
+}
+
+connect_ipv6() { # NAMESPACE OCTET
+  # Detecting duplicate addresses would hold up each new pod for a second.
+  nsenter --net="/run/netns/$1" sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0
+  lan ip route replace "fd00:244:0:$2::/64" via "fd00:77::$2"
+  ip -n "$1" addr add "fd00:77::$2/64" dev eth0 nodad
+  ip -n "$1" route add default via fd00:77::1
+}
+
 boot() {
-  local node=$1 octet=$2 ns=kplab-$1 dir=$LAB_DIR/nodes/$1 group
+  local node=$1 octet=$2 family=$3 ns=kplab-$1 dir=$LAB_DIR/nodes/$1 group
   enter_cgroup launchers
   while read -r group; do make_cgroup "$group/$node"; done <"$LAB_DIR/cgroups"
   ip netns add "$ns"
   lan ip -batch - <<IP
 link add $node type veth peer name eth0 address 02:77:00:00:00:$(printf %02x "$octet") netns $ns
 link set $node master br0 up
-route replace 10.244.$octet.0/24 via 10.77.0.$octet
 IP
-  ip -n "$ns" -batch - <<IP
-addr add 10.77.0.$octet/24 dev eth0
-link set lo up
-link set eth0 up
-route add default via 10.77.0.1
-IP
+  ip -n "$ns" link set lo up
+  ip -n "$ns" link set eth0 up
+  [ "$family" = ipv6 ] || connect_ipv4 "$ns" "$octet"
+  [ "$family" = ipv4 ] || connect_ipv6 "$ns" "$octet"
   setsid -f nsenter --net="/run/netns/$ns" unshare -m -u -p -i -f --kill-child \
-    bash "$here/node-init.sh" "$node" >"$dir/init.log" 2>&1 </dev/null
+    bash "$here/node-init.sh" "$node" join_cgroup >"$dir/init.log" 2>&1 </dev/null
 }
 
 guest() {

@@ -1,21 +1,24 @@
 #!/bin/bash
-# Process 1 of a node, in new mount, UTS, PID, IPC and network namespaces. Usage: node-init.sh NAME
+# Process 1 of a node, in new mount, UTS, PID, IPC and network namespaces. Usage: node-init.sh NAME STAGE
+# The stages are the functions join_cgroup, boot and hold_tools. The first leads to the others.
 set -euo pipefail
 name=$1
+stage=$2
 dir=$LAB_DIR/nodes/$name
 root=$dir/root
 
 # Only this process joins the node's cgroup, which then becomes the root of what it sees.
-if [ $# = 1 ]; then
+join_cgroup() {
+  local group
   while read -r group; do echo 0 >"$group/$name/cgroup.procs"; done <"$LAB_DIR/cgroups"
-  exec unshare -C bash "$0" "$name" joined
-fi
+  exec unshare -C bash "$0" "$name" boot
+}
 
 mount_disk() {
   local d
   mount --make-rprivate /
   mkdir -p "$dir"/{work,root,containerd,kubelet}
-  mount -t overlay overlay -o "lowerdir=/,upperdir=$dir/upper,workdir=$dir/work,index=off,metacopy=off" "$root"
+  mount -t overlay overlay -o "lowerdir=$dir/lower,upperdir=$dir/upper,workdir=$dir/work,index=off,metacopy=off" "$root"
   # containerd's own overlays cannot sit on an overlay.
   for d in containerd kubelet; do mkdir -p "$root/var/lib/$d"; mount --bind "$dir/$d" "$root/var/lib/$d"; done
   # The overlay does not reach into other file systems, where these may be.
@@ -73,18 +76,46 @@ shield_sysctls() {
   done
 }
 
-mount_disk
-mount_devices
-mount_cgroups
-# This is still the machine's /proc, so it gives the process ID that the machine knows.
-read -r stat </proc/self/stat
-exec 8>"$dir/init"
-cd "$root"; mkdir -p .old; pivot_root . .old; cd /; umount -l /.old; rmdir /.old
-mount --make-rshared /
-hostname "$name"
-shield_sysctls
-echo "$stat" >&8
-exec 8>&- 9<>/dev/kmsg
-init=services.sh
-[ ! -e /etc/lab-systemd ] || init=systemd.sh
-exec env -i PATH="$PATH" HOME=/root bash "/opt/lab/$init"
+# Makes the node's disk this mount namespace's root, and writes this process's status line to a file of the machine's.
+enter_root() { # FILE_NAME
+  local stat old=.old-$1
+  # This is still the machine's /proc, so it gives the process ID that the machine knows.
+  read -r stat </proc/self/stat
+  exec 8>"$dir/$1"
+  cd "$root"
+  mkdir -p "$old"
+  pivot_root . "$old"
+  cd /
+  hash -r
+  umount -l "/$old"
+  rmdir "/$old"
+  echo "$stat" >&8
+  exec 8>&-
+}
+
+# Tests need curl, nft and more on a host that is meant to lack them. So they get a mount namespace of their own, which
+# has the node's files but the machine's /usr. Nothing that enters through sshd or a pod sees it.
+hold_tools() {
+  mount --bind "$root/usr/local" /usr/local
+  mount --rbind /usr "$root/usr"
+  mount -o remount,bind,ro "$root/usr"
+  enter_root tools
+  exec sleep inf
+}
+
+boot() {
+  mount_disk
+  mount_devices
+  mount_cgroups
+  hostname "$name"
+  [ "$dir/lower" -ef / ] || unshare -m setsid -f bash "$0" "$name" hold_tools
+  [ ! -e "$root/etc/lab-read-only-usr" ] || mount --bind -o ro "$root/usr" "$root/usr"
+  enter_root init
+  mount --make-rshared /
+  shield_sysctls
+  exec 9<>/dev/kmsg
+  [ ! -e /etc/lab-systemd ] || exec env -i PATH="$PATH" HOME=/root bash /opt/lab/systemd.sh
+  exec env -i PATH="$PATH" HOME=/root sh /opt/lab/services.sh
+}
+
+"$stage"

@@ -1,0 +1,83 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
+)
+
+func threeHosts(cp1, w1, w2 cluster.Host) map[string]cluster.Host {
+	return map[string]cluster.Host{"cp1": cp1, "w1": w1, "w2": w2}
+}
+
+// The first two clusters hold every kind of host between them.
+func TestMatrix(t *testing.T) {
+	clusters := []struct {
+		name string
+		opts cluster.Options
+	}{
+		{"debian12+debian11+flatcar", cluster.Options{Hosts: threeHosts(cluster.Debian12, cluster.Debian11, cluster.Flatcar)}},
+		{"debian13+rhel+busybox", cluster.Options{Hosts: threeHosts(cluster.Debian13, cluster.RHEL, cluster.BusyBox)}},
+		{"dual-stack", cluster.Options{Family: cluster.DualStack, Hosts: threeHosts(cluster.Debian13, cluster.Debian11, cluster.RHEL)}},
+		{"ipv6-only", cluster.Options{Family: cluster.IPv6, Hosts: threeHosts(cluster.Debian12, cluster.Flatcar, cluster.BusyBox)}},
+	}
+	for _, c := range clusters {
+		t.Run(c.name, func(t *testing.T) {
+			l := ownLab(t, c.opts)
+			for _, node := range l.Nodes() {
+				l.hasItsOwnPrograms(node)
+			}
+			l.part("ssh", everyJourney)
+			l.part("pods", func(l *lab) {
+				l.withoutSSH()
+				everyJourney(l)
+			})
+		})
+	}
+}
+
+func everyJourney(l *lab) {
+	journeys := []struct {
+		name   string
+		travel func(*lab)
+	}{
+		{"static", staticAndBack},
+		{"nftables", nftablesAndBack},
+		{"removal", removalAndBack},
+	}
+	for _, journey := range journeys {
+		start := l.objects()
+		if l.part(journey.name, func(l *lab) { l.leavesNoTrace(journey.travel) }) {
+			continue
+		}
+		// The next journey is judged by itself, whatever this one left.
+		l.restore(start)
+		for _, node := range l.Nodes() {
+			l.sh(node, `for family in ip ip6; do nft delete table $family kube-proxy 2>/dev/null || :; done`)
+		}
+	}
+}
+
+// hasItsOwnPrograms is the control: a login on the node finds what its kind of host has, and none of the test's tools.
+func (l *lab) hasItsOwnPrograms(node string) {
+	l.t.Helper()
+	const debian = "bash curl iptables nft perl"
+	want := map[cluster.Host]string{
+		cluster.Debian11: debian,
+		cluster.Debian12: debian,
+		cluster.Debian13: debian,
+		cluster.RHEL:     "bash curl nft python3",
+		cluster.Flatcar:  "bash curl iptables nft",
+		cluster.BusyBox:  "busybox",
+	}
+	const list = `for p in bash busybox curl iptables jq nft perl python3 socat; do ! command -v $p >/dev/null || echo $p; done`
+	login := l.Command(l.ctx, "ssh", "-F", "none", "-i", l.SSHKey(), "-o", "UserKnownHostsFile="+l.KnownHosts(), "root@"+l.Address(node), list)
+	found, err := login.Output()
+	l.must(err)
+	assert.Equal(l.t, strings.Fields(want[l.HostOf(node)]), strings.Fields(string(found)), "the programs of %s", node)
+}
