@@ -10,6 +10,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/testenv/sketch"
 )
 
@@ -36,7 +37,9 @@ func TestWhichRunbookANodeGets(t *testing.T) {
 	} {
 		change := goal.Change{Node: sketch.Kubeadm().A()}
 		change.Node.State, change.From.State, change.To.State, change.Swaps = c.from, c.from, c.to, c.swaps
-		change.Node.NoShell = c.apiOnly
+		if c.apiOnly {
+			change.Node.Access = facts.APIOnly
+		}
 		name := runtime.FuncForPC(reflect.ValueOf(choose(change)).Pointer()).Name()
 		assert.Equal(t, "."+c.want, path.Ext(name), "%+v", c)
 	}

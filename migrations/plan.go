@@ -8,6 +8,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -62,7 +63,7 @@ type move struct {
 
 func (m *move) planNode(cluster *shared) *plan.NodePlan {
 	n := &plan.NodePlan{Node: m.Node, To: m.To.State, Source: m.Wish.Source, Swaps: m.Swaps}
-	if m.Node.Seen == nil || m.Node.Windows {
+	if m.Node.Access == facts.Unread || m.Node.LeftAlone() {
 		return n
 	}
 	n.Early = slices.Concat(m.labelEarly(cluster), m.makeManifestDir())

@@ -91,7 +91,7 @@ func (s *switchover) moved() replacement.Values {
 func (s *switchover) agents(pick func(*facts.Node) bool) []string {
 	names := map[bool][]string{}
 	for _, n := range s.World.Nodes {
-		counts := n.Seen != nil || s.r.Lacks(n.Name, replacement.Ready).Reason == ""
+		counts := n.Access != facts.Unread || s.r.Lacks(n.Name, replacement.Ready).Reason == ""
 		if s.r.Pod(n.Name).Name != "" && counts && pick(n) {
 			names[n.ControlPlane] = append(names[n.ControlPlane], n.Name)
 		}

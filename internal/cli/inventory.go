@@ -65,7 +65,7 @@ func (a *app) inventoryFromCluster(ctx context.Context) ([]byte, error) {
 	}
 	var entries []inventory.Entry
 	err = kube.Each(ctx, s.API.Reader, kube.Query{Kind: kube.Nodes}, func(object *corev1.Node) {
-		if n := facts.NewNode(object); !n.Windows {
+		if n := facts.NewNode(object); !n.LeftAlone() {
 			entries = append(entries, inventory.Entry{Name: n.Name, Address: cmp.Or(n.Addresses()...), ControlPlane: n.ControlPlane})
 		}
 	})

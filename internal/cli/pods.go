@@ -33,7 +33,7 @@ func (o *podOptions) flags(flags *pflag.FlagSet) {
 func (a *app) addNodes(ctx context.Context, s *usecase.Session) error {
 	done := s.Waiting("read the Nodes from the API")
 	err := kube.Each(ctx, s.API.Reader, kube.Query{Kind: kube.Nodes}, func(object *corev1.Node) {
-		if n := facts.NewNode(object); !n.Windows {
+		if n := facts.NewNode(object); !n.LeftAlone() {
 			a.nodes, a.inventory.MoreHosts = append(a.nodes, n.Object), append(a.inventory.MoreHosts, n.Name)
 		}
 		if system := pods.Shellless(object); system != "" {

@@ -112,7 +112,7 @@ func NewRun(planned *plan.Plan, result executor.Result) Run {
 	for _, h := range result.Hosts {
 		n := h.Plan.Node
 		host := Host{Host: n.DisplayName(), Node: n.Name, From: n.State.Public(), To: h.Plan.To.Public(), Changed: h.Changed, Failed: h.Failed}
-		if refused[host.Host] || n.Err != nil && !n.Windows {
+		if refused[host.Host] || n.Err != nil && !n.LeftAlone() {
 			host.Failed = max(1, host.Failed)
 		}
 		run.Hosts, run.Changed, run.Failed = append(run.Hosts, host), run.Changed+host.Changed, run.Failed+host.Failed

@@ -48,7 +48,7 @@ func Kubeadm() World {
 			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)},
 			Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{KubeletVersion: Version}},
 		})
-		n.Host = &inventory.Host{Name: name}
+		n.Host, n.Access = &inventory.Host{Name: name}, facts.Shell
 		n.Seen = &hostscript.Facts{Digests: map[string]string{}, Kubelet: hostscript.Kubelet{Running: true, ManifestDir: "/manifests", ManifestDirExists: true}}
 		w.Nodes = append(w.Nodes, n)
 	}
@@ -112,7 +112,10 @@ func (w World) Remove(n *facts.Node) {
 }
 
 // LeaveOut puts a node outside the limit.
-func (w World) LeaveOut(n *facts.Node) { n.Host, n.Seen, w.Limited = nil, nil, true }
+func (w World) LeaveOut(n *facts.Node) {
+	n.Host, n.Seen, n.Access = nil, nil, facts.Unread
+	w.Limited = true
+}
 
 // Begin records an unfinished run that started from the cluster as it is now.
 func (w World) Begin() {

@@ -29,7 +29,7 @@ func (r *run) onHost(host *HostResult, work func(*tasks.Env) bool) (succeeded bo
 func withShells(hosts []*HostResult) map[string]*HostResult {
 	shells := map[string]*HostResult{}
 	for _, host := range hosts {
-		if n := host.Plan.Node; n.Seen != nil && !n.APIOnly() && !n.Windows {
+		if n := host.Plan.Node; n.Seen != nil && !n.APIOnly() && !n.LeftAlone() {
 			shells[n.Name] = host
 		}
 	}

@@ -19,8 +19,8 @@ func Dependants(w *facts.World, commands Commands) finding.List {
 	var dependants finding.List
 	for _, n := range w.Nodes {
 		switch {
-		case n.Windows:
-		case n.Seen == nil:
+		case n.LeftAlone():
+		case n.Access == facts.Unread:
 			doubts = append(doubts, finding.Refusef("host-unreadable", n.DisplayName(),
 				"was not read, and may hold files of ours: every Node must be in the inventory, within the limit and in reach")...)
 		case howItDepends(n) != "":

@@ -16,7 +16,7 @@ func (b *Basis) Touched(n *facts.Node) bool {
 }
 
 // OutOfReach holds for a node that the earlier run may have left half done, and that this one cannot read.
-func (b *Basis) OutOfReach(n *facts.Node) bool { return b.Touched(n) && n.Seen == nil }
+func (b *Basis) OutOfReach(n *facts.Node) bool { return b.Touched(n) && n.Access == facts.Unread }
 
 // StartOf is the node as the earlier run found it, or as it is.
 func (b *Basis) StartOf(n *facts.Node) layout.Node {

@@ -76,7 +76,7 @@ func (g *Goal) keepAccount() {
 
 // usesToken is false for a static proxy of the first release's that has a certificate, and that this run leaves alone.
 func (g *Goal) usesToken(n *facts.Node) bool {
-	if n.Seen == nil {
+	if n.Access == facts.Unread {
 		return len(n.Tokens) > 0
 	}
 	_, wished := g.wishes.Nodes[n]

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
 // Reason says why a run has work on a node. Its value is the code under which status reports that.
@@ -32,7 +33,7 @@ const (
 // Reasons lists why the node is not as the goal wants it. A stop or start of its proxy covers all else.
 func (c Change) Reasons() []Reason {
 	switch {
-	case c.Node.Seen == nil || c.Node.Windows:
+	case c.Node.Access == facts.Unread || c.Node.LeftAlone():
 		return nil
 	case c.Swaps && c.From.State != c.To.State:
 		return []Reason{FormDiffers}

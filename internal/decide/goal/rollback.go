@@ -54,14 +54,14 @@ func (g *Goal) restoreNodes() map[string]layout.State {
 		case b.OutOfReach(n):
 			g.Complete = false
 			continue
-		case b.Touched(n) && !n.Seen.Kubelet.Running && !asItWas:
+		case b.Touched(n) && !n.KubeletRuns() && !asItWas:
 			g.report(finding.Warnf("kubelet-down", n.DisplayName(), "cannot be restored while its kubelet is not running"))
 			g.Complete = false
 			continue
 		case b.Touched(n):
 			g.restoreNode(n, start)
 		}
-		if !n.Windows && n.Seen != nil {
+		if !n.LeftAlone() && n.Access != facts.Unread {
 			states[n.Name] = startStates[n.Name]
 		}
 		// If the rollback is killed and the record wants nothing of the node, a run would leave it without a proxy.

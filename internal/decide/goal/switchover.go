@@ -66,7 +66,9 @@ func (g *Goal) switchOn(s Switchover) Switchover {
 	r := g.basis.World.Replacement
 	s.Enables = true
 	s.Addressed = r.SetAddress(s.To, g.apiAddress())
-	keepsProxy := func(n *facts.Node) bool { return !n.Windows && !g.LacksProxy(n) && g.Nodes[n.UID].State != layout.None }
+	keepsProxy := func(n *facts.Node) bool {
+		return !n.LeftAlone() && !g.LacksProxy(n) && g.Nodes[n.UID].State != layout.None
+	}
 	switch {
 	case !r.Has(replacement.Override): // Calico: all nodes at once
 		r.Set(s.To, replacement.CleanUp, replacement.HealthPort, replacement.Switch)

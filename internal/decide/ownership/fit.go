@@ -108,7 +108,7 @@ func (f *fitter) avoidsDaemonSets(n *facts.Node) bool {
 	if w, wished := f.wishes.Nodes[n]; wished {
 		return w.State != layout.DaemonSet && !w.FoundNone()
 	}
-	labelledButUnread := n.Seen == nil && !n.Windows && n.Labels.Slot != ""
+	labelledButUnread := n.Access == facts.Unread && !n.LeftAlone() && n.Labels.Slot != ""
 	return labelledButUnread || f.Recorded[n.Name] == layout.None
 }
 

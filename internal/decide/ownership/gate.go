@@ -34,7 +34,7 @@ func (s *settler) labelExposedNodes(reached func(*facts.Node) bool) bool {
 	labelled := false
 	for _, n := range s.World.Nodes {
 		end := s.end.Nodes[n.UID]
-		if n.Seen != nil && !n.Windows && end.Exposed() && reached(n) {
+		if n.Access != facts.Unread && !n.LeftAlone() && end.Exposed() && reached(n) {
 			end.Labels.Slot = string(end.State)
 			s.end.Nodes[n.UID] = end
 			labelled = true

@@ -36,12 +36,16 @@ func whyUnmanaged(c Cluster, n *facts.Node) finding.List {
 	switch {
 	case n.Windows:
 		return finding.Notef("left-alone", host, "runs Windows, and is left alone")
+	case n.Virtual != "":
+		return finding.Notef("left-alone", host, "is left alone: %s", n.Virtual)
+	case n.PassedOver() && (n.Host != nil || !c.World.Limited):
+		return finding.Warnf("node-not-ready", host, "is passed over, because %s", n.NotReady)
 	case n.Host == nil && !c.World.Limited && !c.World.Blind:
 		return finding.Warnf("node-not-in-inventory", host, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
 	case n.Host == nil:
-	case n.Seen == nil && c.Rollback:
+	case n.Access == facts.Unread && c.Rollback:
 		return finding.Warnf("host-unreadable", host, "cannot be read: %s", n.Reason)
-	case n.Seen == nil:
+	case n.Access == facts.Unread:
 		return finding.Refusef("host-unreadable", host, "cannot be read: %s. Repair that, or leave it out with --limit", n.Reason)
 	case n.State == layout.External:
 		return finding.Notef("left-alone", host, "is left alone: %s", n.Reason)
@@ -66,7 +70,7 @@ func hostsHaveOtherNames(c Cluster) finding.List {
 }
 
 func kubeletIsDown(c goal.Change) finding.List {
-	if c.Node.Seen.Kubelet.Running {
+	if c.Node.KubeletRuns() {
 		return nil
 	}
 	return finding.Refusef("kubelet-down", c.Node.DisplayName(), "its kubelet is not running: start it, or leave the host out with --limit")
@@ -93,7 +97,7 @@ func needsSSH(c goal.Change) finding.List {
 }
 
 func nodeIsFull(c goal.Change) finding.List {
-	if !c.Node.Full {
+	if c.Node.Room != facts.NoRoom {
 		return nil
 	}
 	return finding.Warnf("node-full", c.Node.DisplayName(), "is full and runs no proxy, so starting one evicts a pod of lower priority")

@@ -59,19 +59,19 @@ func TestEachCheck(t *testing.T) {
 	}{
 		`refusal \[x\] is elsewhere`:                 {func(w world) { w.Strays = []facts.Stray{{Host: "x", Reason: "is elsewhere", Refuses: true}} }, plain},
 		`note \[a\] runs Windows`:                    {func(w world) { w.A().Windows = true }, plain},
-		`warning \[a\] is a Node that the invent`:    {func(w world) { w.A().Host, w.A().Seen = nil, nil }, plain},
-		`refusal \[a\] cannot be read: silent`:       {func(w world) { w.A().Seen, w.A().Reason = nil, "silent" }, plain},
+		`warning \[a\] is a Node that the invent`:    {func(w world) { w.A().Host, w.A().Access = nil, facts.Unread }, plain},
+		`refusal \[a\] cannot be read: silent`:       {func(w world) { w.A().Access, w.A().Reason = facts.Unread, "silent" }, plain},
 		`note \[a\] is left alone`:                   {func(w world) { w.A().State = layout.External }, plain},
 		`refusal \[a\] its kubelet is not running`:   {func(w world) { w.A().Seen.Kubelet.Running = false }, toStatic},
 		`refusal \[a\] has none of curl`:             {func(w world) { w.A().Seen.Proxies.Unverifiable = true }, toStatic},
-		`warning \[a\] is full`:                      {func(w world) { w.A().Full = true }, toStatic},
+		`warning \[a\] is full`:                      {func(w world) { w.A().Room = facts.NoRoom }, toStatic},
 		`refusal \[a\] .*newer than API server`:      {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, plain},
 		`warning \[a\] .*newer`:                      {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, request.Request{Allow: []string{request.TrapSkew}}},
 		`refusal \[\] .*every API server's: down`:    {func(w world) { w.A().Host.Version.Value, w.APIServersErr = "v1.33.1", errors.New("down") }, plain},
 		`warning \[a\] this is a downgrade`:          {func(w world) { w.A().Host.Version.Value = "v1.33.1" }, plain},
 		`note \[\] .*takes the proxy over`:           {func(w world) { w.A().Host.State.Value = "static" }, plain},
 		`note \[a\] .*has no fallback`:               {func(w world) { w.A().Host.Version.Value, w.Address = "v1.33.1", "" }, plain},
-		`refusal \[a\] .*can change without a shell`: {func(w world) { inMode("iptables", "ipvs")(w); w.A().NoShell = true }, changeMode},
+		`refusal \[a\] .*can change without a shell`: {func(w world) { inMode("iptables", "ipvs")(w); w.A().Access = facts.APIOnly }, changeMode},
 		`refusal \[a\] its proxy serves no metrics`: {func(w world) {
 			w.A().Host.Patches = []inventory.Patch{{JSON: []byte(`[{"op": "replace", "path": "/spec/containers/0/command/1", "value": "--metrics-bind-address="}]`)}}
 		}, plain},

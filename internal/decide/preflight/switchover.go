@@ -43,7 +43,7 @@ func allNodesSwitch(c Cluster) (found finding.List) {
 				"runs in IPVS mode, and must change to iptables before %s is switched on everywhere: include it in the run", r.Name)...)
 			continue
 		}
-		if n.Seen == nil && !r.On {
+		if n.Access == facts.Unread && !r.On {
 			found = append(found, finding.Warnf("switches-outside-run", n.DisplayName(),
 				"switches to %s with all the others, but keeps its proxy, and its agent cannot be asked", r.Name)...)
 		}
@@ -58,7 +58,7 @@ func cannotSwitch(b *basis.Basis, n *facts.Node) finding.List {
 	r := b.World.Replacement
 	unready := r.Lacks(n.Name, replacement.Ready)
 	// An agent that an unfinished run has just restarted is waited for.
-	expected := b.Earlier != nil || unready.Passing || n.Seen == nil
+	expected := b.Earlier != nil || unready.Passing || n.Access == facts.Unread
 	switch {
 	case r.Obstacle(n.Name) != "":
 		return finding.Refusef("cannot-switch", n.DisplayName(), "%s cannot be switched on: %s", r.Name, r.Obstacle(n.Name))

@@ -44,7 +44,7 @@ func switchIsForAllNodes(c Cluster) (found finding.List) {
 		owner, start := installer.Started(n.Object.Annotations)
 		to := c.Goal.Nodes[n.UID]
 		switch {
-		case owner == nil || n.Windows:
+		case owner == nil || n.LeftAlone():
 		case owner.Name == switchedOff && needsInstallersProxy(n, to, start):
 			found = append(found, finding.Refusef("switch-is-for-all", n.DisplayName(), "would keep %s's proxy, but the switch is one for the whole cluster, "+
 				"and any node loses its proxy at its next start: run on every node, and move them all", switchedOff)...)
@@ -60,7 +60,7 @@ func needsInstallersProxy(n *facts.Node, to layout.Node, start installer.Start) 
 	switchedOff := to.Unit.Name != "" && !to.Unit.Enabled
 	serverStaysOn := start.Server && !start.Disabled && !switchedOff
 	keepsItsPod := slices.ContainsFunc(to.WithRole(layout.Running), layout.Manifest.Foreign)
-	neverMoved := n.Seen == nil && n.Labels.Slot == ""
+	neverMoved := n.Access == facts.Unread && n.Labels.Slot == ""
 	return serverStaysOn || keepsItsPod || neverMoved || to.State.Public() == layout.External
 }
 

@@ -23,7 +23,7 @@ func (w *World) hearAgents(ctx context.Context, source Source) {
 	var group errgroup.Group
 	group.SetLimit(max(1, source.Forks))
 	for i, n := range w.Nodes {
-		if question := r.Question(n.Name); question != nil && n.Seen != nil && !n.APIOnly() {
+		if question := r.Question(n.Name); question != nil && n.Access == Shell {
 			group.Go(func() (err error) {
 				source.Visit(*n.Host, func(host remote.Runner) { answers[i], err = hostscript.AskAgent(ctx, host, *question) })
 				return err

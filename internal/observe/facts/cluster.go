@@ -1,7 +1,6 @@
 package facts
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -9,9 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
-	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
@@ -21,11 +17,13 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/ptr"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -36,7 +34,6 @@ func (w *World) readCluster(ctx context.Context, source Source) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { w.Version, err = api.Version(groupCtx); return err })
 	group.Go(func() error { return w.readAddress(groupCtx, api) })
-	group.Go(func() error { return w.readNodes(groupCtx, api) })
 	group.Go(func() (err error) { w.Services, err = probe.Choose(groupCtx, api); return err })
 	group.Go(func() (err error) { w.Ways, err = ways.Read(groupCtx, api); return err })
 	group.Go(func() (err error) { daemonSets, err = w.readObjects(groupCtx, api); return err })
@@ -76,22 +73,6 @@ func (w *World) readAddress(ctx context.Context, api kube.Reader) error {
 
 func (w *World) readNodes(ctx context.Context, api kube.Reader) error {
 	return kube.Each(ctx, api, kube.Query{Kind: kube.Nodes}, func(n *corev1.Node) { w.Nodes = append(w.Nodes, NewNode(n)) })
-}
-
-// NewNode keeps what we use of a Node object.
-func NewNode(n *corev1.Node) *Node {
-	_, controlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
-	_, master := n.Labels["node-role.kubernetes.io/master"]
-	return &Node{
-		Node: layout.Node{Name: n.Name, Labels: layout.LabelsOf(n.Labels)},
-		UID:  n.UID, ControlPlane: controlPlane || master,
-		Windows: cmp.Or(n.Labels[corev1.LabelOSStable], n.Status.NodeInfo.OperatingSystem) == "windows",
-		Object: &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels, Annotations: n.Annotations},
-			Spec:       n.Spec,
-			Status:     corev1.NodeStatus{Addresses: n.Status.Addresses, NodeInfo: n.Status.NodeInfo, Allocatable: n.Status.Allocatable},
-		},
-	}
 }
 
 // readObjects reads the proxy DaemonSets with their data, and all that we made. It returns every DaemonSet.

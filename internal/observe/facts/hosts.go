@@ -39,6 +39,7 @@ type reading struct {
 	staticFiles map[string][]byte
 	failing     []string // Services
 	err         error
+	skipped     bool // it was not contacted, because of what its Node says
 }
 
 // readHosts reads either the hosts that are reached through pods, or the others. It probes each on the same visit, once
@@ -54,6 +55,11 @@ func (w *World) readHosts(ctx context.Context, source Source, known func() (node
 	for i := range source.Hosts {
 		r := &readings[i]
 		if r.host = &source.Hosts[i]; r.host.Auxiliary || r.host.Login.Pod != viaPods {
+			continue
+		}
+		// A dead host would cost a time-out, and a virtual node has no host.
+		if n := w.index.find(*r); n != nil && (n.Silent && !n.inMidTurn() || n.Virtual != "") {
+			r.skipped = true
 			continue
 		}
 		rules := hostscript.RulesIfAtRisk
@@ -115,6 +121,9 @@ func (r *reading) read(ctx context.Context, host remote.Runner, rules hostscript
 func (n *Node) attach(r reading) {
 	n.Host, n.Seen, n.Err, n.Manifests, n.staticFiles = r.host, r.seen, r.err, r.manifests, r.staticFiles
 	n.failing = r.failing
+	if r.seen != nil {
+		n.Access = Shell
+	}
 }
 
 // probe leaves out a node that was never meant to have Services, and one whose fault is known already.
@@ -187,13 +196,14 @@ func (w *World) match(readings []reading, nodes nodeIndex) {
 	for _, r := range unreachable {
 		n := nodes.find(r)
 		switch {
-		case r.err == nil:
+		case r.err == nil && !r.skipped:
 			// An etcd host or a bastion: it was not contacted.
 		case n != nil && n.Host == nil:
 			attach(n, r)
+		case r.skipped:
 		default:
-			// With every Node spoken for, this host can only be one that was retired.
-			doubt := slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.Host == nil && !n.Windows })
+			// With every Node spoken for, this host can only be one that was retired, or that is dead.
+			doubt := slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.Host == nil && !n.LeftAlone() && !n.Silent })
 			w.Strays = append(w.Strays, Stray{r.host.Name, "matches no Node, and cannot be read: " + r.err.Error(), doubt})
 		}
 	}

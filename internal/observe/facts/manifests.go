@@ -56,11 +56,11 @@ func rendered(seen *hostscript.Facts, m layout.Manifest) bool {
 	return len(seen.Specs[m.Spec]) > 0 && seen.Digests[path.Join(layout.SpecDir(m.Spec), layout.ManifestCopy)] == m.Digest()
 }
 
-// readStaticSpecs gives each node with a static pod its Spec.
-func (w *World) readStaticSpecs() {
+// deriveStaticSpecs gives each node with a static pod its Spec.
+func (w *World) deriveStaticSpecs() {
 	read := map[string]bool{}
 	for _, n := range w.Nodes {
-		if n.Seen == nil {
+		if n.Access == Unread {
 			continue
 		}
 		// These replace a DaemonSet's equal spec, whose defaults would not render to the same bytes.
@@ -77,7 +77,7 @@ func (w *World) readStaticSpecs() {
 	}
 	server := w.staticAPIServer()
 	for _, n := range w.Nodes {
-		if n.Seen == nil {
+		if n.Access == Unread {
 			continue
 		}
 		for _, manifest := range n.Manifests {
@@ -94,10 +94,6 @@ func (w *World) readStaticSpecs() {
 		} else if unitManifest(n.Seen) != nil {
 			n.Spec, n.SpecErr = w.unitSpec(n, server)
 		}
-		for id := range n.Seen.Specs {
-			n.Seen.Specs[id] = nil
-		}
-		n.staticFiles = nil // they hold credentials
 	}
 }
 

@@ -19,8 +19,9 @@ import (
 // Nothing that nodes share is deleted otherwise.
 func (w *World) Accounted() bool {
 	for _, n := range w.Nodes {
-		labelled := n.Host == nil && n.Labels.Slot != "" && n.Labels.Slot != layout.SlotOff
-		if !n.Windows && n.Seen == nil && !labelled {
+		outside := n.Host == nil || n.PassedOver()
+		labelled := n.Labels.Slot != "" && n.Labels.Slot != layout.SlotOff
+		if n.Access == Unread && !n.LeftAlone() && (!outside || !labelled) {
 			return false
 		}
 	}
@@ -127,9 +128,8 @@ func (w *World) Without(hosts map[string]bool) *World {
 	limited.Nodes = slices.Clone(w.Nodes)
 	for i, n := range limited.Nodes {
 		if hosts[n.DisplayName()] {
-			outside := *n
-			outside.Host, outside.Seen, outside.Pool = nil, nil, nil
-			limited.Nodes[i] = &outside
+			limited.Nodes[i] = n.AsUnread()
+			limited.Nodes[i].Host, limited.Nodes[i].Pool = nil, nil
 		}
 	}
 	return &limited

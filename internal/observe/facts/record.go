@@ -12,21 +12,21 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
-// readJournal adds a run's journal, if the record has that run. One that is lost or damaged reads as empty, so that
-// only a rollback is held up by it.
-func (w *World) readJournal(ctx context.Context, api kube.Reader, id string) error {
-	run := w.Record.Find(id)
-	if run == nil || w.Journals[id] != nil {
+// readJournal adds a run's journal. One that is lost or damaged reads as empty, so that only a rollback is held up by it.
+func (w *World) readJournal(ctx context.Context, api kube.Reader, run *record.Run) error {
+	if run == nil || w.Journals[run.ID] != nil {
 		return nil
 	}
 	journal, err := record.LoadJournal(ctx, api, *run)
-	if errors.Is(err, record.ErrLost) || errors.Is(err, record.ErrDamaged) {
-		w.Lost[id], journal = err, record.NewJournal(w.Record.Wanted)
-	} else if err != nil {
+	switch {
+	case errors.Is(err, record.ErrLost) || errors.Is(err, record.ErrDamaged):
+		w.Lost[run.ID] = err
+		journal = record.NewJournal(w.Record.Wanted)
+	case err != nil:
 		return err
 	}
 	w.followHosts(journal)
-	w.Journals[id] = journal
+	w.Journals[run.ID] = journal
 	return nil
 }
 
@@ -38,11 +38,14 @@ func (w *World) followHosts(journal *record.Journal) {
 	}
 	for _, n := range w.Nodes {
 		old, known := byName[n.Name]
-		if _, current := journal.Start.Nodes[n.UID]; current || !known {
+		_, current := journal.Start.Nodes[n.UID]
+		if current || !known {
 			continue
 		}
-		if machine := journal.Machines[old]; machine == "" || machine == n.Object.Status.NodeInfo.MachineID {
-			journal.Start.Nodes[n.UID], journal.Machines[n.UID] = journal.Start.Nodes[old], machine
+		machine := journal.Machines[old]
+		if machine == "" || machine == n.Object.Status.NodeInfo.MachineID {
+			journal.Start.Nodes[n.UID] = journal.Start.Nodes[old]
+			journal.Machines[n.UID] = machine
 			delete(journal.Start.Nodes, old)
 			delete(journal.Machines, old)
 		}
@@ -76,59 +79,89 @@ func (w *World) readAsStored(ctx context.Context, api kube.Reader, journal *reco
 	return nil
 }
 
-// mendRecord brings a record that was lost, or restored from an old backup, in line with what a run left in the
-// cluster: the labels of a removal, and the policy.
-func (w *World) mendRecord(ctx context.Context, api kube.Reader) error {
-	wanted := &w.Record.Wanted
-	unknownPolicy := w.Objects[layout.Policy()] != nil && wanted.Origin == ""
-	states := wanted.States(w.Names())
-	removed := w.forgottenRemovals(states, unknownPolicy)
-	if !unknownPolicy && len(removed) == 0 {
+// A record can be deleted, or restored from an old backup. What a run left in the cluster then outweighs it: the labels
+// of a removal, the policy, and the journals of the runs that it has forgotten.
+
+// hasUnknownPolicy holds where the installer is retired, and the record does not say so.
+func (w *World) hasUnknownPolicy() bool {
+	return w.Objects[layout.Policy()] != nil && w.Record.Wanted.Origin == ""
+}
+
+func (w *World) contradictsRecord() bool {
+	return w.hasUnknownPolicy() || len(w.forgottenRemovals()) > 0
+}
+
+// forgottenRemovals lists the nodes from which the proxy was removed, although the record does not say so.
+func (w *World) forgottenRemovals() (names []string) {
+	labelledNone := func(n *Node) bool { return n.Labels.Slot == string(layout.None) }
+	labelledOtherwise := func(n *Node) bool { return n.Labels.Slot != "" && !labelledNone(n) }
+	// With no DaemonSet of ours, the policy also keeps the proxy from nodes that joined later and have no label.
+	onlyPolicy := w.Objects[layout.Policy()] != nil && w.Objects[layout.Default()] == nil
+	everywhere := onlyPolicy && slices.ContainsFunc(w.Nodes, labelledNone) && !slices.ContainsFunc(w.Nodes, labelledOtherwise)
+	// A sound record says nothing of a node that was set up without a proxy, which can have the label too.
+	unsound := w.hasUnknownPolicy() || len(w.Record.Runs) == 0
+	recorded := w.Record.Wanted.States(w.Names())
+	for _, n := range w.Nodes {
+		state := recorded[n.Name]
+		removed := !n.LeftAlone() && (labelledNone(n) || everywhere)
+		if removed && (state.Runs() || state == "" && unsound) {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+func (w *World) readForgottenRuns(ctx context.Context, api kube.Reader) (err error) {
+	if !w.contradictsRecord() {
 		return nil
 	}
-	orphans, err := record.Orphans(ctx, api, w.Record)
-	// In mid-run the record is ahead of the cluster, unless a later run shows that it is a copy from that time.
-	open := w.Record.Unfinished()
-	if err != nil || open != nil && !slices.ContainsFunc(orphans, func(run record.Run) bool { return run.ID > open.ID }) {
+	w.forgottenRuns, err = record.Orphans(ctx, api, w.Record)
+	if err != nil || !w.recordIsBehind() {
 		return err
 	}
-	if w.RecordWasMended = true; open != nil {
-		open.Remembers = false
-	}
-	for _, name := range removed {
-		states[name] = layout.None
-	}
-	*wanted = wanted.WithStates(states)
-	wanted.Owned = wanted.Owned || unknownPolicy && w.Objects[layout.Default()] != nil
-	w.Record.Runs = append(w.Record.Runs, orphans...)
-	for _, run := range orphans {
-		if err := w.readJournal(ctx, api, run.ID); err != nil {
+	for _, run := range w.forgottenRuns {
+		if err := w.readJournal(ctx, api, &run); err != nil {
 			return err
-		}
-		start := w.Journals[run.ID].Start
-		if unknownPolicy && start.Objects[layout.Policy()] == nil && len(layout.ForeignDaemonSets(start.Objects)) > 0 {
-			wanted.Origin = run.ID
-		}
-		if len(removed) > 0 && len(start.Specs) > 0 {
-			wanted.Removals = append(wanted.Removals, run.ID)
 		}
 	}
 	return nil
 }
 
-// forgottenRemovals lists the nodes from which the proxy was removed, although the record does not say so.
-func (w *World) forgottenRemovals(recorded map[string]layout.State, unknownPolicy bool) (names []string) {
-	labelled := func(n *Node) bool { return n.Labels.Slot == string(layout.None) }
-	// With no DaemonSet of ours, the policy also keeps the proxy from nodes that joined later and have no label.
-	everywhere := w.Objects[layout.Policy()] != nil && w.Objects[layout.Default()] == nil && slices.ContainsFunc(w.Nodes, labelled) &&
-		!slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.Labels.Slot != "" && !labelled(n) })
-	// A sound record says nothing of a node that was set up without a proxy, which can have the label too.
-	unsound := unknownPolicy || len(w.Record.Runs) == 0
-	for _, n := range w.Nodes {
-		state, isLinux := recorded[n.Name]
-		if isLinux && (labelled(n) || everywhere) && (state.Runs() || state == "" && unsound) {
-			names = append(names, n.Name)
+// recordIsBehind is false in mid-run, when the record is ahead of the cluster, unless a later run shows that it is a
+// copy from that time.
+func (w *World) recordIsBehind() bool {
+	open := w.Record.Unfinished()
+	later := func(run record.Run) bool { return run.ID > open.ID }
+	return w.contradictsRecord() && (open == nil || slices.ContainsFunc(w.forgottenRuns, later))
+}
+
+// mendedRecord returns the record in line with the cluster, and whether that took a change.
+func (w *World) mendedRecord() (record.Record, bool) {
+	if !w.recordIsBehind() {
+		return w.Record, false
+	}
+	mended := w.Record
+	mended.Runs = slices.Concat(w.Record.Runs, w.forgottenRuns)
+	if open := mended.Unfinished(); open != nil {
+		open.Remembers = false // it was finished long ago
+	}
+	removed := w.forgottenRemovals()
+	states := mended.Wanted.States(w.Names())
+	for _, name := range removed {
+		states[name] = layout.None
+	}
+	wanted := mended.Wanted.WithStates(states)
+	wanted.Owned = wanted.Owned || w.hasUnknownPolicy() && w.Objects[layout.Default()] != nil
+	for _, run := range w.forgottenRuns {
+		start := w.Journals[run.ID].Start
+		retiredTheInstaller := start.Objects[layout.Policy()] == nil && len(layout.ForeignDaemonSets(start.Objects)) > 0
+		if w.hasUnknownPolicy() && retiredTheInstaller {
+			wanted.Origin = run.ID
+		}
+		if len(removed) > 0 && len(start.Specs) > 0 {
+			wanted.Removals = append(slices.Clip(wanted.Removals), run.ID)
 		}
 	}
-	return names
+	mended.Wanted = wanted
+	return mended, true
 }

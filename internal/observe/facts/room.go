@@ -10,11 +10,27 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
+// Room says whether a node can take one more pod the size of its proxy.
+type Room int
+
+// It is read only for the nodes in Needs.Room.
+const (
+	RoomUnread Room = iota
+	HasRoom
+	NoRoom
+)
+
 // readRoom finds out whether the node is full.
 func (n *Node) readRoom(ctx context.Context, api kube.Reader) error {
 	pods, err := kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Fields: "spec.nodeName=" + n.Name, Cached: true})
-	n.Full = Full(n.Object, pods)
-	return err
+	if err != nil {
+		return err
+	}
+	n.Room = HasRoom
+	if Full(n.Object, pods) {
+		n.Room = NoRoom
+	}
+	return nil
 }
 
 // Ended reports whether a pod has given up its room.

@@ -20,7 +20,7 @@ type Tokens map[string]string
 // Token names the Secret whose token the host has, or is empty.
 func (n *Node) Token() string {
 	for name, digest := range n.Tokens {
-		if n.Seen != nil && digest == n.Seen.Digests[proxy.TokenFile] {
+		if n.Access != Unread && digest == n.Seen.Digests[proxy.TokenFile] {
 			return name
 		}
 	}

@@ -40,7 +40,7 @@ func (w *World) ReadTraces(ctx context.Context, source Source) (Traces, error) {
 	var mutex sync.Mutex
 	group.SetLimit(max(1, source.Forks))
 	for _, n := range w.Nodes {
-		if n.Seen == nil || n.APIOnly() || n.Windows {
+		if n.Access != Shell || n.LeftAlone() {
 			continue
 		}
 		group.Go(func() (err error) {

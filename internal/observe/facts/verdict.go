@@ -28,67 +28,65 @@ func (n *Node) IPs() (addresses []netip.Addr) {
 	return addresses
 }
 
-// livePod is the node's one proxy pod, or nil.
-func (n *Node) livePod() *Pod {
-	if i := slices.IndexFunc(n.Pods, func(p Pod) bool { return !p.Leaving }); i >= 0 {
-		return &n.Pods[i]
-	}
-	return nil
+// judge says of each node whether it works.
+type judge struct {
+	*World
+	wanted   map[string]layout.State
+	compared map[[3]string]runningSpec // since thousands of nodes share a few answers
 }
 
-// judge makes a node broken whose one proxy is not healthy. One without a proxy stays none, whatever its Services do.
-func (w *World) judge(ctx context.Context, source Source) {
-	reports := w.askThroughAPI(ctx, source)
-	w.hearAgents(ctx, source)
-	wanted := w.Record.Wanted.States(w.Names())
-	running := map[[3]string]runningSpec{}
-	for i, n := range w.Nodes {
-		evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), API: reports[i], Failing: n.failing}
-		if !n.APIOnly() {
-			evidence.Host = n.Seen
-		}
-		if pod := n.livePod(); pod != nil {
-			evidence.Restarts = pod.Looping
-		}
-		switch {
-		case n.State == layout.None:
-			n.Verdict = cmp.Or(w.judgeReplacement(n, wanted), health.JudgeTraffic(n.failing))
-		case n.State == layout.Embedded:
-			n.Verdict = health.JudgeTraffic(n.failing)
-		case n.State.Runs() && (evidence.Host != nil || evidence.API != nil):
-			n.Verdict, n.Unchecked = health.Judge(evidence), health.Unchecked(evidence)
-			w.goByProcess(n, evidence, running)
-		}
-		if !n.Verdict.Healthy() {
-			n.Reason, n.Clean = n.Verdict.Fault+podTrouble(n), n.Clean && n.State == layout.None
-			if n.State != layout.None {
-				n.State = layout.Broken
-			}
-		}
-		if n.Seen != nil {
-			n.Seen.Exam.Settings, n.Seen.Exam.Log = nil, "" // too much to keep for each of thousands
-		}
+func (w *World) newJudge() judge {
+	return judge{World: w, wanted: w.Record.Wanted.States(w.Names()), compared: map[[3]string]runningSpec{}}
+}
+
+// examine gives a node of some form its verdict, and the spec that its process really runs.
+func (j judge) examine(n *Node, form layout.State) {
+	evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), API: n.apiReport, Failing: n.failing}
+	if n.Access == Shell {
+		evidence.Host = n.Seen
+	}
+	if pods := n.livePods(); len(pods) > 0 {
+		evidence.Restarts = pods[0].Looping
+	}
+	switch {
+	case form == layout.None:
+		n.Verdict = cmp.Or(j.judgeReplacement(n, j.wanted), health.JudgeTraffic(n.failing))
+	case form == layout.Embedded:
+		n.Verdict = health.JudgeTraffic(n.failing)
+	case form.Runs() && (evidence.Host != nil || evidence.API != nil):
+		n.Verdict = health.Judge(evidence)
+		n.Unchecked = health.Unchecked(evidence)
+		j.goByProcess(n, evidence, j.compared)
 	}
 }
 
-// askThroughAPI covers the nodes in scope that have no host to ask.
-func (w *World) askThroughAPI(ctx context.Context, source Source) []*health.Report {
+// askThroughAPI covers the nodes in scope that have one ready proxy pod, and no host to ask.
+func (w *World) askThroughAPI(ctx context.Context, source Source) {
 	const patience = 10 // health ports that do not answer, before a firewall is taken to hide them all
-	reports := make([]*health.Report, len(w.Nodes))
+	entries := newEntries(source.Hosts, w.Limited)
 	var silent, answered atomic.Int32
 	var group errgroup.Group
 	group.SetLimit(max(1, source.Forks))
-	for i, n := range w.Nodes {
-		pod := n.livePod()
-		if inScope := n.APIOnly() || w.Blind; !inScope || n.Windows || pod == nil || !n.State.Runs() {
+	for _, n := range w.Nodes {
+		pods := n.livePods()
+		if len(pods) != 1 || !pods[0].Ready || n.LeftAlone() || n.Silent {
 			continue
 		}
+		pod := pods[0]
+		if !w.Blind && (entries.standIn(n) == nil || pod.Mirror) {
+			continue
+		}
+		var settings proxy.Settings
+		if owner := w.ownerOf(pod); owner != nil {
+			settings = w.Specs[owner.SpecID].Settings()
+		}
 		group.Go(func() error {
-			asked := pod.ToAsk(w.Specs[n.Spec].Settings(), n.IPs())
+			asked := pod.ToAsk(settings, n.IPs())
 			if silent.Load() >= patience && answered.Load() == 0 {
 				asked.HealthPort = 0
 			}
-			if reports[i] = health.Ask(ctx, source.API, asked); reports[i].PortErr != nil {
+			n.apiReport = health.Ask(ctx, source.API, asked)
+			if n.apiReport.PortErr != nil {
 				silent.Add(1)
 			} else if asked.HealthPort != 0 {
 				answered.Add(1)
@@ -97,7 +95,6 @@ func (w *World) askThroughAPI(ctx context.Context, source Source) []*health.Repo
 		})
 	}
 	_ = group.Wait() // each report holds its own errors
-	return reports
 }
 
 // ToAsk says how to ask the pod through the API, on a node with these addresses.

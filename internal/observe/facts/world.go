@@ -1,5 +1,8 @@
 // Package facts reads the cluster and its hosts into one World. It is given nothing that can write to the API, and
 // runs only scripts that look.
+//
+// Load first reads, and then derives the rest in one pass (derive.go), which alters nothing that was seen. What is too
+// dear to read for every plan is asked for with a Needs.
 package facts
 
 import (
@@ -10,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
@@ -18,7 +20,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
-	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -58,9 +59,13 @@ type World struct {
 	Ways        ways.List
 
 	rulesOn        map[string]bool // the hosts whose rules are listed in full
-	mirroredServer string          // the API address in a worker's mirror pod, for when no worker's host is read
+	index          nodeIndex
+	mirroredServer string // the API address in a worker's mirror pod, for when no worker's host is read
 
-	// The rest is read only as Needs asks.
+	forgottenRuns []record.Run // those with a journal in the cluster that the stored record does not list
+
+	// The rest is read only as Needs asks. Loaded says what was, which tells "not read" from "there is none".
+	Loaded     Needs
 	Journals   map[string]*record.Journal // by run
 	Lost       map[string]error           // the runs whose journal is empty because it cannot be read
 	Neighbours replacement.Neighbours
@@ -90,44 +95,6 @@ type Stray struct {
 	Refuses bool // it casts doubt on the inventory, so nothing may be changed
 }
 
-// Node is a Node object joined with its host.
-type Node struct {
-	layout.Node
-	UID          types.UID
-	Object       *corev1.Node // only the fields that we use
-	ControlPlane bool
-	Windows      bool
-
-	Host     *inventory.Host   // nil outside the inventory or the limit
-	Seen     *hostscript.Facts // nil unless the host was read
-	Err      error             // why it was not
-	Pool     *inventory.Host   // the entry that selects it, if it has no host of its own
-	Unpinned bool              // it joined a pool by a label of its own, and lacks ours
-
-	SpareSlot string // a killed run left this label, of a pool that has gone; Labels is as if it were not there
-	Tokens    Tokens
-
-	Reason   string // for a state that is not healthy
-	SpecErr  error  // why a running proxy has no Spec
-	ServedBy []kube.Ref
-	Pods     []Pod
-	Writer   *installer.Installer
-	Embedder *installer.Installer // by its Node, the installer whose own process has the proxy in it
-	Full     bool                 // known only for the nodes in Needs.Room
-
-	Verdict   health.Verdict
-	Unchecked []string // what the verdict had to leave out
-	Mode      string   // of the process
-	// NotInForce lists edits that the process has not read. Spec is then what it runs, and Declared what a restart would.
-	NotInForce  []string
-	Declared    string
-	HasTrialPod bool
-	NoShell     bool // neither SSH nor a pod reaches its host
-
-	failing     []string // Services
-	staticFiles map[string][]byte
-}
-
 // Pod is a kube-proxy pod as the API shows it.
 type Pod struct {
 	Ref         kube.Ref
@@ -143,44 +110,6 @@ type Pod struct {
 	Trouble     string
 	Exited      string // the container that Trouble is about, if it has exited
 }
-
-// DisplayName is the name under which the operator knows the node.
-func (n *Node) DisplayName() string {
-	if n.Host != nil {
-		return n.Host.Name
-	}
-	return n.Name
-}
-
-// Managed reports whether a run may change the node.
-func (n *Node) Managed() bool {
-	return n.Seen != nil && !n.Windows && n.State != layout.External && n.State != layout.Unknown
-}
-
-// APIOnly reports whether the node is changed without a shell. Seen is then empty.
-func (n *Node) APIOnly() bool { return n.NoShell }
-
-// Orphaned reports whether the node's pod is between two DaemonSets.
-func (n *Node) Orphaned() bool { return n.Daemon && len(n.ServedBy) == 0 }
-
-// Cordoned reports whether we have left the node cordoned.
-func (n *Node) Cordoned() bool { return n.Object.Annotations[layout.CordonAnnotation] != "" }
-
-// Addresses lists the node's IP addresses, internal ones first.
-func (n *Node) Addresses() []string {
-	var addresses []string
-	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
-		for _, address := range n.Object.Status.Addresses {
-			if address.Type == kind {
-				addresses = append(addresses, address.Address)
-			}
-		}
-	}
-	return addresses
-}
-
-// KubeletVersion is as the Node reports it.
-func (n *Node) KubeletVersion() string { return n.Object.Status.NodeInfo.KubeletVersion }
 
 // Minor returns a version's minor number, or 0.
 func Minor(text string) int {
@@ -206,17 +135,21 @@ func (w *World) Scope(n *Node, mode string) netfilter.Scope {
 // Leftovers is what the kernel holds of a proxy or mode that has gone. It is unknown while a proxy may be in
 // trouble, because its rules may be all that keeps traffic flowing.
 func (w *World) Leftovers(n *Node) (leftovers netfilter.Leftovers, known bool) {
-	if n.Seen == nil || n.State != layout.None && (!n.State.Runs() || n.Seen.Proxies.Mode == "") {
+	if n.Access != Shell {
 		return leftovers, false
 	}
-	return n.Seen.Netfilter.Leftovers(w.Scope(n, n.Seen.Proxies.Mode)), true
+	mode := n.Seen.Proxies.Mode
+	if n.State != layout.None && (!n.State.Runs() || mode == "") {
+		return leftovers, false
+	}
+	return n.Seen.Netfilter.Leftovers(w.Scope(n, mode)), true
 }
 
-// Names lists the Linux nodes.
+// Names lists the nodes that are not left alone.
 func (w *World) Names() []string {
 	var names []string
 	for _, n := range w.Nodes {
-		if !n.Windows {
+		if !n.LeftAlone() {
 			names = append(names, n.Name)
 		}
 	}

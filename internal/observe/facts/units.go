@@ -28,8 +28,8 @@ func (w *World) unitSpec(n *Node, server string) (string, error) {
 	return spec.ID(), nil
 }
 
-// readServices finds each node's unit, and the installer that runs a proxy inside its own process there.
-func (w *World) readServices() {
+// deriveUnits finds each node's unit, and the installer that runs a proxy inside its own process there.
+func (w *World) deriveUnits() {
 	servers, disabling := 0, 0
 	for _, n := range w.Nodes {
 		if _, start := installer.Started(n.Object.Annotations); start.Server {
@@ -45,13 +45,13 @@ func (w *World) readServices() {
 		owner, start := installer.Started(n.Object.Annotations)
 		switchedOff := start.Disabled || !start.Server && servers > 0 && disabling == servers && !start.OwnPort
 		switch {
-		case fixed >= 0 && !n.Windows:
+		case fixed >= 0 && !n.LeftAlone():
 			n.Embedder = &w.Installers[fixed]
 		case owner != nil && owner.Unit == layout.Embeds && !switchedOff:
 			n.Embedder = owner
 		}
 		switch {
-		case n.Seen == nil:
+		case n.Access == Unread:
 		case n.Seen.Units.Proxy != "":
 			units := n.Seen.Units
 			n.Unit = layout.Unit{Name: units.Proxy, Kind: layout.Runs, DropIn: units.Masked, Enabled: !units.Masked || len(units.Command) > 0}
@@ -59,23 +59,23 @@ func (w *World) readServices() {
 				n.Writer = installer.Named(installer.Systemd)
 			}
 		case owner != nil && n.Seen.Units.Installer != "" && !start.OwnConfig:
-			n.Unit = installersService(n, owner, start)
+			n.Unit = installersUnit(n, owner, start)
 		}
 	}
 }
 
-func installersService(n *Node, owner *installer.Installer, start installer.Start) layout.Unit {
-	service := layout.Unit{
+func installersUnit(n *Node, owner *installer.Installer, start installer.Start) layout.Unit {
+	unit := layout.Unit{
 		Name: n.Seen.Units.Installer, Kind: owner.Unit, Installer: owner.Name, Agent: !start.Server,
 		DropIn: n.Seen.Units.Switch == owner.DropIn(), Enabled: start.Server && !start.Disabled,
 	}
 	if owner.Unit == layout.Embeds {
 		// Only an answer on its port proves a proxy, and only silence there could prove that it has gone.
-		if service.Enabled = n.Seen.Disguised != ""; !service.Enabled && start.OwnPort {
+		if unit.Enabled = n.Seen.Disguised != ""; !unit.Enabled && start.OwnPort {
 			return layout.Unit{}
 		}
 	}
-	return service
+	return unit
 }
 
 // RunBy names the unit or the installer that runs the node's proxy outside any pod, if that is known.

@@ -3,7 +3,7 @@ package facts
 import (
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -64,59 +64,100 @@ func (n Needs) And(other Needs) Needs {
 	return n
 }
 
-// Load reads the API and the hosts side by side, joins the two, and adds what the plan needs.
+// Load reads the usual facts and those that are needed, and derives the rest.
 func Load(ctx context.Context, source Source, needs Needs) (*World, error) {
-	w := &World{
-		Now: time.Now(), Limited: source.Limited, Blind: len(source.Hosts) == 0,
-		Objects: map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},
-		Switches: map[layout.Switch]string{}, SwitchPlace: map[layout.Switch]installer.Switch{},
-		Daemons: map[kube.Ref]*Daemon{}, Borrowed: map[kube.Ref]string{}, Journals: map[string]*record.Journal{}, Lost: map[string]error{},
-		Echoes: map[kube.Ref]kube.Object{},
-	}
-	var err error
-	if w.Record, err = record.Load(ctx, source.API); err != nil {
+	w := newWorld(source)
+	if err := w.read(ctx, source, needs); err != nil {
 		return nil, err
 	}
-	w.rulesOn = rulesToList(w.Record, source.Hosts, needs)
-	var readings []reading
-	group, groupCtx := errgroup.WithContext(ctx)
-	nodes := sync.OnceValues(func() (nodeIndex, error) {
-		err := w.readCluster(groupCtx, source)
-		return w.indexNodes(), err
-	})
-	var index nodeIndex
-	group.Go(func() (err error) { index, err = nodes(); return err })
-	group.Go(func() error { readings = w.readHosts(groupCtx, source, nodes, false); return groupCtx.Err() })
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	w.match(readings, index)
-	w.readThroughPods(ctx, source, nodes)
-	w.classify()
-	w.pinJoiners()
-	w.matchPools(source.Hosts)
-	w.judge(ctx, source)
-	if err = w.mendRecord(ctx, source.API); err != nil {
-		return nil, err
-	}
+	w.derive(source.Hosts)
+	w.forgetBulk()
+
 	always := Needs{Journals: []string{w.Record.Wanted.Origin}}
-	if run := w.Record.Unfinished(); run != nil {
-		always.Journals = append(always.Journals, run.ID)
+	if open := w.Record.Unfinished(); open != nil {
+		always.Journals = append(always.Journals, open.ID)
 	}
-	if err = w.LoadMore(ctx, source, always.And(needs)); err != nil {
-		return nil, err
-	}
-	return w, w.explainBroken(ctx, source.API)
+	return w, w.LoadMore(ctx, source, needs.And(always))
 }
 
-// LoadMore adds what could be asked for only once the usual facts were known.
+func newWorld(source Source) *World {
+	return &World{
+		Now:         time.Now(),
+		Limited:     source.Limited,
+		Blind:       len(source.Hosts) == 0,
+		Objects:     map[kube.Ref]kube.Object{},
+		Specs:       map[string]proxy.Spec{},
+		Switches:    map[layout.Switch]string{},
+		SwitchPlace: map[layout.Switch]installer.Switch{},
+		Daemons:     map[kube.Ref]*Daemon{},
+		Borrowed:    map[kube.Ref]string{},
+		Journals:    map[string]*record.Journal{},
+		Lost:        map[string]error{},
+		Echoes:      map[kube.Ref]kube.Object{},
+	}
+}
+
+// read does all the looking that the usual facts take.
+func (w *World) read(ctx context.Context, source Source, needs Needs) error {
+	// The record says whose rules to list, and the Nodes which hosts are dead, so these two come first.
+	first, firstCtx := errgroup.WithContext(ctx)
+	first.Go(func() (err error) {
+		w.Record, err = record.Load(firstCtx, source.API)
+		return err
+	})
+	first.Go(func() error { return w.readNodes(firstCtx, source.API) })
+	if err := first.Wait(); err != nil {
+		return err
+	}
+	w.rulesOn = rulesToList(w.Record, source.Hosts, needs)
+	w.index = w.indexNodes()
+
+	// The rest of the API and the hosts are read side by side. A host's probe waits for the API's part.
+	var readings []reading
+	group, groupCtx := errgroup.WithContext(ctx)
+	cluster := sync.OnceValues(func() (nodeIndex, error) { return w.index, w.readCluster(groupCtx, source) })
+	group.Go(func() error {
+		_, err := cluster()
+		return err
+	})
+	group.Go(func() error {
+		readings = w.readHosts(groupCtx, source, cluster, false)
+		return groupCtx.Err()
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	w.match(readings, w.index)
+	w.readThroughPods(ctx, source, cluster)
+	w.askThroughAPI(ctx, source)
+	w.hearAgents(ctx, source)
+	return errors.Join(w.readForgottenRuns(ctx, source.API), w.readKubeletWarnings(ctx, source.API))
+}
+
+// forgetBulk drops what only derive needs, since it is too much to keep for each of thousands of nodes, or secret.
+func (w *World) forgetBulk() {
+	for _, n := range w.Nodes {
+		n.staticFiles = nil // they hold credentials
+		n.apiReport = nil
+		if n.Access != Shell {
+			continue
+		}
+		n.Seen.Exam.Settings, n.Seen.Exam.Log = nil, ""
+		for id := range n.Seen.Specs {
+			n.Seen.Specs[id] = nil
+		}
+	}
+}
+
+// LoadMore adds what could be asked for only once the usual facts were known. It reads no journal or list twice.
 func (w *World) LoadMore(ctx context.Context, source Source, needs Needs) error {
 	errs := []error{w.readReferenced(ctx, source.API, needs.References)}
 	for _, id := range slices.Concat(needs.Journals, needs.Undo) {
-		errs = append(errs, w.readJournal(ctx, source.API, id))
+		errs = append(errs, w.readJournal(ctx, source.API, w.Record.Find(id)))
 	}
 	for _, id := range needs.Undo {
-		if journal := w.Journals[id]; journal != nil {
+		journal := w.Journals[id]
+		if journal != nil && !slices.Contains(w.Loaded.Undo, id) {
 			errs = append(errs, w.readAsStored(ctx, source.API, journal))
 		}
 	}
@@ -124,14 +165,15 @@ func (w *World) LoadMore(ctx context.Context, source Source, needs Needs) error 
 		errs = append(errs, n.readRoom(ctx, source.API))
 	}
 	w.readEchoes(ctx, source.API, needs.Updates)
-	if needs.Neighbours {
+	if needs.Neighbours && !w.Loaded.Neighbours {
 		var err error
 		w.Neighbours, err = replacement.FindNeighbours(ctx, source.API)
 		errs = append(errs, err)
 	}
-	if needs.APIServers {
+	if needs.APIServers && !w.Loaded.APIServers {
 		w.APIServers, w.APIServersErr = source.APIServers(ctx)
 	}
+	w.Loaded = w.Loaded.And(needs)
 	return errors.Join(errs...)
 }
 
@@ -149,34 +191,38 @@ func (w *World) readReferenced(ctx context.Context, api kube.Reader, references 
 		}
 		objects[ref] = object
 	}
-	w.Referenced = layout.Data(kube.System, references, objects)
+	if w.Referenced == nil {
+		w.Referenced = map[proxy.Reference]map[string][]byte{}
+	}
+	maps.Copy(w.Referenced, layout.Data(kube.System, references, objects))
 	return nil
 }
 
-// explainBroken adds the kubelet's own words. A static pod that it refused has no mirror, only an event.
-func (w *World) explainBroken(ctx context.Context, api kube.Reader) error {
-	if !slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.State == layout.Broken }) {
-		return nil
-	}
-	latest := map[string]*corev1.Event{}
-	err := kube.Each(ctx, api, kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning"}, func(event *corev1.Event) {
-		key := event.InvolvedObject.Name
-		if previous := latest[key]; previous == nil || !event.LastTimestamp.Before(&previous.LastTimestamp) {
-			latest[key] = event
-		}
-	})
+// readKubeletWarnings finds out why a static proxy does not run. One that the kubelet refused has no mirror pod, only
+// an event.
+func (w *World) readKubeletWarnings(ctx context.Context, api kube.Reader) error {
+	missing := map[string]*Node{} // by the name that the mirror would have
 	for _, n := range w.Nodes {
-		if n.State != layout.Broken || len(n.Pods) > 0 {
+		if n.Access != Shell || len(n.Pods) > 0 || len(n.Seen.Proxies.Processes) > 0 {
 			continue
 		}
 		for _, manifest := range n.WithRole(layout.Running) {
-			if pod, err := proxy.ParseManifest(manifest.Data); err == nil && latest[pod.Name+"-"+n.Name] != nil {
-				event := latest[pod.Name+"-"+n.Name]
-				n.Reason += fmt.Sprintf("; the kubelet says %s: %s", event.Reason, event.Message)
+			if pod, err := proxy.ParseManifest(manifest.Data); err == nil {
+				missing[pod.Name+"-"+n.Name] = n
 			}
 		}
 	}
-	return err
+	if len(missing) == 0 {
+		return nil
+	}
+	latest := map[*Node]time.Time{}
+	return kube.Each(ctx, api, kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning"}, func(event *corev1.Event) {
+		n := missing[event.InvolvedObject.Name]
+		if n != nil && !event.LastTimestamp.Time.Before(latest[n]) {
+			latest[n] = event.LastTimestamp.Time
+			n.kubeletSays = event.Reason + ": " + event.Message
+		}
+	})
 }
 
 // rulesToList is the set of hosts whose rules are listed in full. The record adds to what the plan needs: a removal is
