@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) planCommand() *cobra.Command {
-	r := &usecase.Request{DryRun: true}
+	r := &usecase.Invocation{DryRun: true}
 	command := &cobra.Command{
 		Use:   "plan",
 		Short: "Print what run would do, and change nothing",

@@ -75,7 +75,7 @@ func (a *app) setRequest(flags request.Flags) error {
 }
 
 // addPlanFlags adds the flags that say what to do with a plan, and do not shape it.
-func addPlanFlags(flags *pflag.FlagSet, r *usecase.Request) {
+func addPlanFlags(flags *pflag.FlagSet, r *usecase.Invocation) {
 	flags.BoolVarP(&r.Diff, "diff", "D", false, "show each change to settings, objects and rules")
 	flags.BoolVar(&r.FailOnDrift, "detailed-exitcode", false, "with a dry run, exit 2 when changes are pending")
 	if !r.Rollback {
@@ -91,7 +91,7 @@ func (a *app) dryRunFlags(flags *pflag.FlagSet, dryRun *bool) {
 }
 
 // migrate is run, plan and rollback.
-func (a *app) migrate(ctx context.Context, r *usecase.Request) error {
+func (a *app) migrate(ctx context.Context, r *usecase.Invocation) error {
 	if !r.DryRun && (r.Out != "" || r.FailOnDrift) {
 		return errors.New("--out and --detailed-exitcode go with plan or --dry-run")
 	}
@@ -99,7 +99,7 @@ func (a *app) migrate(ctx context.Context, r *usecase.Request) error {
 	if err != nil {
 		return err
 	}
-	r.Options = a.request
+	r.Request = a.request
 	r.Given = a.given
 	r.SaveAs = a.toSave()
 	result, err := s.Migrate(ctx, r)

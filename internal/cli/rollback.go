@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) rollbackCommand() *cobra.Command {
-	r := &usecase.Request{Rollback: true}
+	r := &usecase.Invocation{Rollback: true}
 	command := &cobra.Command{
 		Use:   "rollback [RUN]",
 		Short: "Undo the last change, or go back to where an older run started",

@@ -13,7 +13,7 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	r := &usecase.Request{}
+	r := &usecase.Invocation{}
 	command := &cobra.Command{
 		Use:   "run [PLAN_FILE]",
 		Short: "Bring every node to its wanted state",
@@ -42,7 +42,7 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 // loadPlan fills in the command line from a saved plan.
-func (a *app) loadPlan(path string, r *usecase.Request) error {
+func (a *app) loadPlan(path string, r *usecase.Invocation) error {
 	saved, err := savedplan.Read(path)
 	if err != nil {
 		return fmt.Errorf("%w\n`plan --out FILE` saves a plan, and an inventory goes after -i", err)

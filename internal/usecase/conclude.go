@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
-	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/advice"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
@@ -26,7 +24,7 @@ const byHand = `Until the API is back, proxies that run keep their rules. On a n
 Copying either into the kubelet's manifest directory starts a proxy. Then repeat this command.`
 
 // shortfall says why a command whose every step succeeded has still not left every node in scope healthy.
-func (s *Session) shortfall(ctx context.Context, r *Request, planned *plan.Plan) error {
+func (s *Session) shortfall(ctx context.Context, r *Invocation, planned *plan.Plan) error {
 	unreachable := slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Node.Err != nil })
 	if planned.Rollback && !planned.Complete && (unreachable || planned.LeavesOut || !s.limited()) {
 		return errors.New("the rollback is not finished, because some hosts could not be restored")
@@ -46,7 +44,7 @@ func (s *Session) shortfall(ctx context.Context, r *Request, planned *plan.Plan)
 }
 
 // conclude prints the recap and, after a failure, where things stand and the ways on and back.
-func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, result executor.Result) (*report.Run, error) {
+func (s *Session) conclude(ctx context.Context, r *Invocation, planned *plan.Plan, result executor.Result) (*report.Run, error) {
 	document := report.NewRun(planned, result)
 	s.Text.Recap(planned, result)
 	err := result.Err
@@ -66,8 +64,8 @@ func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, 
 	if result.Err != nil && !result.Started {
 		return &document, ErrReported
 	}
-	ways := s.lookAgain(ctx, r, &document, err)
-	if r.RollBackOnFailure && result.Started && ctx.Err() == nil {
+	ways := s.lookAgain(ctx, r, &document, err, r.againArgs(result.Stopped))
+	if r.rollsBackOnFailure() && result.Started && ctx.Err() == nil {
 		return &document, ErrReported
 	}
 	for _, way := range ways {
@@ -80,47 +78,35 @@ func (s *Session) conclude(ctx context.Context, r *Request, planned *plan.Plan, 
 }
 
 // lookAgain shows the nodes as they are instead of inferring that, and returns the ways from there.
-func (s *Session) lookAgain(ctx context.Context, r *Request, document *report.Run, cause error) []finding.Fix {
+func (s *Session) lookAgain(ctx context.Context, r *Invocation, document *report.Run, cause error, again []string) []finding.Fix {
 	// Do not make the operator wait for a dead API twice.
 	if errors.Is(cause, kube.ErrUnavailable) {
 		s.Errs.Say("\n%s", byHand)
-		return s.waysUnseen(r, document.Run)
+		return s.waysUnseen(r, document.Run, again)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
 	now, err := s.survey(ctx)
 	if err != nil {
-		return s.waysUnseen(r, document.Run)
+		return s.waysUnseen(r, document.Run, again)
 	}
 	s.showNodes(now.Basis.World, document)
 
-	var again []string
-	if !r.Rollback {
-		again = r.Args()
-	}
+	now.Commands = s.commandsForThisRun()
 	if r.Saved != nil {
 		return now.Ways(now.Commands.Scoped("plan", append(again, "--out", r.SavedPath)))
-	}
-	// A run that changed nothing remembers nothing, so the command says it all.
-	for _, assignment := range r.inherited {
-		if shown, withheld := variables.Shown([]string{assignment}); !withheld {
-			again = append(again, "-e", shown[0])
-		}
-	}
-	if s.narrowed {
-		now.Commands.Limit = strings.Join(s.hostNames(), ",")
 	}
 	return now.Ways(now.Onward(again...))
 }
 
 // waysUnseen are the ways on and back when the cluster cannot be read.
-func (s *Session) waysUnseen(r *Request, runID string) []finding.Fix {
-	commands := s.commands()
+func (s *Session) waysUnseen(r *Invocation, runID string, again []string) []finding.Fix {
+	commands := s.commandsForThisRun()
 	if r.Rollback {
 		return []finding.Fix{{Purpose: advice.GoOn, Command: commands.Scoped("rollback", []string{runID})}}
 	}
 	return []finding.Fix{
-		{Purpose: advice.GoOn, Command: commands.Scoped("run", r.Args())},
+		{Purpose: advice.GoOn, Command: commands.Scoped("run", again)},
 		{Purpose: "go back", Command: commands.Scoped("rollback", nil)},
 	}
 }

@@ -19,17 +19,16 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
-// Options is the part of a Request that shapes a plan.
-type Options = request.Request
-
-// Request is what run, plan or rollback is asked to do.
-type Request struct {
-	Options
-	Given    request.Flags // the command line that Options came from, which may also waive what a run inherits
+// Invocation is one call of run, plan or rollback: its request, and what to do with the plan.
+type Invocation struct {
+	request.Request
+	Given    request.Flags // the command line that Request came from, which may also waive what a run inherits
 	Rollback bool
 	RunID    string // to roll back
 
-	DryRun, Diff, FailOnDrift bool
+	DryRun      bool
+	Diff        bool
+	FailOnDrift bool
 
 	Saved     *savedplan.File // the plan must be this one
 	SavedPath string
@@ -37,34 +36,35 @@ type Request struct {
 	SaveAs    savedplan.Request
 
 	// What going on with an unfinished run adds.
-	earlier                                   *record.Asked
-	inherited                                 []string      // its variables
-	goingOn                                   string        // says so
-	lacksFlags                                request.Flags // its secrets that were neither given again nor waived
-	lacksVariables                            []string      // the same for -e, by name
-	lacksHook, lacksVerify, RollBackOnFailure bool
+	earlier        *record.Asked
+	inherited      []string      // its variables
+	goingOn        string        // says so
+	lacksFlags     request.Flags // its secrets that were neither given again nor waived
+	lacksVariables []string      // the same for -e, by name
 
 	secondPart bool // the first part of the run is done
 }
 
+func (r *Invocation) rollsBackOnFailure() bool { return r.OnFailure == request.OnFailureRollback }
+
 // Migrate is run, plan and rollback. With a document, any error has been explained.
-func (s *Session) Migrate(ctx context.Context, r *Request) (*report.Run, error) {
+func (s *Session) Migrate(ctx context.Context, r *Invocation) (*report.Run, error) {
 	document, err := s.attempt(ctx, r)
 	if document == nil && r.Rollback && errors.Is(err, kube.ErrUnavailable) {
 		return nil, fmt.Errorf("%w\n%s", err, byHand)
 	}
 	failed := err != nil && document != nil && document.Run != ""
-	if failed && r.OnFailure == request.OnFailureRollback && ctx.Err() == nil {
+	if failed && r.rollsBackOnFailure() && ctx.Err() == nil {
 		document.Rollback = s.undoFailed(ctx, r, document.Run)
 	}
 	return document, err
 }
 
 // undoFailed rolls a run back without asking.
-func (s *Session) undoFailed(ctx context.Context, r *Request, id string) *report.Run {
+func (s *Session) undoFailed(ctx context.Context, r *Invocation, id string) *report.Run {
 	s.Errs.Say("Rolling back, as --on-failure asks.")
 	s.Confirm = agreed
-	document, err := s.attempt(ctx, &Request{Rollback: true, RunID: id, Options: r.ForUndo()})
+	document, err := s.attempt(ctx, &Invocation{Rollback: true, RunID: id, Request: r.ForUndo()})
 	if err != nil && !errors.Is(err, ErrReported) {
 		s.Errs.Error(err)
 	}
@@ -78,7 +78,7 @@ func (s *Session) undoFailed(ctx context.Context, r *Request, id string) *report
 func agreed(context.Context, string, string) error { return nil }
 
 // settle completes the request with what it inherits, and makes the session follow it.
-func (s *Session) settle(ctx context.Context, r *Request) error {
+func (s *Session) settle(ctx context.Context, r *Invocation) error {
 	if r.secondPart {
 		return nil
 	}
@@ -87,7 +87,6 @@ func (s *Session) settle(ctx context.Context, r *Request) error {
 		return err
 	}
 	*r = *whole
-	r.RollBackOnFailure = r.OnFailure == request.OnFailureRollback
 	s.Attempt.Reason = r.Reason
 	s.Timeout = r.WaitTimeout
 	if r.Forks > 0 {
@@ -97,7 +96,7 @@ func (s *Session) settle(ctx context.Context, r *Request) error {
 }
 
 // attempt observes, plans, prints and applies.
-func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) {
+func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, error) {
 	lease, err := s.readLease(ctx, r.DryRun)
 	if err != nil {
 		return nil, err
@@ -135,17 +134,11 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 	case r.DryRun:
 		return s.endDryRun(r, w, planned)
 	}
+	if err := s.confirm(ctx, planned); err != nil {
+		return nil, err
+	}
 	result := executor.NewResult(planned)
 	if !planned.Idle() {
-		if len(planned.Steps()) > 0 {
-			var unattended string
-			if planned.Removes {
-				unattended = "removing a running proxy"
-			}
-			if err := s.Confirm(ctx, "Go ahead?", unattended); err != nil {
-				return nil, err
-			}
-		}
 		result = s.execute(ctx, r, lease, w, planned)
 	}
 	document, err := s.conclude(ctx, r, planned, result)
@@ -155,8 +148,20 @@ func (s *Session) attempt(ctx context.Context, r *Request) (*report.Run, error) 
 	return s.secondPart(ctx, *r, document)
 }
 
+// confirm asks before a plan with steps. One that only updates the record goes ahead.
+func (s *Session) confirm(ctx context.Context, planned *plan.Plan) error {
+	if len(planned.Steps()) == 0 {
+		return nil
+	}
+	var unattended string
+	if planned.Removes {
+		unattended = "removing a running proxy"
+	}
+	return s.Confirm(ctx, "Go ahead?", unattended)
+}
+
 // secondPart plans and applies the rest of a run whose first part is done. The operator has agreed to both.
-func (s *Session) secondPart(ctx context.Context, r Request, first *report.Run) (*report.Run, error) {
+func (s *Session) secondPart(ctx context.Context, r Invocation, first *report.Run) (*report.Run, error) {
 	if r.secondPart {
 		return first, errors.New("some proxy is still in IPVS mode, so the replacement was not switched on")
 	}
@@ -166,7 +171,7 @@ func (s *Session) secondPart(ctx context.Context, r Request, first *report.Run) 
 	return s.attempt(ctx, &r)
 }
 
-func (s *Session) endDryRun(r *Request, w *facts.World, planned *plan.Plan) (*report.Run, error) {
+func (s *Session) endDryRun(r *Invocation, w *facts.World, planned *plan.Plan) (*report.Run, error) {
 	if r.Out != "" {
 		r.SaveAs.Flags = r.Flags()
 		inherited, _ := variables.Shown(r.inherited)
@@ -183,7 +188,7 @@ func (s *Session) endDryRun(r *Request, w *facts.World, planned *plan.Plan) (*re
 	return &document, nil
 }
 
-func (s *Session) execute(ctx context.Context, r *Request, lease record.Lease, w *facts.World, planned *plan.Plan) executor.Result {
+func (s *Session) execute(ctx context.Context, r *Invocation, lease record.Lease, w *facts.World, planned *plan.Plan) executor.Result {
 	defer context.AfterFunc(ctx, func() { s.Errs.Say("Finishing the nodes in flight. Press Ctrl-C again to exit at once.") })()
 	progress := report.StartProgress(s.Screen, s.Errs.Colour, report.Work{Steps: len(planned.Steps())})
 	defer progress.Close()
@@ -196,10 +201,11 @@ func (s *Session) execute(ctx context.Context, r *Request, lease record.Lease, w
 		},
 	}
 	config.Schedule, config.Times = s.schedule(r, w, planned)
-	if config.Asked, config.PartOfAsked = s.asked(r); s.Management != nil {
+	config.Asked, config.PartOfAsked = s.asked(r)
+	config.PartOfAsked = config.PartOfAsked || planned.Continues
+	if s.Management != nil {
 		config.Management = *s.Management
 	}
-	config.PartOfAsked = config.PartOfAsked || planned.Continues
 	return executor.Execute(ctx, config, w, planned)
 }
 

@@ -11,13 +11,13 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
-func (s *Session) schedule(r *Request, w *facts.World, planned *plan.Plan) (rollout.Schedule, rollout.Times) {
+func (s *Session) schedule(r *Invocation, w *facts.World, planned *plan.Plan) (rollout.Schedule, rollout.Times) {
 	schedule := rollout.New(planned, rollout.Pace{Serial: r.Serial, Forks: s.workers(), Soak: r.Soak, Pause: r.Pause, Deadline: r.Deadline})
 	return schedule, rollout.TimesFrom(w.Record, schedule, planned)
 }
 
 // timesOf estimates the whole run, and its first node's turn. Both are zero if no node has a turn.
-func (s *Session) timesOf(r *Request, w *facts.World, planned *plan.Plan) (whole, firstTurn time.Duration) {
+func (s *Session) timesOf(r *Invocation, w *facts.World, planned *plan.Plan) (whole, firstTurn time.Duration) {
 	schedule, times := s.schedule(r, w, planned)
 	if len(schedule.Turns) == 0 {
 		return 0, 0
@@ -27,7 +27,7 @@ func (s *Session) timesOf(r *Request, w *facts.World, planned *plan.Plan) (whole
 }
 
 // describePace returns lines about the order of the nodes, and how long they take.
-func (s *Session) describePace(r *Request, w *facts.World, planned *plan.Plan) (lines []string) {
+func (s *Session) describePace(r *Invocation, w *facts.World, planned *plan.Plan) (lines []string) {
 	schedule, times := s.schedule(r, w, planned)
 	if len(schedule.Turns) == 0 {
 		return nil

@@ -29,7 +29,7 @@ import (
 )
 
 // plan observes and plans. It returns no plan when a rollback has nothing to undo.
-func (s *Session) plan(ctx context.Context, r *Request, lease record.Lease) (*facts.World, *plan.Plan, error) {
+func (s *Session) plan(ctx context.Context, r *Invocation, lease record.Lease) (*facts.World, *plan.Plan, error) {
 	observeAndPlan := s.observeRun
 	if r.Rollback {
 		observeAndPlan = s.observeRollback
@@ -48,8 +48,8 @@ func (s *Session) plan(ctx context.Context, r *Request, lease record.Lease) (*fa
 	return w, result.Review(moment, again), nil
 }
 
-func (s *Session) observeRun(ctx context.Context, r *Request) (*facts.World, planner.Result, error) {
-	w, err := s.load(ctx, wish.FirstNeeds(r.Options, s.Hosts))
+func (s *Session) observeRun(ctx context.Context, r *Invocation) (*facts.World, planner.Result, error) {
+	w, err := s.load(ctx, wish.FirstNeeds(r.Request, s.Hosts))
 	if err != nil {
 		return nil, planner.Result{}, err
 	}
@@ -58,18 +58,18 @@ func (s *Session) observeRun(ctx context.Context, r *Request) (*facts.World, pla
 }
 
 // planRun reads what the run needs beyond the usual facts, and what the caller does, and plans.
-func (s *Session) planRun(ctx context.Context, w *facts.World, r *Request, more facts.Needs) (planner.Result, error) {
-	if err := s.loadMore(ctx, w, wish.Needs(w, r.Options).And(more)); err != nil {
+func (s *Session) planRun(ctx context.Context, w *facts.World, r *Invocation, more facts.Needs) (planner.Result, error) {
+	if err := s.loadMore(ctx, w, wish.Needs(w, r.Request).And(more)); err != nil {
 		return planner.Result{}, err
 	}
 	id := record.NewRunID()
-	result := planner.ForRun(w, r.Options, id)
+	result := planner.ForRun(w, r.Request, id)
 	// Whether an update would change anything can be asked only once the update is known.
 	if err := s.loadMore(ctx, w, facts.Needs{Updates: result.Plan.DaemonSetUpdates(w)}); err != nil {
 		return planner.Result{}, err
 	}
 	if len(w.Echoes) > 0 {
-		result = planner.ForRun(w, r.Options, id)
+		result = planner.ForRun(w, r.Request, id)
 	}
 	return result, nil
 }
@@ -127,7 +127,7 @@ func agree(servers map[string]string) error {
 }
 
 // moment gathers what the last checks of a plan go by.
-func (s *Session) moment(ctx context.Context, r *Request, w *facts.World, planned *plan.Plan) (preflight.Moment, error) {
+func (s *Session) moment(ctx context.Context, r *Invocation, w *facts.World, planned *plan.Plan) (preflight.Moment, error) {
 	m := preflight.Moment{
 		DryRun:        r.DryRun,
 		Scheduled:     s.Attempt.Scheduled,

@@ -3,7 +3,7 @@ package usecase
 import "context"
 
 // sweep deletes the pods of earlier commands. A run has seen the lock free, so none of them is in the middle of a change.
-func (s *Session) sweep(ctx context.Context, r *Request) error {
+func (s *Session) sweep(ctx context.Context, r *Invocation) error {
 	if s.Pods == nil {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
+	"github.com/kpmigrate/kpmigrate/internal/decide/advice"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -19,7 +20,7 @@ import (
 //   - A request without a wish continues that run, and takes its flags, its variables and its hosts.
 //   - A request that repeats the run's wish takes its pace, so that a retry is never wider or less checked.
 //   - A request with another wish takes nothing. Nor does the CronJob's, which says all of it every time.
-func (s *Session) goOn(ctx context.Context, given Request) (*Request, error) {
+func (s *Session) goOn(ctx context.Context, given Invocation) (*Invocation, error) {
 	r := &given
 	open, earlier, err := s.remembered(ctx)
 	if err != nil || earlier == nil {
@@ -42,7 +43,7 @@ func (s *Session) goOn(ctx context.Context, given Request) (*Request, error) {
 }
 
 // continueRun gives the request all that the run was asked, and narrows the session to that run's hosts.
-func (s *Session) continueRun(ctx context.Context, r *Request, open *record.Run) error {
+func (s *Session) continueRun(ctx context.Context, r *Invocation, open *record.Run) error {
 	earlier := r.earlier
 	outside := func(host inventory.Host) bool {
 		_, within := slices.BinarySearch(earlier.Hosts, host.Name)
@@ -54,6 +55,7 @@ func (s *Session) continueRun(ctx context.Context, r *Request, open *record.Run)
 	}
 	// The variables come from the cluster, so they pass the same filter as on their way there.
 	kept, _ := variables.Stored(earlier.Variables)
+	kept = variables.NotSetBy(kept, s.Variables)
 	flags, acceptedEveryLoss := withoutBlanketConsent(earlier.AllFlags())
 	if err := r.inherit(open, flags, kept); err != nil {
 		return err
@@ -102,17 +104,18 @@ func withoutBlanketConsent(flags request.Flags) (rest request.Flags, dropped boo
 }
 
 // inherit lays the command line over flags of the unfinished run.
-func (r *Request) inherit(open *record.Run, flags request.Flags, assignments []string) error {
-	merged, err := request.Parse(r.Given.Over(flags))
+func (r *Invocation) inherit(open *record.Run, flags request.Flags, assignments []string) error {
+	merged := r.Given.Over(flags)
+	whole, err := request.Parse(merged)
 	if err != nil {
 		return fmt.Errorf("cannot go on with the flags of run %s: %w", open.ID, err)
 	}
 	if !r.Deadline.IsZero() {
-		merged.Deadline = r.Deadline // 90m counts from the command's start, not from the end of a wait for the lock
+		whole.Deadline = r.Deadline // 90m counts from the command's start, not from the end of a wait for the lock
 	}
-	r.Options = merged
+	r.Request = whole
 	r.inherited = assignments
-	r.lacksFlags = r.Given.Over(flags).Withheld()
+	r.lacksFlags = merged.Withheld()
 	taken := flags.Where(func(flag request.Flag) bool { return r.Given[flag.Name] == nil || flag.Repeats() })
 	if len(taken) > 0 || len(assignments) > 0 {
 		r.goingOn = fmt.Sprintf("going on with run %s, which was given %s", open.ID, spellFlags(taken, assignments))
@@ -121,7 +124,7 @@ func (r *Request) inherit(open *record.Run, flags request.Flags, assignments []s
 }
 
 // checkComplete refuses to go on without something that the unfinished run had, and that could not be stored.
-func (r *Request) checkComplete() error {
+func (r *Invocation) checkComplete() error {
 	var problems []error
 	for _, name := range r.lacksFlags.Names() {
 		problems = append(problems, fmt.Errorf("the unfinished run had a --%s command, which is not stored because it may hold a secret: "+
@@ -132,6 +135,34 @@ func (r *Request) checkComplete() error {
 			"pass that again, or -e '%s' to go on without", report.Names(r.lacksVariables), variables.Waiver))
 	}
 	return errors.Join(problems...)
+}
+
+// againArgs are the flags and the inherited variables with which a run that has ended early is tried again. A run that
+// changed nothing remembers nothing, so they say it all.
+func (r *Invocation) againArgs(stopped bool) []string {
+	if r.Rollback {
+		return nil // the way on is the rollback, which does remember, or a plain repair
+	}
+	// After a failure the window still ends when it did. A run that was stopped goes on in a later one.
+	again := r.Request
+	if !stopped && r.Saved == nil {
+		again = again.WithFixedDeadline()
+	}
+	args := again.Args()
+	assignments, _ := variables.Printed(r.inherited, true)
+	for _, assignment := range assignments {
+		args = append(args, "-e", assignment)
+	}
+	return args
+}
+
+// commandsForThisRun keeps the limit that this run has inherited, if any.
+func (s *Session) commandsForThisRun() advice.Commands {
+	commands := s.commands()
+	if s.narrowed {
+		commands.Limit = strings.Join(s.hostNames(), ",")
+	}
+	return commands
 }
 
 // remembered returns the unfinished run and what it was asked, or nothing.
@@ -149,10 +180,6 @@ func (s *Session) remembered(ctx context.Context) (*record.Run, *record.Asked, e
 		return nil, nil, err
 	}
 	return open, journal.Asked, nil
-}
-
-func spell(options request.Request, assignments []string) string {
-	return spellFlags(options.Flags(), assignments)
 }
 
 // spellFlags is for the middle of a sentence.
@@ -177,7 +204,7 @@ func (s *Session) hostNames() (names []string) {
 
 // asked is what the run will remember, or nil if the inventory says it all. partly is set when this attempt covers
 // only some of the hosts that were asked for, as when one is out of reach and is left out with --limit.
-func (s *Session) asked(r *Request) (asked *record.Asked, partly bool) {
+func (s *Session) asked(r *Invocation) (asked *record.Asked, partly bool) {
 	asked = &record.Asked{Flags: r.WithFixedDeadline().Flags()}
 	asked.Variables, asked.Unstored = variables.Stored(slices.Concat(r.inherited, s.Variables))
 	if s.Attempt.Scheduled {

@@ -13,7 +13,7 @@ import (
 )
 
 // observeRollback returns a result without a plan when there is nothing to undo.
-func (s *Session) observeRollback(ctx context.Context, r *Request) (*facts.World, planner.Result, error) {
+func (s *Session) observeRollback(ctx context.Context, r *Invocation) (*facts.World, planner.Result, error) {
 	w, err := s.load(ctx, facts.Needs{AllRules: true}) // which mode comes back is not known yet
 	if err == nil {
 		err = s.loadMore(ctx, w, planner.RollbackNeeds(w, r.RunID))
@@ -28,7 +28,7 @@ func (s *Session) observeRollback(ctx context.Context, r *Request) (*facts.World
 	if target == nil {
 		return w, planner.Result{}, nil
 	}
-	return w, planner.ForRollback(w, r.Options, target), nil
+	return w, planner.ForRollback(w, r.Request, target), nil
 }
 
 // nothingToUndo names the older changes that could still be undone.

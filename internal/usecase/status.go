@@ -25,18 +25,25 @@ func (s *Session) Status(ctx context.Context, text report.Printer) (report.Statu
 
 // survey plans a plain run, which is what advice goes by.
 func (s *Session) survey(ctx context.Context) (advice.Situation, error) {
-	r, err := s.goOn(ctx, Request{})
+	r, err := s.goOn(ctx, Invocation{})
 	if err != nil {
 		return advice.Situation{}, err
 	}
-	w, err := s.load(ctx, wish.FirstNeeds(r.Options, s.Hosts))
+	w, err := s.load(ctx, wish.FirstNeeds(r.Request, s.Hosts))
 	if err != nil {
 		return advice.Situation{}, err
 	}
 	result, err := s.planRun(ctx, w, r, advice.Needs(w))
 	now := advice.Situation{Result: result, Commands: s.commands()}
 	if r.goingOn != "" {
-		now.Remembered = spell(r.Options, r.inherited)
+		now.Remembered = spellFlags(r.Flags(), r.inherited)
+	}
+	// The run would be refused without its secrets, so the command has a blank for each.
+	now.Commands.Spell = func(name string, args ...string) string {
+		if name == "run" {
+			args = append(r.lacksFlags.Args(), args...)
+		}
+		return s.Command(name, args...)
 	}
 	return now, err
 }

@@ -32,12 +32,13 @@ func TestMain(m *testing.M) {
 // lab is a world and an operator's machine.
 type lab struct {
 	*sim.World
-	t         *testing.T
-	dir       string
-	settings  []string // of the inventory
-	inventory string   // in place of the world's
-	viaPods   bool
-	terminal  io.Reader
+	t          *testing.T
+	dir        string
+	settings   []string // of the inventory
+	inventory  string   // in place of the world's
+	viaPods    bool
+	terminal   io.Reader
+	ownTimeout bool // commands get no --wait-timeout but their own
 }
 
 // within runs a test on the fake clock, where a time-out costs nothing.
@@ -53,7 +54,7 @@ func within(t *testing.T, options sim.Options, test func(l *lab)) {
 }
 
 func (l *lab) clone() *lab {
-	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings, inventory: l.inventory, viaPods: l.viaPods, terminal: l.terminal}
+	return &lab{World: l.Clone(), t: l.t, dir: l.dir, settings: l.settings, inventory: l.inventory, viaPods: l.viaPods, terminal: l.terminal, ownTimeout: l.ownTimeout}
 }
 
 type outcome struct {
@@ -83,7 +84,10 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 	if old, _ := os.ReadFile(path); !bytes.Equal(old, text) {
 		require.NoError(l.t, os.WriteFile(path, text, 0o600))
 	}
-	args := append(strings.Fields("kpmigrate "+command), "--wait-timeout=20s")
+	args := strings.Fields("kpmigrate " + command)
+	if !l.ownTimeout {
+		args = slices.Insert(args, 2, "--wait-timeout=20s")
+	}
 	if l.inventory != noInventory {
 		args = append(args, "-i", path)
 	}

@@ -25,7 +25,8 @@ func (l *lab) advised(o outcome) string {
 	l.t.Helper()
 	match := printedCommand.FindStringSubmatch(o.log())
 	require.NotNil(l.t, match, "no command is printed:\n%s", o.log())
-	words, err := shellquote.Split(match[1])
+	command, _, _ := strings.Cut(match[1], "  # ")
+	words, err := shellquote.Split(command)
 	require.NoError(l.t, err)
 	return strings.Join(slices.Delete(words, 1, 3), " ") // the lab adds -i by itself
 }

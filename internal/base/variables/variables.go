@@ -185,6 +185,19 @@ func Lacking(unstored, arguments []string) []string {
 	return slices.DeleteFunc(slices.Clone(unstored), func(name string) bool { return given[name] != nil })
 }
 
+// NotSetBy returns those of Stored's variables to which the arguments give no new value.
+func NotSetBy(kept, arguments []string) []string {
+	given := merged(arguments)
+	return slices.DeleteFunc(slices.Clone(kept), func(assignment string) bool {
+		for name := range parse(assignment) {
+			if given[name] != nil {
+				return true
+			}
+		}
+		return false
+	})
+}
+
 // merged returns the last value of each variable.
 func merged(arguments []string) map[string]json.RawMessage {
 	all := map[string]json.RawMessage{}

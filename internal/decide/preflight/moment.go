@@ -105,14 +105,15 @@ func paceCannotBeKept(r request.Request, m Moment) finding.List {
 	}
 	var found finding.List
 	if r.Pause && !m.DryRun && !m.CanPause {
-		found = finding.Refusef("pause-needs-terminal", finding.Cluster, "--pause needs a terminal to ask on: use --soak, or --limit for each stage")
+		found = finding.Refusef("pause-needs-terminal", finding.Cluster, "--pause needs a terminal to ask on: use --soak, or --limit for each stage. --pause=false waives an unfinished run's")
 	}
 	left := r.Deadline.Sub(m.Now)
 	deadline := r.Deadline.Format(time.RFC1123)
 	switch {
 	case r.Deadline.IsZero():
 	case left < 2*m.FirstTurn: // a turn that fails needs as long again for its put-back
-		found = append(found, finding.Refusef("deadline-too-near", finding.Cluster, "not even one node could finish by the deadline, %s", deadline)...)
+		found = append(found, finding.Refusef("deadline-too-near", finding.Cluster,
+			"not even one node could finish by the deadline, %s: pass a later --deadline, or --deadline '' for none", deadline)...)
 	case left < m.Estimate:
 		found = append(found, finding.Warnf("deadline-too-near", finding.Cluster,
 			"the deadline, %s, will probably stop the run before its end; the same command goes on later", deadline)...)
