@@ -27,10 +27,20 @@ type switchover struct {
 	// selecting has the nodes that get our label in this run.
 	selecting map[*facts.Node]bool
 	written   replacement.Values // as they were
+	// healthPorts names the Service of each healthCheckNodePort.
+	healthPorts map[uint16]string
 }
 
 func newSwitchover(b *basis.Basis, g *goal.Goal) *switchover {
-	s := &switchover{b, g, b.World.Replacement, b.World.Replacement.Values(), map[*facts.Node]bool{}, replacement.Values{}}
+	s := &switchover{
+		Basis:       b,
+		goal:        g,
+		r:           b.World.Replacement,
+		now:         b.World.Replacement.Values(),
+		selecting:   map[*facts.Node]bool{},
+		written:     replacement.Values{},
+		healthPorts: healthCheckPorts(b.World.Ways),
+	}
 	for _, c := range g.Changes {
 		if c.Selects() {
 			s.selecting[c.Node] = true
@@ -50,24 +60,30 @@ func (s *switchover) prepare() steps {
 // finish comes after the last node, and so switches nothing off before every proxy has synced.
 func (s *switchover) finish() steps {
 	if !s.r.Has(replacement.Switch) {
-		return nil
+		return s.returnHealthPorts(s.restoredNodes())
 	}
 	return slices.Concat(s.switchOff(), s.settle())
 }
 
 // set writes those controls of the roles that differ, or of all roles, with one write for each object.
 func (s *switchover) set(to replacement.Values, why string, roles ...replacement.Role) (list steps) {
-	var task tasks.Configure
+	var writes []tasks.Configure
 	for _, c := range s.r.Controls(roles...) {
-		if c.Now = s.now[c.Key()]; c.Now.Equal(to[c.Key()]) {
+		key := c.Key()
+		if s.now[key].Equal(to[key]) {
 			continue
 		}
-		if len(list) == 0 || task.Controls[0].Ref != c.Ref {
-			task, list = tasks.Configure{To: to}, append(list, tasks.Step{Why: why})
+		s.written[key] = c.Now
+		c.Now = s.now[key] // as the earlier steps leave it
+		s.now[key] = to[key]
+		if len(writes) == 0 || writes[len(writes)-1].Controls[0].Ref != c.Ref {
+			writes = append(writes, tasks.Configure{To: to})
 		}
-		s.written[c.Key()] = s.r.Values()[c.Key()]
-		task.Controls, s.now[c.Key()] = append(task.Controls, c), to[c.Key()]
-		list[len(list)-1].Task = task
+		last := &writes[len(writes)-1]
+		last.Controls = append(last.Controls, c)
+	}
+	for _, write := range writes {
+		list = append(list, step(write, why)...)
 	}
 	return list
 }
@@ -79,24 +95,21 @@ func (s *switchover) aside() *switchover {
 	return &other
 }
 
-// moved is the values that a move needs.
-func (s *switchover) moved() replacement.Values {
-	values := replacement.Values{}
-	s.r.Set(values)
-	return values
-}
-
 // agents lists the nodes with an agent that the filter picks, control planes last. A node that is out of reach, and
 // whose agent is not ready even now, would only hold up the rest.
 func (s *switchover) agents(pick func(*facts.Node) bool) []string {
-	names := map[bool][]string{}
+	var workers, controlPlanes []string
 	for _, n := range s.World.Nodes {
 		counts := n.Access != facts.Unread || s.r.Lacks(n.Name, replacement.Ready).Reason == ""
-		if s.r.Pod(n.Name).Name != "" && counts && pick(n) {
-			names[n.ControlPlane] = append(names[n.ControlPlane], n.Name)
+		switch {
+		case s.r.Pod(n.Name).Name == "" || !counts || !pick(n):
+		case n.ControlPlane:
+			controlPlanes = append(controlPlanes, n.Name)
+		default:
+			workers = append(workers, n.Name)
 		}
 	}
-	return slices.Concat(names[false], names[true])
+	return slices.Concat(workers, controlPlanes)
 }
 
 func (s *switchover) lacking(want replacement.Want) func(*facts.Node) bool {
@@ -105,8 +118,16 @@ func (s *switchover) lacking(want replacement.Want) func(*facts.Node) bool {
 
 func everyNode(*facts.Node) bool { return true }
 
-func (s *switchover) await(want replacement.Want, nodes []string, restart bool, why string) steps {
-	return when(len(nodes) > 0, step(tasks.Agents{Name: s.r.Name, Want: want, Nodes: nodes, Restart: restart}, why))
+// await is a wait for the agents on the task's nodes, if it has any.
+func (s *switchover) await(task tasks.Agents, why string) steps {
+	task.Name = s.r.Name
+	return when(len(task.Nodes) > 0, step(task, why))
+}
+
+// awaitOff waits until the agents have left Services to the proxies, and those have the health ports again.
+func (s *switchover) awaitOff(nodes []string, why string) steps {
+	task := tasks.Agents{Want: replacement.Off, Nodes: nodes, Restart: !s.r.RestartsItself(), ForcesSyncs: len(s.healthPorts) > 0}
+	return slices.Concat(s.await(task, why), s.returnHealthPorts(nodes))
 }
 
 func undoneBy(list, undo steps) steps {
@@ -123,8 +144,9 @@ func (s *switchover) giveAddress() steps {
 	write := s.set(s.goal.Switchover.To, "without kube-proxy it could not start through the kubernetes Service", replacement.Address)
 	nodes := s.agents(s.lacking(replacement.Direct))
 	undo := slices.Concat(s.aside().set(s.goal.Switchover.Start, "the address does not work", replacement.Address),
-		s.await(replacement.Ready, nodes, true, "it must start as it did before"))
-	return slices.Concat(write, undoneBy(s.await(replacement.Direct, nodes, true, "the address is read when a container starts"), undo))
+		s.await(tasks.Agents{Want: replacement.Ready, Nodes: nodes, Restart: true}, "it must start as it did before"))
+	restart := s.await(tasks.Agents{Want: replacement.Direct, Nodes: nodes, Restart: true}, "the address is read when a container starts")
+	return slices.Concat(write, undoneBy(restart, undo))
 }
 
 // switchAllOn is for a plugin whose nodes cannot talk to each other while they differ.
@@ -132,16 +154,28 @@ func (s *switchover) switchAllOn() steps {
 	if !s.goal.Switchover.Enables || s.r.Has(replacement.Override) {
 		return nil
 	}
-	write := s.set(s.goal.Switchover.To, "on all nodes at once; kube-proxy keeps its rules meanwhile", replacement.CleanUp, replacement.HealthPort, replacement.Switch)
+	// An agent that serves already gives no sign of new options but its restart.
+	reconfigures := s.r.On && !s.r.HasOptions(s.goal.Switchover.Options)
+	write := s.set(s.goal.Switchover.To, "on all nodes at once; kube-proxy keeps its rules meanwhile",
+		replacement.CleanUp, replacement.HealthPort, replacement.Behaviour, replacement.Switch)
 	if len(write)+len(s.agents(s.lacking(replacement.Serving))) == 0 {
 		return nil
 	}
-	nodes, why := s.agents(everyNode), "if it fails, it is switched off again"
+	nodes := s.agents(everyNode)
+	why := "if it fails, it is switched off again"
 	undo := s.aside().switchBack(nodes)
 	if len(undo) == 0 {
 		why = "Services depend on it"
 	}
-	proof := slices.Concat(s.await(replacement.Serving, nodes, false, "its pods stay ready while it restarts"), s.probeAfter(nodes, why))
+	serving := tasks.Agents{Want: replacement.Serving, Nodes: nodes}
+	if reconfigures {
+		serving.Want = replacement.Reconfigured
+		serving.Restart = true
+	}
+	if len(undo) > 0 {
+		serving.Guard = s.trafficCheck() // with no way back, to stop waiting would help nobody
+	}
+	proof := slices.Concat(s.await(serving, "its pods stay ready while it restarts"), s.probeAfter(nodes, why))
 	return slices.Concat(s.probeBefore(nodes), write, undoneBy(proof, undo))
 }
 
@@ -152,7 +186,7 @@ func (s *switchover) switchBack(nodes []string) steps {
 		return nil
 	}
 	const why = "kube-proxy still has its rules"
-	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Switch), s.await(replacement.Off, nodes, false, why))
+	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Switch), s.awaitOff(nodes, why))
 }
 
 func (s *switchover) probeBefore(nodes []string) steps {
@@ -160,9 +194,13 @@ func (s *switchover) probeBefore(nodes []string) steps {
 	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes}, "to know what works now"))
 }
 
+// trafficCheck fails on a node where something that worked at probeBefore has stopped.
+func (s *switchover) trafficCheck() tasks.Task {
+	return tasks.Verify{Targets: s.World.Services.Targets, Lenient: s.Request.Allows(request.TrapBrokenServices)}
+}
+
 func (s *switchover) probeAfter(nodes []string, why string) steps {
-	check := tasks.Verify{Targets: s.World.Services.Targets, Lenient: slices.Contains(s.Request.Allow, request.TrapBrokenServices)}
-	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes, Patience: settling}, why))
+	return when(len(nodes) > 0, step(tasks.Everywhere{Check: s.trafficCheck(), Nodes: nodes, Patience: settling}, why))
 }
 
 // openOverride is for a plugin that moves node by node.
@@ -170,7 +208,11 @@ func (s *switchover) openOverride() steps {
 	if len(s.selecting) == 0 && !s.r.IsSet(s.goal.Switchover.To, replacement.Override) {
 		return nil
 	}
-	return s.set(s.moved(), "it switches the replacement on for each node that gets our label", replacement.Override)
+	to := maps.Clone(s.goal.Switchover.To)
+	if !s.r.IsSet(to, replacement.Override) {
+		s.r.SetOverride(to, s.goal.Switchover.Options) // it serves only during the run
+	}
+	return s.set(to, "it switches the replacement on for each node that gets our label", replacement.Override)
 }
 
 // spareRules comes before a proxy starts: under an agent that deletes its rules, it would look healthy and serve nothing.
@@ -188,18 +230,20 @@ func (s *switchover) spareRules() steps {
 }
 
 func (s *switchover) stopCleanUp(nodes []string) steps {
-	return append(s.set(s.moved(), "it would delete the proxy's rules", replacement.CleanUp),
+	spared := replacement.Values{}
+	s.r.Set(spared, replacement.CleanUp)
+	return append(s.set(spared, "it would delete the proxy's rules", replacement.CleanUp),
 		step(tasks.Agents{Name: s.r.Name, Want: replacement.Harmless, Nodes: nodes, Restart: true}, "it reads that setting when it starts")...)
 }
 
 // switchOff leaves Services to the proxies. The clean-up may return only in the same write, or afterwards.
 func (s *switchover) switchOff() steps {
 	if !s.goal.Switchover.Disables {
-		return nil
+		return s.returnHealthPorts(s.restoredNodes())
 	}
 	const why = "every node that needs one has a synced proxy"
 	roles := []replacement.Role{replacement.Switch}
-	for _, c := range s.r.Controls(replacement.CleanUp, replacement.HealthPort, replacement.Override) {
+	for _, c := range s.r.Controls(replacement.CleanUp, replacement.HealthPort, replacement.Behaviour, replacement.Override) {
 		if c.Role == replacement.Override || c.Ref == s.r.Controls(replacement.Switch)[0].Ref {
 			roles = append(roles, c.Role)
 		}
@@ -210,14 +254,14 @@ func (s *switchover) switchOff() steps {
 		return stillOn && n.Managed() && !s.goal.LacksProxy(n)
 	})
 	return slices.Concat(s.probeBefore(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
-		s.await(replacement.Off, nodes, !s.r.RestartsItself(), why), s.probeAfter(nodes, "kube-proxy must carry what worked"))
+		s.awaitOff(nodes, why), s.probeAfter(nodes, "kube-proxy must carry what worked"))
 }
 
 // settle moves the settings to where they last, and takes away what only the move needed.
 func (s *switchover) settle() steps {
 	const why = "the move is over"
 	return slices.Concat(
-		s.set(s.goal.Switchover.To, "nodes that join or restart need it too", replacement.HealthPort, replacement.Switch),
+		s.set(s.goal.Switchover.To, "nodes that join or restart need it too", replacement.HealthPort, replacement.Behaviour, replacement.Switch),
 		s.set(s.goal.Switchover.To, why), when(!s.goal.Switchover.Disables, s.unselect()))
 }
 

@@ -22,67 +22,77 @@ type Configure struct {
 
 // Describe implements Task.
 func (t Configure) Describe() Description {
-	first := t.Controls[0]
 	var changes []string
-	var before, after string
+	var before, after strings.Builder
 	for _, c := range t.Controls {
-		field, value := c.Path[len(c.Path)-1], t.To[c.Key()]
-		if value == nil {
-			changes = append(changes, "unset "+field)
-		} else {
-			changes, after = append(changes, fmt.Sprintf("set %s: %s", field, value)), after+fmt.Sprintf("%s: %s\n", field, value)
-		}
 		if c.Now != nil {
-			before += fmt.Sprintf("%s: %s\n", field, c.Now)
+			fmt.Fprintf(&before, "%s: %s\n", c.Field(), c.Now)
 		}
+		value := t.To[c.Key()]
+		if value == nil {
+			changes = append(changes, "unset "+c.Field())
+			continue
+		}
+		changes = append(changes, fmt.Sprintf("set %s: %s", c.Field(), value))
+		fmt.Fprintf(&after, "%s: %s\n", c.Field(), value)
 	}
-	action := strings.Join(changes, " and ") + " in " + first.Ref.String()
-	if first.Kind != "" && after == "" {
-		action = "delete " + first.Ref.String()
-	} else if first.Kind != "" {
-		action = "write " + first.Ref.String()
+	ref := t.Controls[0].Ref
+	action := strings.Join(changes, " and ") + " in " + ref.String()
+	switch {
+	case t.deletes():
+		action = "delete " + ref.String()
+	case t.Controls[0].Kind != "":
+		action = "write " + ref.String()
 	}
-	permission := first.Ref.Kind
-	if permission == kube.ConfigMaps && first.Ref.Namespace != kube.System {
+	permission := ref.Kind
+	if permission == kube.ConfigMaps && ref.Namespace != kube.System {
 		permission = replacement.ForeignConfigMaps
 	}
-	return Description{Action: action, Writes: []kube.Kind{permission}, Diff: func() (string, string) { return before, after }}
+	return Description{Action: action, Writes: []kube.Kind{permission}, Diff: func() (string, string) { return before.String(), after.String() }}
+}
+
+// deletes holds where the object exists only for a control that is to be unset.
+func (t Configure) deletes() bool {
+	first := t.Controls[0]
+	return first.Kind != "" && t.To[first.Key()] == nil
 }
 
 // Apply implements Task.
 func (t Configure) Apply(ctx context.Context, env *Env) (bool, error) {
-	first := t.Controls[0]
-	live, err := env.API.Fetch(ctx, first.Ref)
+	ref, kind := t.Controls[0].Ref, t.Controls[0].Kind
+	live, err := env.API.Fetch(ctx, ref)
 	if err != nil {
 		return false, err
 	}
-	if first.Kind != "" && t.To[first.Key()] == nil {
-		if live == nil {
-			return false, nil
-		}
-		return true, env.API.Delete(ctx, first.Ref, metav1.DeleteOptions{})
-	}
-	object, differs := live, false
-	if live == nil && first.Kind == "" {
-		return false, fmt.Errorf("%s no longer exists", first.Ref)
-	} else if live == nil {
+	object := live
+	switch {
+	case t.deletes() && live == nil:
+		return false, nil
+	case t.deletes():
+		return true, env.API.Delete(ctx, ref, metav1.DeleteOptions{})
+	case live == nil && kind == "":
+		return false, fmt.Errorf("%s no longer exists", ref)
+	case live == nil:
 		object = kube.Encode(metav1.PartialObjectMetadata{
-			TypeMeta:   metav1.TypeMeta{APIVersion: first.Ref.Kind.APIVersion(), Kind: first.Kind},
-			ObjectMeta: metav1.ObjectMeta{Namespace: first.Ref.Namespace, Name: first.Ref.Name},
+			TypeMeta:   metav1.TypeMeta{APIVersion: ref.Kind.APIVersion(), Kind: kind},
+			ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name},
 		})
 	}
+	differs := false
 	for _, c := range t.Controls {
 		value := t.To[c.Key()]
-		if differs = differs || !live.Field(c.Path...).Equal(value); value == nil {
+		differs = differs || !live.Field(c.Path...).Equal(value)
+		if value == nil {
 			object = object.Without(c.Path...)
 		} else {
 			object = object.With(value, c.Path...)
 		}
 	}
-	if differs {
-		_, err = put(ctx, env.API, first.Ref, live, object)
+	if !differs {
+		return false, nil
 	}
-	return differs, err
+	_, err = put(ctx, env.API, ref, live, object)
+	return true, err
 }
 
 // Select puts the label on Nodes by which the replacement's Override selects them, or takes it off.
@@ -109,12 +119,17 @@ func (t Select) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	if len(t.Nodes) == 0 {
 		t.Nodes = []string{env.Node}
 	}
+	patch := kube.Object(nil).With(value, "metadata", "labels", replacement.Label)
 	for _, name := range t.Nodes {
-		n, err := kube.Get[corev1.Node](ctx, env.API.Reader, kube.Node(name))
-		if err == nil && n != nil && t.On != (n.Labels[replacement.Label] != "") {
-			changed, err = true, env.API.Patch(ctx, kube.Node(name), kube.Object(nil).With(value, "metadata", "labels", replacement.Label))
+		node, err := kube.Get[corev1.Node](ctx, env.API.Reader, kube.Node(name))
+		if err != nil {
+			return changed, err
 		}
-		if err != nil && !apierrors.IsNotFound(err) {
+		if node == nil || t.On == (node.Labels[replacement.Label] != "") {
+			continue
+		}
+		changed = true
+		if err := env.API.Patch(ctx, kube.Node(name), patch); err != nil && !apierrors.IsNotFound(err) {
 			return changed, err
 		}
 	}

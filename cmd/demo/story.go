@@ -62,8 +62,10 @@ func tell(ctx context.Context, stage stage, out io.Writer) error {
 	s.expect(staticPods)
 	s.traffic()
 
-	s.chapter("6. A typo would close every NodePort: the first node is put back, and no other is touched")
-	s.kpmigrate(1, `run --yes -e {"kube_proxy_config":{"nodePortAddresses":["10.78.0.0/24"]}}`)
+	s.chapter("6. A typo would close every NodePort. The plan refuses it; if you insist, the first node is put back and no other is touched")
+	const typo = `run --yes -e {"kube_proxy_config":{"nodePortAddresses":["10.78.0.0/24"]}}`
+	s.kpmigrate(1, typo)
+	s.kpmigrate(1, typo+" --allow broken-services=default/web")
 	s.expect(staticPods)
 	s.changesNothing("status")
 

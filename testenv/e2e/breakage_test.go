@@ -101,7 +101,7 @@ func breakages() []breakage {
 		{"NodePorts on no address", func(l *lab) {
 			l.editConfigMap("nodePortAddresses: null", "nodePortAddresses: [10.78.0.0/24]")
 			edited("{}")(l)
-		}, "no NodePort answers", wrongNodePorts, "no NodePort answers", false},
+		}, "no NodePort answers", "", "", false}, // TestVerdict tries it by a run,
 		{"an account with no role", edited(wrongAccount), "may not list Services", patch(wrongAccount), noAPI, false},
 		{"a wrong port of the API", edited(wrongServer), "cannot connect to the API at https://10.77.0.11:1", patch(wrongServer), noAPI, false},
 		{"another CA", edited(wrongCA), "does not trust|unknown authority", patch(wrongCA), noAPI, false},

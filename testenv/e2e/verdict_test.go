@@ -8,6 +8,9 @@ import (
 
 const wrongNodePorts = "kube_proxy_config: {nodePortAddresses: [10.78.0.0/24]}"
 
+// allowWeb gets wrongNodePorts past the plan. The proxy's health then stops the run, since it serves no address at all.
+const allowWeb = "--allow=broken-services=default/web"
+
 // forAll returns an option that gives every host a variable, in YAML's flow style.
 func (l *lab) forAll(variable string) string {
 	return "--inventory=" + l.file("all.yaml", "all: {vars: {"+variable+"}}\n")
@@ -29,7 +32,8 @@ func TestVerdict(t *testing.T) {
 	l := sharedLab(t)
 	l.step("a typo that closes the NodePorts is put back", func(l *lab) {
 		start := l.contents()
-		l.stopsAtTheFirstNode(func() result { return l.start("run", l.forAll(wrongNodePorts)).wait() }, "no NodePort answers")
+		l.fails("run", l.forAll(wrongNodePorts)).says("NodePorts stop answering", "default/web", "Nothing was changed")
+		l.stopsAtTheFirstNode(func() result { return l.start("run", l.forAll(wrongNodePorts), allowWeb).wait() }, "no NodePort answers")
 		l.rollsBackTo(start)
 	})
 	l.step("a proxy that has lost its rules is restarted", func(l *lab) {

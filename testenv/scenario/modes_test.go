@@ -181,7 +181,7 @@ func TestNeighboursThatWouldBreak(t *testing.T) {
 			neighbour("flannel", `{name: f, image: flannel, command: [/opt/bin/flanneld], volumeMounts: [{name: cfg, mountPath: /etc/kube-flannel/}]}`, "{name: cfg, configMap: {name: cfg}}")
 	}
 	for _, c := range []struct{ name, from, to, objects, trap, says string }{
-		{"a cache on the Service's address", "iptables", "ipvs", cache("169.254.20.10,10.96.0.53"), "node-local-dns", "kube-system/dns (10.96.0.53)"},
+		{"a cache on the Service's address", "iptables", "ipvs", cache("169.254.20.10,10.96.0.53"), "node-local-dns", "for kube-system/dns"},
 		{"a cache on its own address", "iptables", "ipvs", cache("169.254.25.10"), "", ""},
 		{"a cache, to nftables", "iptables", "nftables", cache("169.254.20.10,10.96.0.53"), "", ""},
 		{"Calico by default on iptables", "ipvs", "nftables", calico("v3.31.0", ""), "plugin-mode", "Calico writes iptables rules"},

@@ -131,10 +131,16 @@ func TestSwitchWithACanary(t *testing.T) {
 			within(t, sim.Options{}, func(l *lab) {
 				installed(install)(l)
 				start := l.settled()
-				l.safely(switchOver+" --limit w1", 0)
+				first := switchOver + " --limit w1"
+				if strings.Contains(canary, "cp1=on") { // Calico switches as a whole, which no --limit can cover
+					path := filepath.Join(l.dir, "canary.yaml")
+					require.NoError(l.t, os.WriteFile(path, []byte("all: {hosts: {w1: {kube_proxy_state: none}}}"), 0o600))
+					first = "run --enable-replacement --yes -i " + path
+				}
+				l.safely(first, 0)
 				l.expect("cp1=daemonset w1= w2=daemonset")
 				assert.Equal(l.t, canary, l.agents())
-				l.idle(switchOver + " --limit w1")
+				l.idle(first)
 				l.safely(switchOver, 0)
 				runs := decode[report.History](l, "history").Runs
 				require.Len(l.t, runs, 2)

@@ -49,7 +49,8 @@ func TestAHarmfulChangeStopsAtItsFirstNode(t *testing.T) {
 						l.bySelector(test.setting)
 					}
 					l.ResetStats()
-					l.fails("run", "w1", says, "put back")
+					// The plan foresees the loss of the NodePorts. With that accepted, the proxy's health must still stop the run.
+					l.fails("run --allow=broken-services=default/web", "w1", says, "put back")
 					l.expect(allDaemons)
 					assert.Zero(l.t, l.Stats("w2").Starts+l.Stats("cp1").Starts)
 					assert.Equal(l.t, layout.DaemonSet, l.status("w1").State)

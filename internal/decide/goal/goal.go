@@ -9,6 +9,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/ownership"
 	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -28,13 +29,16 @@ type Goal struct {
 	// Transit names the pool by way of which nodes reach the installer's DaemonSet, if any: see ownership.Transit.
 	Transit    string
 	Switchover Switchover
-	Record     record.Update
+	// Effects is what the changes do to the cluster's Services, the gravest first.
+	Effects []dataplane.Effect
+	Record  record.Update
 	// Complete is false when the run must stay open, because it cannot reach some of its nodes.
 	Complete bool
 	Findings finding.List
 
-	basis  *basis.Basis
-	wishes wish.Wishes
+	basis     *basis.Basis
+	wishes    wish.Wishes
+	predictor predictor
 }
 
 // ForRun completes the goal of a run, whose nodes have their places and whose owner is decided.
@@ -53,6 +57,7 @@ func ForRun(b *basis.Basis, wishes wish.Wishes, owner ownership.Decision) *Goal 
 	g.Changes = g.changes()
 	g.Scaffolding = g.scaffolding()
 	g.Switchover = g.switchover()
+	g.Effects = g.effects()
 	g.Record = g.recordOfRun()
 	return g
 }

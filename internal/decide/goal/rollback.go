@@ -39,6 +39,7 @@ func ForRollback(b *basis.Basis) *Goal {
 	g.Changes = g.changes()
 	g.Scaffolding = g.scaffolding()
 	g.Switchover = g.switchover()
+	g.Effects = g.effects()
 	return g
 }
 

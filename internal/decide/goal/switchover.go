@@ -1,6 +1,8 @@
 package goal
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"slices"
 
@@ -17,8 +19,10 @@ type Switchover struct {
 	// Enables is set when the run sees to it that the replacement serves, and Disables that it no longer does where
 	// there is a proxy. A move node by node can do both.
 	Enables, Disables bool
-	// Addressed is set when, with these settings, new agents reach the API at its own address.
-	Addressed bool
+	// NoAddress says why, even with these settings, new agents would reach the API through the kubernetes Service.
+	NoAddress error
+	// Options are those that a move writes so that Services behave as they did under kube-proxy.
+	Options replacement.Options
 }
 
 // Drives reports whether the run switches the replacement one way or the other.
@@ -34,7 +38,7 @@ func (g *Goal) switchover() Switchover {
 	if b.Earlier != nil {
 		earlier = b.Earlier.Replacement
 	}
-	s := Switchover{To: r.Values(), Start: r.Values(), Addressed: !r.TemplateViaClusterIP()}
+	s := Switchover{To: r.Values(), Start: r.Values()}
 	maps.Copy(s.Start, earlier)
 	switch {
 	case b.Rollback:
@@ -65,29 +69,36 @@ func (g *Goal) LacksProxy(n *facts.Node) bool {
 func (g *Goal) switchOn(s Switchover) Switchover {
 	r := g.basis.World.Replacement
 	s.Enables = true
-	s.Addressed = r.SetAddress(s.To, g.apiAddress())
+	s.NoAddress = r.SetAddress(s.To, g.apiAddress(), g.basis.World.Neighbours)
+	s.Options = g.keepingOptions()
 	keepsProxy := func(n *facts.Node) bool {
 		return !n.LeftAlone() && !g.LacksProxy(n) && g.Nodes[n.UID].State != layout.None
 	}
 	switch {
 	case !r.Has(replacement.Override): // Calico: all nodes at once
 		r.Set(s.To, replacement.CleanUp, replacement.HealthPort, replacement.Switch)
+		r.SetOptions(s.To, s.Options)
 	case slices.ContainsFunc(g.basis.World.Nodes, keepsProxy): // Cilium, on the nodes with our label only
-		r.Set(s.To, replacement.Override)
+		r.SetOverride(s.To, s.Options)
 	default: // Cilium, for good
 		r.Set(s.To, replacement.HealthPort, replacement.Switch)
+		r.SetOptions(s.To, s.Options)
 		s.To[r.Controls(replacement.Override)[0].Key()] = nil
 	}
 	return s
 }
 
-// apiAddress is the one that the cluster publishes, or else kube-proxy's own.
+// apiAddress is the one that kube-proxy itself uses, so that the replacement depends on nothing new. The address that the
+// cluster publishes may be that of a single control-plane host, as under kubespray (kubespray#12598).
 func (g *Goal) apiAddress() string {
 	b := g.basis
-	if b.World.Address != "" || b.Usual() == "" {
-		return b.World.Address
+	var servers []string
+	for _, n := range b.World.Nodes {
+		if spec := cmp.Or(n.Spec, b.StartOf(n).Spec); spec != "" {
+			servers = append(servers, b.Settings(spec).APIServer)
+		}
 	}
-	return b.Render(b.Usual()).Server
+	return b.World.Replacement.ChooseServer(servers, b.World.Address)
 }
 
 // returnTo aims at earlier settings, unless that would take Services from a node.
@@ -104,6 +115,9 @@ func (g *Goal) returnTo(s Switchover, earlier replacement.Values) Switchover {
 	if r.Knows(earlier, replacement.Switch) {
 		s.Enables = someLackProxy && (on || r.IsSet(to, replacement.Override))
 		s.Disables = !on
+	}
+	if s.Enables && r.TemplateViaClusterIP() {
+		s.NoAddress = errors.New("the earlier run gave it none")
 	}
 	return s
 }
@@ -169,6 +183,6 @@ func (c Change) Selects() bool {
 		return false
 	}
 	r := c.World.Replacement
-	onForAll := r.IsSet(r.Values(), replacement.Switch) && r.IsSet(r.Values(), replacement.HealthPort)
+	onForAll := r.IsSet(r.Values(), replacement.Switch) && r.IsSet(r.Values(), replacement.HealthPort) && r.HasOptions(c.Goal.Switchover.Options)
 	return !onForAll || !r.IsSet(c.Goal.Switchover.To, replacement.Switch)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -26,6 +27,9 @@ type Work struct {
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,
 // each node's Late steps. Package planner makes it, and nothing else edits it.
 type Plan struct {
+	// Effects is what changes for the cluster's Services, the gravest first. Each but the kept ones is a finding too.
+	Effects []dataplane.Effect
+
 	Prepare, Finish []tasks.Step
 	Nodes           []*NodePlan // every node in scope, with or without steps
 	Findings        finding.List

@@ -64,6 +64,7 @@ func ForRun(w *facts.World, r request.Request, newRunID string) Result {
 		"the proxies change from IPVS to iptables mode first, by the steps below. The run then plans the switch to %s and the removal, "+
 			"prints those steps, and goes on without asking again", w.Replacement.Name))
 	first.Removes = whole.Plan.Removes
+	first.Effects = whole.Plan.Effects
 	first.Complete = false
 	first.Continues = true
 	first.OwnerEffect = ""
@@ -78,6 +79,7 @@ func newPlan(b *basis.Basis, end *goal.Goal, work plan.Work, found finding.List)
 		Trials:   work.Trials,
 		Journal:  work.Journal,
 		Removes:  work.Removes,
+		Effects:  end.Effects,
 		Findings: found.Merged(),
 		Goal:     end.Layout,
 

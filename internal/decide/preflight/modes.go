@@ -50,32 +50,8 @@ func openConnectionsBreak(c goal.Change) finding.List {
 		"connections that are open through IPVS get %s to end, and then break; --ipvs-drain-timeout changes that", c.IPVSGrace())
 }
 
-func modeBehavesDifferently(c goal.Change) (found finding.List) {
-	for _, warning := range proxy.ModeWarnings(c.Specs[c.Safe.Spec], c.Specs[c.To.Spec]) {
-		found = append(found, finding.Warnf("mode-differs", finding.Cluster, "%s", warning)...)
-	}
-	return found
-}
-
-func localhostNodePortsAreInUse(c goal.Change) finding.List {
-	count := c.Node.Seen.Proxies.LocalhostConnections
-	if count == 0 || !proxy.LosesLocalhost(c.Specs[c.Safe.Spec], c.Specs[c.To.Spec]) {
-		return nil
-	}
-	return trap(c.Request, request.TrapLocalhost, c.Node.DisplayName(),
-		"kube-proxy has counted %d connections to NodePorts on localhost since the node booted, and the new proxy would serve none: "+
-			"point those clients, often a registry mirror, at the node's address", count)
-}
-
-// dnsCacheLosesItsAddress: the cache and kube-ipvs0 would both hold the address, and its queries bypass conntrack.
-func dnsCacheLosesItsAddress(c goal.Change) finding.List {
-	service := c.World.Neighbours.CachedService
-	if service == "" {
-		return nil
-	}
-	return trap(c.Request, request.TrapDNSCache, finding.Cluster,
-		"NodeLocal DNSCache listens on the address of Service %s, which IPVS mode takes for itself: "+
-			"first point the kubelets' clusterDNS at the cache's own address, restart the pods, and take the Service's out of its -localip", service)
+func ipvsIsDeprecated(goal.Change) finding.List {
+	return finding.Warnf("ipvs-deprecated", finding.Cluster, "%s", proxy.IPVSFate())
 }
 
 func everyNodeAnswersARP(c goal.Change) finding.List {

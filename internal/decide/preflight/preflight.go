@@ -24,6 +24,7 @@ type Cluster struct {
 
 func clusterChecks() []func(Cluster) finding.List {
 	return []func(Cluster) finding.List{
+		servicesSuffer,
 		strayHosts,
 		unmanagedNodes,
 		hostsHaveOtherNames,
@@ -41,6 +42,8 @@ func clusterChecks() []func(Cluster) finding.List {
 		daemonSetIsRolling,
 		nothingToEnable,
 		allNodesSwitch,
+		switchExceedsTheLimit,
+		operatorParksTheProxy,
 		recordWasMended,
 		journalsAreLost,
 		rollbackRevivesRemovedProxy,
@@ -81,12 +84,10 @@ func nodeChecks() []nodeCheck {
 		{changesMode, modeChangeIsUnasked},
 		{goal.Change.Reconfigures, versionLacksMode},
 		{goal.Change.Reconfigures, kernelLacksMode},
-		{changesMode, localhostNodePortsAreInUse},
 		{goal.Change.WipesRules, pluginMustFollow},
-		{goal.Change.EntersIPVS, dnsCacheLosesItsAddress},
 		{goal.Change.EntersIPVS, everyNodeAnswersARP},
 		{goal.Change.LeavesIPVS, openConnectionsBreak},
-		{changesMode, modeBehavesDifferently},
+		{goal.Change.EntersIPVS, ipvsIsDeprecated},
 		{always, cleanUpIsIncomplete},
 		{handsOver, hasNoFallback},
 		{handsOver, staticPodCannotBeMade},
@@ -96,11 +97,10 @@ func nodeChecks() []nodeCheck {
 		{removes, replacementIsNotReady},
 		{removes, replacementNeedsTheProxy},
 		{removes, proxyCameBack},
-		{losesItsOwnProxy, ipvsGoesStraightToCalico},
-		{losesItsOwnProxy, healthPortFallsSilent},
+		{goal.Change.LosesItsOwnProxy, ipvsGoesStraightToCalico},
 		{goal.Change.Selects, nodeCannotSwitch},
 		{starts, replacementFightsTheProxy},
-		{losesItsOwnProxy, pluginFollowsARemoval},
+		{goal.Change.LosesItsOwnProxy, pluginFollowsARemoval},
 		{removes, removalIsOnlyImplied},
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/planner"
 	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
@@ -15,6 +16,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/inventory"
 	"github.com/kpmigrate/kpmigrate/testenv/sketch"
@@ -44,7 +46,7 @@ func replacedBy(r replacement.Replacement, mode string) func(world) {
 	return func(w world) {
 		w.Install(mode)
 		r.Name, w.Replacement = "Plugin", &r
-		w.Services.LoadBalancers = []string{"shop/web"}
+		w.Ways.Services = []*ways.Service{{Name: "shop/web", Type: corev1.ServiceTypeLoadBalancer}}
 	}
 }
 
@@ -85,11 +87,11 @@ func TestEachCheck(t *testing.T) {
 			inMode("iptables", "nftables")(w)
 			w.A().Seen.Netfilter, _ = netfilter.ParseSurvey([]string{"kernel 4.18.0"})
 		}, changeMode},
-		`warning \[\] NodePorts stop answering`:                                  {inMode("iptables", "nftables"), changeMode},
+		`warning \[\] IPVS mode is deprecated`:                                   {inMode("iptables", "ipvs"), changeMode},
 		`warning \[\] .*IPVS.*5m0s`:                                              {inMode("ipvs", "iptables"), changeMode},
 		`refusal \[a b\] Plugin cannot take over: Plugin has no pod on the node`: {replacedBy(replacement.Replacement{}, "iptables"), request.Request{To: layout.None}},
 		`refusal .*--allow=ipvs-to-calico`:                                       {replacedBy(replacement.Replacement{RefusesIPVS: true, On: true}, "ipvs"), remove},
-		`refusal .*shop/web.*no-health-port`:                                     {replacedBy(replacement.Replacement{HealthPortSetting: "set it"}, "iptables"), remove},
+		`refusal .*shop/web.*no-health-port`:                                     {replacedBy(replacement.Replacement{}, "iptables"), remove},
 		`note \[a\] kube-proxy has come back`: {func(w world) {
 			w.Remove(w.A())
 			replacedBy(replacement.Replacement{}, "iptables")(w)

@@ -1,6 +1,8 @@
 package preflight
 
 import (
+	"fmt"
+
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -10,19 +12,6 @@ import (
 
 // CodeRemovalImplied marks a node that loses its proxy only because of a variable such as kubespray's kube_proxy_remove.
 const CodeRemovalImplied = "removal-implied"
-
-// recognised is the replacement that a removal relies on, or nil.
-func recognised(c goal.Change) *replacement.Replacement {
-	if c.Request.Replacement != "" {
-		return nil
-	}
-	return c.World.Replacement
-}
-
-func cameBack(c goal.Change) bool { return recognised(c) != nil && c.CameBack() }
-
-// losesItsOwnProxy holds where the proxy that goes is what carries the node's traffic.
-func losesItsOwnProxy(c goal.Change) bool { return c.Removes() && c.Swaps && !cameBack(c) }
 
 func removalIsOnlyImplied(c goal.Change) finding.List {
 	said := c.Request.To != "" || c.Node.Host.State.Value != "" || c.Recorded[c.Node.Name] == layout.None
@@ -46,7 +35,7 @@ func nothingReplacesIt(c goal.Change) finding.List {
 
 func replacementIsNotReady(c goal.Change) finding.List {
 	const code = "replacement-not-ready"
-	r := recognised(c)
+	r := c.Recognised()
 	if r == nil || c.Goal.Switchover.Enables || r.NotReady(c.Node.Name) == "" {
 		return nil
 	}
@@ -64,20 +53,24 @@ func replacementIsNotReady(c goal.Change) finding.List {
 }
 
 func replacementNeedsTheProxy(c goal.Change) finding.List {
-	r := recognised(c)
-	if r == nil || c.Goal.Switchover.Enables && c.Goal.Switchover.Addressed {
+	r := c.Recognised()
+	switchover := c.Goal.Switchover
+	if r == nil || switchover.Enables && switchover.NoAddress == nil {
 		return nil
 	}
 	remedy := r.ViaClusterIP()
 	if remedy == "" {
 		return nil
 	}
+	if switchover.NoAddress != nil && r.Has(replacement.Address) {
+		remedy = fmt.Sprintf("we have no address to give it, since %v. So %s", switchover.NoAddress, remedy)
+	}
 	return trap(c.Request, request.TrapClusterIP, finding.Cluster,
 		"%s reaches the API through the kubernetes Service, so it could not start again without kube-proxy: %s", r.Name, remedy)
 }
 
 func proxyCameBack(c goal.Change) finding.List {
-	if !cameBack(c) {
+	if c.Recognised() == nil || !c.CameBack() {
 		return nil
 	}
 	return finding.Notef("proxy-came-back", c.Node.DisplayName(), "kube-proxy has come back after its removal: it is removed again, and not put back if a probe fails")
@@ -85,7 +78,7 @@ func proxyCameBack(c goal.Change) finding.List {
 
 // ipvsGoesStraightToCalico is about the switch. Where that is over, removing the proxy is the cure.
 func ipvsGoesStraightToCalico(c goal.Change) finding.List {
-	r := recognised(c)
+	r := c.Recognised()
 	if r == nil || !r.RefusesIPVS || c.Old().Mode != "ipvs" {
 		return nil
 	}
@@ -95,22 +88,4 @@ func ipvsGoesStraightToCalico(c goal.Change) finding.List {
 	return trap(c.Request, request.TrapIPVSToCalico, c.Node.DisplayName(),
 		"going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
 			"first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
-}
-
-func healthPortFallsSilent(c goal.Change) finding.List {
-	var remedy string
-	r := recognised(c)
-	switch {
-	case r != nil && !r.AnswersHealthPort && !r.IsSet(c.Goal.Switchover.To, replacement.HealthPort):
-		remedy = r.HealthPortSetting
-	case c.Request.Replacement == request.ReplacementOther:
-		remedy = "make the replacement answer on port 10256"
-	}
-	balanced := c.World.Services.LoadBalancers
-	if remedy == "" || c.Selects() || len(balanced) == 0 {
-		return nil
-	}
-	return trap(c.Request, request.TrapHealthPort, finding.Cluster,
-		"cloud load balancers probe port 10256 for %d Services (such as %s), and would drop each node that stops answering: %s",
-		len(balanced), balanced[0], remedy)
 }

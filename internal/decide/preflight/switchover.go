@@ -1,14 +1,17 @@
 package preflight
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 func nothingToEnable(c Cluster) finding.List {
@@ -52,6 +55,47 @@ func allNodesSwitch(c Cluster) (found finding.List) {
 	return found
 }
 
+// switchExceedsTheLimit keeps the promise of --limit, for a plugin whose settings hold for all nodes or for none.
+func switchExceedsTheLimit(c Cluster) finding.List {
+	r := c.World.Replacement
+	if !c.World.Limited || c.Rollback || !c.Goal.Switchover.Enables || r.Has(replacement.Override) {
+		return nil
+	}
+	writes := !maps.EqualFunc(r.Values(), c.Goal.Switchover.To, kube.Object.Equal)
+	var outside []string
+	for _, n := range c.World.Nodes {
+		restarts := writes || r.Lacks(n.Name, replacement.Direct).Restart
+		if n.Host == nil && r.Pod(n.Name).Name != "" && restarts {
+			outside = append(outside, n.Name)
+		}
+	}
+	if len(outside) == 0 {
+		return nil
+	}
+	return finding.Refusef("switch-exceeds-limit", finding.Cluster,
+		"%s can only be switched on all nodes at once, and --limit leaves out %s. "+
+			"Run without --limit. To remove only one proxy at first, add --pause, or give that host kube_proxy_state: none in place of --to",
+		r.Name, dataplane.Few(outside))
+}
+
+// operatorParksTheProxy: with its DaemonSet parked, a node that fails could not get its proxy back.
+func operatorParksTheProxy(c Cluster) finding.List {
+	r := c.World.Replacement
+	if r == nil || r.ParksProxy == "" {
+		return nil
+	}
+	needsProxy := func(change goal.Change) bool { return change.LosesItsOwnProxy() || change.Starts() && r.On }
+	if !c.Goal.Switchover.Enables && !slices.ContainsFunc(c.Goal.Changes, needsProxy) {
+		return nil
+	}
+	level := finding.Refusal
+	if c.Rollback {
+		level = finding.Warning
+	}
+	return finding.Newf(level, "operator-parks-proxy", finding.Cluster,
+		"Tigera's operator stops kube-proxy on every node as soon as eBPF is on, so no proxy could be started or put back: first set %s to Disabled", r.ParksProxy)
+}
+
 func nodeCannotSwitch(c goal.Change) finding.List { return cannotSwitch(c.Basis, c.Node) }
 
 func cannotSwitch(b *basis.Basis, n *facts.Node) finding.List {
@@ -92,7 +136,7 @@ func replacementFightsTheProxy(c goal.Change) finding.List {
 func Costs(b *basis.Basis, g *goal.Goal) (found finding.List) {
 	const code = "connections-break"
 	r := b.World.Replacement
-	removes := slices.ContainsFunc(g.Changes, losesItsOwnProxy)
+	removes := slices.ContainsFunc(g.Changes, goal.Change.LosesItsOwnProxy)
 	if b.Request.Replacement == request.ReplacementOther && removes {
 		return finding.Notef(code, finding.Cluster, "connections that are open through kube-proxy's rules may break when the replacement takes over")
 	}

@@ -30,15 +30,17 @@ func FirstNeeds(r request.Request, hosts []inventory.Host) facts.Needs {
 // Needs says what else to read before a run is planned, given the usual facts.
 func Needs(w *facts.World, r request.Request) facts.Needs {
 	d := newDecider(basis.ForRun(w, r, ""))
-	needs := facts.Needs{Neighbours: r.ChangeMode || r.EnableReplacement}
+	needs := facts.Needs{Neighbours: r.EnableReplacement}
 	for _, n := range w.Nodes {
 		if !n.Managed() {
 			continue
 		}
 		if d.formOf(n).State == layout.None {
-			// Some network plugins change their data plane when kube-proxy's nftables table goes.
-			needs.Neighbours = needs.Neighbours || n.Seen.Proxies.Mode == "nftables"
+			needs.Neighbours = needs.Neighbours || n.State != layout.None
 			continue
+		}
+		if r.ChangeMode && (n.Host.Mode.Value != n.Seen.Proxies.Mode || !n.State.Runs()) {
+			needs.Neighbours = true
 		}
 		mayLag := n.Spec == "" || skew.Before(d.Settings(n.Spec).Version, d.clusterVersion)
 		if mayLag || n.Host.Version.Value != "" {

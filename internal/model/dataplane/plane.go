@@ -43,7 +43,10 @@ func (n Name) IsProxy() bool { return n == IPTables || n == IPVS || n == NFTable
 
 // Phrase is the name as it reads after "under".
 func (n Name) Phrase() string {
-	if n.IsProxy() {
+	switch {
+	case n == IPVS:
+		return "IPVS mode"
+	case n.IsProxy():
 		return string(n) + " mode"
 	}
 	return string(n)

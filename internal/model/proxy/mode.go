@@ -75,39 +75,3 @@ func (s Spec) effective() values {
 	}
 	return p.effective()
 }
-
-// LosesLocalhost reports whether from serves NodePorts on 127.0.0.1, and to does not.
-func LosesLocalhost(from, to Spec) bool {
-	return from.effective().servesLocalhost() && !to.effective().servesLocalhost()
-}
-
-// ModeWarnings lists the behaviour that is lost when to runs in another mode than from.
-func ModeWarnings(from, to Spec) []string {
-	before, after := from.effective(), to.effective()
-	oldMode, newMode := before["mode"], after["mode"]
-	if oldMode == newMode || oldMode == "" || newMode == "" {
-		return nil
-	}
-	var warnings []string
-	warn := func(applies bool, text string) {
-		if applies {
-			warnings = append(warnings, text)
-		}
-	}
-	warn(LosesLocalhost(from, to), "NodePorts stop answering on localhost (127.0.0.1)")
-	warn(newMode == modeNFTables && after["nodePortAddresses"] == "" && before["nodePortAddresses"] != "primary",
-		"NodePorts stop answering on secondary addresses; set nodePortAddresses in kube_proxy_config to keep them")
-	warn(newMode == modeNFTables, "kube-proxy no longer opens a host firewall for NodePorts and forwarded traffic")
-	warn(oldMode == modeIPTables && newMode == modeNFTables && after["conntrack.tcpBeLiberal"] == "",
-		"kernels before 6.1 may reset long-lived connections; set conntrack.tcpBeLiberal in kube_proxy_config")
-	scheduler := before["ipvs.scheduler"]
-	warn(oldMode == modeIPVS && scheduler != "" && scheduler != "rr",
-		fmt.Sprintf("the IPVS scheduler %q no longer applies; endpoints are picked at random", scheduler))
-	warn(newMode == modeIPVS, IPVSFate())
-	for _, name := range []string{"masqueradeAll", "masqueradeBit", "syncPeriod", "minSyncPeriod"} {
-		oldField, newField := modeField(oldMode, name), modeField(newMode, name)
-		warn(before[oldField] != configDefaults[oldField] && before[oldField] != after[newField] && after[newField] == configDefaults[newField],
-			fmt.Sprintf("%s (%s) no longer applies; set %s in kube_proxy_config", oldField, before[oldField], newField))
-	}
-	return warnings
-}

@@ -181,10 +181,4 @@ func changed(object metav1.ObjectMeta, field string) time.Time {
 	return slices.MinFunc(times, time.Time.Compare) // writers share a field only while they agree on its value
 }
 
-// bindsHealthPort reports whether a balancer could reach a server at this address on kube-proxy's port.
-func bindsHealthPort(address string) bool {
-	host, port, _ := net.SplitHostPort(address)
-	return port == healthPort && !isLoopback(host)
-}
-
 func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }

@@ -3,6 +3,7 @@ package replacement
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"net"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -29,11 +31,17 @@ const (
 
 func calicoPlugin() plugin {
 	return plugin{
-		name: "Calico eBPF", program: "calico-node", load: loadCalico, hear: hearFelix, restartsItself: true, refusesIPVS: true,
+		name:           dataplane.Calico,
+		program:        "calico-node",
+		load:           loadCalico,
+		reads:          []kube.Kind{felixConfigurations, nativeFelixConfigurations, installations, dataplane.NetworkPolicies},
+		hear:           hearFelix,
+		plane:          calicoPlane,
+		keep:           keepUnderCalico,
+		restartsItself: true,
+		refusesIPVS:    true,
 		serverSetting: "put the API server's own address in KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT of ConfigMap " +
 			calicoEndpoint + ", in tigera-operator (kube-system without the operator), and restart calico-node",
-		healthPortSetting: "use Calico 3.31 or later, with bpfKubeProxyHealthzPort: 10256 in FelixConfiguration default",
-		reads:             []kube.Kind{felixConfigurations, nativeFelixConfigurations, installations},
 		costs: Costs{
 			SwitchOn: "Calico switches to eBPF on all nodes at once, since one node alone would break traffic between nodes. " +
 				"In tests with VXLAN, 53 of 14,000 new connections failed while Felix restarted, more on busy nodes, and up to half of the open ones broke. The removal that follows broke none",
@@ -48,17 +56,19 @@ type felixConfiguration struct {
 	Spec     map[string]kube.Object
 }
 
+// installation is the object by which Tigera's operator is configured.
 type installation struct {
-	Spec struct {
-		CalicoNetwork struct{ LinuxDataplane, BPFNetworkBootstrap string }
-	}
+	Spec struct{ CalicoNetwork calicoNetwork }
 }
 
+type calicoNetwork struct{ LinuxDataplane, BPFNetworkBootstrap, KubeProxyManagement string }
+
+// calico is the objects that configure Calico's agent, Felix.
 type calico struct {
 	felix     map[string]felixConfiguration // by name
 	felixKind kube.Kind
-	operator  *installation
-	endpoint  Control // its Now is read only under the operator
+	operator  *installation // nil where Calico was installed from manifests
+	endpoint  Control       // its Now is read only under the operator
 	// exception names a FelixConfiguration that switches eBPF off by a selector, in a language that we do not read.
 	exception string
 }
@@ -74,8 +84,9 @@ func readCalico(ctx context.Context, api kube.Reader, namespace string) (calico,
 		return calico{}, err
 	}
 	c := calico{
-		felix: map[string]felixConfiguration{}, felixKind: kind,
-		endpoint: Control{Role: Address, Ref: kube.ConfigMaps.In(namespace, calicoEndpoint), Path: []string{"data"}, Kind: "ConfigMap"},
+		felix:     map[string]felixConfiguration{},
+		felixKind: kind,
+		endpoint:  Control{Role: Address, Ref: kube.ConfigMaps.In(namespace, calicoEndpoint), Path: []string{"data"}, Kind: "ConfigMap"},
 	}
 	for _, configuration := range configurations {
 		c.felix[configuration.Metadata.Name] = *configuration
@@ -83,13 +94,22 @@ func readCalico(ctx context.Context, api kube.Reader, namespace string) (calico,
 			c.exception = configuration.Metadata.Name
 		}
 	}
-	if c.operator, err = kube.Get[installation](ctx, api, installations.In("", "default")); c.operator == nil {
+	c.operator, err = kube.Get[installation](ctx, api, installations.In("", "default"))
+	if c.operator == nil {
 		return c, err
 	}
 	c.endpoint.Ref.Namespace = "tigera-operator"
 	endpoint, err := kube.Get[corev1.ConfigMap](ctx, api, c.endpoint.Ref)
 	c.endpoint.Now = dataOf(cmp.Or(endpoint, &corev1.ConfigMap{}))
 	return c, err
+}
+
+// network is zero without the operator.
+func (c calico) network() calicoNetwork {
+	if c.operator == nil {
+		return calicoNetwork{}
+	}
+	return c.operator.Spec.CalicoNetwork
 }
 
 // dataOf is nil only for a ConfigMap that does not exist.
@@ -110,7 +130,7 @@ type felixOption struct {
 	outranks      bool // it does not come from the default FelixConfiguration
 }
 
-// option follows Felix's order of precedence.
+// option follows Felix's order of precedence: a variable, the node's own FelixConfiguration, and then the default one.
 func (c calico) option(a agent, field string) felixOption {
 	variable := "FELIX_" + strings.ToUpper(field)
 	if value := a.env(variable); value != "" {
@@ -121,7 +141,11 @@ func (c calico) option(a agent, field string) felixOption {
 		name = felixDefault
 	}
 	from := c.felix[name]
-	return felixOption{strings.Trim(string(from.Spec[field]), `"`), field + " in FelixConfiguration " + name, changed(from.Metadata, field), name != felixDefault}
+	var value string
+	if json.Unmarshal(from.Spec[field], &value) != nil {
+		value = string(from.Spec[field]) // a number, true or false
+	}
+	return felixOption{value: value, source: field + " in FelixConfiguration " + name, since: changed(from.Metadata, field), outranks: name != felixDefault}
 }
 
 func (o felixOption) isTrue() bool {
@@ -129,40 +153,57 @@ func (o felixOption) isTrue() bool {
 }
 
 func (c calico) interpret(a agent) settings {
-	network := cmp.Or(c.operator, &installation{}).Spec.CalicoNetwork
-	s := settings{operated: c.operator != nil, namesMode: a.atLeast(3, 28), question: c.question(a)}
-	if s.server, s.serverChanged = a.envSince(serviceHost); network.BPFNetworkBootstrap == "Enabled" {
-		s.server, s.serverChanged = unreadable, time.Time{} // the pod programs the kubernetes Service for itself before it starts
+	s := settings{
+		operated:  c.operator != nil,
+		namesMode: a.atLeast(3, 28),
+		question:  c.question(a),
+		behaviour: c.behaviour(a),
+		changed:   c.option(a, felixSwitch).since,
 	}
-
-	// The operator sets Felix's switch only once its rollout is done, so an explicit "false" outranks the Installation.
-	enabled := c.option(a, felixSwitch)
-	switch on := enabled.isTrue() || enabled.value == "" && network.LinuxDataplane == "BPF"; {
-	case !on && enabled.outranks:
-		s.obstacle = "set " + enabled.source + " to true"
-	case c.exception != "" && !enabled.outranks:
-		s.obstacle = "FelixConfiguration " + c.exception + " switches eBPF off for the nodes that it selects; if this is not one, " +
-			"set bpfEnabled: true in FelixConfiguration node." + a.pod.NodeName
-	case !on && s.operated && network.LinuxDataplane != "BPF":
-		s.off = "set calicoNetwork.linuxDataplane: BPF in Installation default"
-	case !on:
-		s.off = "set " + enabled.source + " to true"
-	}
-	s.off, s.changed = cmp.Or(s.obstacle, s.off), enabled.since
-
-	port := c.option(a, felixHealthPort).value
-	s.answersHealthPort = port == healthPort || port == "" && a.atLeast(3, 31)
-	cleanUp := c.option(a, felixCleanUp)
-	if s.deletesChains, s.cleanUpChanged = cleanUp.value == "" || cleanUp.isTrue(), cleanUp.since; s.deletesChains && cleanUp.outranks {
-		s.forcedCleanUp = cleanUp.source
-	}
-	if a.isTemplate() && c.felix[felixDefault].Metadata.Name != "" {
-		s.controls, s.lasting = c.controls(a), "kubespray's calico_bpf_enabled: true, or the same FelixConfiguration and ConfigMap in your manifests"
-		if s.operated {
-			s.lasting = "the Helm values installation.calicoNetwork.linuxDataplane: BPF, kubernetesServiceEndpoint.host and kubernetesServiceEndpoint.port"
+	s.answersHealthPort = felixAnswersHealthPort(s.behaviour)
+	s.off, s.obstacle = c.whyOff(a)
+	for field, value := range s.options {
+		if value != "" {
+			s.optionsChanged = latest(s.optionsChanged, c.option(a, field).since)
 		}
 	}
+
+	s.server, s.serverChanged = a.envSince(serviceHost)
+	if c.network().BPFNetworkBootstrap == "Enabled" {
+		// The pod programs the kubernetes Service for itself before it starts.
+		s.server, s.serverChanged = unreadable, time.Time{}
+	}
+
+	cleanUp := c.option(a, felixCleanUp)
+	s.deletesChains = cleanUp.value == "" || cleanUp.isTrue()
+	s.cleanUpChanged = cleanUp.since
+	if s.deletesChains && cleanUp.outranks {
+		s.forcedCleanUp = cleanUp.source
+	}
+	if a.isTemplate() {
+		c.describeMove(a, &s)
+	}
 	return s
+}
+
+// whyOff says what to set so that the agent serves Services. The obstacle is the same text, where our controls would not do.
+func (c calico) whyOff(a agent) (off, obstacle string) {
+	// The operator sets Felix's switch only once its rollout is done, so an explicit "false" outranks the Installation.
+	enabled := c.option(a, felixSwitch)
+	wantsBPF := c.network().LinuxDataplane == "BPF"
+	on := enabled.isTrue() || enabled.value == "" && wantsBPF
+	switch {
+	case !on && enabled.outranks:
+		obstacle = "set " + enabled.source + " to true"
+	case c.exception != "" && !enabled.outranks:
+		obstacle = "FelixConfiguration " + c.exception + " switches eBPF off for the nodes that it selects; if this is not one, " +
+			"set bpfEnabled: true in FelixConfiguration node." + a.pod.NodeName
+	case !on && c.operator != nil && !wantsBPF:
+		off = "set calicoNetwork.linuxDataplane: BPF in Installation default"
+	case !on:
+		off = "set " + enabled.source + " to true"
+	}
+	return cmp.Or(obstacle, off), obstacle
 }
 
 func (c calico) question(a agent) *hostscript.AgentQuestion {
@@ -170,9 +211,12 @@ func (c calico) question(a agent) *hostscript.AgentQuestion {
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "localhost"
 	}
-	// In the newest releases the command is `calico component felix`.
 	return &hostscript.AgentQuestion{
-		Programs: "calico-node|calico", Argument: "-*felix", Host: host, Port: cmp.Or(c.option(a, "healthPort").value, "9099"), Page: "/readiness",
+		Programs: "calico-node|calico", // in the newest releases the command is `calico component felix`
+		Argument: "-*felix",
+		Host:     host,
+		Port:     cmp.Or(c.option(a, "healthPort").value, "9099"),
+		Page:     "/readiness",
 	}
 }
 
@@ -187,28 +231,77 @@ func hearFelix(s settings, felix *hostscript.Agent) answer {
 	return unsaid
 }
 
-func (c calico) controls(a agent) (controls []Control) {
-	felix := func(role Role, field, on string) Control {
-		return Control{Role: role, Ref: c.felixKind.In("", felixDefault), Path: []string{"spec", field}, Now: c.felix[felixDefault].Spec[field], On: kube.Object(on)}
+// describeMove adds what a run needs to switch Calico, which it can only through the default FelixConfiguration.
+func (c calico) describeMove(template agent, s *settings) {
+	// With this, the operator parks kube-proxy's DaemonSet as soon as eBPF is on (pkg/controller/kubeproxy/controller.go).
+	if c.network().KubeProxyManagement == "Enabled" {
+		s.parksProxy = "calicoNetwork.kubeProxyManagement in Installation default"
+	}
+	if c.felix[felixDefault].Metadata.Name == "" {
+		return
 	}
 	if c.operator == nil {
-		readsEndpoint := func(source corev1.EnvFromSource) bool {
-			return source.ConfigMapRef != nil && source.ConfigMapRef.Name == calicoEndpoint
-		}
-		if slices.ContainsFunc(a.container.EnvFrom, readsEndpoint) {
-			c.endpoint.Now = dataOf(a.configMaps.named(calicoEndpoint))
-			controls = append(controls, c.endpoint)
-		}
-		return append(controls, felix(CleanUp, felixCleanUp, "false"), felix(Switch, felixSwitch, "true"))
+		s.controls = c.manifestControls(template)
+		s.lasting = "kubespray's calico_bpf_enabled: true, or the same FelixConfiguration and ConfigMap in your manifests"
+		return
 	}
-	controls = append(controls, c.endpoint, felix(CleanUp, felixCleanUp, "false"))
-	// Newer operators write 0 there unless it is set, and so would leave the port silent.
-	if port := felix(HealthPort, felixHealthPort, healthPort); a.atLeast(3, 31) && (port.Now == nil || port.Now.Equal(port.On)) {
-		controls = append(controls, port)
+	// Newer operators write 0 for the health port unless it is set, and so would leave it silent.
+	port := s.options[felixHealthPort]
+	setsPort := template.atLeast(3, 31) && (port == "" || port == healthPort)
+	if setsPort {
+		s.moveOptions = Options{felixHealthPort: healthPort}
 	}
-	dataplane := Control{Role: Switch, Ref: installations.In("", "default"), Path: []string{"spec", "calicoNetwork", "linuxDataplane"}, On: kube.Encode("BPF")}
-	if now := c.operator.Spec.CalicoNetwork.LinuxDataplane; now != "" {
-		dataplane.Now = kube.Encode(now)
+	s.controls = c.operatorControls(setsPort)
+	s.lasting = "the Helm values installation.calicoNetwork.linuxDataplane: BPF, kubernetesServiceEndpoint.host and kubernetesServiceEndpoint.port"
+}
+
+func (c calico) felixControl(role Role, field, on string) Control {
+	control := Control{Role: role, Ref: c.felixKind.In("", felixDefault), Path: []string{"spec", field}, Now: c.felix[felixDefault].Spec[field]}
+	control.On = kube.Object(on)
+	if role == Behaviour {
+		control.On = control.Now
+		control.isNumber = field == felixHealthPort
 	}
-	return append(controls, dataplane)
+	return control
+}
+
+func (c calico) behaviourControls(fields ...string) []Control {
+	var controls []Control
+	for _, field := range append(fields, felixInterfaces, felixConnectTime, felixHostNAT) {
+		controls = append(controls, c.felixControl(Behaviour, field, ""))
+	}
+	return controls
+}
+
+func readsCalicoEndpoint(container corev1.Container) bool {
+	return slices.ContainsFunc(container.EnvFrom, func(source corev1.EnvFromSource) bool {
+		return source.ConfigMapRef != nil && source.ConfigMapRef.Name == calicoEndpoint
+	})
+}
+
+func (c calico) manifestControls(template agent) []Control {
+	var controls []Control
+	if readsCalicoEndpoint(*template.container) {
+		endpoint := c.endpoint
+		endpoint.Now = dataOf(template.configMaps.named(calicoEndpoint))
+		controls = append(controls, endpoint)
+	}
+	controls = append(controls, c.felixControl(CleanUp, felixCleanUp, "false"))
+	controls = append(controls, c.behaviourControls(felixHealthPort)...)
+	return append(controls, c.felixControl(Switch, felixSwitch, "true"))
+}
+
+func (c calico) operatorControls(setsPort bool) []Control {
+	controls := []Control{c.endpoint, c.felixControl(CleanUp, felixCleanUp, "false")}
+	if setsPort {
+		controls = append(controls, c.felixControl(HealthPort, felixHealthPort, healthPort))
+		controls = append(controls, c.behaviourControls()...)
+	} else {
+		controls = append(controls, c.behaviourControls(felixHealthPort)...)
+	}
+	plane := Control{Role: Switch, Ref: installations.In("", "default"), Path: []string{"spec", "calicoNetwork", "linuxDataplane"}, On: kube.Encode("BPF")}
+	if now := c.network().LinuxDataplane; now != "" {
+		plane.Now = kube.Encode(now)
+	}
+	return append(controls, plane)
 }

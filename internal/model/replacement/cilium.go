@@ -3,6 +3,7 @@ package replacement
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -30,10 +32,15 @@ const (
 func ciliumPlugin() plugin {
 	const breaks = "connections that are open through a Service may break, since Cilium and kube-proxy do not share their NAT state"
 	return plugin{
-		name: "Cilium", program: "cilium-agent", load: loadCilium, hear: hearCilium, needsRestart: true,
-		serverSetting:     "set the Helm values k8sServiceHost and k8sServicePort to the API server's own address",
-		healthPortSetting: "pass --enable-replacement, or set the Helm value kubeProxyReplacementHealthzBindAddr=0.0.0.0:10256",
-		reads:             []kube.Kind{ciliumNodeConfigs, oldCiliumNodeConfigs},
+		name:          dataplane.Cilium,
+		program:       "cilium-agent",
+		load:          loadCilium,
+		reads:         []kube.Kind{ciliumNodeConfigs, oldCiliumNodeConfigs},
+		hear:          hearCilium,
+		plane:         ciliumPlane,
+		keep:          keepUnderCilium,
+		needsRestart:  true,
+		serverSetting: "set the Helm values k8sServiceHost and k8sServicePort to the API server's own address",
 		costs: Costs{
 			Removal:   breaks,
 			SwitchOn:  "each node's Cilium agent restarts in its turn, which interrupts its L7 proxies, and " + breaks,
@@ -123,35 +130,56 @@ func (c cilium) value(a agent, key string) string {
 
 func (c cilium) interpret(a agent) settings {
 	builder, built := configBuilder(a)
-	s := settings{
-		answersHealthPort: bindsHealthPort(c.value(a, ciliumHealthAddress)), obstacle: c.obstacle(a),
-		// Without the init container the files are the ConfigMap's own, and change under a running agent.
-		namesMode: built && fixedOption(a, ciliumSwitch) == "", opaque: builder.flag("source") != "",
-		question: &hostscript.AgentQuestion{
-			Programs: "cilium-agent", Argument: ".*", Host: "localhost", Port: cmp.Or(c.value(a, "agent-health-port"), "9879"), Page: "/healthz",
-			Directory: cmp.Or(a.flag("config-dir"), "/tmp/cilium/config-map"), Keys: []string{ciliumSwitch},
-		},
-	}
 	value, source, since := c.option(a, ciliumSwitch)
-	if s.changed = since; !ciliumOn(value) {
+	s := settings{
+		changed:           since,
+		behaviour:         c.behaviour(a),
+		answersHealthPort: dataplane.AnswersBalancers(c.value(a, ciliumHealthAddress)),
+		obstacle:          c.obstacle(a),
+		question:          c.question(a),
+		opaque:            builder.flag("source") != "",
+		// Without the init container the files are the ConfigMap's own, and change under a running agent.
+		namesMode: built && fixedOption(a, ciliumSwitch) == "",
+	}
+	s.server, s.serverChanged = c.server(a)
+	if !ciliumOn(value) {
 		s.off = `set ` + ciliumSwitch + ` to "true" in ` + source + ", and restart the agent"
 	}
 	if a.isTemplate() {
-		s.controls = c.controls(a)
+		s.controls, s.moveOptions = c.controls(a)
 		s.lasting = "the Helm values kubeProxyReplacement: true and kubeProxyReplacementHealthzBindAddr: 0.0.0.0:10256, " +
 			"or kubespray's cilium_kube_proxy_replacement: true"
 	}
-
-	for _, key := range []string{"k8s-api-server-urls", "k8s-api-server"} {
-		first, _, _ := strings.Cut(strings.ReplaceAll(strings.TrimSpace(c.value(a, key)), ",", " "), " ")
-		s.server = cmp.Or(s.server, first)
-	}
-	s.server = cmp.Or(s.server, a.kubeconfigServer(c.value(a, "k8s-kubeconfig-path")))
-	// The init container asks the API too, and is easily forgotten when the DaemonSet is edited by hand.
-	if s.server == "" && builder.serviceHost() != "" {
-		s.server, s.serverChanged = a.envSince(serviceHost)
-	}
 	return s
+}
+
+func (c cilium) question(a agent) *hostscript.AgentQuestion {
+	return &hostscript.AgentQuestion{
+		Programs:  "cilium-agent",
+		Argument:  ".*",
+		Host:      "localhost",
+		Port:      cmp.Or(c.value(a, "agent-health-port"), "9879"),
+		Page:      "/healthz",
+		Directory: cmp.Or(a.flag("config-dir"), "/tmp/cilium/config-map"),
+		Keys:      append(ciliumKeepers(), ciliumSwitch),
+	}
+}
+
+// server is the agent's address for the API, and since when a variable has held it. It is empty for the kubernetes Service.
+func (c cilium) server(a agent) (string, time.Time) {
+	for _, key := range []string{"k8s-api-server-urls", "k8s-api-server"} {
+		if servers := listed(c.value(a, key)); len(servers) > 0 {
+			return servers[0], time.Time{}
+		}
+	}
+	if server := a.kubeconfigServer(c.value(a, "k8s-kubeconfig-path")); server != "" {
+		return server, time.Time{}
+	}
+	// The init container asks the API too, and is easily forgotten when the DaemonSet is edited by hand.
+	if builder, _ := configBuilder(a); builder.serviceHost() == "" {
+		return "", time.Time{}
+	}
+	return a.envSince(serviceHost)
 }
 
 // obstacle says what would keep a move from switching the agent on, or from leaving it on at the end.
@@ -185,27 +213,44 @@ func hearCilium(s settings, agent *hostscript.Agent) answer {
 	return no
 }
 
-func (c cilium) controls(a agent) []Control {
-	data, on := a.configMaps.named(ciliumConfigMap).Data, "true"
+// controls also returns the options that a move writes: the health port's, and whatever our CiliumNodeConfig holds so far.
+func (c cilium) controls(template agent) ([]Control, Options) {
+	data := template.configMaps.named(ciliumConfigMap).Data
+	on := "true"
 	if ciliumOn(data[ciliumSwitch]) {
 		on = data[ciliumSwitch]
-	} else if a.release() != nil && !a.atLeast(1, 14) {
+	} else if template.release() != nil && !template.atLeast(1, 14) {
 		on = "strict"
 	}
-	defaults := map[string]string{ciliumSwitch: on, ciliumHealthAddress: cmp.Or(data[ciliumHealthAddress], "0.0.0.0:"+healthPort)}
-	option := func(role Role, key string) Control {
-		control := Control{Role: role, Ref: kube.ConfigMaps.In(c.namespace, ciliumConfigMap), Path: []string{"data", key}, On: kube.Encode(defaults[key])}
-		if now, set := data[key]; set {
+	options := Options{ciliumHealthAddress: cmp.Or(data[ciliumHealthAddress], "0.0.0.0:"+healthPort)}
+	override := Control{Role: Override, Ref: cmp.Or(c.overrideKind, ciliumNodeConfigs).In(c.namespace, ownNodeConfig), Path: []string{"spec"}, Kind: "CiliumNodeConfig"}
+	for _, existing := range c.overrides {
+		if existing.Metadata.Name == ownNodeConfig {
+			override.Now = ownOverride(existing.Spec.Defaults)
+			maps.Copy(options, existing.Spec.Defaults)
+		}
+	}
+	delete(options, ciliumSwitch)
+	override.On = ownOverride(options).With(on, "defaults", ciliumSwitch)
+
+	inConfigMap := func(role Role, key, on string) Control {
+		control := Control{Role: role, Ref: kube.ConfigMaps.In(c.namespace, ciliumConfigMap), Path: []string{"data", key}, On: kube.Encode(on)}
+		if now, isSet := data[key]; isSet {
 			control.Now = kube.Encode(now)
+		}
+		if role == Behaviour {
+			control.On = control.Now
 		}
 		return control
 	}
-	override := Control{
-		Role: Override, Ref: cmp.Or(c.overrideKind, ciliumNodeConfigs).In(c.namespace, ownNodeConfig), Path: []string{"spec"}, Kind: "CiliumNodeConfig",
-		On: kube.Object(nil).With(defaults, "defaults").With("on", "nodeSelector", "matchLabels", Label),
+	controls := []Control{override, inConfigMap(HealthPort, ciliumHealthAddress, options[ciliumHealthAddress])}
+	for _, key := range ciliumKeepers() {
+		controls = append(controls, inConfigMap(Behaviour, key, ""))
 	}
-	if slices.ContainsFunc(c.overrides, func(other *ciliumNodeConfig) bool { return other.Metadata.Name == ownNodeConfig }) {
-		override.Now = override.On
-	}
-	return []Control{override, option(HealthPort, ciliumHealthAddress), option(Switch, ciliumSwitch)}
+	return append(controls, inConfigMap(Switch, ciliumSwitch, on)), options
+}
+
+// ownOverride is the spec of a CiliumNodeConfig that gives the options to the Nodes with our label.
+func ownOverride(options Options) kube.Object {
+	return kube.Object(nil).With(options, "defaults").With("on", "nodeSelector", "matchLabels", Label)
 }

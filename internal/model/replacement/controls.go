@@ -2,6 +2,9 @@ package replacement
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -22,6 +25,8 @@ const (
 	CleanUp
 	// HealthPort makes them answer on port 10256.
 	HealthPort
+	// Behaviour is an option that keeps something which works under kube-proxy. It is written only where that is used.
+	Behaviour
 	// Switch makes them serve Services on every node.
 	Switch
 	// Override makes them serve on the Nodes with Label. A plugin that has one moves node by node.
@@ -37,6 +42,18 @@ type Control struct {
 	Kind string
 	Now  kube.Object
 	On   kube.Object // what a move to the plugin needs; Now if that will do
+
+	isNumber bool // and not a string
+}
+
+// Field is the name of the control's field.
+func (c Control) Field() string { return c.Path[len(c.Path)-1] }
+
+func (c Control) encode(option string) kube.Object {
+	if c.isNumber {
+		return kube.Object(option)
+	}
+	return kube.Encode(option)
 }
 
 // Key names the control in a journal.
@@ -53,7 +70,13 @@ func (r *Replacement) Controls(roles ...Role) []Control {
 	if r == nil || len(r.templates) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(r.templates[0].controls), func(c Control) bool { return len(roles) > 0 && !slices.Contains(roles, c.Role) })
+	var controls []Control
+	for _, c := range r.templates[0].controls {
+		if len(roles) == 0 || slices.Contains(roles, c.Role) {
+			controls = append(controls, c)
+		}
+	}
+	return controls
 }
 
 // Has reports whether the plugin has such a control.
@@ -70,12 +93,20 @@ func (r *Replacement) Values(roles ...Role) Values {
 
 // Knows reports whether the values include that of the role's control.
 func (r *Replacement) Knows(values Values, role Role) bool {
-	return slices.ContainsFunc(r.Controls(role), func(c Control) bool { _, known := values[c.Key()]; return known })
+	return slices.ContainsFunc(r.Controls(role), func(c Control) bool {
+		_, known := values[c.Key()]
+		return known
+	})
 }
 
 // IsSet reports whether the values have the role's control as a move needs it.
 func (r *Replacement) IsSet(values Values, role Role) bool {
-	return slices.ContainsFunc(r.Controls(role), func(c Control) bool { return c.On != nil && values[c.Key()].Equal(c.On) })
+	return slices.ContainsFunc(r.Controls(role), func(c Control) bool {
+		if role == Override {
+			return values[c.Key()] != nil // the object is ours, whichever options it holds
+		}
+		return c.On != nil && values[c.Key()].Equal(c.On)
+	})
 }
 
 // Set gives the controls of the roles, among the values, what a move needs.
@@ -85,21 +116,49 @@ func (r *Replacement) Set(values Values, roles ...Role) {
 	}
 }
 
-// SetAddress names the API server, among the values, where new pods would still go through the kubernetes Service. It
-// reports whether they then have a direct address.
-func (r *Replacement) SetAddress(values Values, server string) bool {
-	parsed, err := url.Parse(server)
+// SetAddress names the API server among the values, if new pods would still go through the kubernetes Service. The error
+// says why they cannot be given that server.
+func (r *Replacement) SetAddress(values Values, server string, neighbours Neighbours) error {
 	if !r.TemplateViaClusterIP() {
-		return true
+		return nil
 	}
-	// The plugin's controllers read it too, on the pod network.
-	if err != nil || !r.Has(Address) || isService(server, r.service) || isLoopback(parsed.Hostname()) {
-		return false
+	parsed, err := url.Parse(server)
+	switch {
+	case !r.Has(Address):
+		return errors.New("it has no setting for that which we can write")
+	case err != nil || isService(server, r.service):
+		return errors.New("neither kube-proxy nor the cluster names another address")
+	// A balancer on each host, as kubespray runs, serves the agents well. But a pod has a loopback of its own (calico#9141).
+	case isLoopback(parsed.Hostname()) && r.templates[0].operated:
+		return fmt.Errorf("kube-proxy's own, %s, would also go to the operator's pods that are not on the host's network", server)
+	case isLoopback(parsed.Hostname()) && neighbours.addressReader != "":
+		return fmt.Errorf("kube-proxy's own, %s, would also go to pod %s, which is not on the host's network", server, neighbours.addressReader)
 	}
 	for _, c := range r.Controls(Address) {
 		values[c.Key()] = c.Now.With(parsed.Hostname(), serviceHost).With(cmp.Or(parsed.Port(), "443"), "KUBERNETES_SERVICE_PORT")
 	}
-	return true
+	return nil
+}
+
+// ChooseServer picks the API address for the agents: the one that most proxies use, since their health proves it. One
+// on loopback holds only if they all use it, as under kubespray and unlike on kops's control planes. Where the proxies
+// name none, it returns the published one.
+func (r *Replacement) ChooseServer(proxyServers []string, published string) string {
+	votes := map[string]int{}
+	for _, server := range proxyServers {
+		if !isService(server, r.service) {
+			votes[server]++
+		}
+	}
+	best := ""
+	for _, server := range slices.Sorted(maps.Keys(votes)) {
+		parsed, err := url.Parse(server)
+		holdsEverywhere := err == nil && (!isLoopback(parsed.Hostname()) || votes[server] == len(proxyServers))
+		if holdsEverywhere && votes[server] > votes[best] {
+			best = server
+		}
+	}
+	return cmp.Or(best, published)
 }
 
 // Obstacle says why the controls would not switch the plugin on for a node, or nothing.

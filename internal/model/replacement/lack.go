@@ -2,6 +2,7 @@ package replacement
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
@@ -19,6 +20,8 @@ const (
 	Serving
 	// Answering is a serving one that also holds port 10256, if its settings ask for that.
 	Answering
+	// Reconfigured is a serving one that has read its latest Options.
+	Reconfigured
 	// Harmless is one that leaves kube-proxy's rules alone.
 	Harmless
 	// Off is a ready one that has left Services to kube-proxy, unless its own settings say otherwise.
@@ -89,7 +92,7 @@ func (r *Replacement) IsOff(node string) bool { return r.nodes[node].off != "" }
 // Serves reports whether the node's agent itself says that it carries Services.
 func (r *Replacement) Serves(node string) bool { return r.nodes[node].says == yes }
 
-// Lacks compares the node's agent with what is wanted.
+// Lacks compares the node's agent with what is wanted, and returns the first thing that is missing.
 func (r *Replacement) Lacks(node string, want Want) Lack {
 	v, runs := r.nodes[node]
 	a := judged{v, r, node}
@@ -105,7 +108,9 @@ func (r *Replacement) Lacks(node string, want Want) Lack {
 	case want == Serving:
 		checks = append(checks, a.isOn, a.works, a.hasSwitchedOn)
 	case want == Answering:
-		checks = append(checks, a.isOn, a.works, a.hasSwitchedOn, a.holdsHealthPort)
+		checks = append(checks, a.isOn, a.works, a.hasSwitchedOn, a.hasReadOptions, a.holdsHealthPort)
+	case want == Reconfigured:
+		checks = append(checks, a.isOn, a.works, a.hasSwitchedOn, a.hasRestartedSinceOptions)
 	case want == Harmless:
 		checks = append(checks, a.sparesRules)
 	case want == Off:
@@ -172,6 +177,32 @@ func (a judged) hasSwitchedOn() Lack {
 		return a.passing("has not yet restarted on %s with its new configuration")
 	}
 	return Lack{}
+}
+
+// hasReadOptions is for Cilium, whose agent keeps a file of each option as it was at its start.
+func (a judged) hasReadOptions() Lack {
+	if a.heard == nil || !a.namesMode {
+		return Lack{}
+	}
+	const longest = 64 // what AskAgent reads of a file
+	for _, name := range a.question.Keys {
+		wanted, isOption := a.options[name]
+		wanted = strings.TrimSpace(wanted[:min(len(wanted), longest)])
+		if isOption && wanted != "" && !slices.Contains(a.outranked, name) && a.heard.Settings[name] != wanted {
+			return a.needsRestart("started on %s before " + name + " was set")
+		}
+	}
+	return Lack{}
+}
+
+// hasRestartedSinceOptions is for Felix, which restarts by itself a moment after a change.
+func (a judged) hasRestartedSinceOptions() Lack {
+	if a.heard == nil || !a.started.Before(a.optionsChanged) {
+		return Lack{}
+	}
+	lack := a.needsRestart("has not yet restarted on %s with its new options")
+	lack.Passing = true
+	return lack
 }
 
 func (a judged) hasSwitchedOff() Lack {

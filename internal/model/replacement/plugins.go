@@ -11,43 +11,63 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // settings is what a plugin's configuration means for one agent.
 type settings struct {
-	off           string    // the setting to change, when it does not serve Services
-	changed       time.Time // an agent that started earlier may not have seen that setting
-	opaque        bool      // it also has sources of settings that we do not read
-	server        string    // its address for the API; empty for the default
+	off     string    // the setting to change, when it does not serve Services
+	changed time.Time // an agent that started earlier may not have seen that setting
+	opaque  bool      // it also has sources of settings that we do not read
+
+	server        string // its address for the API; empty for the default
 	serverChanged time.Time
 
+	behaviour
+	optionsChanged    time.Time // only for a plugin that does not say which options it has read
 	answersHealthPort bool
-	deletesChains     bool
-	cleanUpChanged    time.Time
+
+	deletesChains  bool // those of kube-proxy
+	cleanUpChanged time.Time
+	forcedCleanUp  string // the setting that keeps the clean-up on, if it outranks our control
 
 	question  *hostscript.AgentQuestion
 	namesMode bool // its endpoint tells whether it serves
 
-	// For switching it. Only a template has controls.
-	controls                []Control
-	lasting                 string
-	operated                bool // an operator restarts its pods
-	obstacle, forcedCleanUp string
+	operated bool   // an operator restarts its pods
+	obstacle string // why our controls would not switch it on
+
+	// Only a DaemonSet's template has the rest.
+	controls    []Control
+	moveOptions Options
+	lasting     string
+	parksProxy  string
 }
 
 // loader reads a plugin's own objects once, and returns the function that applies them to each agent.
 type loader func(ctx context.Context, api kube.Reader, namespace string) (func(agent) settings, error)
 
+// plugin describes one product.
 type plugin struct {
-	name, program                    string
-	load                             loader
-	reads                            []kube.Kind                              // its own kinds of object
-	hear                             func(settings, *hostscript.Agent) answer // whether it serves; for a plugin with a question
-	needsRestart, restartsItself     bool
-	usesIPVS, refusesIPVS            bool
-	serverSetting, healthPortSetting string
-	costs                            Costs
+	name    dataplane.Name
+	program string // its agent's
+	load    loader
+	reads   []kube.Kind // its own kinds of object
+
+	// hear tells whether an agent says that it serves. It is nil for a plugin that we cannot ask.
+	hear  func(settings, *hostscript.Agent) answer
+	plane func(behaviour, []DNSCache) dataplane.Plane
+	// keep returns the options that avert a loss. It is nil for a plugin that we cannot switch.
+	keep func(behaviour, dataplane.Effect) Options
+
+	needsRestart          bool // it reads its settings only when its pod starts
+	restartsItself        bool // inside its pod, when they change
+	triesHealthChecksOnce bool // it never returns to a healthCheckNodePort that it found taken
+	usesIPVS              bool
+	refusesIPVS           bool
+	serverSetting         string // how to give it the API's own address
+	costs                 Costs
 }
 
 // plugins has an entry for each file that describes one.
@@ -80,7 +100,8 @@ func fromPod(interpret func(agent) settings) loader {
 // listServed lists the first of the kinds that the cluster serves, if any, and says which.
 func listServed[T any](ctx context.Context, api kube.Reader, namespace string, kinds ...kube.Kind) ([]*T, kube.Kind, error) {
 	for _, kind := range kinds {
-		if items, err := kube.List[T](ctx, api, kube.Query{Kind: kind, Namespace: namespace}); !apierrors.IsNotFound(err) {
+		items, err := kube.List[T](ctx, api, kube.Query{Kind: kind, Namespace: namespace})
+		if !apierrors.IsNotFound(err) {
 			return items, kind, err
 		}
 	}

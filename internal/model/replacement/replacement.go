@@ -10,9 +10,11 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -21,13 +23,16 @@ import (
 type Replacement struct {
 	Name               string
 	On                 bool // it is switched on for some node, or for the pods to come
-	AnswersHealthPort  bool
-	HealthPortSetting  string // how to make it answer on port 10256
-	OwnsVirtualServers bool   // the IPVS virtual servers of Services are its own
-	RefusesIPVS        bool   // it cannot take over straight from IPVS mode (calico#8530)
-	FightsProxy        bool   // it deletes the chains of a proxy
+	AnswersHealthPort  bool // port 10256
+	OwnsVirtualServers bool // the IPVS virtual servers of Services are its own
+	RefusesIPVS        bool // it cannot take over straight from IPVS mode (calico#8530)
+	FightsProxy        bool // it deletes the chains of a proxy
 	Costs
 	Lasting string // the settings that keep an upgrade of the plugin from switching it off
+	// ParksProxy names the setting, if it is on, by which the plugin's operator keeps kube-proxy off every node.
+	ParksProxy string
+	// Restarts has a place for each agent that may be restarting at once. All the steps of a run share it.
+	Restarts *semaphore.Weighted
 
 	plugin     plugin
 	daemonSets []*appsv1.DaemonSet
@@ -56,7 +61,7 @@ func Reads() []kube.Kind {
 func Find(ctx context.Context, api kube.Reader, daemonSets []*appsv1.DaemonSet, nodes map[string]map[string]string) (*Replacement, error) {
 	var best *Replacement
 	for _, p := range plugins() {
-		r := &Replacement{Name: p.name, HealthPortSetting: p.healthPortSetting, RefusesIPVS: p.refusesIPVS, Costs: p.costs, plugin: p}
+		r := &Replacement{Name: string(p.name), RefusesIPVS: p.refusesIPVS, Costs: p.costs, plugin: p}
 		for _, set := range daemonSets {
 			if p.runsIn(set) {
 				r.daemonSets = append(r.daemonSets, set)
@@ -68,48 +73,71 @@ func Find(ctx context.Context, api kube.Reader, daemonSets []*appsv1.DaemonSet, 
 		if err := r.survey(ctx, api, nodes); err != nil {
 			return nil, fmt.Errorf("check %s: %w", p.name, err)
 		}
-		if best == nil || cmp.Or(r.serving()-best.serving(), count(r.On)-count(best.On)) > 0 {
+		if best == nil || r.outranks(best) {
 			best = r
 		}
 	}
 	return best, nil
 }
 
-func count(holds bool) int {
-	if holds {
-		return 1
+// outranks prefers the plugin that serves more nodes, and then one that is switched on.
+func (r *Replacement) outranks(other *Replacement) bool {
+	if r.serving() != other.serving() {
+		return r.serving() > other.serving()
 	}
-	return 0
+	return r.On && !other.On
 }
 
 func (r *Replacement) serving() (nodes int) {
 	for node := range r.nodes {
-		nodes += count(r.NotReady(node) == "")
+		if r.NotReady(node) == "" {
+			nodes++
+		}
 	}
 	return nodes
 }
 
 // survey judges the pods that run, and those that the DaemonSets would start next.
 func (r *Replacement) survey(ctx context.Context, api kube.Reader, nodes map[string]map[string]string) (err error) {
-	if r.service, err = kube.Get[corev1.Service](ctx, api, kube.Services.In("default", "kubernetes")); err != nil {
+	r.service, err = kube.Get[corev1.Service](ctx, api, kube.Services.In("default", "kubernetes"))
+	if err != nil {
 		return err
 	}
-	if r.nodes, r.templates, err = r.judge(ctx, api, nodes, ""); err != nil {
+	r.nodes, r.templates, err = r.judge(ctx, api, nodes, "")
+	if err != nil {
 		return err
 	}
-	on := slices.DeleteFunc(slices.AppendSeq(slices.Clone(r.templates), maps.Values(r.nodes)), func(v verdict) bool { return v.off != "" })
-	r.On, r.Lasting = len(on) > 0, r.templates[0].lasting
+	everyAgent := slices.AppendSeq(slices.Clone(r.templates), maps.Values(r.nodes))
+	switchedOn := slices.DeleteFunc(everyAgent, func(v verdict) bool { return v.off != "" })
+	r.Restarts = semaphore.NewWeighted(int64(r.maxUnavailable()))
+	r.On = len(switchedOn) > 0
+	r.Lasting = r.templates[0].lasting
+	r.ParksProxy = r.templates[0].parksProxy
 	r.OwnsVirtualServers = r.On && r.plugin.usesIPVS
+	r.FightsProxy = slices.ContainsFunc(switchedOn, func(v verdict) bool { return v.deletesChains })
 	if !r.On {
-		on = r.templates // what would hold once it is switched on
+		switchedOn = r.templates // what would hold once it is switched on
 	}
-	r.AnswersHealthPort = true
-	for _, v := range on {
-		r.AnswersHealthPort = r.AnswersHealthPort && v.answersHealthPort
-		r.FightsProxy = r.FightsProxy || r.On && v.deletesChains
-	}
+	r.AnswersHealthPort = !slices.ContainsFunc(switchedOn, func(v verdict) bool { return !v.answersHealthPort })
 	return nil
 }
+
+// maxUnavailable is how many agents may restart at once, by their DaemonSet's own update strategy.
+func (r *Replacement) maxUnavailable() int {
+	var limits []int
+	for _, set := range r.daemonSets {
+		limit := 1
+		if rolling := set.Spec.UpdateStrategy.RollingUpdate; rolling != nil && rolling.MaxUnavailable != nil {
+			// The controller rounds a percentage up. The API has validated it.
+			limit, _ = intstr.GetScaledValueFromIntOrPercent(rolling.MaxUnavailable, int(set.Status.DesiredNumberScheduled), true)
+		}
+		limits = append(limits, limit)
+	}
+	return max(1, slices.Min(limits))
+}
+
+// TriesHealthChecksOnce reports whether an agent must restart to take a healthCheckNodePort that kube-proxy has held.
+func (r *Replacement) TriesHealthChecksOnce() bool { return r.plugin.triesHealthChecksOnce }
 
 // Pod names the agent's pod on a node. Its name is empty where there is none.
 func (r *Replacement) Pod(node string) kube.Ref { return r.nodes[node].pod }
@@ -136,26 +164,29 @@ func (r *Replacement) ViaClusterIP() string {
 	if r.TemplateViaClusterIP() {
 		return r.plugin.serverSetting
 	}
-	behind, example := 0, ""
+	var behind []string
 	for node, v := range r.nodes {
 		if r.viaClusterIP(v) {
-			behind, example = behind+1, min(cmp.Or(example, node), node)
+			behind = append(behind, node)
 		}
 	}
-	if behind == 0 {
+	if len(behind) == 0 {
 		return ""
 	}
 	set := r.daemonSets[0]
 	return fmt.Sprintf("%d of its pods, such as that on %s, are older than the API server's address: run `kubectl -n %s rollout restart daemonset/%s`",
-		behind, example, set.Namespace, set.Name)
+		len(behind), slices.Min(behind), set.Namespace, set.Name)
 }
 
 // Again returns the plugin as it is now on some nodes, without those that have been deleted. It leaves r as it is.
 func (r *Replacement) Again(ctx context.Context, api kube.Reader, nodes []string) (fresh *Replacement, left []string, err error) {
-	query, podsOf, labels := kube.Query{Kind: kube.Nodes}, "", map[string]map[string]string{}
+	query := kube.Query{Kind: kube.Nodes}
+	podsOf := ""
 	if len(nodes) == 1 {
-		query.Fields, podsOf = "metadata.name="+nodes[0], "spec.nodeName="+nodes[0]
+		query.Fields = "metadata.name=" + nodes[0]
+		podsOf = "spec.nodeName=" + nodes[0]
 	}
+	labels := map[string]map[string]string{}
 	if err := kube.Each(ctx, api, query, func(n *corev1.Node) { labels[n.Name] = n.Labels }); err != nil {
 		return nil, nil, err
 	}
@@ -168,7 +199,8 @@ func (r *Replacement) Again(ctx context.Context, api kube.Reader, nodes []string
 		}
 		fresh.daemonSets = append(fresh.daemonSets, cmp.Or(set, old))
 	}
-	if fresh.nodes, fresh.templates, err = fresh.judge(ctx, api, labels, podsOf); err != nil {
+	fresh.nodes, fresh.templates, err = fresh.judge(ctx, api, labels, podsOf)
+	if err != nil {
 		return nil, nil, fmt.Errorf("check %s: %w", r.Name, err)
 	}
 	for node, now := range fresh.nodes {
@@ -178,5 +210,10 @@ func (r *Replacement) Again(ctx context.Context, api kube.Reader, nodes []string
 			fresh.nodes[node] = now
 		}
 	}
-	return fresh, slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { _, exists := labels[node]; return !exists }), nil
+	for _, node := range nodes {
+		if _, exists := labels[node]; exists {
+			left = append(left, node)
+		}
+	}
+	return fresh, left, nil
 }

@@ -21,6 +21,9 @@ const (
 	TrapDNSCache       = "node-local-dns"
 	TrapPluginMode     = "plugin-mode"
 	TrapSkew           = "version-skew"
+	TrapMeshBypass     = "mesh-bypass"
+	TrapSavedRules     = "saved-rules"
+	TrapSlowSync       = "slow-sync"
 )
 
 // Traps lists them by name.
@@ -30,11 +33,14 @@ func Traps() []string {
 		TrapBrokenServices,
 		TrapIPVSToCalico,
 		TrapLocalhost,
+		TrapMeshBypass,
 		TrapHealthPort,
 		TrapDNSCache,
 		TrapPluginMode,
 		TrapPodRefused,
+		TrapSavedRules,
 		TrapServiceRestart,
+		TrapSlowSync,
 		TrapSkew,
 		TrapForeignIPVS,
 	}
@@ -54,6 +60,13 @@ func (r Request) Losses() ways.Losses {
 		if isNamed {
 			losses.Named = append(losses.Named, loss)
 		}
+	}
+	// These two traps each stand for a kind of way, whose loss the probe must then accept too.
+	if r.Allows(TrapLocalhost) {
+		losses.Named = append(losses.Named, string(ways.LocalhostNodePort))
+	}
+	if r.Allows(TrapHealthPort) {
+		losses.Named = append(losses.Named, string(ways.HealthPort))
 	}
 	return losses
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -166,9 +165,7 @@ func (w *World) LoadMore(ctx context.Context, source Source, needs Needs) error 
 	}
 	w.readEchoes(ctx, source.API, needs.Updates)
 	if needs.Neighbours && !w.Loaded.Neighbours {
-		var err error
-		w.Neighbours, err = replacement.FindNeighbours(ctx, source.API)
-		errs = append(errs, err)
+		errs = append(errs, w.readNeighbours(ctx, source))
 	}
 	if needs.APIServers && !w.Loaded.APIServers {
 		w.APIServers, w.APIServersErr = source.APIServers(ctx)

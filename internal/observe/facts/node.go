@@ -32,11 +32,12 @@ type Node struct {
 	Room         Room
 
 	// From the inventory and the host.
-	Access Access
-	Host   *inventory.Host   // nil outside the inventory or the limit
-	Pool   *inventory.Host   // the entry that selects it, if it has no host of its own
-	Seen   *hostscript.Facts // nil if the node is Unread, and empty if it is APIOnly
-	Err    error             // why its host could not be read
+	Access   Access
+	Host     *inventory.Host     // nil outside the inventory or the limit
+	Pool     *inventory.Host     // the entry that selects it, if it has no host of its own
+	Seen     *hostscript.Facts   // nil if the node is Unread, and empty if it is APIOnly
+	Firewall hostscript.Firewall // read only with Needs.Neighbours
+	Err      error               // why its host could not be read
 
 	// Derived from those, in derive.go.
 	layout.Node

@@ -1,0 +1,195 @@
+package goal
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+)
+
+// predictor remembers what the predictions for all nodes share.
+type predictor struct {
+	usage  *dataplane.Usage
+	planes map[specInMode]dataplane.Plane
+}
+
+// specInMode is a proxy as it is, or with a mode, as it would be if only that were changed.
+type specInMode struct{ spec, mode string }
+
+func (g *Goal) usage() *dataplane.Usage {
+	if g.predictor.usage == nil {
+		w := g.basis.World
+		var nodeIPs []netip.Addr
+		for _, n := range w.Nodes {
+			nodeIPs = append(nodeIPs, publishedIPs(n)...)
+		}
+		g.predictor.usage = new(dataplane.NewUsage(w.Ways, w.Neighbours.Workloads, nodeIPs))
+	}
+	return g.predictor.usage
+}
+
+// proxyPlane is zero for a proxy that is not understood.
+func (g *Goal) proxyPlane(key specInMode) dataplane.Plane {
+	spec, known := g.basis.Specs[key.spec]
+	if !known {
+		return dataplane.Plane{}
+	}
+	plane, cached := g.predictor.planes[key]
+	if cached {
+		return plane
+	}
+	if key.mode == "" {
+		plane = dataplane.OfProxy(spec.Traffic())
+	} else {
+		plane = dataplane.OfProxy(spec.TrafficIn(key.mode))
+	}
+	if g.predictor.planes == nil {
+		g.predictor.planes = map[specInMode]dataplane.Plane{}
+	}
+	g.predictor.planes[key] = plane
+	return plane
+}
+
+// effects says what the changes do to the cluster's Services.
+func (g *Goal) effects() []dataplane.Effect {
+	var forecast dataplane.Forecast
+	for _, c := range g.Changes {
+		if c.Node.Managed() && (c.Reconfigures() || c.LosesItsOwnProxy()) {
+			forecast.Add(c.Node.DisplayName(), c.predict(c.Planes()))
+		}
+	}
+	effects := forecast.Effects()
+	for i, effect := range effects {
+		// No guard of the way on bars the way back.
+		effects[i].Allowed = effect.Outcome == dataplane.Lost && (g.basis.Rollback || accepts(g.basis.Request, effect))
+	}
+	return effects
+}
+
+func (c Change) predict(planes dataplane.Change) []dataplane.Effect {
+	if planes.From.Name == "" || planes.To.Name == "" {
+		return nil
+	}
+	planes.Host = c.Goal.hostOf(c.Node)
+	return c.Goal.usage().Predict(planes)
+}
+
+// TrapFor is the word of --allow that accepts the loss of a feature as a whole. It is empty for one that is accepted
+// by its kind of way.
+func TrapFor(feature dataplane.Feature) string {
+	switch feature {
+	case dataplane.LocalhostNodePorts:
+		return request.TrapLocalhost
+	case dataplane.HealthPort:
+		return request.TrapHealthPort
+	case dataplane.DNSCache:
+		return request.TrapDNSCache
+	case dataplane.Mesh:
+		return request.TrapMeshBypass
+	case dataplane.SavedRules:
+		return request.TrapSavedRules
+	case dataplane.PromptSyncs:
+		return request.TrapSlowSync
+	}
+	return ""
+}
+
+func accepts(r request.Request, loss dataplane.Effect) bool {
+	return r.Allows(TrapFor(loss.Feature)) || loss.AcceptedBy(r.Losses())
+}
+
+// Recognised is the replacement that a removal relies on, or nil.
+func (c Change) Recognised() *replacement.Replacement {
+	if c.Request.Replacement != "" {
+		return nil
+	}
+	return c.World.Replacement
+}
+
+// LosesItsOwnProxy holds where the proxy that goes is what carries the node's traffic.
+func (c Change) LosesItsOwnProxy() bool {
+	cameBackBesideReplacement := c.Recognised() != nil && c.CameBack()
+	return c.Removes() && c.Swaps && !cameBackBesideReplacement
+}
+
+// Planes returns the node's data plane before and after. One that is not known has no Name.
+func (c Change) Planes() dataplane.Change {
+	planes := dataplane.Change{From: c.Goal.proxyPlane(specInMode{spec: c.Safe.Spec})}
+	if c.To.State != layout.None {
+		planes.To = c.Goal.proxyPlane(specInMode{spec: c.To.Spec})
+		if c.ChangesMode() && !c.Rollback {
+			planes.Plain = c.Goal.proxyPlane(specInMode{c.Safe.Spec, c.New().Mode})
+		}
+		return planes
+	}
+	if planes.From.Name == "" && c.LosesItsOwnProxy() {
+		// The settings of a proxy such as k3s's cannot be read, so it counts as one with its mode's defaults.
+		planes.From.Name = cmp.Or(dataplane.Name(c.Node.Seen.Proxies.Mode), dataplane.IPTables)
+	}
+	caches := c.World.Neighbours.Caches
+	switch r := c.Recognised(); {
+	case c.Request.Replacement == request.ReplacementOther:
+		planes.To.Name = dataplane.Other
+	case r != nil:
+		planes.To = r.Plane(c.Node.Name, c.Goal.Switchover.Options, caches)
+		planes.Plain = r.Plane(c.Node.Name, nil, caches)
+	}
+	return planes
+}
+
+// keepingOptions are the replacement's options for a move: those that every move writes, and each that averts a loss.
+func (g *Goal) keepingOptions() replacement.Options {
+	r := g.basis.World.Replacement
+	options := r.MoveOptions()
+	for _, c := range g.Changes {
+		if !c.Node.Managed() || !c.LosesItsOwnProxy() || c.Recognised() == nil {
+			continue
+		}
+		planes := dataplane.Change{From: c.Planes().From, To: r.Plane(c.Node.Name, options, c.World.Neighbours.Caches)}
+		for _, effect := range c.predict(planes) {
+			r.Keep(c.Node.Name, effect, options)
+		}
+	}
+	return options
+}
+
+func (g *Goal) hostOf(n *facts.Node) dataplane.Host {
+	proxies := n.Seen.Proxies
+	return dataplane.Host{
+		Addresses:            g.usage().Reachable(addressesOf(n), dataplane.ParseRanges(n.Object.Spec.PodCIDRs...)),
+		Kernel:               n.Object.Status.NodeInfo.KernelVersion,
+		LocalhostConnections: proxies.LocalhostConnections,
+		CountsLocalhost:      proxies.CountsLocalhost || !n.State.Runs(), // a proxy that is down cannot be asked
+		Shuts:                n.Firewall.Shuts,
+		DropsForwarded:       n.Firewall.DropsForwarded(),
+		SavedRules:           n.Firewall.SavedRules,
+	}
+}
+
+// addressesOf lists the host's addresses, or where those were not read, the Node's own.
+func addressesOf(n *facts.Node) []dataplane.Address {
+	primary, published := n.IPs(), publishedIPs(n)
+	var addresses []dataplane.Address
+	for _, ip := range primary {
+		if !slices.ContainsFunc(addresses, func(a dataplane.Address) bool { return a.IP == ip }) {
+			addresses = append(addresses, dataplane.Address{IP: ip, Primary: true, Published: slices.Contains(published, ip)})
+		}
+	}
+	return addresses
+}
+
+func publishedIPs(n *facts.Node) []netip.Addr {
+	var ips []netip.Addr
+	for _, text := range n.Addresses() {
+		ip, err := netip.ParseAddr(text)
+		if err == nil {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
+}
