@@ -15,7 +15,8 @@ import (
 func (m move) probes() bool { return !m.Removes() || m.Request.Replacement != request.ReplacementNone }
 
 func (m move) probeBefore() steps {
-	return when(m.probes(), step(tasks.ProbeBefore{Targets: m.World.Services.Targets, Required: m.Removes()}, "to know what works now"))
+	task := tasks.ProbeBefore{Required: m.Removes(), PeersChange: m.Goal.Switchover.Enables || m.Request.NodeHook != ""}
+	return when(m.probes(), step(task, "to know what works now"))
 }
 
 func (m move) watch() steps {
@@ -24,7 +25,7 @@ func (m move) watch() steps {
 }
 
 func (m move) verify() steps {
-	task := tasks.Verify{Targets: m.World.Services.Targets, Lenient: slices.Contains(m.Request.Allow, request.TrapBrokenServices)}
+	task := tasks.Verify{Losses: m.Request.Losses()}
 	why := "if what worked has stopped, the old proxy is put back"
 	if !m.Swaps || m.Removes() && !m.putsBack() {
 		why = "Services must work"
@@ -38,7 +39,7 @@ func (m move) verify() steps {
 
 // verifyMended looks again at a broken node that the run's other steps may have mended.
 func (m move) verifyMended() steps {
-	accepted := slices.Contains(m.Request.Allow, request.TrapBrokenServices)
+	accepted := m.Node.Verdict.AcceptedBy(m.Request.Losses())
 	return when(m.StaysBroken() && m.MayMendWithoutRestart() && !accepted, slices.Concat(m.probeBefore(), m.verify()))
 }
 

@@ -13,7 +13,7 @@ import (
 
 // drainIPVS is the one step ahead of a node's turn that touches traffic, so it probes by itself.
 func (m move) drainIPVS() steps {
-	task := tasks.Divert{Scope: m.Scope("ipvs"), Source: m.address(), Grace: m.IPVSGrace(), Lenient: slices.Contains(m.Request.Allow, request.TrapBrokenServices)}
+	task := tasks.Divert{Scope: m.Scope("ipvs"), Source: m.address(), Grace: m.IPVSGrace(), Losses: m.Request.Losses()}
 	return when(m.Diverts(), step(task, "they break when their virtual servers go"))
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
-	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -190,13 +189,13 @@ func (s *switchover) switchBack(nodes []string) steps {
 }
 
 func (s *switchover) probeBefore(nodes []string) steps {
-	check := tasks.ProbeBefore{Targets: s.World.Services.Targets}
+	check := tasks.ProbeBefore{PeersChange: true}
 	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes}, "to know what works now"))
 }
 
 // trafficCheck fails on a node where something that worked at probeBefore has stopped.
 func (s *switchover) trafficCheck() tasks.Task {
-	return tasks.Verify{Targets: s.World.Services.Targets, Lenient: s.Request.Allows(request.TrapBrokenServices)}
+	return tasks.Verify{Losses: s.Request.Losses()}
 }
 
 func (s *switchover) probeAfter(nodes []string, why string) steps {

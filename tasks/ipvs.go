@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 )
 
@@ -20,10 +21,10 @@ func (e *Env) handoverLease() time.Duration { return shortLease + 2*e.Timeout }
 // Divert sends new connections past IPVS, and waits for the open ones to end. It may start before the node's turn, so
 // that many nodes wait at once, and then keeps the diversion current until that comes.
 type Divert struct {
-	Scope   netfilter.Scope
-	Source  netip.Addr
-	Grace   time.Duration
-	Lenient bool // the operator accepts BrokenServices
+	Scope  netfilter.Scope
+	Source netip.Addr
+	Grace  time.Duration
+	Losses ways.Losses
 }
 
 // Describe implements Task.
@@ -72,15 +73,11 @@ func (t Divert) Apply(ctx context.Context, env *Env) (bool, error) {
 }
 
 func (t Divert) prove(ctx context.Context, env *Env) error {
-	vantage, err := env.vantage(ctx)
+	comparison, _, err := env.compareTraffic(ctx, t.Losses)
 	if err != nil {
 		return err
 	}
-	lost, _, err := env.traffic.Lost(ctx, env.API.Reader, vantage)
-	if len(lost) > 0 && !t.Lenient {
-		return fmt.Errorf("these work through IPVS, but not through NAT rules: %s\nIf that is intended, pass --allow=%s", health.Some(lost), BrokenServices)
-	}
-	return err
+	return verdictError(health.JudgeWays("these work through IPVS, but not through NAT rules", comparison.Lost))
 }
 
 // FreezeDiversion brings the diversion up to date for the last time, just before the proxy that it follows stops.

@@ -23,7 +23,7 @@ type Notes struct {
 	full       bool
 	agents     map[string]bool
 	clockAhead time.Duration // the node's, of ours
-	traffic    probe.Result
+	traffic    probe.Sweep
 
 	// These have a safe zero value, so no step has to ask for them.
 	armed, noFallback bool

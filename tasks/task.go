@@ -57,6 +57,7 @@ type Env struct {
 	HostName    string
 	Host        remote.Runner
 	Vantage     probe.Vantage // its Node is nil where there is no shell
+	Proof       Proof
 	Replacement *replacement.Replacement
 	Fleet       Fleet
 

@@ -12,71 +12,17 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
-// BrokenServices is the trap that accepts a loss of traffic which the operator intends.
-const BrokenServices = "broken-services"
-
-// ProbeBefore notes which Services work, for Verify.
-type ProbeBefore struct {
-	Targets []probe.Target
-	// Required is set where the probe is the only proof of what is to come, so that one which finds nothing fails.
-	Required bool
-}
-
-// Describe implements Task.
-func (ProbeBefore) Describe() Description {
-	return Description{Action: "probe Services from the node, from a pod and from outside", ReadOnly: true, Gives: Traffic}
-}
-
-// Apply implements Task.
-func (t ProbeBefore) Apply(ctx context.Context, env *Env) (bool, error) {
-	vantage, err := env.vantage(ctx)
-	if err != nil {
-		return false, err
-	}
-	if env.traffic, err = probe.Run(ctx, vantage, t.Targets); err != nil {
-		return false, err
-	}
-	unproven := env.traffic.Unproven()
-	if t.Required && env.traffic.Worked() == 0 {
-		return false, fmt.Errorf("no Service answers on this node even now, so a probe could prove nothing: repair that, roll back, or pass --replacement=none\n%s", health.Some(unproven))
-	}
-	env.noticeGaps(unproven)
-	return false, nil
-}
-
-func (e *Env) noticeGaps(gaps []string) {
-	if len(gaps) > 0 {
-		e.Notice("not checked: " + health.Some(gaps))
-	}
-}
-
-// vantage names the node's pods, and lets the API server stand in for a peer, through any pod on the node's network.
-func (e *Env) vantage(ctx context.Context) (probe.Vantage, error) {
-	pods, err := e.pods(ctx, e.API.Reader, "")
-	v := e.Vantage
-	v.Pods = map[string]string{}
-	for _, pod := range pods {
-		v.Pods[string(pod.UID)] = pod.Namespace + "/" + pod.Name
-		if pod.Namespace == kube.System && pod.Spec.HostNetwork && pod.Status.PodIP != "" && pod.DeletionTimestamp == nil {
-			v.Outside = func(ctx context.Context, port uint16) (bool, error) {
-				return e.API.Connects(ctx, kube.Pods.In(pod.Namespace, pod.Name), port)
-			}
-		}
-	}
-	return v, err
-}
-
-// Verify fails unless the node is healthy and every path that worked at ProbeBefore still does.
+// Verify fails unless the node is healthy, and every way that ProbeBefore found open or closed still is.
 type Verify struct {
-	Proxy   *proxy.Settings // nil where the node is to run none; empty where they are not known
-	Targets []probe.Target
-	Lenient bool // the operator accepts BrokenServices
+	Proxy  *proxy.Settings // nil where the node is to run none; empty where they are not known
+	Losses ways.Losses
 }
 
 // Describe implements Task.
@@ -91,45 +37,57 @@ func (t Verify) Describe() Description {
 // Apply implements Task.
 func (t Verify) Apply(ctx context.Context, env *Env) (bool, error) {
 	evidence := health.Evidence{Node: env.Node, Addresses: env.Vantage.Addresses, Host: &hostscript.Facts{}}
-	var verdict health.Verdict
-	var err error
 	if t.Proxy != nil {
-		if evidence, verdict, err = env.settledVerdict(ctx, *t.Proxy); err != nil {
+		var verdict health.Verdict
+		var err error
+		evidence, verdict, err = env.settledVerdict(ctx, *t.Proxy)
+		if err == nil {
+			err = t.require(env, verdict)
+		}
+		if err != nil {
 			return false, err
 		}
 	}
-	if verdict.Healthy() || t.Lenient && verdict.Acceptable() {
-		if verdict, err = t.traffic(ctx, env, evidence); err != nil {
-			return false, err
-		}
-	}
-	switch {
-	case verdict.Healthy():
-		return false, nil
-	case !verdict.Acceptable():
-		return false, errors.New(verdict.Fault)
-	case t.Lenient:
-		env.Notice("as allowed: " + verdict.Fault)
-		return false, nil
-	}
-	return false, fmt.Errorf("%s\nIf that is intended, pass --allow=%s", verdict.Fault, BrokenServices)
+	return false, t.traffic(ctx, env, evidence)
 }
 
-func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence) (health.Verdict, error) {
-	vantage, err := env.vantage(ctx)
-	if err != nil {
-		return health.Verdict{}, err
+// require fails for a fault that the operator has not accepted.
+func (t Verify) require(env *Env, verdict health.Verdict) error {
+	if !verdict.Healthy() && verdict.AcceptedBy(t.Losses) {
+		env.Notice("as allowed: " + verdict.Fault)
+		return nil
 	}
-	lost, gaps, err := env.traffic.Lost(ctx, env.API.Reader, vantage)
-	if env.noticeGaps(gaps); err != nil || len(lost) > 0 {
-		return health.Verdict{Kind: health.Traffic, Fault: "these have stopped working: " + health.Some(lost)}, err
+	return verdictError(verdict)
+}
+
+func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence) error {
+	comparison, seen, err := env.compareTraffic(ctx, t.Losses)
+	if err != nil {
+		return err
+	}
+	for _, lost := range [][]probe.Finding{comparison.Lost, comparison.Accepted} {
+		if err := t.require(env, health.JudgeWays("these have stopped working", lost)); err != nil {
+			return err
+		}
+	}
+	if comparison.PodEnded {
+		env.Notice("not checked: Services from a pod, since the node no longer has one to try from")
 	}
 	// What failed before has no past to be compared with, and must still pass what status asks.
-	if env.Vantage.Node == nil || !env.traffic.Failed() {
-		return health.Verdict{}, nil
+	failsFromNode := func(f probe.Finding) bool { return f.From == ways.FromNode && !f.Optional && f.State.Fails() }
+	if slices.ContainsFunc(seen, failsFromNode) {
+		failing, err := health.FailingServices(ctx, env.API.Reader, env.Vantage.Node, evidence, env.Proof.Services.Few())
+		if err == nil {
+			err = t.require(env, health.JudgeTraffic(failing))
+		}
+		if err != nil {
+			return err
+		}
 	}
-	failing, err := health.FailingServices(ctx, env.API.Reader, env.Vantage.Node, evidence, t.Targets)
-	return health.JudgeTraffic(failing), err
+	for _, finding := range seen {
+		env.Proof.Ledger.Note(finding.Way, finding.Reason(), false)
+	}
+	return nil
 }
 
 // settledVerdict waits out what an API server's restart does to a healthy proxy.
@@ -152,8 +110,8 @@ func (e *Env) settledVerdict(ctx context.Context, settings proxy.Settings) (evid
 		}
 		return nil
 	})
-	if err == nil && firstLook {
-		e.noticeGaps(health.Unchecked(evidence))
+	if err == nil && firstLook && len(health.Unchecked(evidence)) > 0 {
+		e.Notice("not checked: " + health.Some(health.Unchecked(evidence)))
 	}
 	return evidence, verdict, err
 }

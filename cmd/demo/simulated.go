@@ -34,6 +34,7 @@ func (s *simulated) kpmigrate(ctx context.Context, args []string) (int, error) {
 		Args:  append([]string{"kpmigrate", "-i", s.inventory}, args...),
 		Stdin: strings.NewReader(""), Stdout: s.stdout, Stderr: s.stderr, Getenv: os.Getenv,
 		OpenHost: client.OpenHost,
+		Outside:  client,
 		API:      client.Config(),
 	}), nil
 }

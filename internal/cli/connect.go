@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -75,8 +76,10 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 	if err != nil && (needsHosts || !errors.Is(err, ansible.ErrNoSources)) {
 		return nil, err
 	}
+	s.AllHosts, s.ThisMachine = all, a.Outside
 	open := a.OpenHost
 	if open == nil {
+		s.ThisMachine = probe.ThisMachine()
 		options := ssh.Options{Warn: a.warn, Log: slog.New(raised{a.log.Handler(), sshLevel})}
 		if isTerminal(a.Stdin) {
 			options.Prompt = func(question string) (string, error) { return a.askSecret(ctx, question) }

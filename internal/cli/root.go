@@ -19,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -42,9 +43,10 @@ type System struct {
 	Stdout, Stderr io.Writer
 	Getenv         func(string) string
 
-	// Tests replace SSH, exec and the kubeconfig with these.
+	// Tests replace SSH, exec, our own probes and the kubeconfig with these.
 	OpenHost func(remote.Target) connect.Connection
 	OpenPod  func(pod string) connect.Connection
+	Outside  probe.Client
 	API      *rest.Config
 }
 

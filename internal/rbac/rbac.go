@@ -13,9 +13,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -47,7 +47,7 @@ func Reads() []Rule {
 	}
 	kinds := slices.Concat(
 		[]kube.Kind{kube.Nodes, kube.Pods, kube.ConfigMaps, kube.DaemonSets, kube.ClusterRoleBindings, kube.Policies, kube.PolicyBindings},
-		replacement.Reads(), probe.Reads(), apiservers.Reads())
+		replacement.Reads(), ways.Reads(), apiservers.Reads())
 	slices.Sort(kinds)
 	for _, kind := range slices.Compact(kinds) {
 		if kind != kube.Leases {

@@ -193,7 +193,7 @@ func (s *Session) execute(ctx context.Context, r *Invocation, lease record.Lease
 	progress := report.StartProgress(s.Screen, s.Errs.Colour, report.Work{Steps: len(planned.Steps())})
 	defer progress.Close()
 	config := executor.Config{
-		API: s.API, Visit: s.Visit, Lease: lease, Attempt: s.Attempt,
+		API: s.API, Visit: s.Visit, Outsiders: s.outsiders(), Lease: lease, Attempt: s.Attempt,
 		Forks: s.workers(), Timeout: s.Timeout, Ask: func(question string) bool { return s.Ask(ctx, question) },
 		Report: func(event executor.Event) {
 			s.logEvent(event)

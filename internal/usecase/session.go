@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/pods"
@@ -48,17 +49,19 @@ type Session struct {
 	Attempt   record.Attempt // who, how and why
 	Variables []string       // from -e, with files inlined
 	// Reload reads the hosts again, with more variables, which those from -e beat, and other flags.
-	Reload  func(ctx context.Context, variables []string, declared inventory.FromFlags) ([]inventory.Host, error)
-	Hosts   []inventory.Host // within the limit
-	Limit   string           // empty unless it leaves hosts out
-	Forks   int
-	Timeout time.Duration // for each wait
+	Reload   func(ctx context.Context, variables []string, declared inventory.FromFlags) ([]inventory.Host, error)
+	Hosts    []inventory.Host // within the limit
+	AllHosts []inventory.Host
+	Limit    string // empty unless it leaves hosts out
+	Forks    int
+	Timeout  time.Duration // for each wait
 
-	Visit      func(host inventory.Host, use func(remote.Runner))
-	Pods       *pods.Pods // nil without --via-pods
-	Config     *rest.Config
-	API        kube.Client
-	Management *kube.Client
+	Visit       func(host inventory.Host, use func(remote.Runner))
+	Pods        *pods.Pods   // nil without --via-pods
+	ThisMachine probe.Client // nil where it cannot make unseen connections
+	Config      *rest.Config
+	API         kube.Client
+	Management  *kube.Client
 
 	awaitedServers       map[string]string
 	narrowed, keepsHosts bool // to the hosts of an unfinished run

@@ -110,7 +110,7 @@ func breakages() []breakage {
 		{"flushed rules", onW1("iptables -t nat -F KUBE-SERVICES", ":"), "rules are gone", patch(flushes("iptables -t nat -F KUBE-SERVICES")), "rules are gone", true},
 		{"rules that nothing jumps to", onW1(unhook, ":"), "Services fail.*does not answer", patch(flushes(unhook)), "stopped working", true},
 		{"frozen endpoints", onW1(faultRule(staleEndpoint), dropFaults), "default/web .* does not answer", patch(whileItRuns(staleEndpoint)), "stopped working", false},
-		{"no UDP", onW1(faultRule(dropsUDP), dropFaults), `kube-dns \(10.96.0.10:53, UDP\)`, patch(whileItRuns(dropsUDP)), "UDP", false},
+		{"no UDP", onW1(faultRule(dropsUDP), dropFaults), `kube-dns \(cluster-ip 10.96.0.10:53/UDP\)`, patch(whileItRuns(dropsUDP)), "UDP", false},
 		{"half of all connections", onW1(faultRule(dropsHalf), dropFaults), "answers only some connections", patch(whileItRuns(dropsHalf)), "stopped working", false},
 		{"a firewall before the API", onW1(faultRule("tcp dport 6443 tcp flags syn reject with tcp reset"), dropFaults), "cannot connect to the API",
 			patch(whileItRuns("tcp dport 6443 tcp flags syn reject with tcp reset")), noAPI, false},
@@ -159,7 +159,7 @@ func TestAHarmfulChangeThroughTheAPIAlone(t *testing.T) {
 		return l.command(name, "-i", inventory, "--kubeconfig", l.Kubeconfig()).start().wait()
 	}
 	for _, b := range breakages()[:3] {
-		l.stopsAtTheFirstNode(func() result { return command("run", b.byRun) }, strings.Replace(b.run, "no NodePort answers", "from the API server does not answer", 1))
+		l.stopsAtTheFirstNode(func() result { return command("run", b.byRun) }, strings.Replace(b.run, "no NodePort answers", "from outside does not answer", 1))
 		command("rollback", "").exits(0)
 	}
 	before := l.proxies()

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
@@ -124,3 +125,5 @@ func (kubelet) AgentSettings(*corev1.Pod) machine.AgentSettings { return machine
 
 // Services matter to a host only for their health ports, of which a fleet has none.
 func (kubelet) Services() []*corev1.Service { return nil }
+
+func (kubelet) Health(netip.AddrPort) probe.Answer { return "200" }

@@ -102,6 +102,7 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 		Getenv:   func(name string) string { return map[string]string{"USER": "ops"}[name] },
 		OpenHost: client.OpenHost,
 		OpenPod:  client.OpenPod,
+		Outside:  client,
 		API:      client.Config(),
 	})
 	if changes := args[1] == "run" || args[1] == "rollback"; changes && hook == nil && !slices.Contains(args, "--dry-run") {

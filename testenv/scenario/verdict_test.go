@@ -38,7 +38,7 @@ func (l *lab) bySelector(setting string) {
 
 func TestAHarmfulChangeStopsAtItsFirstNode(t *testing.T) {
 	for name, test := range map[string]struct{ setting, overSSH, throughAPI string }{
-		"NodePorts on no address": {wrongNodePorts, "no NodePort answers", "from the API server does not answer"},
+		"NodePorts on no address": {wrongNodePorts, "no NodePort answers", "from outside does not answer"},
 		"an account with no role": {wrongAccount, "cannot use the API server", "cannot use the API server"},
 		"a probe that kills it":   {wrongLiveness, "would restart in a loop", "has restarted"},
 	} {

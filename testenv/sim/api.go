@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -120,7 +119,7 @@ func (w *World) throughKubelet(r request) ([]byte, error) {
 	switch h := w.host(pod.Spec.NodeName); {
 	case r.subresource == "log":
 		return []byte(h.Log(pod)), nil
-	case port == "10256" && len(h.Processes()) > 0, port != "10256" && h.ServesNodePorts(netip.MustParseAddr(h.address)):
+	case port == "10256" && h.AnswersHealthPort():
 		return []byte(`{"currentTime": "now", "nodeEligible": true}`), nil
 	}
 	return nil, apierrors.NewServiceUnavailable("error trying to reach service: dial tcp: connect: connection refused")

@@ -18,6 +18,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
@@ -220,13 +221,22 @@ func TestServesTheToolsOtherPackages(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, versions, 2)
 
-	services, err := probe.Choose(ctx, api.Reader)
+	services, err := ways.Read(ctx, api.Reader)
 	require.NoError(t, err)
 	worked := func(w *sim.World) int {
 		client := w.Client(nil)
-		result, err := probe.Run(ctx, probe.Vantage{Node: client.Host("w1"), Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.13")}, Peer: client.Host("cp1"), Pods: map[string]string{}}, services.Targets)
+		sweep, err := probe.Take(ctx, probe.Vantage{
+			Node: client.Host("w1"), Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.13")}, Pods: []probe.Pod{{UID: "1"}},
+			Outsiders: []probe.Outsider{{Client: probe.Host{Runner: client.Host("cp1")}, Name: "cp1"}},
+		}, services)
 		require.NoError(t, err)
-		return result.Worked()
+		proved := 0
+		for finding := range sweep.Findings() {
+			if finding.Proved() {
+				proved++
+			}
+		}
+		return proved
 	}
 	w.Delete(proxyObject(kube.DaemonSets))
 	uncleaned := w.Clone()

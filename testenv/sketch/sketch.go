@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -37,7 +36,7 @@ func parse(text string) kube.Object {
 // Kubeadm has the nodes a and b, each with a healthy pod of the installer's DaemonSet.
 func Kubeadm() World {
 	w := World{&facts.World{
-		Version: Version, Address: "https://api.test:6443", CA: []byte("CA"), HasPolicies: true, Services: probe.Services{},
+		Version: Version, Address: "https://api.test:6443", CA: []byte("CA"), HasPolicies: true,
 		Installers: []installer.Installer{*installer.Named("kubeadm")}, Switches: map[layout.Switch]string{"kubeadm": "off"},
 		SwitchPlace: map[layout.Switch]installer.Switch{"kubeadm": {On: "on", Off: "off"}},
 		Objects:     map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},

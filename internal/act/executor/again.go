@@ -14,7 +14,7 @@ func (r *run) lookAgain(ctx context.Context, hosts []*HostResult) bool {
 	wide := window[*HostResult]{limit: r.Forks, width: func(int, *HostResult) int { return r.Forks }}
 	return wide.slide(hosts, func(host *HostResult, _ turn) bool {
 		host.Done = r.onHost(host, func(env *tasks.Env) bool {
-			r.addPeer(env, host)
+			r.equipProbe(env, host)
 			return r.steps(ctx, env, host, repeated(host), false) == nil
 		})
 		return host.Done

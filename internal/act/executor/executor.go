@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 
 	"github.com/hashicorp/go-multierror"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,6 +41,7 @@ type Config struct {
 	Times           rollout.Times
 	Ask             func(question string) bool // whether to go on, at a pause
 	Forks           int
+	Outsiders       []probe.Outsider // besides the nodes of the run
 	Timeout         time.Duration
 	Report          func(Event) // never called concurrently
 }
@@ -92,6 +94,7 @@ type run struct {
 	shells  map[string]*HostResult // the nodes that we can run scripts on, by name
 	halt    func()                 // closes stop
 	lasted  sync.Map
+	proof   proof
 
 	mutex     sync.Mutex
 	result    Result

@@ -40,7 +40,7 @@ func withShells(hosts []*HostResult) map[string]*HostResult {
 func (r *run) onNode(name string, work func(*tasks.Env)) {
 	if host := r.shells[name]; host != nil {
 		r.onHost(host, func(env *tasks.Env) bool {
-			r.addPeer(env, host)
+			r.equipProbe(env, host)
 			work(env)
 			return true
 		})
@@ -91,7 +91,7 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 		}
 	}()
 	return r.onHost(host, func(env *tasks.Env) bool {
-		r.addPeer(env, host)
+		r.equipProbe(env, host)
 		env.Idle, env.AwaitTurn = t.idle, t.await
 		for i, phase := range host.Plan.Phases {
 			err := r.steps(ctx, env, host, phase.Steps[:phase.Ahead], false)
@@ -120,27 +120,4 @@ func (r *run) phases(ctx context.Context, host *HostResult, t turn) bool {
 		host.Done = true
 		return true
 	})
-}
-
-// peerOf is far from the host in the list, so not in the window with it. Each half of a large fleet shares as many
-// peers as it has nodes at work, so their connections stay open.
-func peerOf(host, hosts, forks int) int {
-	half, shared := max(1, hosts/2), max(1, forks)
-	return (host/half+1)*half + max(0, half-shared)/2 + host%half%shared
-}
-
-// addPeer picks the host from which NodePorts are probed.
-func (r *run) addPeer(env *tasks.Env, host *HostResult) {
-	hosts := r.result.Hosts
-	start := peerOf(slices.Index(hosts, host), len(hosts), r.Forks)
-	for i := range hosts {
-		if peer := hosts[(start+i)%len(hosts)]; peer != host && peer.Plan.Node.Managed() && !peer.Plan.Node.APIOnly() {
-			env.Vantage.PeerName = peer.Plan.Node.DisplayName()
-			env.Vantage.Peer = remote.RunnerFunc(func(ctx context.Context, script string) (output []byte, err error) {
-				r.Visit(*peer.Plan.Node.Host, func(runner remote.Runner) { output, err = runner.Run(ctx, script) })
-				return output, err
-			})
-			return
-		}
-	}
 }

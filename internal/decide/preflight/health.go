@@ -3,6 +3,8 @@ package preflight
 import (
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -16,7 +18,7 @@ func staysBroken(c goal.Change) finding.List {
 	fault := c.Node.Verdict.Fault
 	hasNone := c.To.State == layout.None
 	switch {
-	case c.MayMendWithoutRestart(), hasNone && c.Goal.Record.Ahead.Unreplaced:
+	case c.MayMendWithoutRestart(), c.Node.Verdict.AcceptedBy(c.Request.Losses()), hasNone && c.Goal.Record.Ahead.Unreplaced:
 		return finding.Warnf(request.TrapBrokenServices, host, "%s", fault)
 	case hasNone:
 		return trap(c.Request, request.TrapBrokenServices, host,
@@ -47,8 +49,12 @@ func someOfItIsUnchecked(c goal.Change) finding.List {
 }
 
 func someServicesCannotBeProbed(c goal.Change) finding.List {
-	if len(c.World.Services.Unprobed) == 0 {
-		return nil
+	for _, service := range c.World.Ways.Services {
+		for _, port := range service.Ports {
+			if port.Protocol != corev1.ProtocolTCP && !service.IsDNS(port) {
+				return finding.Notef("not-checked", finding.Cluster, "no probe can try SCTP, or UDP other than DNS, as of Service %s: check those yourself", service.Name)
+			}
+		}
 	}
-	return finding.Notef("not-checked", finding.Cluster, "no probe can try %s: check those yourself", strings.Join(c.World.Services.Unprobed, ", or "))
+	return nil
 }

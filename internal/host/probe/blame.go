@@ -2,108 +2,256 @@ package probe
 
 import (
 	"context"
-	"net/netip"
+	"math"
 	"slices"
-	"strings"
 	"time"
 
-	discoveryv1 "k8s.io/api/discovery/v1"
-
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
+// A way that fails is only a suspect: its back ends may be dead, full, limiting us, or being replaced. So it is looked at
+// again, with its Service as the API has it now, and each look also tries the endpoints at their own addresses. The node is
+// blamed only if the way keeps failing more than those direct tries explain.
 const (
-	// A path is believed to fail after this many looks in a row. Fewer would blame the node for an endpoint that was
-	// just leaving, and more would prolong an outage.
-	looks = 3
-	// A proxy takes this long to follow a change of endpoints, by default.
+	// steadyLooks is how many looks in a row must show the fault, with the same endpoints.
+	steadyLooks = 2
+	// mostLooks ends the wait for a Service whose endpoints never stop changing.
+	mostLooks = 5
+	// betweenLooks is how long a proxy takes by default to follow a change of endpoints.
 	betweenLooks = time.Second
 
-	mostEndpoints = 32
+	mostEndpoints = 16 // that are tried directly, for each way
+	// leastAlive is the share of endpoints below which the failures of a way say nothing about the node.
+	leastAlive = 0.3
+	// coincidence is how rarely dead endpoints alone may give a look's result.
+	coincidence = 0.002
 )
 
-// Lost tries again all that r tried, and describes the paths that worked then and do not now. A Service that has
-// meanwhile lost its last endpoint does not count, nor one whose back end drops connections at its own address too.
-// Gaps are the ways in which fewer paths could be tried than before.
-func (r Result) Lost(ctx context.Context, api kube.Reader, v Vantage) (lost, gaps []string, err error) {
-	after, err := Run(ctx, v, r.targets())
-	if err != nil || len(r.paths) == 0 {
-		return nil, nil, err
-	}
-	gaps = slices.DeleteFunc(after.gaps, func(gap string) bool { return slices.Contains(r.gaps, gap) })
-	failing, err := confirm(ctx, v, r.lost(after), func(t Target) (bool, error) {
-		from := v.Peer
-		if from == nil {
-			from = v.Node
-		}
-		endpoints, err := endpointsOf(ctx, api, t)
-		direct, _ := connect(ctx, from, request{sockets: endpoints, tries: tries}) // without it, nothing is excused
-		overloaded := slices.ContainsFunc(direct.attempts, func(a attempt) bool { return a.good > 0 && a.bad > 1 })
-		return len(endpoints) > 0 && !overloaded, err
-	})
-	return failing.lines(), gaps, err
+// suspect is a way that seems to be wrong.
+type suspect struct {
+	Finding
+	before State // Skipped if there is no past to compare with
+	// justWorked is set if the way answered the same client before the change that is being proved.
+	justWorked bool
+
+	alive  float64 // the share of its endpoints that answered directly at the last look
+	steady int     // looks in a row that showed the fault
 }
 
-// Failing describes the paths that fail although each endpoint answers the node at its own address. That rules out the
-// back ends, the pod network and network policies, and leaves what carries Services on the node.
-func Failing(ctx context.Context, api kube.Reader, v Vantage, targets []Target) ([]string, error) {
-	first, err := Run(ctx, v, targets)
+// blame returns the suspects that are the node's fault.
+func (p *prober) blame(ctx context.Context, api kube.Reader, suspects []suspect) ([]Finding, error) {
+	for i := range suspects {
+		suspects[i].alive = 1
+	}
+	for look := 1; len(suspects) > 0; look++ {
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(betweenLooks):
+		}
+		var err error
+		// A run's list may be hours old. A check's is fresh, and most of its suspects are behind a NetworkPolicy, which the
+		// first look shows without asking the API again for each node.
+		if look > 1 || slices.ContainsFunc(suspects, func(s suspect) bool { return s.justWorked }) {
+			suspects, err = p.refresh(ctx, api, suspects)
+		}
+		if err == nil {
+			suspects, err = p.look(ctx, suspects)
+		}
+		if err != nil {
+			return nil, err
+		}
+		guilty := slices.DeleteFunc(slices.Clone(suspects), func(s suspect) bool { return !s.convicted(look) })
+		// One certain loss is enough to put a node back, and every second more is an outage.
+		urgent := slices.ContainsFunc(guilty, func(s suspect) bool { return s.justWorked })
+		if len(guilty) == len(suspects) || urgent || look == mostLooks {
+			return findingsOf(guilty), nil
+		}
+	}
+	return nil, nil
+}
+
+func findingsOf(suspects []suspect) []Finding {
+	var findings []Finding
+	for _, s := range suspects {
+		findings = append(findings, s.Finding)
+	}
+	return findings
+}
+
+// convicted also wants the last look to have had enough tries, in case fewer endpoints were alive than expected.
+func (s suspect) convicted(look int) bool {
+	enough := s.tries == 0 || s.tries >= s.triesNeeded()
+	return enough && (s.steady >= steadyLooks || look == mostLooks)
+}
+
+// refresh reads the suspects' Services again, and drops the ways that are gone or have lost their last endpoint.
+func (p *prober) refresh(ctx context.Context, api kube.Reader, suspects []suspect) ([]suspect, error) {
+	var names []string
+	for _, s := range suspects {
+		names = append(names, s.Service)
+	}
+	slices.Sort(names)
+	services, err := ways.ReadNamed(ctx, api, slices.Compact(names))
 	if err != nil {
 		return nil, err
 	}
-	failing, err := confirm(ctx, v, first.where(func(_ path, o outcome) bool { return o.fails() }), func(t Target) (bool, error) {
-		endpoints, err := endpointsOf(ctx, api, t)
-		if err != nil {
-			return false, err
-		}
-		// As gently as the suspects, or a back end that a burst overflows would excuse a path that is dead.
-		direct, err := connect(ctx, v.Node, request{sockets: endpoints, tries: tries, gently: true})
-		return len(endpoints) > 0 && !slices.ContainsFunc(direct.attempts, func(a attempt) bool { return judge(a, false, false).fails() }), err
-	})
-	return failing.lines(), err
-}
-
-// confirm keeps the suspects that fail at every look, and whose Service should answer both before and after.
-func confirm(ctx context.Context, v Vantage, suspects Result, shouldAnswer func(Target) (bool, error)) (Result, error) {
-	v.gently = true
-	for look := 1; ; look++ {
-		for _, t := range suspects.targets() {
-			if look != 1 && look != looks {
-				break
-			}
-			should, err := shouldAnswer(t)
-			if err != nil {
-				return Result{}, err
-			}
-			suspects = suspects.where(func(p path, _ outcome) bool { return should || p.target != t })
-		}
-		if len(suspects.paths) == 0 || look == looks {
-			return suspects, nil
-		}
-		select {
-		case <-ctx.Done():
-			return Result{}, context.Cause(ctx)
-		case <-time.After(betweenLooks):
-		}
-		again, err := Run(ctx, v, suspects.targets())
-		if err != nil {
-			return Result{}, err
-		}
-		suspects = again.where(func(p path, now outcome) bool {
-			was, suspected := suspects.paths[p]
-			return suspected && (now.fails() || now == was)
-		})
+	current := map[ways.ID]ways.Way{}
+	for way := range services.At(p.Site()) {
+		current[way.ID] = way
 	}
+	var kept []suspect
+	for _, s := range suspects {
+		way, exists := current[s.ID]
+		// A way that has become optional has lost the node's last endpoint of a Local policy.
+		if !exists || way.Untried != "" || way.Optional && !s.Optional {
+			continue
+		}
+		if !sameEndpoints(way.Endpoints, s.Endpoints) {
+			s.steady = 0
+		}
+		s.Way = way
+		kept = append(kept, s)
+	}
+	return kept, nil
 }
 
-// endpointsOf lists the ready endpoints as they are now.
-func endpointsOf(ctx context.Context, api kube.Reader, t Target) (endpoints []socket, err error) {
-	namespace, name, _ := strings.Cut(t.Service, "/")
-	query := kube.Query{Kind: kube.EndpointSlices, Namespace: namespace, Labels: discoveryv1.LabelServiceName + "=" + name}
-	err = eachEndpoint(ctx, api, query, func(b backend, to netip.AddrPort) {
-		if b == (backend{t.Service, t.Port, t.Address.Addr().Is6()}) && len(endpoints) < mostEndpoints {
-			endpoints = append(endpoints, socket{to, t.UDP})
+func sameEndpoints(a, b []ways.Endpoint) bool {
+	inA := make(map[ways.Endpoint]bool, len(a))
+	for _, endpoint := range a {
+		inA[endpoint] = true
+	}
+	return len(a) == len(b) && !slices.ContainsFunc(b, func(endpoint ways.Endpoint) bool { return !inA[endpoint] })
+}
+
+// look tries the suspects and their endpoints once more, and keeps those that are still unexplained.
+func (p *prober) look(ctx context.Context, suspects []suspect) ([]suspect, error) {
+	var r round
+	for _, s := range suspects {
+		r.add(s.Way, s.triesNeeded())
+		// The direct tries come last. A back end that limits each source then fails them too, if it failed the way's.
+		for _, from := range s.directSources() {
+			for _, try := range s.directTries() {
+				r.last[from].add(try, s.directTimes())
+			}
 		}
-	})
-	return endpoints, err
+	}
+	if err := p.run(ctx, &r, gentle); err != nil {
+		return nil, err
+	}
+	var kept []suspect
+	for _, s := range suspects {
+		s.Finding = p.finding(&r, s.Way)
+		if !worsened(s.before, s.Finding) && !isWrong(s.Finding) {
+			continue
+		}
+		failed := s.State.Fails() || s.State == Shut
+		if failed && !s.Kind.IsHealth() && s.explainedByEndpoints(&r) {
+			continue
+		}
+		s.steady++
+		kept = append(kept, s)
+	}
+	return kept, nil
+}
+
+// triesNeeded is how many tries must all fail before dead endpoints cannot be the reason.
+func (s suspect) triesNeeded() int {
+	switch {
+	case isRepeated(s.Way):
+		return repeatedTries
+	case s.alive == 1:
+		return 2
+	}
+	return int(math.Ceil(math.Log(coincidence*coincidence) / math.Log(1-s.alive)))
+}
+
+// directSources are the places whose address the endpoints may see as the way's source. All but a pod's connections to a
+// ClusterIP may be masqueraded, and nothing outside can reach a pod.
+func (s suspect) directSources() []source {
+	switch {
+	case s.Kind.IsHealth():
+		return nil
+	case s.From != ways.FromPod:
+		return []source{theNode}
+	case s.Kind.IsClusterIP():
+		return []source{thePod}
+	}
+	return []source{theNode, thePod}
+}
+
+func (s suspect) directTries() []Try {
+	var tries []Try
+	stride := (len(s.Endpoints) + mostEndpoints - 1) / mostEndpoints
+	for i := 0; i < len(s.Endpoints); i += stride {
+		tries = append(tries, Try{protocolOf(s.Way), s.Endpoints[i].Address})
+	}
+	return tries
+}
+
+// directTimes is more for the API and DNS, to see whether they drop a share of their connections by themselves.
+func (s suspect) directTimes() int {
+	if isRepeated(s.Way) {
+		return max(2, repeatedTries/len(s.directTries()))
+	}
+	return 1
+}
+
+// explainedByEndpoints reports whether the direct tries of the round account for the way's failures. It sets s.alive.
+func (s *suspect) explainedByEndpoints(r *round) bool {
+	alive, flaky, known := s.aliveShare(r)
+	switch {
+	case !known:
+		// Without a shell or a client, all that we know is that the API calls the endpoints ready.
+		s.alive = 0.5
+		return !s.before.Answered() || s.good > 0
+	case alive == 0 && s.Essential && s.justWorked:
+		// The API and DNS do not all die within one handover. The change has cut the node off from them.
+		return s.good > 0
+	case alive < leastAlive:
+		return true
+	case s.Sticky && alive < 1:
+		return true // each try went to the same endpoint, which may be a dead one
+	}
+	s.alive = alive
+	if !isRepeated(s.Way) {
+		return false
+	}
+	expected := 0.98 * alive // a little is always lost
+	if flaky {
+		expected = alive / 2
+	}
+	return atMost(s.good, s.tries, expected) > coincidence
+}
+
+// aliveShare is the share of direct tries that got through, from the source that did worst. flaky says that some endpoint
+// answered only a part of its tries.
+func (s *suspect) aliveShare(r *round) (alive float64, flaky, known bool) {
+	alive = 1
+	for _, from := range s.directSources() {
+		good, tries := 0, 0
+		for _, try := range s.directTries() {
+			endpoint := Finding{Way: s.Way}
+			endpoint.judge(r.answers[from][try], false)
+			good += endpoint.good
+			tries += endpoint.tries
+			flaky = flaky || endpoint.good > 0 && endpoint.good < endpoint.tries
+		}
+		if tries == 0 {
+			return 0, false, false
+		}
+		alive = min(alive, float64(good)/float64(tries))
+	}
+	return alive, flaky, true
+}
+
+// atMost is the probability of no more than so many successes in some tries, each of which has the same chance.
+func atMost(successes, tries int, chance float64) float64 {
+	sum, combinations := 0.0, 1.0
+	for k := 0; k <= successes; k++ {
+		sum += combinations * math.Pow(chance, float64(k)) * math.Pow(1-chance, float64(tries-k))
+		combinations = combinations * float64(tries-k) / float64(k+1)
+	}
+	return sum
 }

@@ -16,6 +16,8 @@ type Site struct {
 	Pod        []netip.Addr // of the pod that connections start in, where that is known
 	Outside    []netip.Addr // of the machine outside, where that is known
 	HealthPort uint16       // 0 if the node has none
+	// SparesLocalhost leaves the NodePorts on localhost untried.
+	SparesLocalhost bool
 }
 
 // At yields every way through one node, by Service. Nothing is stored, so 5,000 nodes cost no more memory than one.
@@ -58,6 +60,9 @@ func (s *Service) healthWays(site Site, address netip.Addr) []Way {
 	case s.HealthCheckNodePort != 0:
 		way.Kind = HealthCheckNodePort
 		way.To = netip.AddrPortFrom(address, s.HealthCheckNodePort)
+		for _, port := range s.Ports {
+			way.Endpoints = append(way.Endpoints, newExpansion(s, port, site, address).onNode...)
+		}
 	case s.NeedsHealthPort() && site.HealthPort != 0:
 		way.Kind = HealthPort
 		way.To = netip.AddrPortFrom(address, site.HealthPort)
@@ -101,6 +106,7 @@ func (e *expansion) add(kind Kind, to netip.AddrPort, from Origin, endpoints []E
 		ID:        ID{Service: e.service.Name, Kind: kind, Protocol: e.port.Protocol, To: to, From: from},
 		Endpoints: endpoints,
 		Essential: e.service.Name == APIService || e.service.IsDNS(e.port),
+		Sticky:    e.service.Sticky,
 		Optional:  optional,
 	}
 	asksDNS := e.port.Protocol == corev1.ProtocolUDP && e.service.IsDNS(e.port)
@@ -111,6 +117,8 @@ func (e *expansion) add(kind Kind, to netip.AddrPort, from Origin, endpoints []E
 		way.Untried = NoEndpoint
 	case e.port.Protocol != corev1.ProtocolTCP && !asksDNS:
 		way.Untried = NotTCP
+	case kind == LocalhostNodePort && e.site.SparesLocalhost:
+		way.Untried = Unused
 	}
 	e.ways = append(e.ways, way)
 }
@@ -126,8 +134,7 @@ func (e *expansion) addClusterIP() {
 	}
 	e.add(kind, to, FromNode, endpoints, false)
 
-	isThePod := func(endpoint Endpoint) bool { return slices.Contains(e.site.Pod, endpoint.Address.Addr()) }
-	if slices.ContainsFunc(endpoints, isThePod) {
+	if len(endpoints) == 1 && slices.Contains(e.site.Pod, endpoints[0].Address.Addr()) {
 		e.add(Hairpin, to, FromPod, endpoints, true) // it takes the network plugin's help
 	} else {
 		e.add(kind, to, FromPod, endpoints, false)

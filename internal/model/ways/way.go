@@ -15,7 +15,7 @@ type Kind string
 const (
 	ClusterIP           Kind = "cluster-ip"
 	LocalClusterIP      Kind = "local-cluster-ip" // with internalTrafficPolicy: Local
-	Hairpin             Kind = "hairpin"          // a ClusterIP, from a pod that is one of its endpoints
+	Hairpin             Kind = "hairpin"          // a ClusterIP, from the pod that is its only endpoint
 	NodePort            Kind = "node-port"        // on the node's primary address
 	LocalNodePort       Kind = "local-node-port"  // the same, with externalTrafficPolicy: Local
 	SecondaryNodePort   Kind = "secondary-node-port"
@@ -37,6 +37,9 @@ func Kinds() []Kind {
 
 // IsHealth reports whether a way of this kind is judged by an HTTP status. The data plane itself answers there.
 func (k Kind) IsHealth() bool { return k == HealthCheckNodePort || k == HealthPort }
+
+// IsClusterIP reports whether a way of this kind goes to a ClusterIP.
+func (k Kind) IsClusterIP() bool { return k == ClusterIP || k == LocalClusterIP || k == Hairpin }
 
 // IsNodePort reports whether a way of this kind is a NodePort, on whichever address.
 func (k Kind) IsNodePort() bool {
@@ -93,6 +96,8 @@ type Way struct {
 	Endpoints []Endpoint
 	// Essential marks the API's Service and DNS, which bear real connections and repeated tries.
 	Essential bool
+	// Sticky marks a way on which all of a client's connections go to the same endpoint.
+	Sticky bool
 	// Optional marks a way that some healthy data planes do not serve, such as a NodePort on localhost. It can be lost,
 	// but to be without it is no fault.
 	Optional bool
@@ -106,9 +111,12 @@ func (w Way) Closed() bool { return w.Kind == SourceRanges }
 // Reason says why a way is not proved. It reads after a number of ways, as in "3 have no ready endpoint".
 type Reason string
 
-// The reasons that follow from the List alone.
+// The reasons that are known before any probe.
 const (
 	OptedOut   Reason = "are annotated " + ProbeAnnotation + "=false"
 	NoEndpoint Reason = "have no ready endpoint"
 	NotTCP     Reason = "are UDP or SCTP, which no probe can try unseen"
+	Unused     Reason = "are on localhost, where kube-proxy has counted no use"
+	NoShell    Reason = "need a shell on the node"
+	NoClient   Reason = "need perl or python3 on the node"
 )

@@ -17,12 +17,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/ptr"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
-	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
@@ -34,8 +32,7 @@ func (w *World) readCluster(ctx context.Context, source Source) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { w.Version, err = api.Version(groupCtx); return err })
 	group.Go(func() error { return w.readAddress(groupCtx, api) })
-	group.Go(func() (err error) { w.Services, err = probe.Choose(groupCtx, api); return err })
-	group.Go(func() (err error) { w.Ways, err = ways.Read(groupCtx, api); return err })
+	group.Go(func() error { return w.readWays(groupCtx, api) })
 	group.Go(func() (err error) { daemonSets, err = w.readObjects(groupCtx, api); return err })
 	if err := group.Wait(); err != nil {
 		return err

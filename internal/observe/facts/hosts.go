@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
@@ -37,7 +38,7 @@ type reading struct {
 	seen        *hostscript.Facts
 	manifests   []layout.Manifest
 	staticFiles map[string][]byte
-	failing     []string // Services
+	failing     []probe.Finding
 	err         error
 	skipped     bool // it was not contacted, because of what its Node says
 }
@@ -136,7 +137,7 @@ func (w *World) probe(ctx context.Context, api kube.Reader, host remote.Runner, 
 	replaced := len(r.seen.Proxies.Processes) == 0 && n.Labels.Slot == string(layout.None) && nodes.wanted[n.Name] == layout.None && !w.Record.Wanted.Unreplaced
 	evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), Host: r.seen}
 	if replaced || health.Judge(evidence).Healthy() {
-		r.failing, err = health.FailingServices(ctx, api, host, evidence, w.Services.Targets)
+		r.failing, err = health.FailingServices(ctx, api, host, evidence, w.fewWays)
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
@@ -56,7 +57,7 @@ type Node struct {
 	Declared   string
 
 	// Seen only for derive's sake.
-	failing     []string // Services
+	failing     []probe.Finding
 	apiReport   *health.Report
 	kubeletSays string // its last warning about a static proxy that has no pod
 	staticFiles map[string][]byte

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -55,8 +54,9 @@ type World struct {
 	SpareTokens []string // the Secrets of Nodes that have gone
 
 	Replacement *replacement.Replacement
-	Services    probe.Services
 	Ways        ways.List
+	fewWays     ways.List // those that every look at a node tries
+	nodePorts   []int32
 
 	rulesOn        map[string]bool // the hosts whose rules are listed in full
 	index          nodeIndex
@@ -127,7 +127,7 @@ func (w *World) Scope(n *Node, mode string) netfilter.Scope {
 		settings := spec.Settings()
 		scope.ExcludeCIDRs, scope.Image = settings.ExcludeCIDRs, settings.Image
 	}
-	scope.NodePorts = w.Services.NodePorts
+	scope.NodePorts = w.nodePorts
 	scope.KeepVirtualServers = w.Replacement != nil && w.Replacement.OwnsVirtualServers && w.Replacement.NotReady(n.Name) == ""
 	return scope
 }

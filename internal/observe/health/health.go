@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 )
 
 // Kind says what could mend a fault.
@@ -35,6 +36,8 @@ const (
 type Verdict struct {
 	Kind  Kind
 	Fault string
+
+	lost *lostWays // nil unless the fault is about certain ways into Services
 }
 
 // Healthy reports whether no fault was found.
@@ -47,7 +50,7 @@ func (v Verdict) Lasting() bool { return v.Kind == Settings || v.Kind == Permiss
 func (v Verdict) Acceptable() bool { return v.Kind == Settings || v.Kind == Traffic }
 
 func fault(kind Kind, format string, args ...any) Verdict {
-	return Verdict{kind, fmt.Sprintf(format, args...)}
+	return Verdict{Kind: kind, Fault: fmt.Sprintf(format, args...)}
 }
 
 // Evidence is what was seen of a node that should run one proxy. Either Host or API is set.
@@ -56,8 +59,8 @@ type Evidence struct {
 	Addresses []netip.Addr // one for each IP family, the primary first
 	Host      *hostscript.Facts
 	API       *Report
-	Restarts  string   // from RestartLoop
-	Failing   []string // from FailingServices
+	Restarts  string          // from RestartLoop
+	Failing   []probe.Finding // from FailingServices
 }
 
 // Judge returns the first fault, with causes before their effects.
@@ -170,14 +173,6 @@ func hasRules(e Evidence) Verdict {
 }
 
 func carriesTraffic(e Evidence) Verdict { return JudgeTraffic(e.Failing) }
-
-// JudgeTraffic is the whole verdict on a node that should run no proxy.
-func JudgeTraffic(failing []string) Verdict {
-	if len(failing) > 0 {
-		return fault(Traffic, "Services fail although their endpoints answer: %s", Some(failing))
-	}
-	return Verdict{}
-}
 
 // Some joins the first few lines, and counts the rest.
 func Some(lines []string) string {

@@ -8,14 +8,18 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-// FailingServices tries a few Services from the host, and their NodePorts where its proxy is set to serve them.
-func FailingServices(ctx context.Context, api kube.Reader, host remote.Runner, e Evidence, targets []probe.Target) ([]string, error) {
-	served := slices.DeleteFunc(slices.Clone(e.Addresses), func(address netip.Addr) bool { return !serves(nodePortRanges(e.Host.Exam), address) })
-	return probe.Failing(ctx, api, probe.Vantage{Node: host, Addresses: served}, probe.Few(targets))
+// FailingServices tries the ClusterIPs of a few Services from the host, and their NodePorts where its proxy is set to serve them.
+func FailingServices(ctx context.Context, api kube.Reader, host remote.Runner, e Evidence, few ways.List) ([]probe.Finding, error) {
+	ranges := nodePortRanges(e.Host.Exam)
+	expected := func(way ways.Way) bool {
+		return way.Kind.IsClusterIP() || way.Kind == ways.NodePort && serves(ranges, way.To.Addr())
+	}
+	return probe.Failing(ctx, api, probe.Vantage{Name: e.Node, Node: host, Addresses: e.Addresses}, few, expected)
 }
 
 // nodePortRanges leaves out words such as "primary", which always match.
@@ -53,8 +57,10 @@ func servesNodePorts(e Evidence) Verdict {
 			for i, prefix := range ranges {
 				texts[i] = prefix.String()
 			}
-			return fault(Settings, "no NodePort answers, since nodePortAddresses (%s) matches no address of the node, such as %s: correct it in kube_proxy_config",
+			verdict := fault(Settings, "no NodePort answers, since nodePortAddresses (%s) matches no address of the node, such as %s: correct it in kube_proxy_config",
 				strings.Join(texts, ", "), address)
+			verdict.lost = &lostWays{ids: []ways.ID{{Kind: ways.NodePort}}}
+			return verdict
 		}
 	}
 	return Verdict{}

@@ -132,19 +132,21 @@ func (r Reader) Through(ctx context.Context, pod Ref, port int, page string) ([]
 	return r.sendOnce(ctx, request{method: http.MethodGet, path: fmt.Sprintf("%s:%d/proxy/%s", pod.path(), port, page), once: true})
 }
 
-// Connects has the API server open a new TCP connection to a pod's port. It asks for an upgrade, since a plain request
-// could use a connection that is open already.
-func (r Reader) Connects(ctx context.Context, pod Ref, port uint16) (bool, error) {
+// HealthStatus has the API server ask a pod's port for /healthz. The status is 0 if nothing answered there. An error means
+// that the API server would not ask.
+func (r Reader) HealthStatus(ctx context.Context, pod Ref, port uint16) (status int, err error) {
 	bounded, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_, err := r.sendOnce(bounded, request{method: http.MethodGet, path: fmt.Sprintf("%s:%d/proxy/kpmigrate-probe", pod.path(), port), once: true, upgrade: true})
-	switch _, lost := errors.AsType[networkError](err); {
-	case err == nil:
-		return true, nil
-	case bounded.Err() != nil:
-		return false, ctx.Err()
-	case lost, strings.Contains(err.Error(), `"pods/proxy"`), strings.Contains(err.Error(), fmt.Sprintf("pods %q not found", pod.Name)):
-		return false, err
+	_, err = r.Through(bounded, pod, int(port), "healthz")
+	if err == nil {
+		return http.StatusOK, nil
 	}
-	return !strings.Contains(err.Error(), "dial"), nil // any other error is the server's own answer
+	if bounded.Err() != nil || strings.Contains(err.Error(), "error trying to reach service") {
+		return 0, ctx.Err()
+	}
+	// Any other 503 is the port's own answer.
+	if apierrors.IsServiceUnavailable(err) {
+		return http.StatusServiceUnavailable, nil
+	}
+	return 0, err
 }

@@ -80,7 +80,6 @@ type request struct {
 	query        url.Values
 	body         Object
 	once         bool // client-go may not repeat it
-	upgrade      bool
 	// guard runs before every attempt, since a retry may come long after the first.
 	guard func(context.Context) error
 }
@@ -157,9 +156,6 @@ func (r Reader) sendOnce(ctx context.Context, req request) ([]byte, error) {
 	}
 	if req.method == http.MethodPatch {
 		out.SetHeader("Content-Type", string(types.MergePatchType))
-	}
-	if req.upgrade {
-		out.SetHeader("Connection", "Upgrade").SetHeader("Upgrade", "websocket")
 	}
 	if req.once {
 		out.MaxRetries(0)

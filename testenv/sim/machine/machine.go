@@ -11,6 +11,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 )
 
 // API is what a host needs of its cluster. Objects are shared and must not be changed. Missing ones are nil.
@@ -32,6 +34,8 @@ type API interface {
 	Allowed(Session) error
 	// Serves says whether the node with this address, if there is one, answers on NodePorts.
 	Serves(netip.Addr) (serves, isNode bool)
+	// Health is what a health port of some node answers.
+	Health(netip.AddrPort) probe.Answer
 }
 
 // Credential is what a client presents: a service account's name, a token or a certificate.

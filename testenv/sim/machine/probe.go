@@ -3,7 +3,10 @@ package machine
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 )
 
 // Loss is traffic to Services that something other than the proxy drops on the host.
@@ -14,36 +17,72 @@ const (
 	LosesNothing Loss = iota
 	LosesUDP
 	LosesHalf
+	// ReplacementLacksBalancers loses the addresses of load balancers once the proxy's rules are gone.
+	ReplacementLacksBalancers
 )
 
-// probe tries ClusterIPs through this host's kernel, and a NodePort through that of the node that has the address. Any
-// other address is an endpoint's, which answers.
+// An address is told by its range. Any other, unless it is a node's, is an endpoint's and answers.
+const (
+	clusterIPs    = "10.96."
+	balancerIPs   = "192.0.2."
+	firstNodePort = 30000
+)
+
+// probe answers probe.sh. Every pod that the API shows has a network that can be entered.
 func (m *Machine) probe(out *output, api API, s Script) {
-	const firstNodePort = 30000
-	sources := []string{"host"}
-	if s.vars["pods"] != "" {
-		sources = append(sources, "pod900")
+	for _, origin := range []string{"node", "pod"} {
+		words := []string{origin, "answers"}
+		made := map[probe.Try]int{}
+		for line := range strings.Lines(s.vars[origin+"_tries"]) {
+			try := parseTry(line)
+			made[try]++
+			words = append(words, string(m.connect(api, try, made[try])))
+		}
+		out.line(words...)
 	}
-	out.line("protocols tcp udp")
-	for target := range strings.FieldsSeq(s.vars["targets"]) {
-		protocol, address, _ := strings.Cut(target, "/")
-		to, _ := netip.ParseAddrPort(address)
-		serves, loss := true, LosesNothing
-		if servesThere, isNode := api.Serves(to.Addr()); isNode && to.Port() >= firstNodePort {
-			serves = servesThere
-		} else if strings.HasPrefix(address, "10.96.") {
-			serves, loss = m.Serves(), m.Loss
-		}
-		counts := s.vars["tries"] + " 0"
-		if !serves || loss == LosesUDP && protocol == "udp" {
-			counts = "0 2"
-		} else if loss == LosesHalf {
-			counts = "2 2"
-		}
-		for _, from := range sources {
-			out.line("tried", from, target, counts)
-		}
+	out.line("end")
+}
+
+func parseTry(line string) probe.Try {
+	words := strings.Fields(line)
+	port, _ := strconv.ParseUint(words[2], 10, 16)
+	return probe.Try{Protocol: probe.Protocol(words[0]), To: netip.AddrPortFrom(netip.MustParseAddr(words[1]), uint16(port))}
+}
+
+// connect is the nth such try. A Service's own addresses go through this host's kernel.
+func (m *Machine) connect(api API, try probe.Try, nth int) probe.Answer {
+	address := try.To.Addr().String()
+	works := true
+	switch {
+	case try.To.Addr().IsLoopback():
+		works = slices.Contains(m.kernel.modes, "iptables")
+	case strings.HasPrefix(address, balancerIPs):
+		works = m.Serves() && (m.Loss != ReplacementLacksBalancers || len(m.kernel.modes) > 0)
+	case strings.HasPrefix(address, clusterIPs):
+		lost := m.Loss == LosesUDP && try.Protocol == probe.DNS || m.Loss == LosesHalf && nth%2 == 0
+		works = m.Serves() && !lost
+	default:
+		return ConnectFromOutside(api, try)
 	}
+	if !works {
+		return probe.Silent
+	}
+	return probe.Connected
+}
+
+// ConnectFromOutside is a try that passes no data plane but that of the node whose address it goes to.
+func ConnectFromOutside(api API, try probe.Try) probe.Answer {
+	address := try.To.Addr().String()
+	serves, isNode := api.Serves(try.To.Addr())
+	switch {
+	case strings.HasPrefix(address, clusterIPs), strings.HasPrefix(address, balancerIPs):
+		return probe.Silent
+	case try.Protocol == probe.HTTP:
+		return api.Health(try.To)
+	case isNode && (try.To.Port() == 1 || try.To.Port() >= firstNodePort && !serves):
+		return probe.Refused
+	}
+	return probe.Connected
 }
 
 // ServesNodePorts is Serves for one of the host's addresses.
@@ -56,4 +95,10 @@ func (m *Machine) ServesNodePorts(address netip.Addr) bool {
 		return w.process.Synced && len(w.config.NodePortAddresses) > 0 && !slices.ContainsFunc(w.config.NodePortAddresses, covers)
 	}
 	return m.Replacement == WorkingReplacement || m.Serves() && !slices.ContainsFunc(m.workloads, excluded)
+}
+
+// AnswersHealthPort reports whether the proxy or a replacement holds port 10256.
+func (m *Machine) AnswersHealthPort() bool {
+	podless := m.agent.pod == "" && m.Replacement == WorkingReplacement
+	return len(m.Processes()) > 0 || m.agent.holdsPort || podless
 }

@@ -1,0 +1,183 @@
+package probe
+
+import (
+	"context"
+	"iter"
+	"net/netip"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+)
+
+// Sweep is what became of the ways through one node. It holds a byte for each way, and the rest is made again from the list.
+type Sweep struct {
+	parts     []sweptPart
+	pod       string              // the UID of the one that was tried from
+	outsiders [sourceCount]string // those that got through
+}
+
+type sweptPart struct {
+	services ways.List
+	site     ways.Site
+	states   []State // in the order of services.At(site)
+}
+
+// parts splits the Services so that a data plane which serves nothing is found out in a second, and not after ten
+// thousand time-outs: first the essential ones with a few others, and then the rest in large pieces.
+func parts(services ways.List) []ways.List {
+	const few, many = 100, 2500
+	var first, rest []*ways.Service
+	for _, service := range services.Services {
+		if service.IsEssential() || len(first) < few {
+			first = append(first, service)
+		} else {
+			rest = append(rest, service)
+		}
+	}
+	lists := []ways.List{{Services: first}}
+	for piece := range slices.Chunk(rest, many) {
+		lists = append(lists, ways.List{Services: piece})
+	}
+	return lists
+}
+
+func newProber(v Vantage, services ways.List) *prober {
+	p := &prober{Vantage: v, wantsListeners: true}
+	api := services.Find(ways.APIService)
+	if api != nil && len(api.Ports) > 0 {
+		p.apiAddress = netip.AddrPortFrom(api.ClusterIPs[0], api.Ports[0].Number)
+	}
+	return p
+}
+
+// resume returns a prober that tries from the same places as the sweep did, where they still exist.
+func (s Sweep) resume(v Vantage) *prober {
+	var first ways.List
+	if len(s.parts) > 0 {
+		first = s.parts[0].services
+	}
+	p := newProber(v, first)
+	p.outsiders = s.outsiders
+	i := slices.IndexFunc(v.Pods, func(pod Pod) bool { return pod.UID == s.pod })
+	if i > 0 {
+		p.Pods = slices.Concat(v.Pods[i:], v.Pods[:i])
+	}
+	return p
+}
+
+// Take tries every way into the Services through one node. A connection that fails is a result. A node that cannot be
+// asked is an error.
+func Take(ctx context.Context, v Vantage, services ways.List) (Sweep, error) {
+	p := newProber(v, services)
+	var sweep Sweep
+	for i, part := range parts(services) {
+		findings, err := p.tryChoosingPod(ctx, part, func(ways.Way) bool { return true }, i == 0)
+		if err != nil {
+			return Sweep{}, err
+		}
+		states := make([]State, len(findings))
+		for i, finding := range findings {
+			states[i] = finding.State
+		}
+		sweep.parts = append(sweep.parts, sweptPart{services: part, site: p.Site(), states: states})
+	}
+	sweep.pod = p.podUID()
+	sweep.outsiders = p.outsiders
+	return sweep, nil
+}
+
+func (p *prober) podUID() string {
+	if len(p.Pods) == 0 {
+		return ""
+	}
+	return p.Pods[0].UID
+}
+
+func (part sweptPart) findings() iter.Seq[Finding] {
+	return func(yield func(Finding) bool) {
+		i := 0
+		for way := range part.services.At(part.site) {
+			if !yield(Finding{Way: way, State: part.states[i]}) {
+				return
+			}
+			i++
+		}
+	}
+}
+
+// Findings yields every way with its state.
+func (s Sweep) Findings() iter.Seq[Finding] {
+	return func(yield func(Finding) bool) {
+		for _, part := range s.parts {
+			for finding := range part.findings() {
+				if !yield(finding) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Any reports whether some way's state matches.
+func (s Sweep) Any(matches func(State) bool) bool {
+	return slices.ContainsFunc(s.parts, func(part sweptPart) bool { return slices.ContainsFunc(part.states, matches) })
+}
+
+// Faults lists the ways that are wrong through the node's own fault. earlier gives a way's state in a sweep of another
+// day, and Skipped where it has none. Without that, ways that some healthy nodes lack are no fault, and neither is silence
+// towards the outside, which a firewall also causes.
+func (s Sweep) Faults(ctx context.Context, api kube.Reader, v Vantage, earlier func(ways.ID) State) ([]Finding, error) {
+	var suspects []suspect
+	for finding := range s.Findings() {
+		before := earlier(finding.ID)
+		if worsened(before, finding) || isWrong(finding) {
+			suspects = append(suspects, suspect{Finding: finding, before: before})
+		}
+	}
+	return s.resume(v).blame(ctx, api, suspects)
+}
+
+// isWrong reports whether the way is as no healthy node would have it.
+func isWrong(f Finding) bool {
+	switch {
+	case f.Optional:
+		return false
+	case f.Closed():
+		return f.State == Open && f.From != ways.FromOutside // we cannot know the address that an outsider is seen with
+	case f.From == ways.FromOutside:
+		return f.State == Rejected || f.State == WrongStatus
+	}
+	return f.State.Fails()
+}
+
+// worsened reports whether the way has lost what it had before, or can no longer be shown to have it.
+func worsened(before State, now Finding) bool {
+	switch {
+	case before == Shut:
+		return now.State == Open
+	case !before.Answered():
+		return false
+	case now.Closed() && now.From != ways.FromOutside:
+		return false // it was open by mistake
+	}
+	return now.State.Fails() || now.State == Shut || now.State.lacksMeans()
+}
+
+// Failing is Take and Faults for what every look at a node can afford: a few ways, from the node alone.
+// expected says which ways the node's data plane is set to serve.
+func Failing(ctx context.Context, api kube.Reader, v Vantage, services ways.List, expected func(ways.Way) bool) ([]Finding, error) {
+	p := &prober{Vantage: v}
+	pick := func(way ways.Way) bool { return way.From == ways.FromNode && !way.Optional && expected(way) }
+	findings, err := p.tryChoosingPod(ctx, services, pick, false)
+	if err != nil {
+		return nil, err
+	}
+	var suspects []suspect
+	for _, finding := range findings {
+		if isWrong(finding) {
+			suspects = append(suspects, suspect{Finding: finding})
+		}
+	}
+	return p.blame(ctx, api, suspects)
+}
