@@ -20,16 +20,13 @@ type route struct {
 
 const anyState layout.State = "*"
 
-// routes are tried in order.
+func (r route) leads(from, to layout.State) bool {
+	return (r.from == anyState || r.from == from) && (r.to == anyState || r.to == to)
+}
+
+// routes are tried in order. Each is in the file of its name.
 func routes() []route {
-	return []route{
-		{layout.DaemonSet, layout.Static, daemonSetToStatic},
-		{layout.Static, layout.DaemonSet, staticToDaemonSet},
-		{layout.DaemonSet, layout.DaemonSet, reconfigureDaemonSet},
-		{layout.Static, layout.Static, reconfigureStatic},
-		{anyState, layout.None, remove},
-		{layout.None, anyState, restore},
-	}
+	return []route{daemonSetToStatic(), staticToDaemonSet(), reconfigureDaemonSet(), reconfigureStatic(), removal(), restoration()}
 }
 
 func choose(c goal.Change) runbook {
@@ -39,15 +36,16 @@ func choose(c goal.Change) runbook {
 	case !c.Swaps && !c.Removes():
 		return maintain
 	case c.Node.APIOnly():
-		return reconfigureWithoutSSH
+		return reconfigureWithoutShell
 	}
-	matches := func(pattern, state layout.State) bool { return pattern == anyState || pattern == state }
 	for _, r := range routes() {
-		if matches(r.from, c.From.State) && matches(r.to, c.To.State) {
+		if r.leads(c.From.State, c.To.State) {
 			return r.runbook
 		}
 	}
-	return repair
+	// The node is broken or runs two proxies, as after a killed run; a rollback takes it back to such a state; or its
+	// proxy moves to or from a systemd unit.
+	return handover
 }
 
 // The words in which runbooks are written.

@@ -21,16 +21,16 @@ func TestWhichRunbookANodeGets(t *testing.T) {
 		swaps, apiOnly bool
 		want           string
 	}{
-		{daemon, static, true, false, "daemonSetToStatic"},
-		{static, daemon, true, false, "staticToDaemonSet"},
-		{daemon, daemon, true, false, "reconfigureDaemonSet"},
-		{static, static, true, false, "reconfigureStatic"},
-		{daemon, daemon, true, true, "reconfigureWithoutSSH"},
+		{daemon, static, true, false, "handover"},
+		{static, daemon, true, false, "handover"},
+		{daemon, daemon, true, false, "handover"},
+		{static, static, true, false, "handover"},
+		{daemon, daemon, true, true, "reconfigureWithoutShell"},
 		{daemon, none, true, false, "remove"},
 		{layout.Both, none, true, false, "remove"},
 		{none, static, true, false, "restore"},
-		{layout.Broken, daemon, true, false, "repair"},
-		{static, layout.Both, true, false, "repair"},
+		{layout.Broken, daemon, true, false, "handover"},
+		{static, layout.Both, true, false, "handover"},
 		{static, static, false, false, "maintain"},
 		{none, none, false, false, "maintain"},
 		{layout.External, layout.External, false, false, "leaveAlone"},

@@ -4,53 +4,50 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // reconfigureDaemonSet changes version, mode or settings by moving the node to another DaemonSet. The old one stays
-// for a put-back, and the static files are for the fallback.
-func reconfigureDaemonSet(m move) []plan.Phase {
-	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
-			undo(m.abandon()),
-		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.awaitOldProxyGone()).
-			undo(m.startOldProxy()),
-		do(m.labelNew(), m.awaitFirstSync()).
-			then(m.watch(), m.cleanOldMode(), m.verify()).
-			undo(m.stopNewProxy()),
-		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.awaitNetwork()),
-	}
+// for a put-back. A node that can have no fallback is moved by one write to its label.
+func reconfigureDaemonSet() route {
+	return route{from: layout.DaemonSet, to: layout.DaemonSet, runbook: handover}
 }
 
 // reconfigureStatic exchanges one manifest for another. The old proxy's files stay until the new one has synced.
-func reconfigureStatic(m move) []plan.Phase {
-	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
-			undo(m.abandon()),
-		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.removeManifest(), m.awaitOldProxyGone()).
-			undo(m.startOldProxy()),
-		do(m.writeManifest(), m.awaitFirstSync(), m.labelNew()).
-			then(m.watch(), m.cleanOldMode(), m.verify()).
-			undo(m.stopNewProxy()),
-		settled(m.disarm(), m.uncordon(), m.awaitNetwork()),
-	}
+func reconfigureStatic() route {
+	return route{from: layout.Static, to: layout.Static, runbook: handover}
 }
 
-// reconfigureWithoutSSH has no watchdog. So where the node has room one write to its label moves it, and a run that
-// is killed cannot leave it between two proxies.
-func reconfigureWithoutSSH(m move) []plan.Phase {
+// reconfigureWithoutShell moves a node between DaemonSets through the API alone, as on Talos and Bottlerocket.
+func reconfigureWithoutShell(m move) []plan.Phase {
 	return []plan.Phase{
-		do(m.pullImage(), m.probeBefore(), m.cordon()).undo(m.uncordon()),
-		do(m.swapPods(), m.watch(), m.verify()).undo(m.reversed().swapPods()),
+		do(m.pullImage(), m.probeBefore(), m.cordon(), step(m.withoutFallback(), whyOneWrite)).
+			undo(m.uncordon()),
+		do(m.swapPods(), m.watch(), m.verify()).
+			undo(m.reversed().swapPods()),
 		settled(m.uncordon()),
 	}
 }
 
 func (m move) swapPods() steps {
+	var gone tasks.Task = tasks.AwaitGone{Pods: true}
+	if m.force {
+		gone = tasks.Briefly{Task: gone}
+	}
 	return slices.Concat(
-		step(tasks.Vacate{Always: m.labels == m.To.Labels}, "the new pod would evict a workload"),
-		step(tasks.Label{Before: m.between, After: m.To.Labels}, "the DaemonSets then swap their pods"),
+		step(m.leaveDaemonSet(), "on a full node the new pod would evict a workload"),
+		step(gone, "its rules keep serving meanwhile"),
+		step(tasks.Label{Before: m.between, After: m.To.Labels}, "the DaemonSet then starts its pod"),
 		step(tasks.AwaitPod{Pool: m.To.Labels.Slot, Proxy: m.New()}, "if it fails, the old proxy is put back"))
+}
+
+func (m move) leaveDaemonSet() tasks.LeaveDaemonSet {
+	return tasks.LeaveDaemonSet{
+		Off:      tasks.Label{Before: m.labels, After: m.between},
+		Next:     m.To.Labels,
+		Restart:  m.labels.Slot == m.To.Labels.Slot,
+		Expected: m.LacksFallback() || m.Node.APIOnly(),
+		PutBack:  m.force,
+	}
 }

@@ -12,14 +12,16 @@ import (
 
 const hookTimeout = 10 * time.Minute
 
+func removal() route { return route{from: anyState, to: layout.None, runbook: remove} }
+
 // remove takes the proxy away for good. Its rules keep serving until they are cleaned, so only a probe after that
 // proves the replacement. On a node whose proxy has gone already, the probes and the clean-up remain.
 func remove(m move) []plan.Phase {
 	return []plan.Phase{
 		ahead(m.drainIPVSForRemoval()).
-			then(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore(), m.stageLifeline()).
+			then(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore(), m.armForRemoval()).
 			undo(m.abandon()),
-		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.cleanAllRules(), m.verify(), m.cutLifeline()).
+		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.cleanAllRules(), m.verify(), m.disarmAfterRemoval()).
 			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.switchAgentOff()),
 		settled(m.labelNew(), m.writeIdleManifests(), m.disarm(), m.uncordon()),
 	}

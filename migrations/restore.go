@@ -1,6 +1,11 @@
 package migrations
 
-import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
+import (
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+)
+
+func restoration() route { return route{from: layout.None, to: anyState, runbook: restore} }
 
 // restore starts a proxy on a node that has none, so there is nothing to stop and nothing to fall back on.
 func restore(m move) []plan.Phase {

@@ -1,19 +1,18 @@
 package migrations
 
-import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
+import (
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+)
 
-// staticToDaemonSet moves a node by its label (kubernetes#50705). The old manifest is the fallback, and a shadow takes
-// its place afterwards if an installer would write it again.
-func staticToDaemonSet(m move) []plan.Phase {
-	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
-			undo(m.abandon()),
-		do(m.bridgeModes(), m.removeIdleManifests(), m.labelOff(), m.removeManifest(), m.awaitOldProxyGone()).
-			undo(m.startOldProxy()),
-		do(m.labelNew(), m.awaitFirstSync()).
-			then(m.watch(), m.cleanOldMode(), m.verify()).
-			undo(m.stopNewProxy()),
-		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.awaitNetwork()),
-	}
+// staticToDaemonSet removes the manifest, and then lets the DaemonSet onto the node by its label (kubernetes#50705).
+// The old manifest is the fallback. Where an installer such as kops would write it again at the next boot, a shadow
+// takes its place.
+func staticToDaemonSet() route {
+	return route{from: layout.Static, to: layout.DaemonSet, runbook: handover}
+}
+
+// writeIdleManifests gives a node without a static proxy its shadow. That comes after the handover, since it would
+// have hidden the fallback.
+func (m move) writeIdleManifests() steps {
+	return when(len(m.To.WithRole(layout.Running)) == 0, m.writeManifest())
 }

@@ -1,7 +1,6 @@
 package migrations
 
 import (
-	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,36 +13,6 @@ import (
 )
 
 // Before the handover.
-
-func (m move) makeManifestDir() steps {
-	kubelet, static := m.Node.Seen.Kubelet, len(m.Fallback)+len(m.To.WithRole(layout.Running)) > 0
-	return when(m.MayStartProxy() && static && !kubelet.ManifestDirExists,
-		step(tasks.MakeDir{Path: kubelet.ManifestDir}, "the kubelet takes up to 20 s to notice a new directory"))
-}
-
-func (m move) onlyFallback(manifest layout.Manifest) bool {
-	return !slices.Contains(m.To.OwnSpecs(), manifest.Spec)
-}
-
-func (m move) cannotUse(manifest layout.Manifest, what string) string {
-	if m.onlyFallback(manifest) {
-		return "the fallback is a static pod, and cannot use " + what
-	}
-	return "a static pod cannot use " + what
-}
-
-func (m move) writeStaticFiles() (list steps) {
-	for _, manifest := range m.StaticProxies() {
-		r := m.Render(manifest.Spec)
-		if !m.onlyFallback(manifest) && manifest.Spec == m.To.Spec && !slices.Equal(manifest.Data, r.Manifest) {
-			// It comes from the record, where another release may have rendered it, and must still pass for unedited.
-			copied := hostscript.Private(path.Join(layout.SpecDir(manifest.Spec), layout.ManifestCopy), manifest.Data)
-			r.Files = append(slices.DeleteFunc(slices.Clone(r.Files), func(f hostscript.File) bool { return f.Path == copied.Path }), copied)
-		}
-		list = append(list, step(tasks.Files{Spec: manifest.Spec, Files: r.Files}, m.cannotUse(manifest, "a ConfigMap"))...)
-	}
-	return list
-}
 
 func (m move) pullImage() steps {
 	image := m.New().Image
@@ -79,16 +48,6 @@ func (m move) cordon() steps {
 	return when(m.Swaps, append(step(tasks.NoteWorkloads{}, "later steps depend on whether it is full"), cordon...))
 }
 
-func (m move) armWatchdog() steps {
-	if m.FallsBackOnUnit() {
-		return step(tasks.Arm{Unit: m.To.Unit.Name}, "if this run dies, the node starts the unit by itself")
-	}
-	if len(m.Fallback) == 0 {
-		return nil
-	}
-	return step(tasks.Arm{Fallback: m.Fallback[0].File}, "if this run dies, the node starts a proxy by itself")
-}
-
 // Stopping the old proxy.
 
 // removeIdleManifests comes first: a hidden manifest would start when what hides it goes, and the shadow would hide
@@ -106,7 +65,14 @@ func (m move) labelOff() steps {
 	if m.From.Daemon {
 		why = "the DaemonSet then takes its pod off this node only"
 	}
-	return when(m.force || m.labels != m.between, step(tasks.Label{Before: m.labels, After: m.between}, why))
+	var task tasks.Task = tasks.Label{Before: m.labels, After: m.between}
+	switch {
+	case m.BetweenDaemonSets():
+		task = m.leaveDaemonSet()
+	case m.force && !m.From.Daemon:
+		task = tasks.Briefly{Task: task}
+	}
+	return when(m.force || m.labels != m.between, step(task, why))
 }
 
 func (m move) removeManifest() (list steps) {
@@ -127,7 +93,14 @@ func (m move) awaitOldProxyGone() steps {
 // writeManifest also writes the idle manifests, in the order of their names, so that each hides the ones before it.
 func (m move) writeManifest() (list steps) {
 	for _, manifest := range m.To.Manifests {
-		list = append(list, when(manifest.Role != layout.Addon, write(manifest, m.force || m.Removes()))...)
+		if manifest.Role == layout.Addon {
+			continue
+		}
+		written := write(manifest, m.force || m.Removes())
+		if manifest.Role == layout.Running && (m.force || m.reusesManifest()) {
+			written[0].Task = tasks.Revive{Manifest: written[0].Task.(tasks.Manifest), MayRename: m.force, Foreign: manifest.Foreign()}
+		}
+		list = append(list, written...)
 	}
 	return list
 }
@@ -141,13 +114,23 @@ func (m move) labelNew() steps {
 }
 
 func (m move) awaitFirstSync() steps {
-	unit := m.To.Unit.HasProxy()
-	fallsBackOnIt := unit || len(m.Fallback) > 0 && slices.ContainsFunc(m.To.WithRole(layout.Running), m.Fallback[0].Same)
 	// The restart that starts an embedded proxy also waits for it.
-	return when(m.To.State.Runs() && m.To.State != layout.Embedded, step(tasks.AwaitSync{
-		Unit: unit, Static: !m.To.Daemon && !unit, Reused: m.reusesManifest(), Mode: m.New().Mode, Families: families(m.Node),
-		KeepFallback: fallsBackOnIt,
-	}, "ready is not synced; if it fails, the old proxy is put back"))
+	if !m.To.State.Runs() || m.To.State == layout.Embedded {
+		return nil
+	}
+	inUnit := m.To.Unit.HasProxy()
+	isFallback := len(m.Fallback) > 0 && slices.ContainsFunc(m.To.WithRole(layout.Running), m.Fallback[0].Same)
+	settings := m.New()
+	return step(tasks.AwaitSync{
+		Static:       !m.To.Daemon && !inUnit,
+		Unit:         inUnit,
+		Reused:       m.force || m.reusesManifest(),
+		Mode:         settings.Mode,
+		Families:     families(m.Node),
+		NoMetrics:    settings.Image != "" && settings.MetricsAddress == "",
+		KeepFallback: inUnit || isFallback,
+		PutBack:      m.force,
+	}, "ready is not synced; if it fails, the old proxy is put back")
 }
 
 // families are the node's first IP family, and its second if the old proxy serves that too.
@@ -158,42 +141,11 @@ func families(n *facts.Node) []corev1.IPFamily {
 
 // After the handover.
 
-// writeIdleManifests is for a node without a static proxy, where they would have hidden the fallback.
-func (m move) writeIdleManifests() steps {
-	return when(len(m.To.WithRole(layout.Running)) == 0, m.writeManifest())
-}
-
 func (m move) disarm() steps {
 	return append(step(tidy(m.To), "the handover is over"), m.revokeSpareCredentials()...)
 }
 
 func (move) uncordon() steps { return step(tasks.Uncordon{}, "the handover is over") }
-
-// Undoing a failure.
-
-// reversed is the move from the failed proxy back to the safe one, whose steps undo those of m.
-func (m move) reversed() move {
-	m.From, m.To, m.labels, m.between, m.force = m.To, m.Safe, m.To.Labels, layout.Labels{Slot: layout.SlotOff}, true
-	return m
-}
-
-func (m move) stopNewProxy() steps {
-	return slices.Concat(m.bridgeBack(), m.reversed().stopProxy(), step(tasks.AwaitGone{Pods: true, Briefly: true, Name: m.Safe.State == layout.Static}, "the old proxy needs its place"))
-}
-
-func (m move) startOldProxy() steps {
-	back := m.reversed()
-	return slices.Concat(back.startProxy(), back.writeIdleManifests(), m.cleanFailedMode())
-}
-
-// abandon ends a handover that failed. If it failed early, what ran before it still runs, and keeps its files.
-func (m move) abandon() steps {
-	diversion := m.endDiversion()
-	ours := slices.DeleteFunc(slices.Clone(m.From.Manifests), func(manifest layout.Manifest) bool { return manifest.Spec == "" })
-	m.To = layout.Node{Manifests: slices.Concat(m.Safe.Manifests, ours)}
-	// Whichever token it has read must stay valid.
-	return slices.Concat(step(tidy(m.To), "the handover is over"), when(len(m.To.OwnSpecs()) == 0, m.revokeSpareCredentials()), m.uncordon(), diversion)
-}
 
 // Manifests.
 
@@ -211,7 +163,8 @@ func write(manifest layout.Manifest, force bool) steps {
 }
 
 func erase(manifest layout.Manifest, force bool, why string) steps {
-	return step(tasks.Manifest{Before: manifest.File, After: hostscript.File{Path: manifest.Path}, Backup: manifest.Foreign(), Force: force}, why)
+	backup := manifest.Foreign() && !hostscript.IsStandby(manifest.File)
+	return step(tasks.Manifest{Before: manifest.File, After: hostscript.File{Path: manifest.Path}, Backup: backup, Force: force}, why)
 }
 
 func tidy(n layout.Node) tasks.Tidy {

@@ -73,7 +73,6 @@ func (t Agents) Describe() Description {
 
 // Apply implements Task.
 func (t Agents) Apply(ctx context.Context, env *Env) (changed bool, err error) {
-	defer env.keepPulsing(ctx)()
 	nodes := t.Nodes
 	if len(nodes) == 0 {
 		nodes = []string{env.Node}

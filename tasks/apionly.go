@@ -8,38 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kpmigrate/kpmigrate/internal/observe/health"
-
-	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
-	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
-
-// Vacate takes the proxy's pod off a node through the API alone. Unless Always is set, it does so only on a full node.
-type Vacate struct{ Always bool }
-
-// Describe implements Task.
-func (t Vacate) Describe() Description {
-	action := "stop the old pod first if the node is full"
-	if t.Always {
-		action = "stop the old pod"
-	}
-	return Description{Action: action, Writes: []kube.Kind{kube.Nodes}, Needs: Workloads}
-}
-
-// Apply implements Task.
-func (t Vacate) Apply(ctx context.Context, env *Env) (bool, error) {
-	if !t.Always && !env.full {
-		return false, nil
-	}
-	changed, err := Label{After: layout.Labels{Slot: layout.SlotOff}}.Apply(ctx, env)
-	if err != nil {
-		return changed, err
-	}
-	return changed, wait.Until(ctx, env.Timeout, 5*pollEvery, func(ctx context.Context) error { return awaitPodsGone(ctx, env) })
-}
 
 // AwaitPod waits until the node's one proxy pod is the new one, and shows through the API that it has synced.
 type AwaitPod struct {
@@ -72,7 +45,8 @@ func (t AwaitPod) Apply(ctx context.Context, env *Env) (bool, error) {
 		if !report.Synced {
 			unsynced = time.Now()
 		}
-		switch see := fmt.Sprintf("see `kubectl -n %s logs %s`", pod.Namespace, pod.Name); {
+		see := fmt.Sprintf("see `kubectl -n %s logs %s`", pod.Namespace, pod.Name)
+		switch {
 		case report.Written, report.Synced && time.Since(unsynced) > writing:
 			return nil
 		case report.Synced:
@@ -90,7 +64,7 @@ func (t AwaitPod) Apply(ctx context.Context, env *Env) (bool, error) {
 }
 
 func (t AwaitPod) readyPod(ctx context.Context, env *Env) (*corev1.Pod, error) {
-	pods, err := env.pods(ctx, env.API.Reader, kube.System)
+	pods, err := env.proxyPods(ctx, env.API.Reader)
 	if err != nil {
 		return nil, err
 	}
@@ -98,9 +72,8 @@ func (t AwaitPod) readyPod(ctx context.Context, env *Env) (*corev1.Pod, error) {
 	others := 0
 	for _, pod := range pods {
 		summary := facts.Summarise(pod)
-		owner := pod.Labels[layout.OwnerLabel]
-		switch wanted := !summary.Leaving && (summary.Owner == t.Pool || t.Pool == "" && (owner == "" || owner == layout.DefaultName)); {
-		case !proxy.Runs(&pod.Spec):
+		wanted := belongsTo(pod, t.Pool)
+		switch {
 		case wanted && summary.Trouble != "":
 			return nil, fmt.Errorf("%s: see `kubectl -n %s logs --previous %s`", summary.Trouble, pod.Namespace, pod.Name)
 		case wanted && summary.Ready:

@@ -10,71 +10,76 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
-// diagnosis notices a proxy that will never sync, long before the deadline.
+// diagnosis notices a proxy that will never sync, long before the deadline. It takes a closer look once a second.
 type diagnosis struct {
-	env            *Env
-	reused         bool
-	static         bool
-	began          time.Time // by the node's clock, with slack for events that count whole seconds
-	next           time.Time
-	looks, strikes int
-	stopped        string
-	apiDown        bool
-	log            string
+	env     *Env
+	awaited AwaitSync
+	began   time.Time // by the node's clock
+	next    time.Time // of the next look
+
+	looks   int
+	strikes int    // looks in a row that found trouble
+	trouble string // what the last one found
+	stopped string // the container that we stopped ourselves
+	apiDown bool   // we could not use the API either, at some time
+	log     string
 }
+
+func newDiagnosis(env *Env, awaited AwaitSync) *diagnosis {
+	const slack = 2 * time.Second // Events and the node's clock count whole seconds
+	now := time.Now()
+	return &diagnosis{env: env, awaited: awaited, began: now.Add(env.clockAhead - slack), next: now.Add(time.Second)}
+}
+
+func (d *diagnosis) isDue() bool { return time.Now().After(d.next) }
 
 // judge waits on for a proxy that has not synced, unless a closer look is due and shows that it never will.
 func (d *diagnosis) judge(ctx context.Context, seen string, beat hostscript.Beat, due bool) error {
+	const certain = 3 // a pod's status can be stale for a moment
 	if due {
-		if trouble := d.examine(ctx, beat); trouble != "" {
-			return errors.New(seen + ": " + trouble)
-		}
+		d.examine(ctx, beat)
 	}
-	return wait.Pendingf("%s", seen)
+	if d.strikes < certain {
+		return wait.Pendingf("%s", seen)
+	}
+	err := errors.New(seen + ": " + d.trouble)
+	if d.awaited.PutBack {
+		return wait.Pending(err)
+	}
+	return err
 }
 
-// examine returns the trouble once it has been seen three times running, since a status can be stale for a moment.
-func (d *diagnosis) examine(ctx context.Context, beat hostscript.Beat) string {
+func (d *diagnosis) examine(ctx context.Context, beat hostscript.Beat) {
 	// A slow API must not hold up the pulses, or the watchdog would fire.
 	ctx, cancel := context.WithTimeout(ctx, hostscript.WatchdogQuiet/2)
 	defer cancel()
-	d.next, d.log, d.looks = time.Now().Add(time.Second), beat.Log, d.looks+1
-	trouble, err := d.trouble(ctx, beat)
-	d.apiDown = d.apiDown || err != nil
-	if d.strikes++; trouble == "" {
+	d.next = time.Now().Add(time.Second)
+	d.log = beat.Log
+	d.looks++
+	var err error
+	d.trouble, err = d.findTrouble(ctx, beat)
+	if err != nil {
+		d.apiDown = true
+	}
+	if d.trouble == "" {
 		d.strikes = 0
+	} else {
+		d.strikes++
 	}
-	if d.strikes < 3 {
-		return ""
-	}
-	return trouble
 }
 
-func (d *diagnosis) trouble(ctx context.Context, beat hostscript.Beat) (string, error) {
+func (d *diagnosis) findTrouble(ctx context.Context, beat hostscript.Beat) (string, error) {
+	const kubeletRestartLooks = 5
 	api := d.env.API.Within(0)
-	pods, err := d.env.pods(ctx, api, kube.System)
-	if err != nil {
-		return "", err
-	}
-	for _, pod := range pods {
-		summary := facts.Summarise(pod)
-		if !proxy.Runs(&pod.Spec) || summary.Mirror != d.static || summary.Leaving {
-			continue
-		}
-		// A manifest that is put back keeps its mirror, which shows the container that we stopped until the next starts.
-		if d.reused && d.looks == 1 {
-			d.stopped = summary.Exited
-		}
-		if stale := summary.Exited != "" && summary.Exited == d.stopped; summary.Trouble != "" && !stale {
-			return summary.Trouble, nil
-		}
+	trouble, err := d.podTrouble(ctx, api)
+	if err != nil || trouble != "" {
+		return trouble, err
 	}
 	if len(beat.Processes) > 0 {
 		if !d.apiDown && health.CannotUseAPI(beat.Log) {
@@ -82,24 +87,47 @@ func (d *diagnosis) trouble(ctx context.Context, beat hostscript.Beat) (string, 
 		}
 		return "", nil
 	}
-	if kubelet, err := hostscript.CheckKubelet(ctx, d.env.Host, ""); err == nil && kubelet.Trouble != "" && d.looks > 5 {
-		return kubelet.Trouble, nil
+	if d.looks > kubeletRestartLooks {
+		kubelet, err := hostscript.CheckKubelet(ctx, d.env.Host, "")
+		if err == nil && kubelet.Trouble != "" {
+			return kubelet.Trouble, nil
+		}
 	}
-	// Events have no index, so the API reads them all.
-	if !d.static {
+	if !d.awaited.Static {
 		return "", nil
 	}
-	events, err := d.env.warnings(ctx, api)
-	for _, event := range events {
-		harmless := slices.Contains([]string{"MissingClusterDNS", "DNSConfigForming", "Unhealthy"}, event.Reason)
-		if !harmless && !event.LastTimestamp.Time.Before(d.began) {
-			return fmt.Sprintf("the kubelet says %s: %s", event.Reason, event.Message), nil
+	return d.kubeletWarning(ctx, api)
+}
+
+func (d *diagnosis) podTrouble(ctx context.Context, api kube.Reader) (string, error) {
+	pods, err := d.env.proxyPods(ctx, api)
+	for _, pod := range pods {
+		summary := facts.Summarise(pod)
+		if summary.Mirror != d.awaited.Static || summary.Leaving {
+			continue
+		}
+		// A manifest that is used again keeps its mirror, which shows the container that we stopped until the next starts.
+		if d.awaited.Reused && d.looks == 1 {
+			d.stopped = summary.Exited
+		}
+		outdated := summary.Exited != "" && summary.Exited == d.stopped
+		if summary.Trouble != "" && !outdated {
+			return summary.Trouble, nil
 		}
 	}
 	return "", err
 }
 
-// warnings lists what the kubelet has said of a static proxy, which has no mirror pod when it was refused.
-func (e *Env) warnings(ctx context.Context, api kube.Reader) ([]*corev1.Event, error) {
-	return kube.List[corev1.Event](ctx, api, kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning,involvedObject.name=kube-proxy-" + e.Node})
+// kubeletWarning finds what the kubelet has said of a static proxy, which has no mirror pod when it was refused. Events
+// have no index, so this makes the API read them all.
+func (d *diagnosis) kubeletWarning(ctx context.Context, api kube.Reader) (string, error) {
+	harmless := []string{"MissingClusterDNS", "DNSConfigForming", "Unhealthy"}
+	query := kube.Query{Kind: kube.Events, Namespace: kube.System, Fields: "type=Warning,involvedObject.name=kube-proxy-" + d.env.Node}
+	events, err := kube.List[corev1.Event](ctx, api, query)
+	for _, event := range events {
+		if !slices.Contains(harmless, event.Reason) && !event.LastTimestamp.Time.Before(d.began) {
+			return fmt.Sprintf("the kubelet says %s: %s", event.Reason, event.Message), nil
+		}
+	}
+	return "", err
 }

@@ -52,7 +52,6 @@ func (t HealthPorts) Describe() Description {
 
 // Apply implements Task.
 func (t HealthPorts) Apply(ctx context.Context, env *Env) (changed bool, err error) {
-	defer env.keepPulsing(ctx)()
 	if err := removeStraySyncService(ctx, env); err != nil {
 		return false, err
 	}

@@ -86,5 +86,6 @@ func (Tidy) Describe() Description {
 
 // Apply implements Task.
 func (t Tidy) Apply(ctx context.Context, env *Env) (bool, error) {
+	env.Close()
 	return hostscript.Tidy(ctx, env.Host, t.Keep, t.Restored...)
 }

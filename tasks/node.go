@@ -3,11 +3,14 @@ package tasks
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -28,36 +31,53 @@ func (e *Env) pods(ctx context.Context, api kube.Reader, namespace string) ([]*c
 	return kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace, Fields: "spec.nodeName=" + e.Node, Cached: true})
 }
 
+// proxyPods lists those of the node's pods that run kube-proxy, mirrors included.
+func (e *Env) proxyPods(ctx context.Context, api kube.Reader) ([]*corev1.Pod, error) {
+	pods, err := e.pods(ctx, api, kube.System)
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !proxy.Runs(&pod.Spec) }), err
+}
+
 // Label sets the Node labels that decide which DaemonSet runs there.
 type Label struct{ Before, After layout.Labels }
 
 // Describe implements Task.
 func (t Label) Describe() Description {
-	var parts []string
-	for _, label := range [][3]string{{layout.SlotLabel, t.Before.Slot, t.After.Slot}, {layout.ReadyLabel, t.Before.Ready, t.After.Ready}} {
-		if key, before, after := label[0], label[1], label[2]; after == "" && before != "" {
-			parts = append(parts, "remove the label "+key)
-		} else if after != before {
-			parts = append(parts, "label the node "+key+"="+after)
-		}
-	}
+	parts := slices.Concat(
+		describeLabel(layout.SlotLabel, t.Before.Slot, t.After.Slot),
+		describeLabel(layout.ReadyLabel, t.Before.Ready, t.After.Ready))
 	return Description{Action: strings.Join(parts, ", "), Writes: []kube.Kind{kube.Nodes}}
+}
+
+func describeLabel(key, before, after string) []string {
+	switch after {
+	case before:
+		return nil
+	case "":
+		return []string{"remove the label " + key}
+	}
+	return []string{"label the node " + key + "=" + after}
 }
 
 // Apply implements Task.
 func (t Label) Apply(ctx context.Context, env *Env) (bool, error) {
-	defer env.keepPulsing(ctx)()
+	// While the API is merely slow, the fallback would start beside the pod that this label is about to bring.
+	const slowAPI = 30 * time.Second
+	env.holdFallback(slowAPI)
+	defer env.holdFallback(0)
 	n, err := env.ReadNode(ctx)
 	if err != nil || layout.LabelsOf(n.Labels) == t.After {
 		return false, err
 	}
-	labels := map[string]*string{layout.SlotLabel: nil, layout.ReadyLabel: nil}
-	for key, value := range map[string]string{layout.SlotLabel: t.After.Slot, layout.ReadyLabel: t.After.Ready} {
-		if value != "" {
-			labels[key] = &value
-		}
-	}
+	labels := map[string]*string{layout.SlotLabel: nilIfEmpty(t.After.Slot), layout.ReadyLabel: nilIfEmpty(t.After.Ready)}
 	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(labels, "metadata", "labels"))
+}
+
+// nilIfEmpty gives a value for a merge patch, in which null removes the key.
+func nilIfEmpty(value string) *string {
+	if value == "" {
+		return nil
+	}
+	return &value
 }
 
 // Cordon keeps new pods off the node. Unless Always is set it does so only on a full node, where a pending pod would

@@ -26,10 +26,8 @@ type Notes struct {
 	traffic    probe.Sweep
 
 	// These have a safe zero value, so no step has to ask for them.
-	armed, noFallback bool
-	pulsed            time.Time // when a Lifeline last heard from us
-	watched           time.Duration
-	restarts          *int // of the new proxy's pod, when it was first seen healthy
+	watched  time.Duration
+	restarts *int // of the new proxy's pod, when it was first seen healthy
 }
 
 // Watched is how long the node was watched for being the first, which a later one is spared.

@@ -44,7 +44,7 @@ type Step struct {
 	Undo []Step
 }
 
-// Env is what tasks act on. The steps of one node share one Env.
+// Env is what tasks act on. The steps of one node share one Env, which must be closed after the last.
 type Env struct {
 	API, Management kube.Client
 	Timeout         time.Duration // for each wait
@@ -65,6 +65,7 @@ type Env struct {
 	Lasted *sync.Map
 
 	Notes
+	watchdog watchdog
 }
 
 // pollEvery bounds what our own looking adds to the time without a proxy.

@@ -171,6 +171,7 @@ func (l *lab) restore(start map[objectKey]*unstructured.Unstructured) {
 	l.t.Helper()
 	l.must(l.SetKopsWriter(false))
 	for _, node := range l.Nodes() {
+		l.sh(node, `umount /etc/kubernetes/manifests/kpmigrate-standby-* 2>/dev/null || :; rm -f /etc/kubernetes/manifests/.kpmigrate-standby`)
 		l.sh(node, `rm -rf /run/kpmigrate /var/lib/kpmigrate /var/lib/kube-proxy/* /etc/kubernetes/manifests/*kube-proxy* /etc/kubernetes/manifests/*kpmigrate*`)
 		l.sh(node, "conntrack -D -p tcp --state SYN_SENT || :") // what failed connections left would fail later ones
 	}

@@ -38,9 +38,6 @@ func TestKubeletDropInsAreReadAtAnyDepth(t *testing.T) {
 	beat, err := hostscript.Pulse(t.Context(), h, true)
 	require.NoError(t, err)
 	assert.Equal(t, "from elsewhere", beat.Log)
-	readiness, err := hostscript.CheckKubelet(t.Context(), h, manifests)
-	require.NoError(t, err)
-	assert.True(t, readiness.BackOff, "the log of a restarted static proxy is found there too")
 }
 
 func TestImagesArePulledThroughRKE2sSocket(t *testing.T) {

@@ -211,9 +211,12 @@ func (r *run) apply(ctx context.Context, env *tasks.Env, step tasks.Step, tally 
 	description := step.Describe()
 	event := Event{Kind: Started, Host: env.HostName, Text: description.Action, Undoing: undoing, Check: description.ReadOnly}
 	r.report(event)
-	defer env.HoldLifeline(ctx)()
 	start, changed := time.Now(), false
 	err := wait.Retry(ctx, r.Timeout, func(ctx context.Context) error {
+		cutOff := env.CheckWatchdog()
+		if cutOff != nil && !undoing {
+			return cutOff
+		}
 		did, err := step.Apply(ctx, env)
 		changed = changed || did
 		if errors.Is(err, remote.ErrInterrupted) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {

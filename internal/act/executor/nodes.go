@@ -20,6 +20,7 @@ func (r *run) onHost(host *HostResult, work func(*tasks.Env) bool) (succeeded bo
 		if env.Host = hostscript.Fenced(runner, r.lock.Fence, r.lock.Held); !n.APIOnly() {
 			env.Vantage.Node = runner
 		}
+		defer env.Close()
 		succeeded = work(env)
 	})
 	host.notes = env.Notes

@@ -7,10 +7,10 @@ import (
 
 // MayStartProxy reports whether a proxy starts on a host that has a shell: the new one, or the old one if a removal
 // cuts us off.
-func (c Change) MayStartProxy() bool { return c.HandsOver() || c.needsLifeline() }
+func (c Change) MayStartProxy() bool { return c.HandsOver() || c.removalCouldCutUsOff() }
 
-// needsLifeline holds for a first removal over a pod, whose way through the API may depend on Services.
-func (c Change) needsLifeline() bool {
+// removalCouldCutUsOff holds for a first removal over a pod, whose way through the API may depend on Services.
+func (c Change) removalCouldCutUsOff() bool {
 	viaPod := c.Node.Host.Login.Pod && !c.Node.APIOnly()
 	first := c.Swaps && c.Removes() && !c.CameBack()
 	return viaPod && first && c.Request.Replacement != request.ReplacementNone
@@ -37,4 +37,26 @@ func (c Change) chooseFallback() []layout.Manifest {
 		return []layout.Manifest{c.StaticManifest(c.Node, c.Safe.Spec)}
 	}
 	return nil
+}
+
+// BetweenDaemonSets reports whether only DaemonSets run the old proxy and the new. One write to the node's label can
+// then move it, with no moment at which a killed run would leave it without a proxy.
+func (c Change) BetweenDaemonSets() bool {
+	onlyDaemon := func(n layout.Node) bool {
+		return n.Daemon && len(n.WithRole(layout.Running)) == 0 && !n.Unit.HasProxy()
+	}
+	return onlyDaemon(c.From) && onlyDaemon(c.To) && onlyDaemon(c.Safe) && !c.Node.Orphaned()
+}
+
+// LacksFallback reports whether the node should have a fallback, and cannot. An embedded proxy needs none, since one
+// restart of its unit switches it.
+func (c Change) LacksFallback() bool {
+	hasOne := len(c.Fallback) > 0 || c.FallsBackOnUnit()
+	return c.MayStartProxy() && c.Safe.State.Runs() && !hasOne && !c.To.State.InUnit()
+}
+
+// IsRecovery holds where the node has no working proxy, or a killed run is being finished, or a run is being undone.
+// A missing fallback must not stand in the way of that.
+func (c Change) IsRecovery() bool {
+	return !c.From.State.Runs() || c.Node.Orphaned() || c.Rollback
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 )
@@ -111,12 +112,20 @@ func returnsToTrouble(c goal.Change) finding.List {
 }
 
 func hasNoFallback(c goal.Change) finding.List {
-	hasOne := len(c.Fallback) > 0 || c.To.State.InUnit() || c.FallsBackOnUnit()
-	if hasOne || !c.Safe.State.Runs() {
-		return nil
+	host := c.Node.DisplayName()
+	cause := "its present proxy cannot run as a static pod"
+	if c.Node.Seen.Kubelet.ManifestDir == "" {
+		cause = "its kubelet has no staticPodPath"
 	}
-	return finding.Notef("no-watchdog", c.Node.DisplayName(),
-		"cannot run its present proxy as a static pod, so it has no fallback if this run is killed in mid-handover")
+	const risk = "can have no watchdog, since %s. If this run dies or is cut off in its turn, the node stays without a proxy"
+	switch {
+	case c.BetweenDaemonSets():
+		return finding.Notef("one-write-swap", host, "has no fallback, since %s, so one write to its label swaps its pods. "+
+			"If it is full by then, that needs --allow=%s", cause, request.TrapNoWatchdog)
+	case c.IsRecovery():
+		return finding.Warnf(request.TrapNoWatchdog, host, risk, cause)
+	}
+	return trap(c.Request, request.TrapNoWatchdog, host, risk, cause)
 }
 
 func cleanUpIsIncomplete(c goal.Change) (found finding.List) {

@@ -89,7 +89,7 @@ func nodeChecks() []nodeCheck {
 		{goal.Change.LeavesIPVS, openConnectionsBreak},
 		{goal.Change.EntersIPVS, ipvsIsDeprecated},
 		{always, cleanUpIsIncomplete},
-		{handsOver, hasNoFallback},
+		{goal.Change.LacksFallback, hasNoFallback},
 		{handsOver, staticPodCannotBeMade},
 		{handsOver, staticPodLosesPullSecrets},
 		{removes, writerMustGoWithTheReplacement},

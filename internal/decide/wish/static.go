@@ -21,7 +21,10 @@ func (d *decider) restartReason(n *facts.Node) string {
 	manifest := running[0]
 	specIsGone := n.Spec == "" && n.SpecErr == nil
 	missing := func(file hostscript.File) bool { return n.Seen.Digests[file.Path] == "" }
+	isStandby := func(m layout.Manifest) bool { return hostscript.IsStandby(m.File) }
 	switch {
+	case slices.ContainsFunc(n.Manifests, isStandby):
+		return "a reboot in mid-handover has left the watchdog's manifest"
 	case specIsGone || slices.ContainsFunc(d.Render(manifest.Spec).Files, missing):
 		return "some of its files are gone"
 	case !bytes.Contains(manifest.Data, []byte(basis.TrustAnnotation)):

@@ -100,6 +100,6 @@ func MakeDir(ctx context.Context, host remote.Runner, dir string) (changed bool,
 // Tidy disarms the watchdog and removes our files for every proxy but those kept. With none kept, the credential
 // goes too. So do the backups with the restored digests, whose originals are in place again.
 func Tidy(ctx context.Context, host remote.Runner, keep []string, restored ...string) (changed bool, err error) {
-	r, err := shell.Call(ctx, host, script("tidy", shell.Vars{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}))
+	r, err := shell.Call(ctx, host, script("tidy", shell.Vars{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}, "standby"))
 	return r.Has("changed"), err
 }

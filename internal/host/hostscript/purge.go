@@ -15,6 +15,6 @@ func Traces(ctx context.Context, host remote.Runner) ([]string, error) {
 
 // Purge removes them.
 func Purge(ctx context.Context, host remote.Runner) error {
-	_, err := host.Run(ctx, script("purge", nil))
+	_, err := host.Run(ctx, script("purge", nil, "standby"))
 	return err
 }

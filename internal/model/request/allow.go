@@ -24,6 +24,7 @@ const (
 	TrapMeshBypass     = "mesh-bypass"
 	TrapSavedRules     = "saved-rules"
 	TrapSlowSync       = "slow-sync"
+	TrapNoWatchdog     = "no-watchdog"
 )
 
 // Traps lists them by name.
@@ -35,6 +36,7 @@ func Traps() []string {
 		TrapLocalhost,
 		TrapMeshBypass,
 		TrapHealthPort,
+		TrapNoWatchdog,
 		TrapDNSCache,
 		TrapPluginMode,
 		TrapPodRefused,

@@ -4,7 +4,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -103,6 +102,9 @@ func (m *Machine) tidy(out *output, s Script) {
 		m.watchdog = watchdog{}
 		out.line("changed")
 	}
+	if m.RemoveAll(standbyRecord) {
+		out.line("changed")
+	}
 	keep := strings.Fields(s.vars["keep"])
 	doomed := slices.DeleteFunc(append(children(m.dirs, proxyDir), m.visible(proxyDir)...), func(name string) bool {
 		return slices.Contains(keep, path.Base(name))
@@ -119,64 +121,4 @@ func (m *Machine) tidy(out *output, s Script) {
 		}
 	}
 	m.rmdir(proxyDir, backupDir, path.Dir(backupDir), hostscript.Home)
-}
-
-type watchdog struct {
-	fallback                hostscript.File
-	unit                    string
-	tick                    time.Duration
-	quiet, lifetime, silent int
-	beat                    bool
-	fired                   string // the path that it installed
-}
-
-func (w watchdog) armed() bool { return w.tick != 0 }
-
-// Armed reports whether a watchdog is running.
-func (m *Machine) Armed() bool { return m.watchdog.armed() }
-
-func (m *Machine) arm(out *output, s Script) {
-	m.watchdog = watchdog{
-		fallback: hostscript.File{Path: s.vars["path"], Mode: s.vars["mode"], Owner: s.vars["owner"], Data: decode(s.vars["content"])},
-		unit:     s.vars["unit"], tick: m.now + time.Second, quiet: s.number("quiet"), lifetime: s.number("lifetime"),
-		beat: m.watchdog.beat, fired: m.watchdog.fired,
-	}
-	out.line("changed")
-}
-
-func (m *Machine) tickWatchdog() {
-	w := &m.watchdog
-	if !w.armed() || w.tick > m.now {
-		return
-	}
-	w.tick += time.Second
-	w.lifetime--
-	w.silent++
-	if w.fired != "" && slices.ContainsFunc(m.Processes(), func(p Process) bool { return p.Form == DaemonSet }) {
-		m.withdraw(new(output))
-	}
-	switch {
-	case w.lifetime <= 0:
-		*w = watchdog{}
-	case w.beat || len(m.Processes()) > 0:
-		w.beat, w.silent = false, 0
-	case w.silent == w.quiet && w.unit != "":
-		w.fired = w.unit
-		_ = m.turnUnit(new(output), true) // only turning off can fail
-	case w.silent == w.quiet:
-		w.fired = w.fallback.Path
-		if !m.DiskFull && m.isDir(path.Dir(w.fallback.Path)) {
-			m.Put(w.fallback)
-		}
-	}
-}
-
-func (m *Machine) withdraw(out *output) {
-	if m.watchdog.fired != "" {
-		if delete(m.files, m.watchdog.fired); m.watchdog.fired == m.Unit.Name {
-			_ = m.turnUnit(new(output), false)
-		}
-		m.watchdog.fired = ""
-		out.line("changed")
-	}
 }

@@ -89,6 +89,7 @@ func (m *Machine) reap() {
 		ended := w.phase == stopping && w.due <= m.now
 		if ended && w.form == Static && w.process.PID != 0 {
 			m.nameFreeAt = m.now + m.Lag.Exit
+			m.noteDeath(w.pod.UID)
 		}
 		return ended
 	})
@@ -130,6 +131,7 @@ func (m *Machine) admit(api API, node *corev1.Node, w workload) {
 		api.Warn(w.pod, reason, message)
 	}
 	w.due = m.now + m.Lag.Start
+	m.backOff(api, &w)
 	if node == nil {
 		// A kubelet that has no Node judges by its own labels.
 		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: map[string]string{corev1.LabelOSStable: "linux"}}}

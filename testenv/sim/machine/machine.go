@@ -98,6 +98,8 @@ type Machine struct {
 	Kubelet     Kubelet
 	DiskFull    bool // all but /run
 	StaleWatch  bool // the kubelet hears of no new pod from the API
+	// NoCRIClient is set on a host with neither crictl nor curl, where only the kubelet can remove a dead container.
+	NoCRIClient bool
 	Replacement Replacement
 	AgentHangs  bool // the replacement's agent never gets ready to serve
 	// AgentCannotLoad is the same for a Felix that has taken the old data plane down first, so that nothing is served.
@@ -124,6 +126,7 @@ type Machine struct {
 	k3s          bool
 	fence        fence
 	watchdog     watchdog
+	restarts     map[uid]restart
 	agent        agent
 	healthChecks healthChecks
 	log          string
@@ -150,6 +153,7 @@ func New(name string, ca []byte) *Machine {
 func (m *Machine) Clone() *Machine {
 	c := *m
 	c.files, c.dirs, c.workloads = maps.Clone(m.files), maps.Clone(m.dirs), slices.Clone(m.workloads)
+	c.restarts = maps.Clone(m.restarts)
 	c.kernel.live = nil
 	return &c
 }
@@ -218,9 +222,11 @@ func (m *Machine) step(api API, now time.Duration) {
 // ResetStats counts from now.
 func (m *Machine) ResetStats() { m.Stats, m.gap = Stats{MostAtOnce: len(m.Processes())}, 0 }
 
-// Reboot loses the processes, the kernel's rules and /run.
+// Reboot loses the processes, the kernel's rules, the mounts and /run.
 func (m *Machine) Reboot() {
 	m.boots++
+	m.Put(m.standby())
+	m.restarts = nil
 	m.agent = agent{}
 	m.workloads = slices.DeleteFunc(m.workloads, func(w workload) bool { return w.pod != nil })
 	for i := range m.workloads {

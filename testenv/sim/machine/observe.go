@@ -63,7 +63,7 @@ func (m *Machine) facts(out *output, api API, s Script) {
 		out.line("credential", encode(certificates(m.File(credentialDir+"/client.pem").Data)))
 	}
 	m.reportUnits(out)
-	if m.watchdog.armed() {
+	if m.watchdog.armed() || m.exists(standbyRecord) {
 		out.line("armed")
 	}
 	m.examine(out, api)
@@ -141,6 +141,9 @@ func (m *Machine) checkKubelet(out *output, s Script) {
 		out.line("trouble the kubelet (process " + kubeletPID + ") is frozen")
 	case m.isDir(dir) && (dir != m.ManifestDir || m.watchAt > m.now):
 		out.line("unwatched")
+	}
+	if m.isDir(s.vars["dir"]) && m.hasDeadContainers() {
+		out.line("back-off")
 	}
 }
 

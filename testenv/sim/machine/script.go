@@ -69,10 +69,11 @@ func (s Script) number(name string) int {
 	return n
 }
 
-// Writes reports whether the script is meant to change the host. A pulse only touches the watchdog, and does not count.
+// Writes reports whether the script is meant to change the host. A pulse only touches the watchdog, and forgetting
+// only does early what the kubelet would do, so they do not count.
 func (s Script) Writes() bool {
 	switch s.Operation {
-	case "agent", "firewall", "listeners", "traces", "facts", "embedded", "look", "read", "pulse", "kubelet", "reach", "probe", "netfilter read":
+	case "agent", "firewall", "listeners", "traces", "facts", "embedded", "look", "read", "pulse", "heartbeat", "forget", "kubelet", "reach", "probe", "netfilter read":
 		return false
 	}
 	return true
@@ -123,6 +124,10 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 		m.read(&out, s)
 	case "pulse":
 		m.pulse(&out, s)
+	case "heartbeat":
+		m.heartbeat(&out, s)
+	case "forget":
+		m.forget(&out)
 	case "kubelet":
 		m.checkKubelet(&out, s)
 	case "reach":
@@ -138,7 +143,7 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 	case "tidy":
 		m.tidy(&out, s)
 	case "arm":
-		m.arm(&out, s)
+		m.arm(s)
 	case "unit":
 		err = m.turnUnit(&out, s.vars["turn"] == "on")
 	case "restart":

@@ -1,19 +1,28 @@
-# Starts the watchdog: if no proxy runs and the run has gone quiet for $quiet seconds, it installs the fallback,
-# or starts $unit.
-# It takes that back if a DaemonSet's pod arrives after all.
+# Starts the watchdog, a detached shell that looks after the node when the run no longer does. An earlier one ends when
+# it sees the new $id. What that one has done stays on record.
+# Needs:  proxies.sh, units.sh, backoff.sh, standby.sh
+# Input:  $id
+#         $path $mode $owner $content: the fallback manifest, if there is one; $unit: a unit to start in its place
+#         $replaces: the new proxy's manifest, which would hide the fallback
+#         $standby: the path of the stand-by, if there is to be one
+#         $rules: a script that takes our rules out of the kernel, if we load any
+#         $quiet $rules_quiet $sync_quiet $script_time $lifetime: seconds; watchdog.go explains each
+# Output: "no-standby REASON"
+# Files in $dir: beat and alive come from the run; fired and rules-withdrawn tell it what the watchdog has done.
 # shellcheck shell=sh disable=SC2154
 dir=$run/watchdog
-# An earlier watchdog ends when it sees another id. If it has fired, that stays on record for withdraw.
 mkdir -p "$dir" && decode "$content" >"$dir/fallback" || exit
+if [ -n "$rules" ]; then
+  decode "$rules" >"$dir/rules" || exit
+fi
 echo "$id" >"$dir/id"
-mine() { read -r current <"$dir/id" && [ "$current" = "$id" ]; }
-# A static pod's UID is a bare hash, where the API server's are UUIDs.
-daemon_runs() {
-  for pid in $(proxy_pids); do ! grep -qsE 'pod[0-9a-f]{8}[-_]' "/proc/$pid/cgroup" || return 0; done
-  return 1
-}
+rm -f "$dir/rules-withdrawn"
+first_pids=$(proxy_pids)
+
+is_current() { read -r current <"$dir/id" && [ "$current" = "$id" ]; }
+
 # rest lasts a second, and up to eight where a round takes long. On such a node a live run's pulses are far apart too, and
-# a fallback would take the CPU from the proxy that is starting.
+# a fallback would take the CPU from the proxy that is starting. It sets $pause.
 rest() {
   read -r now _ </proc/uptime
   now=${now%.*}${now#*.}
@@ -23,34 +32,129 @@ rest() {
   due=$((now + 100 * pause))
   sleep $pause
 }
-(
+
+# A run's script holds the fence's lock, and its pulses wait behind it. Copying the rules of 10,000 Services takes long.
+script_runs() { has flock && [ -e "$run/fence" ] && ! flock -n "$run/fence" true; }
+
+# listen counts the seconds since the run was last heard in $unheard, and the rounds without a proxy or a beat in $unserved.
+listen() {
+  unserved=$((unserved + 1))
+  if [ -e "$dir/beat" ] || [ -n "$pids" ]; then
+    unserved=0
+  fi
+  if [ -e "$dir/beat" ] || [ -e "$dir/alive" ]; then
+    rm -f "$dir/beat" "$dir/alive"
+    unheard=0 behind_script=0 rules_out=''
+  elif [ $behind_script -lt "$script_time" ] && script_runs; then
+    behind_script=$((behind_script + pause))
+  else
+    unheard=$((unheard + pause))
+  fi
+}
+
+# A static pod's UID is a bare hash, where the API server's are UUIDs.
+daemon_runs() {
+  for pid in $pids; do
+    if grep -qsE 'pod[0-9a-f]{8}[-_]' "/proc/$pid/cgroup"; then return 0; fi
+  done
+  return 1
+}
+
+new_proxy_runs() { [ -n "$pids" ] && [ "$pids" != "$first_pids" ]; }
+
+# never_synced holds for a proxy that serves metrics, and shows no sync in them.
+never_synced() {
+  report=$(report_proxies)
+  printf %s "$report" | grep -q kubernetes_build_info && ! printf %s "$report" | grep -q 'last_timestamp_seconds.* [1-9]'
+}
+
+start_fallback() {
+  [ -n "$unit$path" ] && is_current || return
+  printf %s "${unit:-$path}" >"$dir/fired"
+  if [ -n "$unit" ]; then
+    unit_on "$unit"
+    return
+  fi
+  # Writing it again would restart a fallback that is merely slow to start.
+  [ "$(digest "$path")" != "$(digest "$dir/fallback")" ] || return 0
+  [ -z "$replaces" ] || rm -f "$replaces"
+  remove_dead_containers
+  (install_file "$path" "$mode" "$owner" cat "$dir/fallback")
+}
+
+# A proxy that has started since we armed has a manifest or a label, and would come back after a boot by itself. The
+# stand-by is written through its open file, so that it cannot be made anew after tidy.sh has removed it.
+fill_standby() { cat "$dir/fallback" >/proc/self/fd/8 && sync /proc/self/fd/8; }
+keep_standby() {
+  if new_proxy_runs; then
+    [ ! -s /proc/self/fd/8 ] || { true >/proc/self/fd/8 && sync /proc/self/fd/8; }
+  else
+    [ -s /proc/self/fd/8 ] || fill_standby
+  fi
+}
+
+has_rules() { [ -e "$dir/rules" ] && [ -z "$rules_out" ]; }
+
+one_round() {
+  pids=$(proxy_pids)
+  listen
+  if [ $unserved -ge "$quiet" ]; then
+    start_fallback
+  elif [ -e "$dir/fired" ]; then
+    # The DaemonSet's pod has arrived after all.
+    if [ -z "$judged" ] && daemon_runs; then withdraw; fi
+  elif [ $unheard -ge "$sync_quiet" ] && [ -z "$judged" ] && new_proxy_runs && never_synced; then
+    judged=yes
+    start_fallback
+  fi
+  if [ $unheard -ge "$rules_quiet" ] && has_rules; then
+    touch "$dir/rules-withdrawn"
+    sh "$dir/rules" && rules_out=yes
+  fi
+  [ -z "$standby" ] || keep_standby
+}
+
+watch_node() {
   trap '' HUP
-  silent=0
-  while { rest; mine; } && [ $((lifetime -= pause)) -gt 0 ]; do
-    if [ -e "$dir/fired" ] && daemon_runs; then withdraw; fi
-    if [ -e "$dir/beat" ] || [ -n "$(proxy_pids)" ]; then
-      rm -f "$dir/beat"
-      silent=0
-    elif [ $((silent += 1)) -ge "$quiet" ] && mine; then
-      printf %s "${unit:-$path}" >"$dir/fired"
-      if [ -n "$unit" ]; then unit_on "$unit"; continue; fi
-      # Writing it again would restart a fallback that is merely slow to start.
-      [ "$(digest "$path")" = "$(digest "$dir/fallback")" ] || (install_file "$path" "$mode" "$owner" cat "$dir/fallback")
+  unserved=0 unheard=0 behind_script=0 judged='' rules_out=''
+  while rest; is_current; do
+    one_round
+    if [ $unheard -ge "$lifetime" ] && ! has_rules; then
+      remove_standby
+      rm -rf "$dir"
     fi
   done
-  ! mine || rm -rf "$dir"
-) </dev/null >/dev/null 2>&1 9>&- &
+}
+
+remove_standby || exit
+if [ -n "$standby" ] && ! problem=$(place_standby "$standby" "$mode" "$owner" 2>&1); then
+  echo "no-standby $(printf %s "${problem:-the kubelet does not see the mounts of this host}" | encode)"
+  remove_standby
+  standby=''
+fi
+if [ -n "$standby" ]; then
+  {
+    fill_standby 2>/dev/null # not every sync takes a file
+    (watch_node) </dev/null >/dev/null 2>&1 9>&- &
+  } 8>>"${standby%/*}/.kpmigrate-standby"
+else
+  (watch_node) </dev/null >/dev/null 2>&1 9>&- &
+fi
 
 # logind may kill all that a session leaves behind, so the watchdog moves to a scope of its own.
 leave_session() {
-  scope=kpmigrate-watchdog-$1.scope tries=50
+  scope=kpmigrate-watchdog-$1.scope
   busctl call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager StartTransientUnit \
     'ssa(sv)a(sa(sv))' "$scope" fail 1 PIDs au 1 "$1" 0 || return
-  until grep -qF "$scope" "/proc/$1/cgroup"; do [ $((tries -= 1)) -gt 0 ] && sleep 0.1 || return; done
+  tries=50
+  until grep -qF "$scope" "/proc/$1/cgroup"; do
+    tries=$((tries - 1))
+    [ $tries -gt 0 ] || return
+    sleep 0.1
+  done
 }
 if [ -d /run/systemd/system ] && ! leave_session $! >/dev/null 2>&1; then
   case $(busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager KillUserProcesses 2>&1) in
     'b true') fail 'systemd gave the watchdog no scope of its own, so logind would kill it with this session' ;;
   esac
 fi
-echo changed

@@ -69,7 +69,7 @@ if [ -d "$home" ]; then
   [ ! -d "$home/credential" ] ||
     report credential "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$home/credential/client.pem" 2>/dev/null | base64)"
 fi
-[ ! -d "$run/watchdog" ] || echo armed
+if [ -d "$run/watchdog" ] || [ -e "$home/standby" ]; then echo armed; fi
 [ -z "$hyperkube" ] || proxies=$(proxy_pids)
 report_service "$proxies" "$installers" 2>/dev/null
 report_proxies "$proxies"

@@ -1,7 +1,10 @@
-# A quick look during a handover. It also tells the watchdog that the run is alive.
+# A quick look during a handover. It also holds off the watchdog's fallback.
+# Needs:  proxies.sh
+# Input:  $logs, $names: set to ask for those lines
+# Output: what report_proxies prints; "fired" if the fallback is installed; "log TEXT"; "name-taken"
 # shellcheck shell=sh disable=SC2154
 if [ -d "$run/watchdog" ]; then
-  : >"$run/watchdog/beat"
+  true >"$run/watchdog/beat"
   [ ! -e "$run/watchdog/fired" ] || echo fired
 fi
 report_proxies
@@ -16,7 +19,9 @@ if [ -n "$names" ]; then
     uid=${dir##*_}
     case $uid in *[!0-9a-f]*) continue ;; esac
     for root in /sys/fs/cgroup /sys/fs/cgroup/memory; do
-      for group in "$root"/kubepods*/*pod"$uid"* "$root"/kubepods*/*/*pod"$uid"*; do [ ! -d "$group" ] || echo name-taken; done
+      for group in "$root"/kubepods*/*pod"$uid"* "$root"/kubepods*/*/*pod"$uid"*; do
+        [ ! -d "$group" ] || echo name-taken
+      done
     done
   done
 fi

@@ -1,3 +1,4 @@
 # Removes our directories. A watchdog ends when its own has gone.
+# Needs:  standby.sh
 # shellcheck shell=sh disable=SC2154
-rm -rf "$home" "$run"
+rm -rf "$run" && remove_standby && rm -rf "$home"

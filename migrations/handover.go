@@ -1,11 +1,14 @@
 package migrations
 
-import "github.com/kpmigrate/kpmigrate/internal/decide/plan"
+import (
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+)
 
-// repair is for a node that is broken or runs two proxies, as after a killed run, and for a rollback to such a state.
-// It also moves a proxy to or from a systemd unit.
-// It stops the proxies of every form that the node has, and starts the wanted one.
-func repair(m move) []plan.Phase {
+// handover stops whatever proxies a node has, and starts the wanted one. forms.go knows how to stop and start each form.
+//
+// The old proxy goes first. Its rules keep serving meanwhile, whereas an overlap could not prove the new one, since the
+// old one holds the ports, and would evict a workload on a full node.
+func handover(m move) []plan.Phase {
 	return []plan.Phase{
 		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
 			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).

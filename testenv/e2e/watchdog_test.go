@@ -1,0 +1,115 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	crashingProxy = `--extra-vars={"kube_proxy_patches": [[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]]}`
+	otherSetting  = `--extra-vars={"kube_proxy_config": {"iptables": {"syncPeriod": "17s"}}}`
+)
+
+// From the second put-back on, the kubelet would hold the static proxy back as one that keeps crashing.
+func TestTwentyFailedChangesInARow(t *testing.T) {
+	l := sharedLab(t)
+	l.succeeds("run", "--to", static, "--limit", "w1")
+	manifest := l.sh("w1", "sha256sum /etc/kubernetes/manifests/*")
+	for round := range 20 {
+		failed := l.fails("run", crashingProxy, "--limit", "w1,w2", "--serial", "2")
+		for node, form := range (forms{"w1": static, "w2": daemonSet}) {
+			require.Regexp(t, regexp.MustCompile(`(?m)^`+node+` +: .* put back$`), failed.stdout+failed.stderr, "round %d", round)
+			require.Equal(t, form, l.formOf(node), "%s in round %d", node, round)
+		}
+	}
+	assert.Equal(t, manifest, l.sh("w1", "sha256sum /etc/kubernetes/manifests/*"))
+	l.runs(forms{"w1": static, "w2": daemonSet})
+}
+
+func (l *lab) answersSSH(node string) bool {
+	ctx, cancel := context.WithTimeout(l.ctx, time.Second)
+	defer cancel()
+	connection, err := l.Dial(ctx, "tcp", net.JoinHostPort(l.Address(node), "22"))
+	if err == nil {
+		l.must(connection.Close())
+	}
+	return err == nil
+}
+
+func TestABridgeThatSwallowsSSHGoesByItself(t *testing.T) {
+	const swallow = `nft "table ip kpmigrate-bridge { chain swallow { type filter hook input priority 0; tcp dport 22 drop; }; }"`
+	l := sharedLab(t)
+	start := l.contents()
+	savesItself := func(l *lab) {
+		planted := time.Now()
+		require.False(l.t, l.answersSSH("w1"))
+		require.Eventually(l.t, func() bool { return l.answersSSH("w1") }, 30*time.Second, time.Second/4)
+		l.t.Logf("SSH was back after %s", time.Since(planted))
+		l.must(l.AwaitServices(l.ctx, "w1"))
+	}
+	args := []string{"-e", "kube_proxy_mode=nftables", "--change-mode", "--limit", "w1"}
+	l.step("the run is alive, and cut off", func(l *lab) {
+		run := l.start("run", args...).at("changed +w1: copy the iptables rules", func() { l.sh("w1", swallow) })
+		savesItself(l)
+		run.wait().exits(1).says("taken them out again", "put back")
+		l.runs(forms{"w1": daemonSet})
+	})
+	l.step("the run is dead, and the node has no proxy", func(l *lab) {
+		l.start("run", args...).until("w1: label the node kpmigrate.io/proxy=off").signal(syscall.SIGKILL).wait()
+		l.sh("w1", swallow)
+		savesItself(l)
+		l.awaitForms(forms{"w1": static})
+		assert.NotRegexp(l.t, "KPMIG|kpmigrate", strings.Join(l.rules("w1"), "\n"))
+	})
+	l.rollsBackTo(start)
+}
+
+func TestARebootAtEachStepOfAHandover(t *testing.T) {
+	const (
+		armed   = "changed +w1: start a watchdog"
+		off     = "changed +w1: label the node kpmigrate.io/proxy=off"
+		removed = "changed +w1: remove /etc/kubernetes/manifests"
+		written = "changed +w1: write /etc/kubernetes/manifests"
+		placed  = "changed +w1: (label the node kpmigrate.io/proxy=kube-proxy|remove the label)"
+		synced  = "ok +w1: wait for the new proxy's first sync"
+	)
+	for _, c := range []struct {
+		name, from, to string
+		args           []string
+		steps          []string
+	}{
+		{"to static", daemonSet, static, []string{"--to", static}, []string{armed, off, inTheGap, written, synced}},
+		{"to a DaemonSet", static, daemonSet, []string{"--to", daemonSet}, []string{off, removed, inTheGap, placed, synced}},
+		{"between DaemonSets", daemonSet, daemonSet, []string{otherSetting}, []string{inTheGap, placed}},
+	} {
+		for i, step := range c.steps {
+			t.Run(fmt.Sprint(c.name, " ", i+1), func(t *testing.T) {
+				l := sharedLab(t)
+				if c.from == static {
+					l.succeeds("run", "--to", static, "--limit", "w1")
+				}
+				args := append([]string{"--limit", "w1"}, c.args...)
+				l.start("run", args...).until(step).signal(syscall.SIGKILL).wait()
+				l.must(l.Reboot(l.ctx, "w1"))
+				l.eventually(func() error { return l.Synced(l.ctx, "w1") })
+				l.must(l.AwaitServices(l.ctx, "w1"))
+				t.Logf("after the reboot, w1 runs: %s", l.formOf("w1"))
+
+				l.succeeds("run", args...)
+				l.runs(forms{"w1": c.to})
+				assert.NotContains(t, l.sh("w1", "ls -A /etc/kubernetes/manifests /var/lib/kpmigrate 2>&1 || :"), "standby")
+			})
+		}
+	}
+}

@@ -1,0 +1,151 @@
+package scenario
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/testenv/sim"
+	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
+)
+
+const olderVersion = "kube_proxy_version: v1.32.2"
+
+func isOlder(p machine.Process) bool { return p.Version == "v1.32.2" }
+
+func TestFailedChangesInARowAreEachPutBack(t *testing.T) {
+	for name, c := range map[string]struct {
+		world       sim.Options
+		before      string
+		noCRIClient bool
+	}{
+		"a DaemonSet":                            {},
+		"our static pod":                         {before: "run --to static"},
+		"our static pod, with no crictl or curl": {before: "run --to static", noCRIClient: true},
+		"kops's":                                 {world: sim.Options{Installer: sim.Kops}},
+		"kops's, with no crictl or curl":         {world: sim.Options{Installer: sim.Kops}, noCRIClient: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.world.Workers = 1
+			within(t, c.world, func(l *lab) {
+				if c.before != "" {
+					l.must(c.before)
+				}
+				l.On("w1", func(m *machine.Machine) { m.NoCRIClient = c.noCRIClient })
+				start, runs := l.settled(), l.runs()
+				l.ResetStats()
+				l.settings = []string{olderVersion}
+				l.BreakProxies("w1", machine.Crash, isOlder)
+				for range 8 {
+					o := l.fails("run --limit w1", "put back")
+					require.NotContains(l.t, o.String(), "needs attention")
+					l.expect(runs)
+				}
+				assert.Less(l.t, l.Stats("w1").LongestGap, 15*time.Second)
+				l.must("rollback")
+				l.same(start)
+			})
+		})
+	}
+}
+
+// serves requires that the host has a synced proxy.
+func (l *lab) serves(host, story string) {
+	l.t.Helper()
+	synced := slices.ContainsFunc(l.Processes(host), func(p machine.Process) bool { return p.Synced && !p.Stale })
+	require.True(l.t, synced, "%s: %s has no working proxy", story, host)
+}
+
+func TestARebootAfterEveryWriteLeavesAProxy(t *testing.T) {
+	for _, m := range migrations() {
+		if !slices.Contains([]string{"to static", "back to the DaemonSet", "version of static pods", "mode", "kops to a DaemonSet"}, m.name) {
+			continue
+		}
+		m.each(t, func(l *lab) {
+			command := m.command + " --limit w1"
+			killEverywhere(l, command, func(killed *lab, story string) {
+				killed.Reboot("w1")
+				time.Sleep(10 * time.Second)
+				killed.serves("w1", story)
+				o := killed.try(command)
+				require.Zero(l.t, o.code, "%s\n%s", story, o.log())
+				time.Sleep(3 * time.Second)
+				require.Len(l.t, killed.Processes("w1"), 1, story)
+				killed.On("w1", func(host *machine.Machine) {
+					for _, file := range host.Files("/") {
+						require.NotContains(l.t, file.Path, "standby", story)
+					}
+				})
+			})
+		})
+	}
+}
+
+func TestANodeThatHearsNothingGivesUpOnAProxyThatNeverSyncs(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.must("run --to static")
+		l.settings = []string{olderVersion}
+		l.BreakProxies("w1", machine.NeverSync, isOlder)
+		l.ResetStats()
+		l.tryWith(l.t.Context(), func(write sim.Write) error {
+			if write.Done && strings.Contains(write.String(), "write /etc/kubernetes/manifests/kube-proxy.yaml") {
+				return sim.ErrKilled
+			}
+			return nil
+		}, "run --limit w1")
+		time.Sleep(90 * time.Second)
+		l.serves("w1", "after a minute")
+		assert.Equal(l.t, 2, l.Stats("w1").Starts, "the new proxy, and then the fallback")
+	})
+}
+
+func TestWithoutAFallback(t *testing.T) {
+	for name, c := range map[string]struct {
+		world   sim.Options
+		prepare func(*machine.Machine)
+	}{
+		"no static pods": {prepare: func(m *machine.Machine) { m.ManifestDir = "" }},
+		"no tokens":      {world: sim.Options{NoTokens: true}, prepare: func(*machine.Machine) {}},
+	} {
+		c.world.Workers = 1
+		with := func(part string, test func(l *lab)) {
+			t.Run(name+", "+part, func(t *testing.T) {
+				within(t, c.world, func(l *lab) {
+					l.On("w1", c.prepare)
+					l.settings = []string{olderVersion}
+					test(l)
+				})
+			})
+		}
+		with("one write moves the node", func(l *lab) {
+			killEverywhere(l, "run --limit w1", func(killed *lab, story string) {
+				time.Sleep(5 * time.Second)
+				killed.serves("w1", story)
+			})
+			l.must("run --limit w1")
+			assert.True(l.t, isOlder(l.Processes("w1")[0]))
+		})
+		with("one write puts it back", func(l *lab) {
+			l.BreakProxies("w1", machine.Crash, isOlder)
+			l.fails("run --limit w1", "put back")
+			l.expect("cp1=daemonset w1=daemonset")
+			for _, write := range l.Writes() {
+				assert.False(l.t, write.Ref.Kind == kube.Nodes && strings.Contains(write.Description, `"off"`), write.String())
+			}
+		})
+		with("a full node needs consent", func(l *lab) {
+			l.FillNode("w1", false)
+			l.settled()
+			before := l.Processes("w1")
+			l.fails("run --limit w1", "--allow=no-watchdog")
+			assert.Equal(l.t, before, l.Processes("w1"))
+			l.must("run --limit w1 --allow=no-watchdog")
+			assert.Zero(l.t, l.Stats("w1").Evictions)
+		})
+	}
+}
