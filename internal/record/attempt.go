@@ -50,6 +50,8 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 	attempt.Started, attempt.Outcome = Now(), Running
 	own.By, own.Started, own.Summary, own.Outcome = attempt.By, attempt.Started, attempt.Summary, Running
 	r.Runs, r.Wanted = slices.Clone(r.Runs), wanted
+	// The run that catches up a node which this one passes over is then a part of the same change.
+	own.Limited = own.Limited || len(wanted.Behind) > 0
 	if own.Undoes != "" {
 		undone := r.Find(own.Undoes)
 		undone.Outcome, undone.Remembers = RollingBack, own.Remembers

@@ -42,6 +42,8 @@ type Wanted struct {
 	Removals []string `json:"removals,omitempty"`
 	// Replacement names the plugin that those nodes rely on, if we recognise it.
 	Replacement string `json:"replacement,omitempty"`
+	// Behind has the nodes that were passed over, by name, until a run has caught them up.
+	Behind map[string]Missed `json:"behind,omitempty"`
 }
 
 // States returns the wanted state of each of the nodes.

@@ -38,7 +38,7 @@ func (w *World) mutate(o object) {
 	}
 }
 
-// PowerOff silences a host for good, and marks its Node and its pods as the node controller does after a while.
+// PowerOff silences a host until PowerOn, and marks its Node and its pods as the node controller does after a while.
 func (w *World) PowerOff(name string) {
 	defer w.change()()
 	h := w.host(name)
@@ -49,6 +49,24 @@ func (w *World) PowerOff(name string) {
 	for _, pod := range (cluster{w}).Pods(name) {
 		edit(w, kube.Pods, pod, func(pod *corev1.Pod) { pod.Status.Conditions = nil })
 	}
+}
+
+// PowerOn boots a host that was powered off.
+func (w *World) PowerOn(name string) {
+	w.SetUnreachable(name, false)
+	w.SetKubelet(name, machine.Running)
+	w.SetNodeReady(name, true)
+	w.Reboot(name)
+}
+
+// SetNodeReady makes a host's kubelet report its Node as ready, or as not, which it does when its runtime is down.
+func (w *World) SetNodeReady(name string, ready bool) {
+	defer w.change()()
+	condition := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady"}
+	if !ready {
+		condition = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: "KubeletNotReady", Message: "container runtime is down"}
+	}
+	edit(w, kube.Nodes, cluster{w}.Node(name), func(n *corev1.Node) { n.Status.Conditions = []corev1.NodeCondition{condition} })
 }
 
 // Refs names the objects of a kind.

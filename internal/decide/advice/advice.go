@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/planner"
 	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -57,6 +59,9 @@ func Needs(w *facts.World) facts.Needs {
 	if w.Record.Unfinished() != nil || slices.ContainsFunc(w.Nodes, (*facts.Node).Unsound) {
 		undo := planner.RollbackNeeds(w, "")
 		needs = facts.Needs{Undo: undo.Undo, APIServers: undo.APIServers}
+	}
+	if begun := basis.ForRun(w, request.Request{}, "").Begun(); begun != nil {
+		needs = needs.And(planner.RollbackNeeds(w, w.Record.ChangeOf(begun.Run).ID))
 	}
 	if hosts, _ := wish.WantedBack(w); len(hosts) > 0 {
 		needs.Journals = w.Record.Wanted.Removals

@@ -44,6 +44,9 @@ func (s Situation) explain(reason goal.Reason, n *plan.NodePlan) string {
 	case goal.FormDiffers:
 		return fmt.Sprintf("is %s, but %s asks for %s", n.Node.State, n.Source, n.To)
 	case goal.SettingsDiffer:
+		if _, behind := s.world().Record.Wanted.Behind[n.Node.Name]; behind {
+			return "was not ready when the others changed: " + strings.Join(n.Differences, "; ")
+		}
 		return "needs a restart: " + strings.Join(s.Plan.Differences(n), "; ")
 	case goal.NeedsRestart:
 		return "needs a restart of its proxy"

@@ -17,11 +17,15 @@ import (
 // Status has one finding for each thing to do, the most urgent first, and then what the plan of a plain run found.
 func (s Situation) Status() finding.List {
 	found := slices.Concat(s.unserved(), s.trouble(), s.wantedBack(), s.impliedRemovals())
+	coveredAbove := []finding.Code{preflight.CodeRemovalImplied, wish.CodeWantedBack}
 	// What an unfinished run has yet to do is covered by the advice on that run.
 	if open := s.world().Record.Unfinished(); open == nil || open.ChangedNothing {
-		found = slices.Concat(found, s.nodeDrift(), s.sharedDrift(), s.leftovers(), s.endOfIPVS())
+		begun := s.Basis.Begun()
+		found = slices.Concat(found, s.canary(begun), s.nodeDrift(), s.sharedDrift(), s.leftovers(), s.endOfIPVS())
+		if begun != nil {
+			coveredAbove = append(coveredAbove, wish.CodeModeUnfinished)
+		}
 	}
-	coveredAbove := []finding.Code{preflight.CodeRemovalImplied, wish.CodeWantedBack}
 	found = slices.Concat(found, s.couldHandBack(), wish.Undeclared(s.Basis, s.Wishes), s.Plan.Findings.Without(coveredAbove...), s.blind())
 	return found.Merged().Spelled(func(flags ...string) string { return s.Commands.Scoped("run", flags) })
 }

@@ -37,6 +37,11 @@ type Basis struct {
 
 // ForRun is the basis of a run. newRunID is used unless there is an unfinished run, which the plan then continues.
 func ForRun(w *facts.World, r request.Request, newRunID string) *Basis {
+	w = passingOver(w)
+	return newBasis(w, withMissedFlags(w, r), newRunID)
+}
+
+func newBasis(w *facts.World, r request.Request, newRunID string) *Basis {
 	b := &Basis{World: w, Request: r, RunID: newRunID, RunNumber: 1, Recorded: w.Record.Wanted.States(w.Names())}
 	for _, run := range w.Record.Runs {
 		b.RunNumber = max(b.RunNumber, run.Number+1)
@@ -54,7 +59,7 @@ func ForRun(w *facts.World, r request.Request, newRunID string) *Basis {
 // ForRollback is the basis of a rollback to where the first of the runs started. The world must hold their journals.
 func ForRollback(w *facts.World, r request.Request, runs []record.Run) *Basis {
 	r.Allow = slices.Concat(r.Allow, trapsOfTheWayOn())
-	b := ForRun(w, r, "")
+	b := newBasis(w, r, "")
 	b.Rollback = true
 	b.Undoes = runs
 	b.RunID = runs[0].ID
@@ -71,7 +76,7 @@ func (b *Basis) ForDetour() *Basis {
 	r.To = ""
 	r.EnableReplacement = false
 	r.ChangeMode = true
-	detour := ForRun(b.World, r, b.RunID)
+	detour := newBasis(b.World, r, b.RunID)
 	detour.Detour = true
 	return detour
 }

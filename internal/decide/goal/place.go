@@ -90,7 +90,7 @@ func (p *placement) place(n *facts.Node, w wish.Wish) (to layout.Node, err error
 // mustEndClean reports whether the run must leave no rules of a proxy or mode that has gone.
 func (p *placement) mustEndClean(n *facts.Node, w wish.Wish) bool {
 	// If the node was clean before a killed run, whatever is there now is that run's to clear.
-	if w.State == layout.None || p.Request.ChangeMode || p.StartOf(n).Clean {
+	if w.State == layout.None || p.Request.ChangeMode || w.CatchesUp || p.StartOf(n).Clean {
 		return true
 	}
 	leftovers, _ := p.World.Leftovers(n)

@@ -23,6 +23,9 @@ const someUnread = "some Nodes were not read"
 type Fit struct {
 	InstallerKeeps bool
 	Obstacle       string // why it cannot
+	// Lasting is set when this run's flags or the inventory ask for something that the installer could never hold, even
+	// if every node had it.
+	Lasting bool
 	// Rewritten is set when the installer's objects get another image or configuration for that.
 	Rewritten bool
 	// Objects and Switches are those that the nodes are placed among: the installer's as it will have them if it keeps
@@ -44,6 +47,7 @@ type fitter struct {
 func FitOf(b *basis.Basis, wishes wish.Wishes) Fit {
 	f := &fitter{Basis: b, wishes: wishes, objects: maps.Clone(b.World.Objects)}
 	fit := Fit{Obstacle: f.tryInstaller(), Objects: b.World.Objects, Switches: b.World.Switches}
+	fit.Lasting = fit.Obstacle != "" && (f.asksForAnotherForm() || f.lostInAnUpgrade() != "")
 	if fit.Obstacle != "" && b.Request.HandBack {
 		fit.Findings = finding.Refusef("cannot-hand-back", finding.Cluster, "cannot hand the proxy back: %s", fit.Obstacle)
 	}
@@ -52,6 +56,15 @@ func FitOf(b *basis.Basis, wishes wish.Wishes) Fit {
 	}
 	f.removeOurDefences()
 	return Fit{InstallerKeeps: true, Rewritten: f.rewritten, Objects: f.objects, Switches: f.originalSwitches()}
+}
+
+func (f *fitter) asksForAnotherForm() bool {
+	for _, w := range f.wishes.Nodes {
+		if w.Explicit && w.Source != wish.FromRecord && w.State != layout.DaemonSet {
+			return true
+		}
+	}
+	return false
 }
 
 // staysOurs holds where an earlier run took the proxy over for the sake of its settings, and nothing asks for a move.
@@ -168,6 +181,10 @@ func (f *fitter) lostInAnUpgrade() string {
 		case wish.Pins(n.Host, clusterVersion), n.Host.Version.Value != "" && !keepsMode:
 			return "kube_proxy_version " + n.Host.Version.Value
 		case len(n.Host.Config) > 0 && !keepsConfig:
+			return "kube_proxy_config"
+		case w.CatchesUp && slices.Contains(f.World.Record.Wanted.Pins, f.Settings(w.Spec).Version):
+			return "kube_proxy_version " + f.Settings(w.Spec).Version
+		case w.CatchesUp && !changesMode && !keepsConfig && len(proxy.ChangedFields(f.Specs[w.Base], f.Specs[w.Spec])) > 0:
 			return "kube_proxy_config"
 		case changesMode && !keepsConfig && !installerReadsMode:
 			return "kube_proxy_mode"

@@ -50,7 +50,8 @@ const (
 	// a canary, so each node first moves to a pool of ours with the new settings. Then the ConfigMap is written, and the
 	// installer's DaemonSet is made anew and adopts the pool's pods, so that none restarts a second time.
 	Transit Move = "transit"
-	// Gate: the result needs protection, but the installer cannot be retired yet, as when some Nodes were not read.
+	// Gate: the result needs protection, but the installer cannot be retired yet, as when some Nodes were not read
+	// or a canary's change is not finished.
 	Gate Move = "gate"
 	// Hide: the installer has no DaemonSet to retire. It writes static pods, as kops does, and shadow manifests hide them.
 	Hide Move = "hide"
@@ -111,6 +112,9 @@ type Decision struct {
 	Obstacle string
 	// CouldHandBack is set when the installer could hold the proxy, and we keep it because nobody has asked otherwise.
 	CouldHandBack bool
+	// AwaitsCanary is set when the nodes differ only because a change under --limit is not finished. That is no reason to
+	// take the proxy from the installer.
+	AwaitsCanary bool
 	// TransitSpec is the proxy of the pool that the nodes pass through in the move Transit.
 	TransitSpec string
 
@@ -150,7 +154,8 @@ func Decide(b *basis.Basis, wishes wish.Wishes, fit Fit, placed layout.Layout) D
 	if fit.InstallerKeeps {
 		d.TransitSpec = s.transitSpec(fit)
 	}
-	d.Move = s.chooseMove(fit, d.TransitSpec)
+	d.AwaitsCanary = d.From != Retired && !fit.Lasting && s.leavesChangeUnfinished()
+	d.Move = s.chooseMove(fit, d.TransitSpec, d.AwaitsCanary)
 	for _, row := range table() {
 		if row.move == d.Move && slices.Contains(row.from, d.From) {
 			d.To, d.Effect, d.AfterKill = row.to, row.effect, row.afterKill
@@ -190,7 +195,7 @@ type settler struct {
 	findings finding.List
 }
 
-func (s *settler) chooseMove(fit Fit, transitSpec string) Move {
+func (s *settler) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Move {
 	mustOutlastUpgrades := layout.AnyLabelled(s.end.Nodes) || s.wishes.Record.Ahead.Owned || s.wishes.RemovesEverywhere()
 	switch {
 	case transitSpec != "":
@@ -199,12 +204,20 @@ func (s *settler) chooseMove(fit Fit, transitSpec string) Move {
 		return Keep
 	case !mustOutlastUpgrades:
 		return Leave
-	case !s.canRetire():
+	case !s.canRetire(), awaitsCanary:
 		return Gate
 	case !s.installerMakesDaemonSet() && !s.wishes.RemovesEverywhere():
 		return Hide
 	}
 	return Retire
+}
+
+func (s *settler) leavesChangeUnfinished() bool {
+	begun := s.Begun()
+	if begun == nil || !s.installerMakesDaemonSet() {
+		return false
+	}
+	return slices.ContainsFunc(begun.Left, func(n *facts.Node) bool { return begun.Lacks(s.end.Nodes[n.UID]) })
 }
 
 // transitSpec is the installer's proxy if the nodes must reach it by way of a pool, and otherwise empty.

@@ -40,7 +40,7 @@ func whyUnmanaged(c Cluster, n *facts.Node) finding.List {
 	case n.Virtual != "":
 		return finding.Notef("left-alone", host, "is left alone: %s", n.Virtual)
 	case n.PassedOver() && (n.Host != nil || !c.World.Limited):
-		return finding.Warnf("node-not-ready", host, "is passed over, because %s", n.NotReady)
+		return nodeIsNotReady(c, n)
 	case n.Host == nil && !c.World.Limited && !c.World.Blind:
 		return finding.Warnf("node-not-in-inventory", host, "is a Node that the inventory lacks, so it stays as it is and nothing that it may use is deleted")
 	case n.Host == nil:

@@ -54,7 +54,11 @@ func gateWillBeOverwritten(c Cluster) finding.List {
 		return nil
 	}
 	until := "until a run covers every Node"
-	if c.World.Accounted() {
+	switch {
+	case !c.World.Accounted():
+	case c.Goal.Owner.AwaitsCanary:
+		until = "until the change that was begun under --limit is finished or undone, or the inventory declares that the nodes differ"
+	default:
 		until = "while more than one of its DaemonSets serves nodes"
 	}
 	return finding.Warnf("gate-will-be-overwritten", finding.Cluster,

@@ -11,7 +11,7 @@ import (
 )
 
 func modeChangeIsUnasked(c goal.Change) finding.List {
-	if c.Request.ChangeMode || c.Rollback {
+	if c.Request.ChangeMode || c.Wish.CatchesUp || c.Rollback {
 		return nil
 	}
 	return finding.Refusef("mode-change-unasked", c.Node.DisplayName(),

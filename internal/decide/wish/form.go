@@ -17,6 +17,9 @@ const (
 	CodeWantedBack = "removal-contradicted"
 )
 
+// FromRecord is the Source of a state that only the record asks for.
+const FromRecord = "an earlier run"
+
 // formOf takes the first of the places where a state can be asked for. The state is empty if there is no telling.
 func (d *decider) formOf(n *facts.Node) Wish {
 	present := presentForm(n.Node, d.StartOf(n))
@@ -32,7 +35,7 @@ func (d *decider) formOf(n *facts.Node) Wish {
 		{State: layout.State(n.Host.State.Value), Source: n.Host.State.Origin()},
 		{State: d.restoredForm(n), Source: "--restore-proxy"},
 		{State: layout.State(n.Host.ImpliedRemoval.Value), Source: n.Host.ImpliedRemoval.Origin()},
-		{State: recorded, Source: "an earlier run"},
+		{State: recorded, Source: FromRecord},
 	} {
 		if asked.State != "" {
 			asked.Explicit = true

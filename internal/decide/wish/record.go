@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
@@ -17,6 +18,9 @@ func (d *decider) recordOf(wishes Wishes) record.Update {
 	for _, n := range d.World.Nodes {
 		w, wished := wishes.Nodes[n]
 		if !wished {
+			if form := d.missedForm(n); form != "" {
+				states[n.Name] = form
+			}
 			continue
 		}
 		if w.Explicit {
@@ -40,7 +44,18 @@ func (d *decider) recordOf(wishes Wishes) record.Update {
 	changed = changed || was.Writer != "" && was.WriterOff != wanted.WriterOff
 
 	atEnd := wanted.WithStates(states)
+	atEnd.Behind = d.missedChanges(wishes)
+	changed = changed || len(atEnd.Behind) < len(was.Behind)
+	stillWithout := func(n *facts.Node) bool { return n.PassedOver() && n.Labels.Slot == string(layout.None) }
+	if slices.ContainsFunc(d.World.Nodes, stillWithout) {
+		atEnd.Removals = wanted.Removals
+	}
+
 	ahead := atEnd
+	// A node is caught up only when the run has ended.
+	ahead.Behind = map[string]record.Missed{}
+	maps.Copy(ahead.Behind, was.Behind)
+	maps.Copy(ahead.Behind, atEnd.Behind)
 	// A restore needs the journals of the removals until its last node has a proxy again.
 	ahead.Removals = wanted.Removals
 	return record.Update{Ahead: ahead, AtEnd: atEnd, Needed: changed}

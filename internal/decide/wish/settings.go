@@ -39,7 +39,15 @@ func (d *decider) withSettings(n *facts.Node, w Wish) Wish {
 	if w.State == layout.Static {
 		w.RestartReason = d.restartReason(n)
 	}
+	present := w.Spec
+	w.Spec = cmp.Or(d.missedSpec(n), present)
+	w.CatchesUp = w.Spec != present
 	w = d.applySettings(w, n.Host, n.KubeletVersion(), d.weKeepItUpToDate(n, w))
+	if w.CatchesUp {
+		w.Base = present
+		w.Declared = true
+		w.Altered = w.Spec != present
+	}
 	// A mode that an unfinished run has applied no longer differs from the declared one, and is still that run's wish.
 	if d.modesDiffer(start.Spec, w.Spec) {
 		w.Base = start.Spec

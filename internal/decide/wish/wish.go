@@ -25,6 +25,8 @@ type Wish struct {
 	Base    string // the proxy to which the inventory's settings were applied
 	// Declared is set when the inventory or a flag has a say in the settings, and Altered when that changes the proxy.
 	Declared, Altered bool
+	// CatchesUp is set when the node gets a proxy that it missed while it was not ready.
+	CatchesUp bool
 	// RestartReason says why a static proxy must start anew although its settings stay.
 	RestartReason string
 }

@@ -76,7 +76,21 @@ func Load(ctx context.Context, source Source, needs Needs) (*World, error) {
 	if open := w.Record.Unfinished(); open != nil {
 		always.Journals = append(always.Journals, open.ID)
 	}
+	for _, canary := range w.Record.Canaries() {
+		always.Journals = append(always.Journals, canary.ID)
+	}
+	// What a node has missed may be a change of mode or of version, which no flag announces.
+	always.Neighbours = w.someNodeIsBack()
+	always.APIServers = w.someNodeIsBack()
 	return w, w.LoadMore(ctx, source, needs.And(always))
+}
+
+// someNodeIsBack holds when a node that a run has passed over is there again.
+func (w *World) someNodeIsBack() bool {
+	return slices.ContainsFunc(w.Nodes, func(n *Node) bool {
+		_, behind := w.Record.Wanted.Behind[n.Name]
+		return behind && !n.Silent
+	})
 }
 
 func newWorld(source Source) *World {
@@ -108,6 +122,7 @@ func (w *World) read(ctx context.Context, source Source, needs Needs) error {
 	if err := first.Wait(); err != nil {
 		return err
 	}
+	needs.AllRules = needs.AllRules || w.someNodeIsBack()
 	w.rulesOn = rulesToList(w.Record, source.Hosts, needs)
 	w.index = w.indexNodes()
 

@@ -1,0 +1,52 @@
+package advice
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/variables"
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/record"
+)
+
+// canary says how far a change is that a run under --limit has begun, and how to finish or undo it.
+func (s Situation) canary(begun *basis.Begun) finding.List {
+	if begun == nil {
+		return nil
+	}
+	w := s.world()
+	first := w.Record.ChangeOf(begun.Run)
+	var left []string
+	for _, n := range begun.Left {
+		left = append(left, n.DisplayName())
+	}
+	text := fmt.Sprintf("still without the change of %s: %d of %d done", first.Title(), len(begun.Done), len(begun.Done)+len(begun.Left))
+	// The rest is on other hosts than the canary's, whatever limit status was given.
+	everywhere := s
+	everywhere.Commands.Limit = ""
+	finish := finding.Fix{Purpose: "finish it", Command: everywhere.Commands.Scoped("run", finishingArgs(w.Journals[begun.Run.ID].Asked))}
+	return advise("change-begun", left, text, append([]finding.Fix{finish}, everywhere.back(first)...)...)
+}
+
+// finishingArgs repeat what a canary was asked. Its deadline is over, and to accept every loss of Services is a choice
+// for each command.
+func finishingArgs(asked *record.Asked) []string {
+	if asked == nil {
+		return nil
+	}
+	flags := asked.AllFlags().Where(func(flag request.Flag) bool { return flag.Name != "deadline" })
+	flags["allow"] = slices.DeleteFunc(slices.Clone(flags["allow"]), func(name string) bool { return name == request.TrapBrokenServices })
+	if len(flags["allow"]) == 0 {
+		delete(flags, "allow")
+	}
+	args := flags.Args()
+	// The variables come from the cluster, so they pass the same filter as on their way there.
+	kept, _ := variables.Stored(asked.Variables)
+	shown, _ := variables.Shown(kept)
+	for _, assignment := range shown {
+		args = append(args, "-e", assignment)
+	}
+	return args
+}

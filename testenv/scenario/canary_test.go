@@ -1,0 +1,75 @@
+package scenario
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/testenv/sim"
+)
+
+// found returns the finding of status that has the code, or nil.
+func (l *lab) found(code finding.Code) *finding.Finding {
+	l.t.Helper()
+	for _, f := range decode[report.Status](l, "status").Findings {
+		if f.Code == code {
+			return &f
+		}
+	}
+	return nil
+}
+
+func TestACanaryIsAChangeThatHasBegun(t *testing.T) {
+	for name, c := range map[string]struct {
+		settings []string
+		flags    string
+	}{
+		"the inventory's mode": {[]string{"kube_proxy_mode: nftables"}, "--change-mode"},
+		"a mode by flag":       {[]string{"kube_proxy_mode: iptables"}, "--mode nftables"},
+		"a mode by -e":         {nil, "--change-mode -e kube_proxy_mode=nftables"},
+		"a setting by flag":    {nil, "--set iptables.syncPeriod=7s"},
+		"a form":               {nil, "--to static"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			within(t, sim.Options{Workers: 3}, func(l *lab) {
+				l.settings = c.settings
+				start := l.settled()
+				atOnce := l.clone()
+				atOnce.must("run " + c.flags)
+
+				l.must("run --limit w1 " + c.flags)
+				l.idle("run")
+				require.NotNil(l.t, l.Object(installers()), "a plain run leaves kubeadm its DaemonSet")
+				require.Contains(l.t, l.found("change-begun").Text, "1 of 4 done")
+
+				l.must("run --limit w2 " + c.flags)
+				begun := l.found("change-begun")
+				require.Contains(l.t, begun.Text, "2 of 4 done")
+				require.ElementsMatch(l.t, []string{"cp1", "w3"}, begun.Hosts)
+
+				undone := l.clone()
+				undone.must(undone.advised(outcome{stdout: "  " + begun.Fix[1].Command}))
+				undone.same(start)
+
+				require.Len(l.t, l.obey(outcome{}, 1), 1)
+				assert.Equal(l.t, atOnce.runs(), l.runs())
+				assert.Equal(l.t, atOnce.config(), l.config())
+				assert.Equal(l.t, atOnce.Refs(kube.DaemonSets), l.Refs(kube.DaemonSets), "it ends with the same owner as one run would")
+			})
+		})
+	}
+}
+
+func TestNodesThatTheInventoryTellsApartAreNoCanary(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must("run --to static --limit w1")
+		l.settings = []string{"w1 kube_proxy_state: static"}
+		require.Nil(l.t, l.found("change-begun"))
+		require.Contains(l.t, l.must("run").String(), "takes the proxy over")
+		l.expect("cp1=daemonset w1=static w2=daemonset")
+	})
+}
