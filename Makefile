@@ -30,11 +30,12 @@ test: ## what CI runs
 	$(GO) test -timeout 45m -count 1 -v $(CLUSTER)
 
 # The linter's cache holds paths, so each checkout has its own: results from one that is gone would fail this one.
-lint: ## golangci-lint, go vet and shellcheck
+lint: ## go vet, golangci-lint, shellcheck and govulncheck
 	@sh scripts/setup.sh lint
 	$(GO) vet -tags $(TAGS) ./...
 	GOLANGCI_LINT_CACHE="$(CURDIR)/bin/.lint" $(TOOLS)/lint/bin/golangci-lint run --timeout 20m ./...
 	shellcheck -S warning $$(git ls-files '*.sh') .ci/run
+	sh scripts/vulncheck.sh
 
 e2e: ## upgrades, old versions, the guest kernel, packages and the full comparisons with Ansible
 	@sh scripts/setup.sh test

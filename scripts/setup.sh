@@ -1,12 +1,13 @@
 #!/bin/sh
 # Installs what a make target needs and the machine lacks. Usage: setup.sh go | lint | test | bench | dist
-# Go, golangci-lint and nfpm go to a cache of the user's, which the Makefile puts on the PATH. Packages need root on Debian.
+# Go, the linters and nfpm go to a cache of the user's, which the Makefile puts on the PATH. Packages need root on Debian.
 set -eu
 cd "$(dirname "$0")/.."
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/kpmigrate
 PATH=$tools/go/bin:$tools/lint/bin:$PATH
 go_version=1.26.8
 lint_version=2.12.2
+govulncheck_version=1.11.0
 nfpm_version=2.47.0
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -48,14 +49,19 @@ install_go() {
   rm "$tools/go.tar.gz"
 }
 
-install_lint() {
-  packages shellcheck
-  [ ! -x "$tools/lint/bin/golangci-lint" ] || return 0
+install_golangci_lint() {
   if has micromamba; then
+    rm -rf "$tools/lint" # micromamba refuses a directory that it has not made
     micromamba create -q -y -p "$tools/lint" -c conda-forge "golangci-lint=$lint_version"
   else
     GOBIN=$tools/lint/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"
   fi
+}
+
+install_lint() {
+  packages shellcheck
+  [ -x "$tools/lint/bin/golangci-lint" ] || install_golangci_lint
+  [ -x "$tools/lint/bin/govulncheck" ] || GOBIN=$tools/lint/bin go install "golang.org/x/vuln/cmd/govulncheck@v$govulncheck_version"
 }
 
 install_test() {
