@@ -43,11 +43,22 @@ func masked(ref kube.Ref, object kube.Object) string {
 	switch {
 	case object == nil:
 		return ""
-	case ref.Kind == kube.Secrets || ref.Kind == kube.ConfigMaps:
-		// A kubeconfig in either may hold a token. The settings are shown with the proxy that uses them.
+	case ref.Kind == kube.Secrets:
 		return fmt.Sprintf("(%d bytes, not shown)\n", len(object))
+	case ref.Kind == kube.ConfigMaps:
+		return proxy.MaskManifest(onlySettings(object))
 	}
 	return proxy.MaskManifest(object)
+}
+
+// onlySettings blanks the files of a ConfigMap that are not kube-proxy's configuration, since a kubeconfig may hold a token.
+func onlySettings(configMap kube.Object) kube.Object {
+	for name, content := range kube.As[corev1.ConfigMap](configMap).Data {
+		if !strings.Contains(content, "KubeProxyConfiguration") {
+			configMap = configMap.With("***", "data", name)
+		}
+	}
+	return configMap
 }
 
 // Apply implements Task.

@@ -22,9 +22,11 @@ func (a *app) addCompletions(root *cobra.Command) {
 		return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 	}
 	flags := map[string]cobra.CompletionFunc{
-		"output": choices("text", "json"),
-		"allow":  a.completeList(",", func(context.Context) []string { return request.Traps() }),
-		"limit":  a.completeList(",:&!", a.hostsAndGroups),
+		"output": func(command *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
+			return choices(formatsOf(command.Name())...)(command, args, word)
+		},
+		"allow": a.completeList(",", func(context.Context) []string { return request.Traps() }),
+		"limit": a.completeList(",:&!", a.hostsAndGroups),
 	}
 	for _, row := range request.Table() {
 		if len(row.Choices) > 0 {

@@ -98,7 +98,8 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 		return nil, err
 	}
 	if s.Config = a.API; s.Config == nil && !a.viaSSH {
-		if s.Config, err = connect.Kubeconfig(a.kubeconfig.path, kubeContext); err != nil {
+		s.Config, s.KubeContext, err = connect.Kubeconfig(a.kubeconfig.path, kubeContext)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -125,7 +126,7 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 	if a.kubeconfig.management == "" {
 		return s, nil
 	}
-	config, err := connect.Kubeconfig(a.kubeconfig.management, "")
+	config, _, err := connect.Kubeconfig(a.kubeconfig.management, "")
 	if err != nil {
 		return nil, err
 	}

@@ -23,8 +23,11 @@ func (a *app) historyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if !a.json() {
+			switch a.output {
+			case textFormat:
 				a.out.History(history)
+			case markdownFormat:
+				a.markdown().History(history)
 			}
 			return document(a, history, nil)
 		},

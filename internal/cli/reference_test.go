@@ -103,7 +103,7 @@ func TestReferenceHasEveryVariableAndTrap(t *testing.T) {
 func fields(prefix string, document reflect.Type, whole ...reflect.Type) (paths []string) {
 	for _, field := range reflect.VisibleFields(document) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if field.Anonymous || !field.IsExported() {
+		if field.Anonymous || !field.IsExported() || name == "-" {
 			continue
 		}
 		inner := field.Type

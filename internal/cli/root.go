@@ -138,10 +138,8 @@ func asksForJSON(args []string) bool {
 	flags.SetOutput(io.Discard)
 	output := flags.StringP("output", "o", "", "")
 	_ = flags.Parse(args) // what it understood is enough
-	return *output == "json"
+	return *output == jsonFormat
 }
-
-func (a *app) json() bool { return a.output == "json" }
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -171,6 +169,9 @@ Exit codes:
 			}
 			a.attempt.By = a.who()
 			a.attempt.Command = a.commandLine(command, args)
+			if err := checkFormat(command.Name(), a.output); err != nil {
+				return err
+			}
 			return a.setUp()
 		},
 	}
@@ -200,15 +201,13 @@ func (a *app) addAPIFlags(flags *pflag.FlagSet) {
 }
 
 func (a *app) addOutputFlags(flags *pflag.FlagSet) {
-	flags.StringVarP(&a.output, "output", "o", "text", "the `format`: text or json")
-	flags.CountVarP(&a.verbosity, "verbose", "v", "say more: -v for each step's start, -vv for SSH, -vvv for API requests")
+	flags.StringVarP(&a.output, "output", "o", textFormat, "the `format`: text, json, markdown or prometheus")
+	flags.CountVarP(&a.verbosity, "verbose", "v", "say more: -v for the inner steps, -vv for SSH, -vvv for API requests")
 	flags.StringVar(&a.logFile, "log-file", "", "append all that -vvv would say to this `file`")
 }
 
 func (a *app) setUp() error {
 	switch {
-	case a.output != "text" && !a.json():
-		return fmt.Errorf("-o %s: the formats are text and json", a.output)
 	case a.timeout < 0:
 		return errors.New("--timeout must be above zero")
 	}

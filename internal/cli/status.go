@@ -21,7 +21,7 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			text := a.out
-			if a.json() {
+			if a.output != textFormat {
 				text.Out = io.Discard
 			}
 			status, err := s.Status(ctx, text)

@@ -36,16 +36,19 @@ func (a *app) terminalSize() func() (columns, rows int) {
 	}
 }
 
-// text is where the readable output goes: with JSON on stdout, it is progress.
+// text is where the readable output goes: with another format on stdout, it is progress.
 func (a *app) text() report.Printer {
-	if a.json() {
+	if a.output != textFormat {
 		return a.errs
 	}
 	return a.out
 }
 
 func (a *app) console() usecase.Console {
-	return usecase.Console{Text: a.text(), Errs: a.errs, Screen: a.screen, Log: a.log, Confirm: a.confirm, Ask: a.asker(), Attended: !a.yes && isTerminal(a.Stdin), Command: a.command}
+	return usecase.Console{
+		Text: a.text(), Markdown: a.markdown(), Verbose: a.verbosity > 0, Errs: a.errs, Screen: a.screen, Log: a.log,
+		Confirm: a.confirm, Ask: a.asker(), Attended: !a.yes && isTerminal(a.Stdin), Command: a.command,
+	}
 }
 
 // document prints a command's result for programs, if they asked, and returns the command's error.

@@ -27,11 +27,7 @@ func (p Printer) findingsBy(findings finding.List, levels ...finding.Level) {
 			slices.SortStableFunc(ofLevel, func(a, b finding.Finding) int { return cmp.Compare(reach(b), reach(a)) })
 		}
 		for _, f := range ofLevel[:min(shown, len(ofLevel))] {
-			text := f.Text
-			if len(f.Hosts) > 0 {
-				text = Names(f.Hosts) + ": " + text
-			}
-			p.wrapped(s, string(level)+": ", "  ", text)
+			p.wrapped(s, string(level)+": ", "  ", withHosts(f))
 			for _, fix := range f.Fix {
 				p.line(bold, "  $ %s", fix.Command)
 			}
@@ -43,6 +39,13 @@ func (p Printer) findingsBy(findings finding.List, levels ...finding.Level) {
 	if len(findings) > 0 {
 		p.line(plain, "")
 	}
+}
+
+func withHosts(f finding.Finding) string {
+	if len(f.Hosts) == 0 {
+		return f.Text
+	}
+	return Names(f.Hosts) + ": " + f.Text
 }
 
 var ipAddress = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|\[[0-9a-f:]+\]`)

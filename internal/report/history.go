@@ -79,48 +79,73 @@ func (p Printer) History(history History) {
 	}
 	const row = "%-20s  %-16s  %-12s  %s"
 	p.line(bold, row, "RUN", "STARTED (UTC)", "OUTCOME", "BY")
-	detailed := false
 	for _, run := range history.Runs {
 		p.line(yellow.when(run.Outcome.Unfinished()), row, run.ID, run.Started.UTC().Format(minute), run.Outcome, run.By)
-		if run.Undoes != "" {
-			run.Summary = "rollback of " + run.Undoes + ": " + run.Summary
-		} else if run.Completes != "" {
-			run.Summary = "completes " + run.Completes + ": " + run.Summary
-		}
-		p.wrapped(plain, "  ", "  ", run.Summary)
+		p.wrapped(plain, "  ", "  ", run.title())
 		for i, attempt := range run.Attempts {
-			p.attempt(i+1, attempt, i == len(run.Attempts)-1)
-			detailed = detailed || i == 0 && len(attempt.Nodes) > 0
+			p.wrapped(plain, fmt.Sprintf("  %d. ", i+1), "     ", attempt.title(i == len(run.Attempts)-1))
+			p.attempt(attempt)
 		}
 	}
-	// Of a first attempt that was killed, or made by an earlier release, there is only this.
-	for _, group := range groups(history.Nodes, func(n StartState) string { return fmt.Sprint(n.From, n.Mode, n.Version) }) {
-		if first := group[0]; !detailed {
-			hosts := Names(each(group, func(n StartState) string { return n.Node }))
-			p.wrapped(plain, "  ", "    ", fmt.Sprintf("%s: started as %s %s %s", hosts, first.From, first.Mode, first.Version))
+	for _, start := range history.startStates() {
+		p.wrapped(plain, "  ", "    ", start)
+	}
+}
+
+func (r PastRun) title() string {
+	switch {
+	case r.Undoes != "":
+		return "rollback of " + r.Undoes + ": " + r.Summary
+	case r.Completes != "":
+		return "completes " + r.Completes + ": " + r.Summary
+	}
+	return r.Summary
+}
+
+// startStates says how the named run found the nodes, where its first attempt does not: one that was killed has no details.
+func (h History) startStates() []string {
+	for _, run := range h.Runs {
+		if len(run.Attempts) > 0 && len(run.Attempts[0].Nodes) > 0 {
+			return nil
 		}
 	}
+	alike := groups(h.Nodes, func(n StartState) string { return fmt.Sprint(n.From, n.Mode, n.Version) })
+	return each(alike, func(group []StartState) string {
+		hosts := Names(each(group, func(n StartState) string { return n.Node }))
+		return fmt.Sprintf("%s: started as %s %s %s", hosts, group[0].From, group[0].Mode, group[0].Version)
+	})
 }
 
 func span(started, ended time.Time) string {
-	return started.UTC().Format(time.TimeOnly) + " to " + ended.UTC().Format(time.TimeOnly) + " "
+	return started.UTC().Format(time.TimeOnly) + " to " + ended.UTC().Format(time.TimeOnly)
 }
 
-func (p Printer) attempt(number int, a Attempt, last bool) {
+// title says when, by whom and how it ended. One that never recorded its end, and is not the last, was killed.
+func (a Attempt) title(isLast bool) string {
 	when := a.Started.UTC().Format(time.DateOnly) + " " + span(a.Started, a.Ended)
 	if a.Ended.IsZero() {
-		when = a.Started.UTC().Format(time.DateTime) + " "
+		when = a.Started.UTC().Format(time.DateTime)
 	}
 	outcome := string(a.Outcome)
-	if a.Outcome == record.Running && !last {
+	if a.Outcome == record.Running && !isLast {
 		outcome = "killed"
 	}
-	p.wrapped(plain, fmt.Sprintf("  %d. ", number), "     ", fmt.Sprintf("%sby %s: %s", when, a.By, outcome))
-	p.line(dim, "     $ %s", a.Command)
-	for _, part := range [][2]string{{"reason: ", a.Reason}, {"error: ", a.Error}, {"cluster: ", strings.Join(a.Shared, "; ")}} {
-		if part[1] != "" {
-			p.wrapped(plain, "     "+part[0], "       ", part[1])
+	return fmt.Sprintf("%s by %s: %s", when, a.By, outcome)
+}
+
+func (a Attempt) remarks() (remarks []string) {
+	for _, remark := range [][2]string{{"reason", a.Reason}, {"error", a.Error}, {"cluster", strings.Join(a.Shared, "; ")}} {
+		if remark[1] != "" {
+			remarks = append(remarks, remark[0]+": "+remark[1])
 		}
+	}
+	return remarks
+}
+
+func (p Printer) attempt(a Attempt) {
+	p.line(dim, "     $ %s", a.Command)
+	for _, remark := range a.remarks() {
+		p.wrapped(plain, "     ", "       ", remark)
 	}
 	alike := func(n record.NodeOutcome) string {
 		return fmt.Sprint(n.Outcome, n.Before, n.After, n.Changes, n.Checks, n.Error)
@@ -132,7 +157,7 @@ func (p Printer) attempt(number int, a Attempt, last bool) {
 			if n.Started.IsZero() {
 				p.line(plain, "       %s", n.Host)
 			} else {
-				p.line(plain, "       %s %s", span(n.Started, n.Ended), n.Host)
+				p.line(plain, "       %s  %s", span(n.Started, n.Ended), n.Host)
 			}
 		}
 		for _, text := range slices.Concat(first.Changes, first.Checks) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -62,17 +63,18 @@ func (v Version) String() string {
 
 // Run is the document of plan, run and rollback. In a plan, Changed counts the steps that would change something.
 type Run struct {
-	Run              string       `json:"run"`
-	DryRun           bool         `json:"dryRun"`
-	Changed          int          `json:"changed"`
-	Failed           int          `json:"failed"`
-	Hosts            []Host       `json:"hosts"`
-	Prepare          []Step       `json:"prepare,omitempty"`
-	Finish           []Step       `json:"finish,omitempty"`
-	Findings         finding.List `json:"findings"`
-	EstimatedSeconds float64      `json:"estimatedSeconds,omitempty"` // in a plan
-	Error            string       `json:"error,omitempty"`
-	Rollback         *Run         `json:"rollback,omitempty"` // with --on-failure=rollback
+	Run              string             `json:"run"`
+	DryRun           bool               `json:"dryRun"`
+	Changed          int                `json:"changed"`
+	Failed           int                `json:"failed"`
+	Hosts            []Host             `json:"hosts"`
+	Prepare          []Step             `json:"prepare,omitempty"`
+	Finish           []Step             `json:"finish,omitempty"`
+	Findings         finding.List       `json:"findings"`
+	Effects          []dataplane.Effect `json:"effects,omitempty"`
+	EstimatedSeconds float64            `json:"estimatedSeconds,omitempty"` // in a plan
+	Error            string             `json:"error,omitempty"`
+	Rollback         *Run               `json:"rollback,omitempty"` // with --on-failure=rollback
 }
 
 // Host is one host in a Run.
@@ -105,6 +107,7 @@ func describe(steps []tasks.Step) []Step {
 // NewRun describes what a run did. One that stored nothing has no ID.
 func NewRun(planned *plan.Plan, result executor.Result) Run {
 	run := Run{Changed: result.Cluster.Changed, Failed: result.Cluster.Failed, Hosts: []Host{}, Findings: append(finding.List{}, planned.Findings...)}
+	run.Effects = planned.Effects
 	if result.Started {
 		run.Run = planned.RunID
 	}
@@ -112,7 +115,7 @@ func NewRun(planned *plan.Plan, result executor.Result) Run {
 	for _, h := range result.Hosts {
 		n := h.Plan.Node
 		host := Host{Host: n.DisplayName(), Node: n.Name, From: n.State.Public(), To: h.Plan.To.Public(), Changed: h.Changed, Failed: h.Failed}
-		if refused[host.Host] || n.Err != nil && !n.LeftAlone() {
+		if refused[host.Host] || n.Err != nil && !n.LeftAlone() && !n.PassedOver() {
 			host.Failed = max(1, host.Failed)
 		}
 		run.Hosts, run.Changed, run.Failed = append(run.Hosts, host), run.Changed+host.Changed, run.Failed+host.Failed

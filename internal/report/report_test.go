@@ -60,14 +60,13 @@ func TestPlanOfALargeFleetFitsTheScreen(t *testing.T) {
 		planned.Findings = append(planned.Findings, finding.Newf(finding.Warning, "code", hostName(i), "has trouble number %d", i)...)
 	}
 	planned.Findings = append(planned.Findings, finding.Newf(finding.Warning, "code", "", "connections may break")...)
-	text := printed(func(p Printer) { p.Plan(planned, nil, nil) })
-	requireScreenful(t, text, 70)
-	require.True(t, strings.HasPrefix(text, hostName(0)+" and 4999 more: daemonset -> static\n"), text)
-	for _, want := range []string{"965 more hosts differ", "warning: connections may break", "warning: 289 more", "up to 5000 changes, on 5000 of 5000 hosts"} {
+	text := printed(func(p Printer) { p.Plan(Ticket{Plan: planned}) })
+	requireScreenful(t, text, 40)
+	for _, want := range []string{hostName(0) + " and 4999 more: daemonset -> static", "965 more hosts differ", "warning: connections may break", "warning: 289 more", "up to 5000 changes, on 5000 of 5000 hosts"} {
 		require.Contains(t, oneLine(text), want)
 	}
 
-	all := printed(func(p Printer) { p.Plan(planned, nil, func(*plan.NodePlan) (_, _, _ string) { return }) })
+	all := printed(func(p Printer) { p.Plan(Ticket{Plan: planned, Verbose: true}) })
 	require.Equal(t, 201, strings.Count(all, "* pull"))
 }
 
@@ -77,8 +76,8 @@ func TestHostsWithOneCauseShareAFinding(t *testing.T) {
 		planned.Findings = append(planned.Findings, finding.Newf(finding.Refusal, "code", fmt.Sprint("n", i), "cannot be read: n%d at 10.0.%d.%d:22 is silent", i, i/250, i%250)...)
 	}
 	planned.Findings = append(planned.Findings, finding.Newf(finding.Refusal, "code", "cp1", "cannot be read: cp1 at 10.0.9.9:22 has another host key")...)
-	text := printed(func(p Printer) { p.Plan(planned, nil, nil) })
-	requireScreenful(t, text, 5)
+	text := printed(func(p Printer) { p.Plan(Ticket{Plan: planned}) })
+	requireScreenful(t, text, 5+2) // and the cluster's line
 	require.Regexp(t, `(?s)n0, .* and 49\d more: \(as seen on n0\).*is silent\nrefusal: cp1: .* another host key`, text)
 }
 

@@ -75,12 +75,6 @@ func words(text string) []string {
 	})
 }
 
-// Cluster says which cluster a command has found.
-func (p Printer) Cluster(address, version string) {
-	p.wrapped(dim, "", "  ", fmt.Sprintf("Cluster %s, Kubernetes %s", address, version))
-	p.line(plain, "")
-}
-
 func (p Printer) paint(s style, text string) string {
 	if text = Safe(text); p.Colour && s != plain && text != "" {
 		return "\x1b[" + string(s) + "m" + text + "\x1b[0m"

@@ -119,13 +119,7 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 	if planned == nil {
 		return s.nothingToUndo(w)
 	}
-	var details report.Details
-	if r.Diff {
-		details = s.details(ctx)
-	}
-	pace := s.describePace(r, w, planned)
-	s.Text.Cluster(s.address(w), w.Version)
-	s.Text.Plan(planned, append(effects(w, planned), pace...), details)
+	s.printPlan(ctx, r, w, planned)
 	switch {
 	case planned.Refused() && r.DryRun:
 		return new(report.NewPlan(planned)), ErrReported

@@ -31,7 +31,9 @@ var (
 
 // Console is how a use case talks to the operator.
 type Console struct {
-	Text, Errs report.Printer // for results, and for progress
+	Text, Errs report.Printer   // for results, and for progress
+	Markdown   *report.Markdown // takes the place of Text for a plan, if set
+	Verbose    bool
 	Screen     *report.Screen
 	Log        *slog.Logger
 	// Confirm asks. Without a terminal it agrees, unless unattended says why that needs --yes.
@@ -59,6 +61,7 @@ type Session struct {
 	Visit       func(host inventory.Host, use func(remote.Runner))
 	Pods        *pods.Pods   // nil without --via-pods
 	ThisMachine probe.Client // nil where it cannot make unseen connections
+	KubeContext string       // the name of the kubeconfig's context; empty without one
 	Config      *rest.Config
 	API         kube.Client
 	Management  *kube.Client

@@ -18,7 +18,7 @@ func (s *Session) Status(ctx context.Context, text report.Printer) (report.Statu
 	}
 	w := now.Basis.World
 	status := report.NewStatus(w, now.Status())
-	text.Cluster(s.address(w), w.Version)
+	text.Cluster(s.cluster(w))
 	text.Status(status)
 	return status, nil
 }

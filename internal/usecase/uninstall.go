@@ -26,7 +26,7 @@ func (s *Session) Uninstall(ctx context.Context, dryRun bool) (*report.Uninstall
 	if err != nil {
 		return nil, err
 	}
-	s.Text.Cluster(s.address(w), w.Version)
+	s.Text.Cluster(s.cluster(w))
 	document := &report.Uninstall{DryRun: dryRun, Traces: []report.Trace{}, Findings: append(finding.List{}, advice.Dependants(w, s.commands())...)}
 	if len(document.Findings) > 0 {
 		s.Text.Uninstall(*document)

@@ -92,7 +92,7 @@ func TestSecretsStaySecret(t *testing.T) {
 		places["the ConfigMaps"] += l.kubectl("get", "configmaps", "-A", "-o", "yaml")
 	}
 	places["the process list"] = commandLines(func() {
-		run("plan", "--to", static, "--diff", "--out", filepath.Join(dir, "plan"))
+		run("plan", "--to", static, "--diff", "-v", "--out", filepath.Join(dir, "plan"))
 		run("run", filepath.Join(dir, "plan"), "--diff")
 		secrets["the node's token"] = l.sh("w1", `cat "$1"`, tokenFile)
 		run("status")

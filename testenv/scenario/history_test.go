@@ -137,9 +137,9 @@ func TestPlansAndStatusUsePlainWords(t *testing.T) {
 	inner := regexp.MustCompile(`(?i)\b(gate|disarm|upkeep|park(ed)?|slot|retired?|wish|a run would)\b|cluster's record\)|as it is now`)
 	for _, m := range migrations() {
 		m.each(t, func(l *lab) {
-			said := l.must(m.command+" --dry-run --diff").stdout + l.must("status").stdout
+			said := l.must(m.command+" --dry-run --diff -v").stdout + l.must("status").stdout
 			l.must(m.command)
-			said += l.must("rollback --dry-run --diff").stdout + l.must("history").stdout
+			said += l.must("rollback --dry-run --diff -v").stdout + l.must("history").stdout
 			for line := range strings.Lines(said) {
 				if !strings.HasPrefix(line, "      ") || strings.Contains(line, "# ") { // a diff quotes objects
 					require.NotRegexp(l.t, inner, line)

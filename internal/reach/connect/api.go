@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,25 +21,25 @@ import (
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
-// Kubeconfig loads a kubeconfig as kubectl does. It returns nil when there is none at all.
-func Kubeconfig(path, contextName string) (*rest.Config, error) {
+// Kubeconfig loads a kubeconfig as kubectl does, and names the context that it used. It returns nil when there is none at all.
+func Kubeconfig(path, contextName string) (client *rest.Config, usedContext string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = path, nil
 	config, err := rules.Load()
 	if err != nil {
-		return nil, fmt.Errorf("read the kubeconfig: %w", err)
+		return nil, "", fmt.Errorf("read the kubeconfig: %w", err)
 	}
 	if len(config.Clusters) == 0 && path == "" && contextName == "" {
 		if inCluster, err := rest.InClusterConfig(); err == nil {
-			return inCluster, nil
+			return inCluster, "", nil
 		}
-		return nil, nil
+		return nil, "", nil
 	}
-	client, err := clientcmd.NewNonInteractiveClientConfig(*config, contextName, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	client, err = clientcmd.NewNonInteractiveClientConfig(*config, contextName, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
 	if err != nil {
-		return nil, fmt.Errorf("the kubeconfig %s is of no use: %w; choose with --context, or pass --api-via-ssh", rules.GetDefaultFilename(), err)
+		return nil, "", fmt.Errorf("the kubeconfig %s is of no use: %w; choose with --context, or pass --api-via-ssh", rules.GetDefaultFilename(), err)
 	}
-	return client, nil
+	return client, cmp.Or(contextName, config.CurrentContext), nil
 }
 
 // Forwarder is a Connection that can open TCP connections from its host.
