@@ -42,7 +42,7 @@ func (m move) bridge(from string, guardForeign bool) tasks.Task {
 	if from == "ipvs" {
 		return tasks.FreezeDiversion{Scope: m.Scope(from), Source: m.address(), GuardForeign: guardForeign}
 	}
-	return tasks.Bridge{From: from, Scope: m.Scope(from)}
+	return tasks.Bridge{From: from, Scope: m.Scope(from), Optional: m.Rollback}
 }
 
 func (m move) awaitConnections(mode string, grace time.Duration) steps {

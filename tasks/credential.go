@@ -2,6 +2,7 @@ package tasks
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -89,6 +90,10 @@ func (t Reach) Apply(ctx context.Context, env *Env) (bool, error) {
 	const patience = 10 * time.Second
 	reach := func(ctx context.Context) error {
 		err := hostscript.Reach(ctx, env.Host, t.Server)
+		if errors.Is(err, hostscript.ErrNoTLSClient) {
+			env.Notice("not checked: the token, from the node (" + err.Error() + ")")
+			return nil
+		}
 		if err == nil {
 			return nil
 		}

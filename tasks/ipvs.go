@@ -34,6 +34,9 @@ func (t Divert) Describe() Description {
 
 // Apply implements Task.
 func (t Divert) Apply(ctx context.Context, env *Env) (bool, error) {
+	if err := env.guardRules(ctx, netfilter.WithdrawScript(t.Scope)); err != nil {
+		return false, err
+	}
 	diversion := netfilter.NewDiversion(env.Host, t.Scope, t.Source)
 	waiting := newCountdown(env, t.Grace)
 	if traffic, err := diversion.Follow(ctx, env.handoverLease()); err != nil || traffic.Servers == 0 {
@@ -95,6 +98,9 @@ func (FreezeDiversion) Describe() Description {
 
 // Apply implements Task.
 func (t FreezeDiversion) Apply(ctx context.Context, env *Env) (bool, error) {
+	if err := env.guardRules(ctx, netfilter.WithdrawScript(t.Scope)); err != nil {
+		return false, err
+	}
 	traffic, err := netfilter.NewDiversion(env.Host, t.Scope, t.Source).Follow(ctx, env.handoverLease())
 	if err != nil {
 		return false, err

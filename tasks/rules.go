@@ -32,7 +32,8 @@ func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	pause := func(look, _ time.Duration) time.Duration { return max(3*pollEvery, restAfter(look)) }
 	err = wait.Paced(ctx, patience, pause, func(ctx context.Context) error {
 		removed, err := netfilter.Clean(ctx, env.Host, t.Scope)
-		if changed = removed.Total() > 0; errors.Is(err, netfilter.ErrProxyRuns) || errors.Is(err, netfilter.ErrUnsynced) {
+		changed = removed.Total() > 0
+		if errors.Is(err, netfilter.ErrProxyRuns) || errors.Is(err, netfilter.ErrUnsynced) {
 			return wait.Pending(err)
 		}
 		return err
@@ -48,6 +49,8 @@ func restAfter(look time.Duration) time.Duration { return 4 * look }
 type Bridge struct {
 	From  string
 	Scope netfilter.Scope `json:"-"`
+	// Optional is set on the way back, which goes on with a gap where there can be no bridge.
+	Optional bool `json:"-"`
 }
 
 // Describe implements Task.
@@ -57,8 +60,11 @@ func (t Bridge) Describe() Description {
 
 // Apply implements Task.
 func (t Bridge) Apply(ctx context.Context, env *Env) (bool, error) {
+	if err := env.guardRules(ctx, netfilter.WithdrawScript(t.Scope)); err != nil {
+		return false, err
+	}
 	changed, err := netfilter.Bridge(ctx, env.Host, t.From, t.Scope)
-	if errors.Is(err, netfilter.ErrNoBridge) {
+	if errors.Is(err, netfilter.ErrNothingToBridge) || t.Optional && errors.Is(err, netfilter.ErrNoBridge) {
 		env.Notice(noBridge + err.Error())
 		return changed, nil
 	}

@@ -89,8 +89,9 @@ func (f *Fleet) rules() string {
 			fmt.Fprintf(&rules, "-A %s %s -j DNAT --to-destination %s:%d\n", endpoint, match, address, backendPort)
 		}
 	}
-	return "*nat\n:KUBE-SERVICES -\n:KUBE-MARK-MASQ -\n" + chains.String() +
-		"-A OUTPUT -j KUBE-SERVICES\n-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000\n" + rules.String() + "COMMIT\n"
+	return "*nat\n:KUBE-SERVICES -\n:KUBE-MARK-MASQ -\n:KUBE-POSTROUTING -\n" + chains.String() +
+		"-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES\n-A POSTROUTING -j KUBE-POSTROUTING\n" +
+		"-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000\n" + rules.String() + "COMMIT\n"
 }
 
 // serveBackends opens, in this thread's network, every endpoint and a way to the API.

@@ -24,10 +24,12 @@ type Node struct {
 }
 
 // Handles reports whether a script, perhaps wrapped in another, is one that Node.Run answers.
-func Handles(script string) bool { return strings.Contains(script, "# netfilter: ") }
+func Handles(script string) bool { return strings.Contains(script, "# kpmigrate: netfilter ") }
 
 // Changes reports whether such a script may change the node.
-func Changes(script string) bool { return strings.Contains(script, "# netfilter: change\n") }
+func Changes(script string) bool {
+	return Handles(script) && !strings.Contains(script, "# kpmigrate: netfilter read\n")
+}
 
 const virtualServer = "server tcp 10.96.0.1 443 0 -bn"
 
@@ -42,7 +44,7 @@ func objectsOf(mode string) []string {
 	case "iptables":
 		return append(shared,
 			"chain iptables-nft nat KUBE-SVC-NPX46M4PTMTKRN6Y 1 1",
-			"rule iptables-nft nat -A KUBE-SERVICES -j KUBE-SVC-NPX46M4PTMTKRN6Y",
+			"rule iptables-nft nat -A KUBE-SERVICES -d 10.96.0.1/32 -p tcp --dport 443 -j KUBE-SVC-NPX46M4PTMTKRN6Y",
 			"chain iptables-nft filter KUBE-SERVICES 1 0",
 			"rule iptables-nft filter -A OUTPUT -j KUBE-SERVICES",
 			"counter ct_state_invalid_dropped_pkts")
@@ -144,14 +146,21 @@ func (n *Node) Bridged() bool {
 	return len(n.bridge) > 0
 }
 
-// Survey is what netfilter.SurveyScript would print, "nf " included.
+// WithdrawOurRules does what netfilter.WithdrawScript does.
+func (n *Node) WithdrawOurRules() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.bridge = nil
+}
+
+// Survey is what the survey of package netfilter would print, "nf " included.
 func (n *Node) Survey() string { return n.survey(false) }
 
 func (n *Node) survey(listings bool) string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	lines := slices.Concat([]string{
-		"kernel 6.1.0", "offers nftables", "offers ipvs", "tool perl host", "tool ip host", "tool iptables-nft host",
+		"kernel 6.1.0", "offers nftables", "offers ipvs", "tool netlink host", "tool ip host", "tool iptables-nft host",
 		"tool nft host",
 	}, n.objects, n.foreign, n.bridge)
 	for _, object := range n.objects {
@@ -177,14 +186,18 @@ func (n *Node) survey(listings bool) string {
 	return "nf " + strings.Join(lines, "\nnf ") + "\n"
 }
 
-// Run answers a script of netfilter.Clean, Describe, Bridge or Diversion.
+// Run answers a script of netfilter.Clean, Describe, Bridge, Diversion or WithdrawScript.
 func (n *Node) Run(_ context.Context, script string) ([]byte, error) {
 	if !Handles(script) {
 		return nil, fmt.Errorf("netfiltertest: not a netfilter script: %.80q", script)
 	}
+	if strings.Contains(script, "# kpmigrate: netfilter withdraw\n") {
+		n.WithdrawOurRules()
+		return nil, nil
+	}
 	head, steps, changes := strings.Cut(script, "\n# steps\n")
 	if !changes {
-		return []byte(n.survey(strings.Contains(script, "\ndetail=2\n"))), nil
+		return []byte(n.survey(strings.Contains(script, "\ndetail='2'\n"))), nil
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

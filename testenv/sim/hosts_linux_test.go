@@ -5,7 +5,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -86,38 +85,5 @@ func TestSocketsAreListedOnlyInDoubt(t *testing.T) {
 		assert.Equal(t, c.disconnected, facts.Exam.Disconnected, c.answers)
 		assert.Equal(t, c.stuck, facts.Exam.Stuck, c.answers)
 		h.stopProxy()
-	}
-}
-
-func TestRulesAreFoundWithoutListingThem(t *testing.T) {
-	t.Parallel()
-	const (
-		chain = "iptables-nft -t nat -N KUBE-SERVICES; "
-		rule  = chain + "iptables-nft -t nat -A KUBE-SERVICES -j RETURN; "
-		table = "nft 'add table ip kube-proxy; add chain ip kube-proxy services; add chain ip kube-proxy other; add rule ip kube-proxy other return'; "
-		// The programs then fail, which alone would read as not known.
-		noTools = `for tool in nft xtables-nft-multi; do mount --bind /bin/false "$(command -v $tool)"; done`
-	)
-	for name, c := range map[string]struct {
-		mode, setUp string
-		present     bool
-	}{
-		"iptables":              {"iptables", rule + noTools, true},
-		"nftables":              {"nftables", table + "nft add rule ip kube-proxy services return; " + noTools, true},
-		"no table":              {"iptables", ":", false},
-		"a flushed chain":       {"iptables", chain + "iptables-nft -t nat -A OUTPUT -j KUBE-SERVICES", false},
-		"another chain's rules": {"nftables", table, false},
-		"another mode's rules":  {"nftables", rule, false},
-		"another family's":      {"iptables", "ip6tables-nft -t nat -N KUBE-SERVICES; ip6tables-nft -t nat -A KUBE-SERVICES -j RETURN", false},
-		"another back end's":    {"iptables", rule + `iptables-legacy -t nat -N KUBE-SERVICES; mount --bind "$(command -v xtables-legacy-multi)" "$(command -v iptables)"`, false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			h := newRealHost(t)
-			h.startProxy(c.mode)
-			h.sh("set -e; " + c.setUp)
-			facts, err := hostscript.Look(t.Context(), h)
-			require.NoError(t, err)
-			assert.Equal(t, map[corev1.IPFamily]bool{corev1.IPv4Protocol: c.present}, facts.Exam.HasRules)
-		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
@@ -81,7 +82,7 @@ func syncCannotBeSeen(c goal.Change) finding.List {
 	if !c.Node.Seen.Proxies.Unverifiable {
 		return nil
 	}
-	return finding.Refusef("no-http-client", c.Node.DisplayName(), "has none of curl, wget and bash, so we could not see a proxy sync: install one")
+	return finding.Refusef("no-http-client", c.Node.DisplayName(), "has nothing that can ask a proxy whether it has synced: install %s", shell.HTTPClients)
 }
 
 func needsSSH(c goal.Change) finding.List {

@@ -84,6 +84,7 @@ func nodeChecks() []nodeCheck {
 		{changesMode, modeChangeIsUnasked},
 		{goal.Change.Reconfigures, versionLacksMode},
 		{goal.Change.Reconfigures, kernelLacksMode},
+		{goal.Change.WipesRules, rulesCannotBeCopied},
 		{goal.Change.WipesRules, pluginMustFollow},
 		{goal.Change.EntersIPVS, everyNodeAnswersARP},
 		{goal.Change.LeavesIPVS, openConnectionsBreak},

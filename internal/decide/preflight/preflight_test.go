@@ -65,7 +65,7 @@ func TestEachCheck(t *testing.T) {
 		`refusal \[a\] cannot be read: silent`:       {func(w world) { w.A().Access, w.A().Reason = facts.Unread, "silent" }, plain},
 		`note \[a\] is left alone`:                   {func(w world) { w.A().State = layout.External }, plain},
 		`refusal \[a\] its kubelet is not running`:   {func(w world) { w.A().Seen.Kubelet.Running = false }, toStatic},
-		`refusal \[a\] has none of curl`:             {func(w world) { w.A().Seen.Proxies.Unverifiable = true }, toStatic},
+		`refusal \[a\] has nothing that can ask`:     {func(w world) { w.A().Seen.Proxies.Unverifiable = true }, toStatic},
 		`warning \[a\] is full`:                      {func(w world) { w.A().Room = facts.NoRoom }, toStatic},
 		`refusal \[a\] .*newer than API server`:      {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, plain},
 		`warning \[a\] .*newer`:                      {func(w world) { w.A().Host.Version.Value = "v1.34.0" }, request.Request{Allow: []string{request.TrapSkew}}},

@@ -2,7 +2,7 @@ package hostscript
 
 import (
 	"context"
-	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"time"
@@ -33,27 +33,30 @@ type Agent struct {
 
 // AskAgent takes one round trip.
 func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent, error) {
-	if strings.Contains(q.Host, ":") {
-		q.Host = "[" + q.Host + "]"
-	}
 	r, err := shell.Call(ctx, host, script("agent", shell.Vars{
-		"programs": q.Programs, "argument": q.Argument, "host": q.Host, "port": q.Port, "page": q.Page,
-		"directory": q.Directory, "keys": strings.Join(q.Keys, " "),
+		"programs":  q.Programs,
+		"argument":  q.Argument,
+		"url":       "http://" + net.JoinHostPort(q.Host, q.Port) + q.Page,
+		"directory": q.Directory,
+		"keys":      strings.Join(q.Keys, " "),
 	}))
 	if err != nil {
 		return nil, err
 	}
-	if !r.Has("end") {
-		return nil, fmt.Errorf("the host's answer was cut short: %w", remote.ErrInterrupted)
+	if err := r.Whole(); err != nil {
+		return nil, err
 	}
 	response, err := shell.Decode(r.Last("response"))
 	if err != nil {
 		return nil, err
 	}
-	_, status, _ := strings.Cut(string(response), " ")
 	a := &Agent{
-		Server: r.Last("server"), Settings: map[string]string{},
-		Asked: r.Has("response"), Ready: strings.HasPrefix(status, "2"), Response: string(response), HealthPort: r.Has("health-port"),
+		Server:     r.Last("server"),
+		Settings:   map[string]string{},
+		Asked:      r.Has("response"),
+		Ready:      strings.HasPrefix(shell.Parse(response).Last("http-status"), "2"),
+		Response:   string(response),
+		HealthPort: r.Has("health-port"),
 	}
 	if ticks, err := strconv.Atoi(r.Last("age")); err == nil {
 		a.Started = time.Now().Add(-time.Duration(ticks) * 10 * time.Millisecond)

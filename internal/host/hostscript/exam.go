@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
@@ -20,63 +20,108 @@ type Exam struct {
 	Disconnected bool // it has sockets, and none that it opened itself; not looked at if Login works
 	Stuck        bool // its health port says that changes have waited too long
 	Login        Login
-	Log          string                   // its latest failures to watch the API, each after its time
-	Now          time.Time                // by the same clock
-	HasRules     map[corev1.IPFamily]bool // without the families that could not be looked at
-	Settings     []byte                   // its /configz
-	Addresses    []netip.Addr             // all of the host's, where nodePortAddresses chooses among them
+	Log          string    // its latest failures to watch the API, each after its time
+	Now          time.Time // by the same clock
+	Links        netfilter.Links
+	Settings     []byte // its /configz
 }
 
 // Login is a request to the API with the proxy's own credential, from its host.
 type Login struct {
 	Server      string // empty when it was not tried
+	Unchecked   string // why it was not tried
 	Status      int    // of HTTP, or 0
 	Unreachable bool   // no TCP connection came about
 	Untrusted   bool   // the proxy's CA did not sign the server's certificate
 }
 
-// Look reads only what Facts says of the proxies.
+// Address is one of a host's own. Those on kube-ipvs0 and IPv6's link-local ones are left out.
+type Address struct {
+	Interface string
+	Prefix    netip.Prefix // the address itself, with the length of its network
+	Ethernet  bool         // unlike a tunnel's or loopback's
+}
+
+// examineCode is examine.sh with all that it calls.
+func examineCode() string {
+	return netfilter.LinkFunctions() + loginCode() + code()["proxies.sh"] + code()["examine.sh"]
+}
+
+var lookScript = sync.OnceValue(func() string {
+	return shell.Script("look", nil, examineCode(), code()["look.sh"])
+})
+
+// Look reads only what Facts says of the proxies and the host's addresses.
 func Look(ctx context.Context, host remote.Runner) (*Facts, error) {
-	r, err := shell.Call(ctx, host, script("look", nil, "proxies", "examine"))
+	reply, err := shell.Call(ctx, host, lookScript())
 	if err != nil {
 		return nil, err
 	}
-	return parseFacts(r)
+	return parseFacts(reply)
 }
 
-func parseExam(r shell.Reply) Exam {
-	const listening, established, healthPort = "0A ", "01 ", "2810" // in /proc/net/tcp
-	sockets := r["socket"]
+func parseExam(reply shell.Reply) Exam {
+	// As /proc/net/tcp spells them.
+	const listening, established, healthPort = "0A ", "01 ", "2810"
+	sockets := reply["socket"]
 	outgoing := func(row string) bool {
 		port, open := strings.CutPrefix(row, established)
 		return open && !slices.Contains(sockets, listening+port)
 	}
+	unavailable := func(line string) bool { return strings.HasPrefix(line, "503 ") && strings.HasSuffix(line, "/livez") }
 	exam := Exam{
 		Disconnected: len(sockets) > 0 && !slices.ContainsFunc(sockets, outgoing),
-		Stuck:        r.Has("status") && r["status"][0] == "503" && slices.Contains(sockets, listening+healthPort),
-		HasRules:     map[corev1.IPFamily]bool{},
-		Settings:     []byte(r.Last("settings")),
+		// Another program may hold the health port.
+		Stuck:    slices.ContainsFunc(reply["http-status"], unavailable) && slices.Contains(sockets, listening+healthPort),
+		Login:    parseLogin(reply),
+		Links:    netfilter.ParseLinks(reply),
+		Settings: []byte(reply.Last("settings")),
 	}
-	if seconds, err := strconv.ParseInt(r.Last("now"), 10, 64); err == nil {
-		exam.Log, exam.Now = strings.Join(r["log"], "\n"), time.Unix(seconds, 0)
-	}
-	for _, line := range r["rules"] {
-		family, state, _ := strings.Cut(strings.Clone(line), " ")
-		exam.HasRules[corev1.IPFamily(family)] = state == "present"
-	}
-	for _, line := range r["address"] {
-		text, _, _ := strings.Cut(line, "/")
-		if address, err := netip.ParseAddr(text); err == nil {
-			exam.Addresses = append(exam.Addresses, address)
-		}
-	}
-	const refused, timedOut, untrusted = 7, 28, 60 // curl's exit codes
-	var exit int
-	var status, server string
-	var connectedAfter float64
-	if _, err := fmt.Sscan(r.Last("api"), &exit, &status, &connectedAfter, &server); err == nil {
-		exam.Login = Login{Server: server, Unreachable: exit == refused || exit == timedOut && connectedAfter == 0, Untrusted: exit == untrusted}
-		exam.Login.Status, _ = strconv.Atoi(status) // 000 where there was none
+	if seconds, err := strconv.ParseInt(reply.Last("now"), 10, 64); err == nil {
+		exam.Log = strings.Join(reply["log"], "\n")
+		exam.Now = time.Unix(seconds, 0)
 	}
 	return exam
+}
+
+func parseLogin(reply shell.Reply) Login {
+	const refused, timedOut, untrusted = 7, 28, 60 // curl's exit codes
+	if !reply.Has("api") {
+		return Login{Unchecked: reply.Last("api-unchecked")}
+	}
+	var exit, status int
+	var connectedAfter float64
+	var server string
+	if _, err := fmt.Sscanf(reply.Last("api"), "%d %d %f %s", &exit, &status, &connectedAfter, &server); err != nil {
+		return Login{Unchecked: fmt.Sprintf("the host's HTTPS client exits with status %d", exit)}
+	}
+	login := Login{
+		Server:      server,
+		Status:      status,
+		Unreachable: exit == refused || exit == timedOut && connectedAfter == 0,
+		Untrusted:   exit == untrusted,
+	}
+	if status == 0 && !login.Unreachable && !login.Untrusted {
+		login.Unchecked = fmt.Sprintf("a request to %s gets no answer, with curl's exit status %d", server, exit)
+	}
+	return login
+}
+
+func parseAddresses(reply shell.Reply) (addresses []Address) {
+	const ethernet = "1" // ARPHRD_ETHER
+	for _, line := range reply["address"] {
+		words := strings.Fields(strings.Clone(line))
+		if len(words) != 3 {
+			continue
+		}
+		prefix, err := netip.ParsePrefix(words[1])
+		// One end of a point-to-point link comes without a length.
+		if bare, bareErr := netip.ParseAddr(words[1]); bareErr == nil {
+			prefix, err = netip.PrefixFrom(bare, bare.BitLen()), nil
+		}
+		if err == nil {
+			addresses = append(addresses, Address{Interface: words[0], Prefix: prefix, Ethernet: words[2] == ethernet})
+		}
+	}
+	return addresses
 }

@@ -2,14 +2,25 @@ package hostscript
 
 import (
 	"context"
-	"strings"
+	"errors"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-// Reach tries the node's credential against an API server. A host without curl passes.
+// ErrNoTLSClient means that a credential could not be tried, which says nothing about it.
+var ErrNoTLSClient = errors.New("the host has neither curl nor python3")
+
+// loginCode is login.sh with its input.
+func loginCode() string {
+	return shell.Assign("login_py", code()["login.py"]) + code()["login.sh"]
+}
+
+// Reach tries the node's credential against an API server.
 func Reach(ctx context.Context, host remote.Runner, server string) error {
-	_, err := host.Run(ctx, script("reach", shell.Vars{"server": strings.TrimSuffix(server, "/")}))
+	reply, err := shell.Call(ctx, host, shell.Script("reach", shell.Vars{"server": server}, loginCode(), code()["reach.sh"]))
+	if err == nil && reply.Has("untried") {
+		return ErrNoTLSClient
+	}
 	return err
 }

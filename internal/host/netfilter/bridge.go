@@ -12,12 +12,15 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-// ErrNoBridge means that the old mode's rules cannot be copied. A change of mode still works, with a gap.
+// ErrNoBridge means that the old mode's rules cannot be copied, so new connections would fail between the two modes.
 var ErrNoBridge = errors.New("cannot bridge the change of mode")
+
+// ErrNothingToBridge means that the node has no rules of the old mode, and so has nothing to lose.
+var ErrNothingToBridge = errors.New("there are no rules to copy")
 
 // Bridge covers the moment in which a kube-proxy has deleted another mode's rules and not yet written its own. It
 // installs a frozen copy of mode from's rules behind them, under names that kube-proxy does not know. An earlier
-// bridge is brought up to date. Any Clean removes the bridge; scope.Keep plays no part here.
+// bridge is brought up to date. Any Clean removes the bridge, as does WithdrawScript; scope.Keep plays no part here.
 func Bridge(ctx context.Context, runner remote.Runner, from string, scope Scope) (changed bool, err error) {
 	switch parseMode(from) {
 	case 0:
@@ -27,16 +30,11 @@ func Bridge(ctx context.Context, runner remote.Runner, from string, scope Scope)
 	}
 	scope.Keep = from
 	n := &node{runner: runner, scope: scope}
-	if err := n.read(ctx, everyRule); err != nil {
+	// The copy is always made with the proxy's own programs, if those can be had.
+	if err := n.readWithImageIf(ctx, everyRule, func() bool { return true }); err != nil {
 		return false, err
 	}
 	s, err := n.bridgeSteps()
-	if err != nil && n.survey.proxy == "" && n.survey.canMount(scope) {
-		if err := n.readWithImage(ctx, everyRule); err != nil {
-			return false, err
-		}
-		s, err = n.bridgeSteps()
-	}
 	if err != nil {
 		return false, fmt.Errorf("%w: %w", ErrNoBridge, err)
 	}
@@ -55,6 +53,52 @@ func Bridge(ctx context.Context, runner remote.Runner, from string, scope Scope)
 	return true, nil
 }
 
+// Bridgeable says why the rules of mode scope.Keep could not be carried over a change of mode, with the way out. An
+// empty survey objects to nothing.
+func (s Survey) Bridgeable(scope Scope) error {
+	switch mode := parseMode(scope.Keep); {
+	case s.kernel == "":
+		return nil
+	case mode == ipvsMode:
+		return s.Divertible(scope)
+	case mode == nftablesMode:
+		return s.obtainable("nft", scope)
+	}
+	for _, backend := range s.backendsInUse() {
+		if err := s.obtainable("iptables-"+backend, scope); err != nil {
+			return err
+		}
+	}
+	for _, id := range s.unreadable {
+		if id.name == "nat" {
+			return fmt.Errorf("iptables cannot read %s: move its native nftables rules to a table of their own", id)
+		}
+	}
+	if err := s.misreadRules(); err != nil && !s.mountAdds(scope) {
+		return fmt.Errorf("%w. Upgrade the host's iptables to 1.8.8 or later, or install ctr so that the image's can be used", err)
+	}
+	return nil
+}
+
+// backendsInUse lists the back ends of iptables that hold chains of kube-proxy's. If none is seen to, it lists those
+// that could not be read.
+func (s Survey) backendsInUse() (backends []string) {
+	for _, id := range s.tableIDs() {
+		if id.name == "nat" && len(s.tables[id].chains) > 0 {
+			backends = append(backends, id.backend)
+		}
+	}
+	if len(backends) > 0 {
+		return backends
+	}
+	for _, subject := range s.unseen {
+		if _, backend, found := strings.Cut(subject, "tables-"); found {
+			backends = append(backends, backend)
+		}
+	}
+	return backends
+}
+
 // Bridged reports whether the node has a bridge of any kind.
 func Bridged(ctx context.Context, runner remote.Runner) (bool, error) {
 	n := &node{runner: runner}
@@ -66,51 +110,80 @@ func Bridged(ctx context.Context, runner remote.Runner) (bool, error) {
 
 // bridgeSteps writes the copies that are absent or outdated, and then removes any other, which could come first.
 func (n *node) bridgeSteps() (*steps, error) {
-	s, survey := &steps{}, n.survey
-	var tables []tableID
-	var families []string
-	if n.plan.keep == iptablesMode {
-		stale := n.plan.staleBackend(survey)
-		for _, id := range survey.tableIDs() {
-			if id.backend != stale && survey.tables[tableID{id.command, id.backend, "nat"}].serves() && survey.usable("iptables-"+id.backend) {
-				tables = append(tables, id)
-				if change := survey.tables[id].bridge(id); !change.empty() {
-					s.restore(change)
-				}
-			}
+	// The image is mounted by now, or cannot be.
+	withoutImage := n.scope
+	withoutImage.Image = ""
+	if err := n.survey.Bridgeable(withoutImage); err != nil {
+		if problem := n.survey.failures["image"]; problem != "" {
+			return nil, fmt.Errorf("%w (the image could not be mounted: %s)", err, problem)
 		}
+		return nil, err
 	}
-	for _, t := range survey.nftables {
-		if t.name != nftablesTable || n.plan.keep != nftablesMode {
-			continue
-		}
-		if survey.tools["nft"] == "" {
-			return nil, errors.New("neither the host nor the proxy's image offers nft: install it")
-		}
-		listing := survey.listings[t]
-		if len(listing) == 0 || listing[len(listing)-1] != "}" {
-			return nil, fmt.Errorf("nft could not list table %s: upgrade it", t)
-		}
-		families = append(families, t.family)
-		bridge := nftTable{t.family, bridgeTable}
-		if lines, stamp := copyNftables(listing, bridge); !strings.Contains(strings.Join(survey.listings[bridge], "\n"), stamp) {
-			s.feed("load_nftables", lines)
-		}
+	s := &steps{}
+	tables := n.copyIPTables(s)
+	families, err := n.copyNFTables(s)
+	if err != nil {
+		return nil, err
 	}
 	if len(tables)+len(families) == 0 {
-		return nil, errors.New(strings.Join(append([]string{"no rules of " + n.scope.Keep + " mode were found"}, survey.blind()...), "; "))
+		if problems := n.survey.readFailures(); len(problems) > 0 {
+			return nil, errors.New(strings.Join(problems, "; "))
+		}
+		return nil, ErrNothingToBridge
 	}
-	for _, t := range survey.nftables {
+	for _, t := range n.survey.nftables {
 		if t.name == bridgeTable && !slices.Contains(families, t.family) {
 			s.delete("nftable", []string{t.String()})
 		}
 	}
 	for _, change := range n.plan.tables {
-		if _, bridge := change.split(); !bridge.empty() && !slices.Contains(tables, change.id) {
+		_, bridge := change.split()
+		if !bridge.empty() && !slices.Contains(tables, change.id) {
 			s.restore(bridge)
 		}
 	}
 	return s, nil
+}
+
+// copyIPTables adds the steps for iptables mode, and returns the tables that will have a copy.
+func (n *node) copyIPTables(s *steps) (copied []tableID) {
+	if n.plan.keep != iptablesMode {
+		return nil
+	}
+	stale := n.plan.staleBackend(n.survey)
+	for _, id := range n.survey.tableIDs() {
+		nat := n.survey.tables[tableID{id.command, id.backend, "nat"}]
+		if id.backend == stale || !nat.serves() {
+			continue
+		}
+		copied = append(copied, id)
+		change := n.survey.tables[id].bridge(id)
+		if !change.empty() {
+			s.restore(change)
+		}
+	}
+	return copied
+}
+
+// copyNFTables adds the steps for nftables mode, and returns the families that will have a copy.
+func (n *node) copyNFTables(s *steps) (families []string, err error) {
+	for _, t := range n.survey.nftables {
+		if t.name != nftablesTable || n.plan.keep != nftablesMode {
+			continue
+		}
+		listing := n.survey.listings[t]
+		if err := checkListing(t, listing); err != nil {
+			return nil, fmt.Errorf("%w. Upgrade the host's nft, or install ctr so that the image's can be used", err)
+		}
+		families = append(families, t.family)
+		bridge := nftTable{t.family, bridgeTable}
+		lines, stamp := bridgeTransaction(listing, bridge)
+		upToDate := strings.Contains(strings.Join(n.survey.listings[bridge], "\n"), stamp)
+		if !upToDate {
+			s.feed("load_nftables", lines)
+		}
+	}
+	return families, nil
 }
 
 // serves reports whether a nat table holds iptables mode's rules, hooked and written.
@@ -173,9 +246,9 @@ const behindDNAT, behindSNAT = -99, 101
 
 var baseChain = regexp.MustCompile(`^ +type (\w+) hook (\w+) priority `)
 
-// copyNftables turns nft's listing of kube-proxy's table into the transaction that replaces the bridge. The stamp,
+// bridgeTransaction turns nft's listing of kube-proxy's table into the transaction that replaces the bridge. The stamp,
 // which the bridge carries as its comment, changes with the rules.
-func copyNftables(listing []string, bridge nftTable) (lines []string, stamp string) {
+func bridgeTransaction(listing []string, bridge nftTable) (lines []string, stamp string) {
 	var body []string
 	digest := sha256.New()
 	for i := 1; i < len(listing); i++ {

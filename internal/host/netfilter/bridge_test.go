@@ -236,8 +236,9 @@ func TestBridgeAloneServesAndIsRemoved(t *testing.T) {
 			assert.NoError(t, client.request(loadBalancer))
 			assert.NotEmpty(t, reached())
 
+			node.only(append(everyTool(), "perl")...)
 			_, err := netfilter.Bridge(t.Context(), node.readOnly(), p.mode, netfilter.Scope{})
-			assert.ErrorIs(t, err, netfilter.ErrNoBridge, "there is nothing to copy, and the bridge stays")
+			assert.ErrorIs(t, err, netfilter.ErrNothingToBridge, "the bridge stays")
 			assert.Contains(t, node.clean(netfilter.Scope{}).Counts, netfilter.Count{Kind: conntrackKind, N: 3})
 			assert.Equal(t, before, node.state())
 		})
@@ -260,7 +261,7 @@ func TestNoBridge(t *testing.T) {
 	t.Parallel()
 	h, _ := dirtyHost(t, nftablesProxy())
 	h.only("perl")
-	for from, reason := range map[string]string{"ipvs": "IPVS", "nftables": "offers nft", "iptables": "install iptables-nft"} {
+	for from, reason := range map[string]string{"ipvs": "IPVS", "nftables": "offers nft", "iptables": "offers iptables-nft"} {
 		changed, err := netfilter.Bridge(t.Context(), h.readOnly(), from, netfilter.Scope{})
 		assert.False(t, changed)
 		assert.ErrorIs(t, err, netfilter.ErrNoBridge)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -18,13 +19,8 @@ const maxRounds = 3
 // the job.
 func Clean(ctx context.Context, runner remote.Runner, scope Scope) (Leftovers, error) {
 	n := &node{runner: runner, scope: scope}
-	if err := n.read(ctx, everyName); err != nil {
+	if err := n.readWithImageIf(ctx, everyName, n.cleanUpWantsImage); err != nil {
 		return Leftovers{}, err
-	}
-	if n.wantsImage() {
-		if err := n.readWithImage(ctx, everyName); err != nil {
-			return Leftovers{}, err
-		}
 	}
 	if err := n.refusal(); err != nil {
 		return Leftovers{}, err
@@ -42,7 +38,7 @@ func Clean(ctx context.Context, runner remote.Runner, scope Scope) (Leftovers, e
 	if n.survey.savedFormat == "" {
 		return removed, nil
 	}
-	stale := n.plan.staleFlows(n.survey.flows)
+	stale := n.plan.staleFlows(n.survey.flows, scope)
 	for _, f := range stale {
 		removed.add("UDP conntrack entries", f.entries)
 	}
@@ -65,15 +61,12 @@ func (n *node) read(ctx context.Context, level detail) error {
 	if n.scope.Keep != "" && parseMode(n.scope.Keep) == 0 {
 		return unknownMode(n.scope.Keep)
 	}
-	marker := readMarker
-	if n.image != "" {
-		marker = changeMarker // a mount is a change, however brief
-	}
-	out, err := n.runner.Run(ctx, marker+surveyScript(level, n.image))
+	reply, err := shell.Call(ctx, n.runner, surveyScript(level, n.image))
 	if err != nil {
 		return fmt.Errorf("reading the netfilter rules: %w", err)
 	}
-	if n.survey, err = ParseSurvey(surveyLines(string(out))); err != nil {
+	n.survey, err = ParseSurvey(reply["nf"])
+	if err != nil {
 		return err
 	}
 	if n.survey.kernel == "" && len(n.survey.failures) == 0 {
@@ -83,35 +76,30 @@ func (n *node) read(ctx context.Context, level detail) error {
 	return nil
 }
 
-func (n *node) readWithImage(ctx context.Context, level detail) error {
-	n.image = containerdName(n.scope.Image)
+// readWithImageIf reads the node, and reads it again with the image mounted if that adds programs and wanted says so.
+// Every later script then mounts the image too.
+func (n *node) readWithImageIf(ctx context.Context, level detail, wanted func() bool) error {
 	err := n.read(ctx, level)
+	if err != nil || n.image != "" || !n.survey.mountAdds(n.scope) || !wanted() {
+		return err
+	}
+	n.image = containerdName(n.scope.Image)
+	err = n.read(ctx, level)
 	if n.survey.failures["image"] != "" {
 		n.image = "" // the host's own tools may yet be enough
 	}
 	return err
 }
 
-func surveyLines(output string) []string {
-	var lines []string
-	for line := range strings.SplitSeq(output, "\n") {
-		if line, ok := strings.CutPrefix(line, linePrefix); ok {
-			lines = append(lines, line)
-		}
-	}
-	return lines
-}
-
-// wantsImage reports whether mounting the image could show or remove more than the host's tools can.
-func (n *node) wantsImage() bool {
+// cleanUpWantsImage reports whether the image's programs could show or remove more than the host's.
+func (n *node) cleanUpWantsImage() bool {
 	s := n.survey
-	if s.proxy != "" || !s.canMount(n.scope) {
-		return false
+	if n.scope.Keep == "" && s.proxy != "" {
+		return false // the removal is refused anyway
 	}
-	needs, unseen := s.needs(n.plan), each(s.unseen, toolFor)
-	return slices.ContainsFunc(imageTools(), func(tool string) bool {
-		return !s.usable(tool) && (needs[tool] != "" || slices.Contains(unseen, tool))
-	})
+	needs, unseen := s.needs(n.plan), mapped(s.unseen, toolFor)
+	lacks := func(tool string) bool { return !s.usable(tool) && (needs[tool] != "" || slices.Contains(unseen, tool)) }
+	return slices.ContainsFunc(officialTools(), lacks) || !n.plan.empty() && s.misreadRules() != nil
 }
 
 // ErrProxyRuns refuses a removal while the process is there, which it can be for a moment after it was killed.
@@ -142,7 +130,7 @@ func (n *node) remove(ctx context.Context) error {
 	var failure error
 	for round := 0; !n.plan.empty(); round++ {
 		if round == maxRounds {
-			left := each(n.plan.leftovers().Counts, func(c Count) string { return fmt.Sprintf("%s: %d", c.Kind, c.N) })
+			left := mapped(n.plan.leftovers().Counts, func(c Count) string { return fmt.Sprintf("%s: %d", c.Kind, c.N) })
 			if failure == nil {
 				failure = errors.New("something puts them back")
 			}

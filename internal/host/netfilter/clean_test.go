@@ -50,7 +50,7 @@ func (h *host) clean(scope netfilter.Scope) netfilter.Leftovers {
 
 func (h *host) readOnly() remote.Runner {
 	return runnerFunc(func(script string) ([]byte, error) {
-		require.True(h.t, strings.HasPrefix(script, "# netfilter: read\n"), "a script that changes the node")
+		require.True(h.t, strings.HasPrefix(script, "# kpmigrate: netfilter read\n"), "a script that changes the node")
 		return h.Run(h.t.Context(), script)
 	})
 }

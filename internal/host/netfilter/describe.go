@@ -23,7 +23,7 @@ func Describe(ctx context.Context, runner remote.Runner, scope Scope) (string, e
 	if p.link {
 		list("interface", ipvsLink)
 	}
-	list("IPVS virtual server", each(p.servers, server.String)...)
+	list("IPVS virtual server", mapped(p.servers, server.String)...)
 	for _, t := range p.nftables {
 		list("nftables table", t.String())
 		list("nftables", n.survey.listings[t]...)
@@ -34,7 +34,7 @@ func Describe(ctx context.Context, runner remote.Runner, scope Scope) (string, e
 			byChain[r.chain] = append(byChain[r.chain], r)
 		}
 		listRules := func(rules []rule) {
-			list(change.id.String()+" -A", each(rules, func(r rule) string { return r.text })...)
+			list(change.id.String()+" -A", mapped(rules, func(r rule) string { return r.text })...)
 		}
 		listRules(change.rules)
 		for _, c := range change.emptied {

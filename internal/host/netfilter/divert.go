@@ -2,7 +2,6 @@ package netfilter
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -39,7 +38,7 @@ type Traffic struct {
 
 func (s Survey) traffic(scope Scope) Traffic {
 	ours, foreign := s.splitServers(scope)
-	t := Traffic{Servers: len(ours), Foreign: each(foreign, server.String)}
+	t := Traffic{Servers: len(ours), Foreign: mapped(foreign, server.String)}
 	for _, v := range ours {
 		t.Open += v.active
 	}
@@ -58,20 +57,14 @@ func (s Survey) Divertible(scope Scope) error {
 	if err := s.Supports("nftables", ""); err != nil {
 		return err
 	}
-	if s.tools["nft"] == "" && (s.proxy != "" || !s.canMount(scope)) {
-		return errors.New("neither the host nor the proxy's image offers nft: install it")
-	}
-	return nil
+	return s.obtainable("nft", scope)
 }
 
 // Follow makes the rules equal to the virtual servers and renews the lease. It returns the traffic from before that.
 // Where the servers have gone, an earlier Diversion is all that serves, and stays as it is.
 func (d *Diversion) Follow(ctx context.Context, lease time.Duration) (Traffic, error) {
 	n := &d.node
-	err := n.read(ctx, everyBackend)
-	if err == nil && n.survey.tools["nft"] == "" && n.survey.proxy == "" && n.survey.canMount(n.scope) {
-		err = n.readWithImage(ctx, everyBackend)
-	}
+	err := n.readWithImageIf(ctx, everyBackend, func() bool { return !n.survey.has("nft") })
 	traffic := n.survey.traffic(n.scope)
 	if err != nil || traffic.Servers == 0 {
 		return traffic, err
@@ -120,7 +113,10 @@ func (t natTable) transaction(id nftTable, before natTable, lease time.Duration)
 		lines = append(lines, strings.TrimSpace(verb+" "+id.String()+" "+fmt.Sprintf(rest, args...)))
 	}
 	if before.chains == nil {
-		address := map[string]string{"ip": "ipv4_addr", "ip6": "ipv6_addr"}[id.family]
+		address := "ipv4_addr"
+		if id.family == "ip6" {
+			address = "ipv6_addr"
+		}
 		say("add table", "")
 		say("delete table", "")
 		say("add table", "")

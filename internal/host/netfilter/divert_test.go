@@ -106,7 +106,9 @@ func (n *paperIPVS) paths(from *host, address string) []string {
 
 func TestDiversionDoesWhatTheVirtualServersDo(t *testing.T) {
 	t.Parallel()
-	for name, programs := range map[string][]string{"netlink": {"perl", "nft", "xtables-nft-multi"}, "programs": everyTool()} {
+	for name, programs := range map[string][]string{
+		"perl": {"perl", "nft", "xtables-nft-multi"}, "python3": {"python3", "nft", "xtables-nft-multi"}, "programs": everyTool(),
+	} {
 		t.Run(name, func(t *testing.T) {
 			n := newPaperIPVS(t, "! -s 10.244.0.0/16")
 			n.only(programs...)

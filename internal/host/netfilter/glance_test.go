@@ -10,8 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 )
 
 func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
@@ -22,7 +20,7 @@ func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
 			h := newHost(t)
 			h.start(p)()
 			unread := func() bool {
-				out, err := h.Run(t.Context(), "expected_mode="+p.mode+"\n"+netfilter.SurveyScript())
+				out, err := h.Run(t.Context(), surveyScript(p.mode))
 				require.NoError(t, err)
 				return string(out) == "rules-unread\n"
 			}
@@ -39,13 +37,16 @@ func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
 				{"ipset create KUBE-6-CLUSTER-IP hash:ip", "ipset destroy KUBE-6-CLUSTER-IP"},
 				{"ip link add kube-ipvs0 type bridge", "ip link delete kube-ipvs0"},
 			} {
-				h.sh(leftover[0])
-				assert.False(t, unread(), leftover[0])
-				h.sh(leftover[1])
-				require.True(t, unread(), leftover[1])
+				for _, interpreter := range []string{"perl", "python3"} {
+					h.only(interpreter)
+					h.sh(leftover[0])
+					assert.False(t, unread(), "%s: %s", interpreter, leftover[0])
+					h.sh(leftover[1])
+					require.True(t, unread(), "%s: %s", interpreter, leftover[1])
+				}
 			}
 			h.only(everyTool()...)
-			assert.False(t, unread(), "without perl it cannot tell")
+			assert.False(t, unread(), "without an interpreter it cannot tell")
 			h.path = fullPath
 			h.sh("iptables-legacy -t nat -N KUBE-SERVICES")
 			assert.False(t, unread(), "the other back end")
@@ -59,7 +60,7 @@ func TestACleanHostsRulesAreNotListed(t *testing.T) {
 	h.sh("iptables-nft -t nat -N REPLACEMENT; ip6tables-nft -N REPLACEMENT")
 	listed := func() bool {
 		note := filepath.Join(t.TempDir(), "listed")
-		_, err := h.Run(t.Context(), "exec 9>"+note+"\n"+strings.Replace(netfilter.SurveyScript(), "save_nft() {", "save_nft() { echo >&9", 1))
+		_, err := h.Run(t.Context(), "exec 9>"+note+"\n"+strings.Replace(surveyScript(""), "save_nft() {", "save_nft() { echo >&9", 1))
 		require.NoError(t, err)
 		written, err := os.ReadFile(note)
 		require.NoError(t, err)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,7 +26,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 const fullPath = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -69,7 +72,7 @@ func newHost(t testing.TB) *host {
 	if os.Geteuid() != 0 {
 		cannotRun(t, "needs root, to make network namespaces")
 	}
-	needPrograms(t, "unshare", "nsenter", "ip", "xtables-nft-multi", "xtables-legacy-multi", "nft", "ipset", "conntrack", "perl", "busybox")
+	needPrograms(t, "unshare", "nsenter", "ip", "xtables-nft-multi", "xtables-legacy-multi", "nft", "ipset", "conntrack", "perl", "python3", "busybox")
 	holder := exec.Command(lookPath("unshare"), "--net", "--mount", "--propagation", "private", "sh", "-ec", `
 		mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/lib
 		mkdir /run/etc /run/etc.work
@@ -130,6 +133,22 @@ func (h *host) only(programs ...string) {
 	}
 }
 
+// withDebian11 is only, with the iptables 1.8.7 and nft 0.9.8 of Debian 11 besides.
+func (h *host) withDebian11(programs ...string) {
+	root, err := cluster.HostRoot(h.t.Context(), io.Discard, cluster.Debian11)
+	if err != nil {
+		cannotRun(h.t, "needs Debian 11's packages: "+err.Error())
+	}
+	h.only(programs...)
+	libraries, _ := filepath.Glob(root + "/usr/lib/*-linux-gnu")
+	require.Len(h.t, libraries, 1)
+	for _, name := range []string{"xtables-nft-multi", "nft"} {
+		// Another process writes the file, or one of our children might still hold it open when it is run.
+		h.sh(fmt.Sprintf(`printf '#!/bin/sh\nLD_LIBRARY_PATH=%[1]s XTABLES_LIBDIR=%[1]s/xtables exec %[2]s "$@"\n' >%[3]s; chmod +x %[3]s`,
+			libraries[0], root+"/usr/sbin/"+name, filepath.Join(h.path, name)))
+	}
+}
+
 // inside calls f on a thread in the host's network namespace.
 func (h *host) inside(f func() error) error {
 	done := make(chan error)
@@ -159,9 +178,14 @@ func surveyOf(t testing.TB, output string) netfilter.Survey {
 	return survey
 }
 
+// surveyScript is the part of a host's facts that is this package's.
+func surveyScript(expectedMode string) string {
+	return shell.Script("test", nil, netfilter.LinkFunctions(), netfilter.SurveyFunctions(), "find_proxy; survey '"+expectedMode+"' ''")
+}
+
 func (h *host) surveyOutput() string {
 	h.t.Helper()
-	out, err := h.Run(h.t.Context(), "set -eu\n"+netfilter.SurveyScript())
+	out, err := h.Run(h.t.Context(), surveyScript(""))
 	require.NoError(h.t, err)
 	return string(out)
 }

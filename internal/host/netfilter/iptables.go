@@ -106,10 +106,14 @@ func (p *plan) staleBackend(s Survey) string {
 	if len(backends) < 2 {
 		return ""
 	}
-	if s.proxyBackend == "" {
-		p.kept = append(p.kept, "the chains in both iptables back ends: there is no running, privileged kube-proxy to ask which it uses")
+	switch s.proxyBackend {
+	case "nft":
+		return "legacy"
+	case "legacy":
+		return "nft"
 	}
-	return map[string]string{"nft": "legacy", "legacy": "nft"}[s.proxyBackend]
+	p.kept = append(p.kept, "the chains in both iptables back ends: there is no running, privileged kube-proxy to ask which it uses")
+	return ""
 }
 
 // tablePlan is the state of deciding on one table.

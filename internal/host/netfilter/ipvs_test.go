@@ -61,12 +61,14 @@ func dirtyIPVSHost(t testing.TB) (*host, []string) {
 
 func TestIPVSRemovalLeavesOnlyWhatIsForeign(t *testing.T) {
 	needIPVS(t)
-	for name, programs := range map[string][]string{"netlink": {"perl", "xtables-nft-multi"}, "programs": append(everyTool(), "ipvsadm")} {
+	for name, programs := range map[string][]string{
+		"perl": {"perl", "xtables-nft-multi"}, "python3": {"python3", "xtables-nft-multi"}, "programs": append(everyTool(), "ipvsadm"),
+	} {
 		t.Run(name, func(t *testing.T) {
 			h, before := dirtyIPVSHost(t)
 			h.sendUDP()
 			h.only("xtables-nft-multi", "ipset", "conntrack")
-			assert.Contains(t, strings.Join(h.survey().Leftovers(ipvsScope()).Missing, "\n"), "install ipvsadm or perl")
+			assert.Contains(t, strings.Join(h.survey().Leftovers(ipvsScope()).Missing, "\n"), "install ipvsadm, perl or python3")
 
 			h.only(programs...)
 			survey, scope := h.survey(), ipvsScope()

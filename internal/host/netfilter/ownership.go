@@ -13,13 +13,20 @@ const (
 	iptablesMode modes = 1 << iota
 	ipvsMode
 	nftablesMode
-	retiredMode // userspace, gone since 1.26
-	bridgeMode  // Bridge's copies, which no Scope keeps
+	bridgeMode // Bridge's copies, which no Scope keeps
 )
 
 // parseMode returns no mode for a name that it does not know.
 func parseMode(name string) modes {
-	return map[string]modes{"iptables": iptablesMode, "ipvs": ipvsMode, "nftables": nftablesMode}[name]
+	switch name {
+	case "iptables":
+		return iptablesMode
+	case "ipvs":
+		return ipvsMode
+	case "nftables":
+		return nftablesMode
+	}
+	return 0
 }
 
 const (
@@ -77,7 +84,6 @@ func proxyChains() []ownedChain {
 		{table: "nat", name: "KUBE-EXT-*", modes: iptablesMode},
 		{table: "nat", name: "KUBE-FW-*", modes: iptablesMode},
 		{table: "nat", name: "KUBE-SEP-*", modes: iptablesMode},
-		{table: "nat", name: "KUBE-XLB-*", modes: iptablesMode},
 		{table: "filter", name: "KUBE-SERVICES", modes: iptablesMode, hooks: "INPUT FORWARD OUTPUT"},
 		{table: "filter", name: "KUBE-EXTERNAL-SERVICES", modes: iptablesMode, hooks: "INPUT FORWARD"},
 		{table: "filter", name: "KUBE-NODEPORTS", modes: iptablesMode, hooks: "INPUT"},
@@ -92,12 +98,6 @@ func proxyChains() []ownedChain {
 		{table: "filter", name: "KUBE-SOURCE-RANGES-FIREWALL", modes: ipvsMode},
 		{table: "filter", name: "KUBE-IPVS-FILTER", modes: ipvsMode, hooks: "INPUT"},
 		{table: "filter", name: "KUBE-IPVS-OUT-FILTER", modes: ipvsMode, hooks: "OUTPUT"},
-
-		{table: "nat", name: "KUBE-PORTALS-CONTAINER", modes: retiredMode, hooks: "PREROUTING"},
-		{table: "nat", name: "KUBE-PORTALS-HOST", modes: retiredMode, hooks: "OUTPUT"},
-		{table: "nat", name: "KUBE-NODEPORT-CONTAINER", modes: retiredMode, hooks: "PREROUTING"},
-		{table: "nat", name: "KUBE-NODEPORT-HOST", modes: retiredMode, hooks: "OUTPUT"},
-		{table: "filter", name: "KUBE-NODEPORT-NON-LOCAL", modes: retiredMode, hooks: "INPUT"},
 	}
 }
 

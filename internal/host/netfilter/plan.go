@@ -184,12 +184,21 @@ func (p *plan) empty() bool { return p.leftovers().Total() == 0 }
 
 // staleFlows picks the UDP flows that kube-proxy's rules translated. Once it has gone, nothing would ever move such
 // a flow off a dead endpoint. TCP entries stay: they keep open connections alive, and end by themselves.
-func (p *plan) staleFlows(flows []flow) []flow {
+func (p *plan) staleFlows(flows []flow, scope Scope) []flow {
 	ours := map[netip.AddrPort]bool{}
 	for _, frontend := range p.frontends {
 		ours[frontend] = true
 	}
-	return slices.DeleteFunc(slices.Clone(flows), func(f flow) bool {
-		return !ours[f.to] && (!f.local || !ours[netip.AddrPortFrom(netip.Addr{}, f.to.Port())])
-	})
+	// A frontend has no address if it is a node port, and port 0 if an old iptables has left the port out.
+	var anyLocal netip.Addr
+	isOurs := func(f flow) bool {
+		address, port := f.to.Addr(), f.to.Port()
+		if ours[f.to] || ours[netip.AddrPortFrom(address, 0)] {
+			return true
+		}
+		isNodePort := ours[netip.AddrPortFrom(anyLocal, port)] ||
+			ours[netip.AddrPortFrom(anyLocal, 0)] && slices.Contains(scope.NodePorts, int32(port))
+		return f.local && isNodePort
+	}
+	return slices.DeleteFunc(slices.Clone(flows), func(f flow) bool { return !isOurs(f) })
 }

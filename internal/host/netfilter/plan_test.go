@@ -103,7 +103,7 @@ func TestSysctlsAreReportedWithTheirMode(t *testing.T) {
 }
 
 func TestMissing(t *testing.T) {
-	const rules = "chain iptables-nft nat KUBE-SERVICES 1 0; tool perl host"
+	const rules = "chain iptables-nft nat KUBE-SERVICES 1 0; tool netlink host"
 	image := Scope{Image: "kube-proxy"}
 	for _, c := range []struct {
 		survey string
@@ -112,15 +112,15 @@ func TestMissing(t *testing.T) {
 	}{
 		{rules + "; tool iptables-nft image; proxy 1", image, "install iptables-nft"},
 		{rules + "; tool iptables-nft image; proxy 1; tool ctr host", image, ""},
-		{rules + "; proxy 1; tool ctr host", image, "install iptables-nft"},
+		{rules + "; proxy 1; tool nft image; tool ctr host", image, "install iptables-nft"},
 		{rules + "; tool ctr host", image, ""},
-		{"servers 1; tool conntrack host; tool ctr host", image, "install ipvsadm or perl"},
-		{"link; tool ip host; tool conntrack host; unseen ipsets", Scope{}, "install ipset or perl"},
+		{"servers 1; tool conntrack host; tool ctr host", image, "install ipvsadm, perl or python3"},
+		{"link; tool ip host; tool conntrack host; unseen ipsets", Scope{}, "install ipset, perl or python3"},
 		{rules + "; tool iptables-nft host; unreadable iptables-nft filter", Scope{}, "cannot read iptables-nft filter"},
-		{"nftable ip kube-proxy; tool perl host; unreadable iptables-nft filter", Scope{}, ""},
+		{"nftable ip kube-proxy; tool netlink host; unreadable iptables-nft filter", Scope{}, ""},
 		{"failed ip6tables-nft Failed to initialize nft: Protocol not supported", Scope{}, ""},
-		{"chain iptables-legacy nat KUBE-SERVICES 1 0; tool perl host; tool ctr host", image, "install flock"},
-		{"saved 2; tool perl host", Scope{}, "another version"},
+		{"chain iptables-legacy nat KUBE-SERVICES 1 0; tool netlink host; tool ctr host", image, "install flock"},
+		{"saved 2; tool netlink host", Scope{}, "another version"},
 	} {
 		missing := parsed(t, c.survey).Leftovers(c.scope).Missing
 		if c.want == "" {
@@ -170,12 +170,13 @@ func TestSupports(t *testing.T) {
 }
 
 func TestContainerdName(t *testing.T) {
+	digest := "@sha256:" + strings.Repeat("a", 64)
 	for image, want := range map[string]string{
-		"registry.k8s.io/kube-proxy:v1.34.3":       "registry.k8s.io/kube-proxy:v1.34.3",
-		"registry.k8s.io/kube-proxy:v1@sha256:abc": "registry.k8s.io/kube-proxy@sha256:abc",
-		"mirror:5000/kube-proxy":                   "mirror:5000/kube-proxy:latest",
-		"rancher/hardened-kubernetes:v1":           "docker.io/rancher/hardened-kubernetes:v1",
-		"kube-proxy:v1":                            "docker.io/library/kube-proxy:v1",
+		"registry.k8s.io/kube-proxy:v1.34.3":     "registry.k8s.io/kube-proxy:v1.34.3",
+		"registry.k8s.io/kube-proxy:v1" + digest: "registry.k8s.io/kube-proxy" + digest,
+		"mirror:5000/kube-proxy":                 "mirror:5000/kube-proxy:latest",
+		"rancher/hardened-kubernetes:v1":         "docker.io/rancher/hardened-kubernetes:v1",
+		"kube-proxy:v1":                          "docker.io/library/kube-proxy:v1",
 	} {
 		assert.Equal(t, want, containerdName(image))
 	}
@@ -189,11 +190,11 @@ type stuckNode struct {
 }
 
 func (n *stuckNode) Run(_ context.Context, script string) ([]byte, error) {
-	if strings.HasPrefix(script, changeMarker) {
+	if strings.HasPrefix(script, "# kpmigrate: "+changeOperation) {
 		n.changes++
 		return nil, n.failure
 	}
-	return []byte(linePrefix + strings.ReplaceAll("kernel 6.1; tool perl host; tool iptables-nft host; "+n.survey, "; ", "\nnf ")), nil
+	return []byte("nf " + strings.ReplaceAll("kernel 6.1; tool netlink host; tool iptables-nft host; "+n.survey, "; ", "\nnf ")), nil
 }
 
 func TestCleanReportsWhatItCouldNotDo(t *testing.T) {

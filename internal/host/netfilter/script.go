@@ -1,36 +1,31 @@
 package netfilter
 
 import (
-	_ "embed"
+	"embed"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
-	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-var (
-	//go:embed scripts/tools.sh
-	toolsSh string
-	//go:embed scripts/survey.sh
-	surveySh string
-	//go:embed scripts/change.sh
-	changeSh string
-	//go:embed scripts/summarise.awk
-	summariseAwk string
-	//go:embed scripts/netlink.pl
-	netlinkPl string
-	//go:embed scripts/bulk.pl
-	bulkPl string
+//go:embed scripts
+var scripts embed.FS
+
+var code = sync.OnceValue(func() map[string]string { return shell.Load(scripts) })
+
+// The operations, as a script's header names them.
+const (
+	readOperation     = "netfilter read"
+	changeOperation   = "netfilter change"
+	withdrawOperation = "netfilter withdraw"
 )
 
 const (
-	readMarker   = "# netfilter: read\n"
-	changeMarker = "# netfilter: change\n"
-	linePrefix   = "nf "
-	savedFormat  = "1"
-
-	largeTable = 1000 // the number of chains from which bulk.pl is quicker than iptables-nft
+	savedFormat = "1"
+	largeTable  = 1000 // the number of chains from which bulk.pl is quicker than iptables-nft
 )
 
 // detail is how much a survey ships.
@@ -43,26 +38,57 @@ const (
 	everyBackend // every name, and what IPVS mode does with a connection
 )
 
-// SurveyScript is a fragment of sh that prints the lines for ParseSurvey, each after the prefix "nf ". It changes
-// nothing, loads no kernel module, runs in a subshell and never fails. If $expected_mode is iptables or nftables, and a
-// glance finds no trace of anything else, it prints only "rules-unread". Nor does it list the rules of a host that has
-// no proxy and no trace of one, which are then its replacement's.
-func SurveyScript() string {
-	return assign("not_iptables", strangeNames(iptablesMode)) + assign("not_nftables", strangeNames(nftablesMode)) +
-		assign("not_none", strangeNames(0)) + surveyScript(summary, "")
+// toolsCode is tools.sh with its inputs.
+var toolsCode = sync.OnceValue(func() string {
+	numbers := code()["netlink.numbers"]
+	perlNumbers := regexp.MustCompile(`(?m)^.+$`).ReplaceAllString(numbers, "my $$$0;")
+	return shell.Assign("netlink_pl", perlNumbers+code()["netlink.pl"]) +
+		shell.Assign("netlink_py", numbers+code()["netlink.py"]) +
+		shell.Assign("bulk_pl", code()["bulk.pl"]) +
+		code()["tools.sh"]
+})
+
+// surveyCode is survey.sh with the inputs that never vary.
+var surveyCode = sync.OnceValue(func() string {
+	return shell.Assign("owned", ownedNames()) +
+		shell.Assign("modules", surveyedModules()) +
+		shell.Assign("large", strconv.Itoa(largeTable)) +
+		shell.Assign("not_iptables", strangeNames(iptablesMode)) +
+		shell.Assign("not_nftables", strangeNames(nftablesMode)) +
+		shell.Assign("not_none", strangeNames(0)) +
+		shell.Assign("summarise_awk", code()["summarise.awk"]) +
+		code()["survey.sh"]
+})
+
+// LinkFunctions defines check_links for a script of another package. ParseLinks reads what that prints.
+func LinkFunctions() string {
+	return toolsCode() +
+		shell.Assign("iptables_links", iptablesLinks) +
+		shell.Assign("nftables_links", nftablesLinks) +
+		code()["links.sh"]
 }
 
+// SurveyFunctions goes after LinkFunctions, and defines survey, which prints a summary for ParseSurvey.
+func SurveyFunctions() string {
+	return shell.Assign("detail", strconv.Itoa(int(summary))) + surveyCode()
+}
+
+// surveyScript reads the node. Mounting an image counts as a change, however brief.
 func surveyScript(level detail, image string) string {
-	return fmt.Sprintf("(\nset +efu\nunset IFS\ndetail=%d\nlarge=%d\n", level, largeTable) +
-		assign("owned", ownedNames()) + assign("modules", surveyedModules()) +
-		assign("summarise_awk", remote.Compact(summariseAwk)) + prelude(image) + remote.Compact(surveySh) + ") 2>/dev/null || :\n"
+	operation := readOperation
+	if image != "" {
+		operation = changeOperation
+	}
+	vars := shell.Vars{"detail": strconv.Itoa(int(level)), "tool_image": image}
+	return shell.Script(operation, vars, toolsCode(), surveyCode(), "find_proxy\nsurvey '' \"$tool_image\"\n")
 }
 
-func prelude(image string) string {
-	return assign("image", image) + assign("netlink_pl", remote.Compact(netlinkPl)) + assign("bulk_pl", remote.Compact(bulkPl)) + shell.Script("netfilter", nil) + remote.Compact(toolsSh)
+// WithdrawScript takes every bridge and diversion of ours out of the kernel, and exits with 0 only when none is left.
+// It needs nothing from the run, so a node that has stopped hearing from that can run it, as often as it likes.
+func WithdrawScript(scope Scope) string {
+	vars := shell.Vars{"tool_image": containerdName(scope.Image)}
+	return shell.Script(withdrawOperation, vars, toolsCode(), code()["change.sh"], code()["withdraw.sh"])
 }
-
-func assign(name, value string) string { return name + "=" + remote.Quote(value) + "\n" }
 
 // steps is a list of calls to the functions of change.sh.
 type steps struct{ strings.Builder }
@@ -75,7 +101,7 @@ func (s *steps) feed(call string, lines []string) {
 }
 
 func (s *steps) delete(kind string, objects []string) {
-	s.feed("delete "+kind, each(objects, func(object string) string { return kind + " " + object }))
+	s.feed("delete "+kind, mapped(objects, func(object string) string { return kind + " " + object }))
 }
 
 func (s *steps) restore(change tableChange) {
@@ -86,16 +112,17 @@ func (s *steps) restore(change tableChange) {
 	s.feed(call, change.transaction())
 }
 
+// script runs the steps in a subshell, whose end unmounts the image.
 func (s *steps) script(p *plan, image string) string {
-	removal := ""
+	vars := shell.Vars{"tool_image": image, "removal": ""}
 	if p.keep == 0 {
-		removal = "yes"
+		vars["removal"] = "yes"
 	}
-	return changeMarker + "(\nset +efu\n" + assign("removal", removal) + prelude(image) + remote.Compact(changeSh) +
-		"# steps\n" + s.String() + "exit $status\n)\n"
+	const begin = "(\nbegin \"$removal\" \"$tool_image\"\n# steps\n"
+	return shell.Script(changeOperation, vars, toolsCode(), code()["change.sh"], begin, s.String(), "exit $status\n)\n")
 }
 
-func each[T any](items []T, format func(T) string) []string {
+func mapped[T any](items []T, format func(T) string) []string {
 	lines := make([]string, len(items))
 	for i, item := range items {
 		lines[i] = format(item)
@@ -129,11 +156,11 @@ func (p *plan) removalSteps() *steps {
 	if p.link {
 		s.WriteString("delete_link\n")
 	}
-	s.delete("server", each(p.servers, serverWords))
+	s.delete("server", mapped(p.servers, serverWords))
 	if p.keep == ipvsMode && len(p.nftables) > 0 {
 		s.WriteString("prefer_source\n")
 	}
-	s.delete("nftable", each(p.nftables, nftTable.String))
+	s.delete("nftable", mapped(p.nftables, nftTable.String))
 	for _, change := range p.tables {
 		s.restore(change)
 	}
@@ -144,7 +171,7 @@ func (p *plan) removalSteps() *steps {
 
 func finalSteps(stale []flow) *steps {
 	s := &steps{}
-	s.delete("flow", each(stale, func(f flow) string { return formatEndpoint(f.to) }))
+	s.delete("flow", mapped(stale, func(f flow) string { return formatEndpoint(f.to) }))
 	s.WriteString("forget_list\n")
 	return s
 }

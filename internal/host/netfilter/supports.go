@@ -52,7 +52,7 @@ func (s Survey) Supports(mode, scheduler string) error {
 	}
 	if s.modules == nil {
 		// Nothing can be loaded, so the kernel has just what answers.
-		if wanted == iptablesMode || slices.Contains(s.offers, mode) || slices.Contains(s.unseen, mode) {
+		if wanted == iptablesMode || slices.Contains(s.offers, mode) || slices.Contains(s.unseen, mode) || s.failures["netlink"] != "" {
 			return nil
 		}
 		return fmt.Errorf("kernel %s does not offer %s, and has no modules in /lib/modules: install them", s.kernel, mode)

@@ -17,8 +17,9 @@ type Survey struct {
 	offers       []string // the subsystems that answered
 	proxy        string   // the ID of a running kube-proxy
 	proxyBackend string
-	tools        map[string]string // program -> "host" or "image"
-	unseen       []string          // subjects for which there was no program
+	hostTools    map[string]bool // by name; "netlink" stands for our client
+	imageTools   map[string]bool // of the running proxy, or of its mounted image
+	unseen       []string        // subjects for which there was no program
 	unreadable   []tableID
 	failures     map[string]string // subject -> what its program said
 	sysctls      map[string]string
@@ -74,16 +75,18 @@ type flow struct {
 	local   bool
 }
 
-// ParseSurvey reads what SurveyScript printed, without the prefix "nf ".
+// ParseSurvey reads the lines of summarise.awk, without their prefix "nf ".
 func ParseSurvey(lines []string) (Survey, error) {
 	s := Survey{
-		tools: map[string]string{}, failures: map[string]string{}, sysctls: map[string]string{}, tables: map[tableID]*table{},
+		hostTools: map[string]bool{}, imageTools: map[string]bool{},
+		failures: map[string]string{}, sysctls: map[string]string{}, tables: map[tableID]*table{},
 		listings: map[nftTable][]string{}, backends: map[string][]netip.AddrPort{}, members: map[setMember][]netip.Prefix{},
 	}
 	index := newChainIndex()
 	for _, line := range lines {
 		in := fields{rest: strings.Clone(line)} // or the survey would keep the host's whole answer
-		if s.read(&in, index); in.err != nil {
+		s.read(&in, index)
+		if in.err != nil {
 			return Survey{}, fmt.Errorf("reading the netfilter survey: line %.120q: %w", line, in.err)
 		}
 	}
@@ -117,7 +120,11 @@ func (s *Survey) read(in *fields, index chainIndex) {
 		s.proxyBackend = in.oneOf("nft", "legacy")
 	case "tool":
 		name := in.word()
-		s.tools[name] = in.oneOf("host", "image")
+		if in.oneOf("host", "image") == "host" {
+			s.hostTools[name] = true
+		} else {
+			s.imageTools[name] = true
+		}
 	case "unseen":
 		s.unseen = append(s.unseen, printable(in.word()))
 	case "unreadable":
@@ -135,7 +142,8 @@ func (s *Survey) read(in *fields, index chainIndex) {
 	case "chain":
 		id := in.tableID()
 		c := chain{name: in.word(), count: in.number(), rules: in.number()}
-		if c.owner = index.find(id.name, c.name); c.owner == nil {
+		c.owner = index.find(id.name, c.name)
+		if c.owner == nil {
 			in.fail(errors.New("not a chain of kube-proxy's"))
 		}
 		s.table(id).chains = append(s.table(id).chains, c)
@@ -145,7 +153,9 @@ func (s *Survey) read(in *fields, index chainIndex) {
 		in.fail(err)
 		t.rules = append(t.rules, r)
 	case "position": // of the rule before
-		if t, position := s.table(in.tableID()), in.number(); len(t.rules) > 0 {
+		t := s.table(in.tableID())
+		position := in.number()
+		if len(t.rules) > 0 {
 			t.rules[len(t.rules)-1].position = position
 		}
 	case "nftable":
@@ -199,7 +209,8 @@ func (f *fields) fail(err error) {
 }
 
 func (f *fields) word() (word string) {
-	if word, f.rest, _ = strings.Cut(f.rest, " "); word == "" {
+	word, f.rest, _ = strings.Cut(f.rest, " ")
+	if word == "" {
 		f.fail(errors.New("a word is missing"))
 	}
 	return word
@@ -244,7 +255,7 @@ func (f *fields) endpoint() netip.AddrPort {
 	return netip.AddrPortFrom(address.WithZone(""), uint16(f.unsigned(16)))
 }
 
-// formatEndpoint is the reverse of fields.endpoint. netlink.pl needs IPv6 addresses in full.
+// formatEndpoint is the reverse of fields.endpoint. The netlink client needs IPv6 addresses in full.
 func formatEndpoint(e netip.AddrPort) string {
 	address := anyLocalAddress
 	if e.Addr().IsValid() {

@@ -5,11 +5,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/distribution/reference"
 )
 
-// imageTools lists the programs that kube-proxy's official image carries.
-func imageTools() []string {
-	return []string{"iptables-nft", "iptables-legacy", "nft", "ipset", "conntrack"}
+// officialTools lists the programs that kube-proxy's official image carries. It has had no conntrack since kube-proxy
+// began to use netlink for that.
+func officialTools() []string {
+	return []string{"iptables-nft", "iptables-legacy", "nft", "ipset"}
 }
 
 // toolFor names the program that reads a subject of the survey.
@@ -23,35 +26,53 @@ func toolFor(subject string) string {
 	return strings.Replace(subject, "ip6tables", "iptables", 1)
 }
 
-// perlReplaces reports whether netlink.pl can do a program's work.
-func perlReplaces(tool string) bool {
+// netlinkReplaces reports whether our netlink client can do a program's work.
+func netlinkReplaces(tool string) bool {
 	return slices.Contains([]string{"nft", "ipset", "ipvsadm", "conntrack", "nfacct"}, tool)
 }
 
-// usable reports whether a program's work can be done right now.
-func (s Survey) usable(tool string) bool {
-	return s.tools[tool] != "" || (perlReplaces(tool) && s.tools["perl"] == "host")
+// has reports whether the program itself is at hand.
+func (s Survey) has(tool string) bool { return s.hostTools[tool] || s.imageTools[tool] }
+
+// hostCan reports whether a program's work can be done without the proxy's image.
+func (s Survey) hostCan(tool string) bool {
+	return s.hostTools[tool] || netlinkReplaces(tool) && s.hostTools["netlink"]
 }
 
-func (s Survey) canMount(scope Scope) bool { return scope.Image != "" && s.tools["ctr"] == "host" }
+// usable reports whether a program's work can be done right now.
+func (s Survey) usable(tool string) bool { return s.hostCan(tool) || s.imageTools[tool] }
+
+func (s Survey) canMount(scope Scope) bool { return scope.Image != "" && s.hostTools["ctr"] }
+
+// mountAdds reports whether mounting the image would bring programs that the survey did not have. It had none of the
+// image's if no proxy runs, or if that is not privileged.
+func (s Survey) mountAdds(scope Scope) bool { return len(s.imageTools) == 0 && s.canMount(scope) }
 
 // outlook foresees what will be usable when Clean runs. By then a removed proxy's files are out of reach, except
 // by mounting its image.
 func (s Survey) outlook(scope Scope) func(tool string) bool {
 	return func(tool string) bool {
 		switch {
-		case s.tools[tool] == "host" || (perlReplaces(tool) && s.tools["perl"] == "host"):
+		case s.hostCan(tool):
 			return true
-		case s.tools[tool] == "image":
+		case s.imageTools[tool]:
 			return scope.Keep != "" || s.canMount(scope)
 		}
-		return s.proxy == "" && s.canMount(scope) && slices.Contains(imageTools(), tool)
+		return s.mountAdds(scope) && slices.Contains(officialTools(), tool)
 	}
 }
 
+// obtainable fails unless the program itself is at hand, or would be with the image mounted.
+func (s Survey) obtainable(tool string, scope Scope) error {
+	if s.has(tool) || s.mountAdds(scope) {
+		return nil
+	}
+	return fmt.Errorf("neither the host nor the proxy's image offers %s: install it", tool)
+}
+
 func install(tool string) string {
-	if perlReplaces(tool) {
-		return "install " + tool + " or perl"
+	if netlinkReplaces(tool) {
+		return "install " + tool + ", perl or python3"
 	}
 	return "install " + tool
 }
@@ -83,13 +104,13 @@ func (s Survey) needs(p *plan) map[string]string {
 	}
 	for _, change := range p.tables {
 		need(true, "iptables-"+change.id.backend, "iptables-"+change.id.backend+" chains")
-		need(change.id.backend == "legacy" && s.tools["iptables-legacy"] != "host", "flock", "iptables-legacy chains under the xtables lock")
+		need(change.id.backend == "legacy" && !s.hostTools["iptables-legacy"], "flock", "iptables-legacy chains under the xtables lock")
 	}
 	need(p.link, "ip", ipvsLink)
 	need(len(p.servers)+p.namedServers > 0, "ipvsadm", "IPVS virtual servers")
 	need(len(p.nftables) > 0, "nft", "nftables tables")
 	need(len(p.sets) > 0 || (p.keep != ipvsMode && s.ranIPVS() && slices.Contains(s.unseen, "ipsets")), "ipset", "ipsets")
-	need(p.keep == 0 && (!p.empty() || s.savedFormat != ""), "conntrack", "stale UDP conntrack entries")
+	need(p.keep == 0 && (!p.empty() || s.savedFormat != "" || s.proxy != ""), "conntrack", "stale UDP conntrack entries")
 	return needs
 }
 
@@ -101,12 +122,7 @@ func (s Survey) missing(p *plan, usable func(tool string) bool) []string {
 			reasons = append(reasons, fmt.Sprintf("nothing on the host can remove %s: %s", needs[tool], install(tool)))
 		}
 	}
-	for _, subject := range slices.Sorted(maps.Keys(s.failures)) {
-		// A kernel without IPv6, or without one of these subsystems, is no obstacle.
-		if problem := s.failures[subject]; subject != "image" && !unsupported(problem) {
-			reasons = append(reasons, fmt.Sprintf("reading %s failed (%s): check that kpmigrate becomes root, and that the program works", subject, problem))
-		}
-	}
+	reasons = append(reasons, s.readFailures()...)
 	for _, id := range s.unreadable {
 		if slices.ContainsFunc(p.tables, func(c tableChange) bool { return c.id.command == id.command && c.id.backend == id.backend }) &&
 			slices.ContainsFunc(ownedChains(), func(c ownedChain) bool { return c.table == id.name }) {
@@ -119,26 +135,28 @@ func (s Survey) missing(p *plan, usable func(tool string) bool) []string {
 	return reasons
 }
 
+// readFailures describes the programs that failed. A kernel without IPv6, or without one of the subsystems, is no
+// obstacle, and neither is an image that could not be mounted.
+func (s Survey) readFailures() (reasons []string) {
+	for _, subject := range slices.Sorted(maps.Keys(s.failures)) {
+		problem := s.failures[subject]
+		if subject != "image" && !unsupported(problem) {
+			reasons = append(reasons, fmt.Sprintf("reading %s failed (%s): check that kpmigrate becomes root, and that the program works", subject, problem))
+		}
+	}
+	return reasons
+}
+
 func unsupported(problem string) bool {
 	return slices.ContainsFunc([]string{"Protocol not supported", "Address family not supported", "generation id: Invalid argument"},
 		func(symptom string) bool { return strings.Contains(problem, symptom) })
 }
 
-// containerdName spells an image reference as containerd stores it.
+// containerdName spells an image reference as containerd stores it. It is empty for text that is no reference.
 func containerdName(image string) string {
-	if name, digest, pinned := strings.Cut(image, "@"); pinned {
-		if colon := strings.LastIndex(name, ":"); colon > strings.LastIndex(name, "/") {
-			name = name[:colon]
-		}
-		image = name + "@" + digest
-	} else if strings.LastIndex(image, ":") <= strings.LastIndex(image, "/") {
-		image += ":latest"
+	named, err := reference.ParseDockerRef(image)
+	if err != nil {
+		return ""
 	}
-	switch registry, _, nested := strings.Cut(image, "/"); {
-	case !nested:
-		return "docker.io/library/" + image
-	case registry != "localhost" && !strings.ContainsAny(registry, ".:"):
-		return "docker.io/" + image
-	}
-	return image
+	return named.String()
 }

@@ -15,14 +15,60 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-func TestPerlAloneRemovesNftables(t *testing.T) {
+func TestAnInterpreterAloneRemovesNftables(t *testing.T) {
+	for _, interpreter := range []string{"perl", "python3"} {
+		t.Run(interpreter, func(t *testing.T) {
+			t.Parallel()
+			h, before := dirtyHost(t, nftablesProxy())
+			h.sendUDP()
+			h.only(interpreter)
+			h.clean(netfilter.Scope{})
+			assert.Equal(t, before, h.state())
+			assert.Equal(t, []string{"dst=192.0.2.53"}, h.udpDestinations())
+		})
+	}
+}
+
+func TestBothNetlinkClientsPrintTheSame(t *testing.T) {
 	t.Parallel()
-	h, before := dirtyHost(t, nftablesProxy())
-	h.only("perl")
-	h.clean(netfilter.Scope{})
+	h, _ := dirtyHost(t, nftBackend())
+	h.sendUDP()
+	h.sh(`nft 'add table ip6 kpmigrate-bridge
+			add map ip6 kpmigrate-bridge service-ips { type ipv6_addr . inet_proto . inet_service : verdict; elements = { fd00::a . udp . 53 : drop, fd00::a . tcp . 17 : drop }; }
+			add map ip6 kpmigrate-bridge service-nodeports { type inet_proto . inet_service : verdict; elements = { udp . 30053 : drop }; }'
+		ipset create KUBE-CLUSTER-IP hash:ip,port; ipset add KUBE-CLUSTER-IP 10.96.0.10,udp:53
+		ipset create KUBE-6-LOAD-BALANCER-SOURCE-CID hash:ip,port,net family inet6; ipset add KUBE-6-LOAD-BALANCER-SOURCE-CID fd00::9,tcp:80,fd01::/64
+		ipset create KUBE-NODE-PORT-TCP bitmap:port range 0-65535; ipset add KUBE-NODE-PORT-TCP 30080`)
+	printed := func(interpreter string) string {
+		h.only(interpreter)
+		out, err := h.Run(t.Context(), shell.Script("test", nil, netfilter.LinkFunctions(), `set -e
+			netlink list 3 5 nftables ipsets nfacct conntrack
+			netlink chains ip6tables
+			netlink links 'IPv4 IPv6' "$iptables_links $nftables_links"`))
+		require.NoError(t, err)
+		return string(out)
+	}
+	perl := printed("perl")
+	assert.Equal(t, perl, printed("python3"))
+	for _, line := range []string{
+		"large iptables", "fd00:0000:0000:0000:0000:0000:0000:000a . udp . 53", "udp . 30053", "add KUBE-CLUSTER-IP 10.96.0.10,udp:53",
+		"add KUBE-NODE-PORT-TCP 30080", "src=- dst=192.0.2.53 dport=53 src=10.244.9.9 sport=53", ":KUBE-SERVICES",
+		"rules IPv6 present OUTPUT KUBE-SERVICES", "rules IPv4 missing services service-ips",
+	} {
+		assert.Contains(t, perl, "\n"+line+"\n")
+	}
+}
+
+func TestPythonDeletesSetsAndCounters(t *testing.T) {
+	t.Parallel()
+	h, before := dirtyHost(t, nftBackend())
+	h.sh("ipset create KUBE-CLUSTER-IP hash:ip,port")
+	h.only("python3", "xtables-nft-multi", "xtables-legacy-multi")
+	assert.Empty(t, h.clean(netfilter.Scope{}).Blind)
 	assert.Equal(t, before, h.state())
 }
 
@@ -34,7 +80,7 @@ func TestMissingToolsRefuseBeforeAnyChange(t *testing.T) {
 		advice   string
 	}{
 		{[]string{"perl"}, "install iptables-nft"},
-		{[]string{"xtables-nft-multi"}, "install conntrack or perl"},
+		{[]string{"xtables-nft-multi"}, "install conntrack, perl or python3"},
 	} {
 		h.only(c.programs...)
 		l := h.survey().Leftovers(netfilter.Scope{})
@@ -99,14 +145,14 @@ func (h *host) background(args ...string) {
 	h.t.Cleanup(func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL); _ = cmd.Wait() })
 }
 
-// importImage starts a containerd on the host's private /run and /var/lib, with an image of the proxy's tools.
+// importImage starts a containerd on the host's private /run and /var/lib, with an image of the proxy's tools and no shell.
 func (h *host) importImage(name string) {
 	needPrograms(h.t, "containerd", "ctr", "ldd", "tar")
 	h.sh(`printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >/run/containerd.toml`)
 	h.background(lookPath("containerd"), "--config", "/run/containerd.toml")
 	h.sh(`mkdir -p /run/image/root/usr/sbin /run/image/root/etc; cd /run/image
 		cp /etc/protocols root/etc/
-		for tool in xtables-nft-multi xtables-legacy-multi nft ipset conntrack; do cp -L "$(command -v $tool)" root/usr/sbin/; done
+		for tool in xtables-nft-multi xtables-legacy-multi nft ipset; do cp -L "$(command -v $tool)" root/usr/sbin/; done
 		extensions=$(find /usr/lib /usr/lib64 -maxdepth 2 -type d -name xtables)
 		cp -RL --parents $extensions root/
 		ldd root/usr/sbin/* $(find $extensions -name '*statistic*') | grep -o '/[^ :]*\.so[^ :]* (' | cut -d' ' -f1 | sort -u | xargs cp -L --parents -t root
@@ -136,6 +182,11 @@ func TestBorrowsToolsFromTheImage(t *testing.T) {
 	assert.Equal(t, dirty, h.state())
 
 	h.only("ctr", "flock")
+	_, err = netfilter.Clean(t.Context(), h, scope)
+	require.ErrorContains(t, err, "install conntrack", "the official image has none")
+	assert.Equal(t, dirty, h.state())
+
+	h.only("ctr", "flock", "conntrack")
 	require.Empty(t, h.survey().Leftovers(scope).Missing)
 	_, err = netfilter.Clean(t.Context(), h, scope)
 	require.NoError(t, err)

@@ -17,8 +17,8 @@ func (s Survey) natTables(scope Scope) (map[string]natTable, error) {
 	if err := s.Divertible(scope); err != nil {
 		return nil, err
 	}
-	if slices.Contains(s.unseen, "ipsets") || s.failures["ipsets"] != "" {
-		return nil, fmt.Errorf("kube-proxy's ipsets cannot be read: %s", cmp.Or(s.failures["ipsets"], install("ipset")))
+	if problem := cmp.Or(s.failures["ipsets"], s.failures["netlink"]); problem != "" || slices.Contains(s.unseen, "ipsets") {
+		return nil, fmt.Errorf("kube-proxy's ipsets cannot be read: %s", cmp.Or(problem, install("ipset")))
 	}
 	tables, translators := map[string]natTable{}, map[string]translator{}
 	ours, _ := s.splitServers(scope)
@@ -73,7 +73,8 @@ func (s *Survey) translator(family string) (translator, error) {
 				continue
 			}
 			found := outsiderMatch.FindStringSubmatch(r.text)
-			switch t.nobody = false; {
+			t.nobody = false
+			switch {
 			case found == nil:
 				return t, fmt.Errorf("this rule of kube-proxy's is not understood: %s", printable(r.text))
 			case found[1] != "":
@@ -121,7 +122,8 @@ func (t translator) emptyTable() natTable {
 
 // member finds a server in a set, and returns the clients that are listed with it.
 func (t translator) member(set string, v server) (clients []netip.Prefix, found bool) {
-	if clients, found = t.members[setMember{t.set(set), v.protocol, v.address}]; !found && v.local {
+	clients, found = t.members[setMember{t.set(set), v.protocol, v.address}]
+	if !found && v.local {
 		_, found = t.members[setMember{set: t.set(set), address: netip.AddrPortFrom(netip.Addr{}, v.address.Port())}]
 	}
 	return clients, found
@@ -134,7 +136,7 @@ func (t translator) add(table natTable, v server) {
 	if in("LOAD-BALANCER-FW") {
 		ranges, _ := t.member("LOAD-BALANCER-SOURCE-CIDR", v)
 		addresses, _ := t.member("LOAD-BALANCER-SOURCE-IP", v)
-		allowed := each(slices.Concat(ranges, addresses), func(p netip.Prefix) string { return t.family + " saddr " + p.String() + " return" })
+		allowed := mapped(slices.Concat(ranges, addresses), func(p netip.Prefix) string { return t.family + " saddr " + p.String() + " return" })
 		slices.Sort(allowed)
 		table.chains["allow-"+name], rules = append(allowed, "drop"), append(rules, "jump allow-"+name)
 	}

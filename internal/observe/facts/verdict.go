@@ -118,7 +118,11 @@ func (w *World) goByProcess(n *Node, e health.Evidence, known map[[3]string]runn
 	if e.Host == nil {
 		n.Mode = e.API.Mode
 	} else if n.Mode = e.Host.Proxies.Mode; len(e.Host.Exam.Settings) > 0 {
-		settings = kube.Object(e.Host.Exam.Settings).Without("kubeproxy.config.k8s.io", "HostnameOverride")
+		settings = kube.Object(e.Host.Exam.Settings)
+		// The name has a small initial from 1.36.
+		for _, name := range []string{"HostnameOverride", "hostnameOverride"} {
+			settings = settings.Without("kubeproxy.config.k8s.io", name)
+		}
 	}
 	// Nodes that differ only in their own address share the comparison.
 	key := [3]string{n.Spec, n.Mode, string(settings)}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 )
 
 // Kind says what could mend a fault.
@@ -82,14 +83,19 @@ func Unchecked(e Evidence) (gaps []string) {
 	if e.Host == nil {
 		return e.API.gaps()
 	}
+	exam := e.Host.Exam
+	add := func(what, reason string) { gaps = append(gaps, fmt.Sprintf("%s (%s)", what, reason)) }
 	if e.Host.Proxies.Unverifiable {
-		gaps = append(gaps, "whether the proxy has synced (the host has none of curl, wget and bash)")
+		add("whether the proxy has synced", "that takes "+shell.HTTPClients)
 	}
-	if e.Host.Exam.Login.Server == "" {
-		gaps = append(gaps, "the proxy's credential (that takes curl, a privileged proxy, and a plain token or certificate)")
+	if exam.Login.Server == "" || exam.Login.Unchecked != "" {
+		add("the proxy's credential", cmp.Or(exam.Login.Unchecked, "the host did not try it"))
 	}
-	if len(e.Host.Exam.HasRules) == 0 {
-		gaps = append(gaps, "the proxy's rules (that takes a privileged proxy)")
+	if len(exam.Links.Families) == 0 || exam.Links.Unchecked != "" {
+		add("the proxy's rules", cmp.Or(exam.Links.Unchecked, "its mode is not known"))
+	}
+	if len(e.Host.Addresses) == 0 && len(e.NodePortRanges()) > 0 {
+		add("whether nodePortAddresses matches an address of the node", "that takes the program ip")
 	}
 	return gaps
 }
@@ -109,14 +115,15 @@ func runs(e Evidence) Verdict {
 }
 
 func logsIn(e Evidence) Verdict {
-	switch exam, login := e.Host.Exam, e.Host.Exam.Login; {
+	login := e.Host.Exam.Login
+	switch {
 	case login.Status == http.StatusUnauthorized:
 		return fault(Process, "the API refuses kube-proxy's credential, which has expired or was revoked, so Services go stale")
 	case login.Status == http.StatusForbidden:
 		return fault(Permission, "kube-proxy's account may not list Services: bind it to the ClusterRole system:node-proxier")
 	case login.Unreachable:
 		return fault(Connection, "kube-proxy cannot connect to the API at %s, so Services go stale", login.Server)
-	case login.Untrusted && exam.Disconnected:
+	case login.Untrusted && e.Host.Exam.Disconnected:
 		return fault(Process, "kube-proxy does not trust the certificate of the API at %s, so Services go stale", login.Server)
 	}
 	return Verdict{}
@@ -162,8 +169,13 @@ const stuck = "kube-proxy says that it cannot write its rules, so Services go st
 func hasRules(e Evidence) Verdict {
 	for i, family := range Families(e.Addresses) {
 		served := i == 0 || slices.Contains(e.Host.Proxies.Families, family)
-		if present, known := e.Host.Exam.HasRules[family]; served && known && !present {
+		links := e.Host.Exam.Links.Families[family]
+		switch {
+		case !served || len(links.Lost) == 0:
+		case links.Present == 0:
 			return fault(Process, "kube-proxy's %s rules are gone from the kernel", family)
+		default:
+			return fault(Process, "some of kube-proxy's %s rules are gone from the kernel: %s", family, Some(links.Lost))
 		}
 	}
 	if e.Host.Exam.Stuck {
@@ -187,7 +199,8 @@ func Some(lines []string) string {
 func Families(addresses []netip.Addr) []corev1.IPFamily {
 	families := make([]corev1.IPFamily, len(addresses))
 	for i, address := range addresses {
-		if families[i] = corev1.IPv4Protocol; address.Is6() {
+		families[i] = corev1.IPv4Protocol
+		if address.Is6() {
 			families[i] = corev1.IPv6Protocol
 		}
 	}

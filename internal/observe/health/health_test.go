@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 )
 
 var now = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -21,10 +22,22 @@ func healthy() Evidence {
 		Hostname: "W1",
 		Proxies:  hostscript.Proxies{Processes: []hostscript.Process{{PID: 1}}, Mode: "iptables", Synced: true, Families: []corev1.IPFamily{"IPv4"}},
 		Exam: hostscript.Exam{
-			Login: hostscript.Login{Server: "https://api", Status: 200}, HasRules: map[corev1.IPFamily]bool{"IPv4": true}, Now: now,
-			Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("192.168.0.1")},
+			Login: hostscript.Login{Server: "https://api", Status: 200}, Now: now,
+			Links: netfilter.Links{Families: map[corev1.IPFamily]netfilter.FamilyLinks{"IPv4": {Present: 4}}},
 		},
+		Addresses: addresses("127.0.0.1/8", "::1/128", "10.0.0.1/24", "fd00::1/64", "192.168.0.1/24"),
 	}}
+}
+
+func addresses(prefixes ...string) (all []hostscript.Address) {
+	for _, prefix := range prefixes {
+		all = append(all, hostscript.Address{Prefix: netip.MustParsePrefix(prefix)})
+	}
+	return all
+}
+
+func lose(h *hostscript.Facts, family corev1.IPFamily, present int) {
+	h.Exam.Links.Families[family] = netfilter.FamilyLinks{Present: present, Lost: []string{"chain services no longer leads to service-ips"}}
 }
 
 func failures(cause string, secondsAgo ...int) (log string) {
@@ -66,10 +79,12 @@ func TestJudge(t *testing.T) {
 		"two failures far apart":      {change: func(h host) { h.Exam.Log = failures("Unauthorized", 3000, 5) }},
 		"a firewall for it alone":     {func(h host) { h.Exam.Log = failures("i/o timeout", 150, 100, 50, 5) }, Connection, "i/o timeout"},
 		"another name":                {func(h host) { h.Proxies.Processes[0].NodeName = "w2" }, Settings, `"w2", not "w1"`},
-		"flushed rules":               {func(h host) { h.Exam.HasRules["IPv4"] = false }, Process, "IPv4 rules are gone"},
-		"a family that it never had":  {change: func(h host) { h.Exam.HasRules["IPv6"] = false }},
+		"flushed rules":               {func(h host) { lose(h, "IPv4", 0) }, Process, "kube-proxy's IPv4 rules are gone"},
+		"one lost rule":               {func(h host) { lose(h, "IPv4", 4) }, Process, "chain services no longer leads to service-ips"},
+		"a family that it never had":  {change: func(h host) { lose(h, "IPv6", 0) }},
 		"its second family": {func(h host) {
-			h.Exam.HasRules["IPv6"], h.Proxies.Families = false, []corev1.IPFamily{"IPv4", "IPv6"}
+			lose(h, "IPv6", 0)
+			h.Proxies.Families = []corev1.IPFamily{"IPv4", "IPv6"}
 		}, Process, "IPv6 rules are gone"},
 		"writes that fail":             {func(h host) { h.Exam.Stuck = true }, Process, "cannot write its rules"},
 		"NodePorts on no address":      {nodePorts("10.1.0.0/24"), Settings, "no NodePort answers"},

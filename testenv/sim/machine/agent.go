@@ -108,9 +108,9 @@ func (m *Machine) askAgent(out *output) {
 			name, value, _ := strings.Cut(option, "=")
 			out.line("setting", name, encode(value))
 		}
-		response = "HTTP/1.0 503 Service Unavailable\r\n\r\n"
+		response = "http-status 503\n"
 		if a.ready {
-			response = "HTTP/1.0 200 OK\r\n\r\n"
+			response = "http-status 200\n"
 		}
 		if a.felix && a.Serves {
 			response += "| BPFEndpointManager |"

@@ -19,6 +19,12 @@ type configuration struct {
 }
 
 func (m *Machine) examine(out *output, api API) {
+	out.line("interpreter perl")
+	node := api.Node(m.Name)
+	if node != nil && len(node.Status.Addresses) > 0 {
+		out.line("address lo 127.0.0.1/8 772")
+		out.line("address eth0", node.Status.Addresses[0].Address+"/24", "1")
+	}
 	i := slices.IndexFunc(m.workloads, func(w workload) bool { return w.process.PID != 0 })
 	if i < 0 {
 		return
@@ -28,17 +34,18 @@ func (m *Machine) examine(out *output, api API) {
 		out.line("disguised whatever answers as one on port 10249")
 		return
 	}
-	out.line("rules IPv4", map[bool]string{true: "present", false: "missing"}[slices.Contains(m.kernel.modes, w.process.Mode)])
+	if slices.Contains(m.kernel.modes, w.process.Mode) {
+		out.line("rules IPv4 present OUTPUT KUBE-SERVICES")
+	} else {
+		out.line("rules IPv4 missing OUTPUT KUBE-SERVICES")
+	}
 	if w.pod == nil {
 		return
 	}
-	node, settings := api.Node(m.Name), kube.Object(w.config.json)
+	settings := kube.Object(w.config.json)
 	primary := slices.Equal(w.config.NodePortAddresses, []string{"primary"}) || len(w.config.NodePortAddresses) == 0 && w.process.Mode == "nftables"
-	if node != nil && (primary || len(w.config.NodePortAddresses) > 0) {
-		out.line("address", node.Status.Addresses[0].Address+"/24")
-		if primary {
-			settings = settings.With([]string{node.Status.Addresses[0].Address + "/32"}, "nodePortAddresses")
-		}
+	if node != nil && primary {
+		settings = settings.With([]string{node.Status.Addresses[0].Address + "/32"}, "nodePortAddresses")
 	}
 	if w.config.json != "" {
 		out.line("settings", `{"kubeproxy.config.k8s.io":`+string(settings)+`}`)

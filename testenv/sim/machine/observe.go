@@ -42,7 +42,7 @@ func (m *Machine) facts(out *output, api API, s Script) {
 			out.line("manifest-dir-exists")
 		}
 		for _, name := range m.visible(m.ManifestDir) {
-			if data := m.files[name].Data; bytes.Contains(data, []byte("kube-proxy")) || bytes.Contains(data, []byte("hyperkube")) {
+			if data := m.files[name].Data; bytes.Contains(data, []byte("kube-proxy")) {
 				report("manifest", name)
 			}
 		}

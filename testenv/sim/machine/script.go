@@ -12,7 +12,7 @@ import (
 
 // Script is a parsed request to a host.
 type Script struct {
-	// Operation is the name in the header, or "claim" for a bare fence, "netfilter OP", or "command" for anything else.
+	// Operation is the name in the header, or "claim" for a bare fence, or "command" for anything else.
 	Operation string
 	vars      map[string]string
 	fence     *fence
@@ -28,9 +28,7 @@ type fence struct {
 func Parse(text string) Script {
 	s := Script{Operation: "command", text: text}
 	first, rest, _ := strings.Cut(text, "\n")
-	if operation, found := strings.CutPrefix(first, "# netfilter: "); found {
-		s.Operation = "netfilter " + operation
-	} else if operation, found := strings.CutPrefix(first, "# kpmigrate: "); found {
+	if operation, found := strings.CutPrefix(first, "# kpmigrate: "); found {
 		s.Operation, s.vars = operation, parseVariables(rest)
 	} else if text == "" {
 		s.Operation = "claim"
@@ -152,7 +150,7 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 		m.reportEmbedded(&out)
 	case "withdraw":
 		m.withdraw(&out)
-	case "netfilter read", "netfilter change":
+	case "netfilter read", "netfilter change", "netfilter withdraw":
 		return m.netfilter(ctx, s)
 	default:
 		if m.Command != nil {

@@ -1,25 +1,26 @@
-# Asks the agent of a network plugin what it does now. Changes nothing.
+# Asks the agent of a network plugin what it does now. It changes nothing.
+# Input:  $programs and $argument, patterns for its name and for one of its arguments; $url, its health page;
+#         $directory in its container, with a file for each of $keys
+# Output: age HUNDREDTHS, server ADDRESS, setting KEY BASE64, if it runs
+#         response BASE64, which is what http_get printed; health-port, if anything answers on kube-proxy's; then "end"
 # shellcheck shell=sh disable=SC2154
 
-# respond HOST PORT PAGE prints a whole HTTP response.
-respond() {
-  if has curl; then
-    curl -q -gis --noproxy '*' -m 3 "http://$1:$2$3"
-  else
-    # shellcheck disable=SC2016
-    timeout 3 bash --norc -c 'exec <>"/dev/tcp/${1//[][]/}/$2" && printf "GET %s HTTP/1.0\r\n\r\n" "$3" >&0 && exec cat' - "$@"
-  fi 2>/dev/null
+# find_agent sets $agent and $born. The oldest is the agent: between fork and exec, its children look like it.
+find_agent() {
+  agent='' born=''
+  while read -r pid _; do
+    read_args "$pid" && printf '%s\n' "$args" | grep -qxE -e "$argument" || continue
+    read -r stat 2>/dev/null <"/proc/$pid/stat" || continue # it may have ended
+    # shellcheck disable=SC2086
+    set -- ${stat##*) }
+    start_time=${20}
+    if [ -z "$agent" ] || [ "$start_time" -lt "$born" ]; then agent=$pid born=$start_time; fi
+  done <<FOUND
+$(processes "$programs")
+FOUND
 }
 
-# The oldest is the agent: between fork and exec, its children look like it.
-agent='' born=''
-for pid in $(processes "$programs" | cut -d' ' -f1); do
-  tr '\0' '\n' <"/proc/$pid/cmdline" | grep -qxE -e "$argument" && read -r stat <"/proc/$pid/stat" || continue
-  # shellcheck disable=SC2086
-  set -- ${stat##*) }
-  if [ -z "$agent" ] || [ "${20}" -lt "$born" ]; then agent=$pid born=${20}; fi
-done 2>/dev/null
-
+find_agent
 if [ -n "$agent" ]; then
   read -r uptime _ </proc/uptime
   echo "age $((${uptime%.*}${uptime#*.} - born))"
@@ -28,9 +29,9 @@ if [ -n "$agent" ]; then
     file=/proc/$agent/root$directory/$key
     [ ! -f "$file" ] || echo "setting $key $(head -c 64 "$file" | encode)"
   done
-fi 2>/dev/null
-if has curl || { has bash && has timeout; }; then
-  echo "response $(respond "$host" "$port" "$page" | head -c 8192 | encode)"
-  [ -z "$(respond localhost 10256 /healthz)" ] || echo health-port
+fi
+if response=$(http_get "$url"); then
+  echo "response $(printf %s "$response" | encode)"
+  case $(http_get http://127.0.0.1:10256/healthz) in *'http-status '[1-5]*) echo health-port ;; esac
 fi
 echo end

@@ -1,5 +1,5 @@
-# Asks for a proxy that has no process of its own.
+# Asks for a proxy that has no process of its own, as k3s's.
+# Input:  none
+# Output: the lines of read_pages in proxies.sh
 # shellcheck shell=sh
-fetch 127.0.0.1:10249 2>/dev/null | while read -r line; do
-  case $line in kube*) echo "metric $line" ;; *) echo "mode $line" ;; esac
-done
+read_pages http://127.0.0.1:10249/proxyMode http://127.0.0.1:10249/metrics

@@ -1,82 +1,74 @@
-# Finds out what the proxy that report_proxies saw does now. It changes nothing, and prints no credential.
+# Finds out what a host's proxy does now. It changes nothing, and prints no credential.
+# Input:  none
+# Output: address INTERFACE ADDRESS/LENGTH LINK_TYPE
+#         log LINE, then now SECONDS
+#         api EXIT STATUS CONNECT_SECONDS SERVER, as api_get in login.sh; or api-unchecked REASON
+#         socket STATE LOCAL_PORT, in the hex of /proc/net/tcp
+#         the lines of proxies.sh, and of the netfilter package's check_links
 # shellcheck shell=sh disable=SC2154,SC2034,SC2044,SC3013
 
-# Each row is a TCP socket of the process.
+# kube-ipvs0 has an address for each Service, and each pod's interface a link-local one.
+report_addresses() {
+  has ip || return 0
+  ip -o addr | awk '$3 ~ /^inet/ && $2 != "kube-ipvs0" && $4 !~ /^fe80:/ {
+    file = "/sys/class/net/" $2 "/type"
+    if ((getline type <file) <= 0) type = 0
+    close(file)
+    print "address", $2, $4, type
+  }'
+}
+
 report_sockets() {
   inodes=''
   # shellcheck disable=SC2045
-  for link in $(ls -l "/proc/$1/fd"); do
-    case $link in socket:*) link=${link#*\[}; inodes="$inodes|${link%\]}" ;; esac
+  for link in $(ls -l "/proc/$proxy_pid/fd"); do
+    case $link in socket:*) ;; *) continue ;; esac
+    link=${link#*\[}
+    inodes="$inodes|${link%\]}"
   done
-  grep -hsE " (none$inodes) [0-9]+ [0-9a-f]{8,} " /proc/net/tcp /proc/net/tcp6 | while read -r _ near _ state _; do echo "socket $state ${near#*:}"; done
+  grep -hsE " (none$inodes) [0-9]+ [0-9a-f]{8,} " /proc/net/tcp /proc/net/tcp6 |
+    while read -r _ near _ state _; do echo "socket $state ${near#*:}"; done
 }
 
 # Only a log that has just been written can hold a failure that lasts. A static pod that starts again finds the logs of
 # its earlier processes in the same directory, or in the same file.
 report_log() {
-  uid=$(echo "$pod" | tr _ -)
-  set -- /var/log/pods/*_"$uid"
-  [ -d "$1" ] || set -- "$(pod_logs)"/*_"$uid"
+  [ "$proxy_pod" != - ] || return 0
+  # systemd's cgroups spell a UID with underscores, so only its last part is compared.
+  uid_end=${proxy_pod##*_}
+  set -- /var/log/pods/*"$uid_end"
+  [ -d "$1" ] || set -- "$(pod_logs)"/*"$uid_end"
+  [ -d "$1" ] || return 0
   for log in $(find "$1" -name '[0-9]*.log' -mmin -2); do
     for other in "${log%/*}"/[0-9]*.log; do [ ! "$other" -nt "$log" ] || continue 2; done
-    tail -n 100 "$log" | awk '/"Version info"/ { n = 0 } tolower($0) ~ /failed to (watch|list)/ { line[++n] = substr($0, 1, 1000) }
-      END { for (i = 1; i <= n; i++) print "log " line[i] }'
+    tail -n 100 "$log" | awk '
+      /"Version info"/ { count = 0 }
+      tolower($0) ~ /failed to (watch|list)/ { line[++count] = substr($0, 1, 1000) }
+      END { for (i = 1; i <= count; i++) print "log " line[i] }'
     echo "now $(date +%s)"
   done
 }
 
-report_pages() {
-  while read -r line; do
-    case $line in status*) printf '%s\n' "$line" ;; \{*) printf 'settings %s\n' "$line" ;; esac
-    case $line in 'status 503') stuck=yes ;; *'"NodePortAddresses":["'[0-9a-f:]*) ip -o addr | awk '$2 != "kube-ipvs0" { print "address", $4 }' ;; esac
-  done <<PAGES
-$(curl -q -gs --noproxy '*' -m 3 -w '\nstatus %{http_code}\n' -o /dev/null http://127.0.0.1:10256/livez "http://$metrics/configz")
-PAGES
-}
-
-# chain_has_rule FAMILY TABLE CHAIN asks nf_tables for a chain's rules (0xa07), and reads only whether the first reply is
-# one (0xa06). iptables and nft would fetch every Service's first. Beside a legacy nat table, these may not be the proxy's.
-chain_has_rule() {
-  if [ "$2" = nat ]; then ! grep -qsx nat /proc/net/ip_tables_names /proc/net/ip6_tables_names || return; fi
-  perl -e '$body = pack "C x3", shift eq "IPv4" ? 2 : 10;
-    $body .= pack "S S Z* x!4", 5 + length($_), ++$attribute, $_ for @ARGV;
-    socket(S, 16, 3, 12) && send(S, pack("L S S x8", 16 + length($body), 0xa07, 0x301) . $body, 0) && defined recv(S, $reply, 64, 0) or exit 1;
-    exit(unpack("x4 S", $reply) != 0xa06)' "$@"
-}
-
-# It looks at the chain that every Service passes. In doubt it asks the proxy's own programs, which know its back end
-# of iptables, and its dialect of nftables.
-report_rules() {
-  family=$1
-  if [ "$mode" = nftables ]; then set -- kube-proxy services; else set -- nat KUBE-SERVICES; fi
-  if chain_has_rule "$family" "$@"; then echo "rules $family present" && return; fi
-  case $mode$family in
-    nftablesIPv4) set -- nft -t list chain ip "$@" ;;
-    nftablesIPv6) set -- nft -t list chain ip6 "$@" ;;
-    *IPv4) set -- iptables -w 2 -t "$1" -S "$2" 1 ;;
-    *) set -- ip6tables -w 2 -t "$1" -S "$2" 1 ;;
-  esac
-  rule=$(PATH=/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin "$chroot" "$inside" "$@" 2>&1)
-  case $?$rule in
-    0*'-A KUBE-SERVICES'* | 0*@service-ips*) echo "rules $family present" ;;
-    0* | 1*'No chain'* | 1*'does not exist'* | 1*incompatible* | 1*'No such file'*) echo "rules $family missing" ;;
+# in_container PATH sets $value to where we find a file of the proxy's, or to nothing for no path. The container's
+# /var/run may be a link, which from here would lead to the host's.
+in_container() {
+  container=/proc/$proxy_pid/root
+  case $1 in
+    '') value='' ;;
+    /var/run/*) if [ -L "$container/var/run" ]; then value=$container${1#/var}; else value=$container$1; fi ;;
+    /*) value=$container$1 ;;
+    *) in_container "${kubeconfig%/*}/$1" ;;
   esac
 }
-
-# within PATH sets $value to a file of the container. Its /var/run may be a link, which from here would lead to the host's.
-within() {
-  case $1 in /var/run/*) [ ! -L "$inside/var/run" ] || set -- "${1#/var}" ;; /*) ;; *) set -- "${kubeconfig%/*}/$1" ;; esac
-  value=$inside$1
-}
-
-# content FILE INLINE prints a kubeconfig's value, which is either.
-content() { if [ -n "$2" ]; then decode "$2"; elif [ -n "$1" ]; then within "$1" && cat "$value"; fi; }
 
 # read_kubeconfig fails on one that takes more than a single server and a certificate or token to use.
 read_kubeconfig() {
-  within "$kubeconfig"
+  keys='server|certificate-authority|client-certificate|client-key|token|tokenFile'
+  unsupported='exec|auth-provider|proxy-url|tls-server-name|insecure-skip-tls-verify'
+  in_container "$kubeconfig"
   while IFS= read -r pair; do
-    value=${pair#*:}; value=${value#"${value%%[! \"\']*}"}
+    value=${pair#*:}
+    value=${value#"${value%%[! \"\']*}"}
     case $pair in
       server*) [ -z "$server" ] && server=$value ;;
       certificate-authority-data*) ca_data=$value ;;
@@ -90,52 +82,74 @@ read_kubeconfig() {
       *) false ;;
     esac || return
   done <<PAIRS
-$(grep -soE "(server|certificate-authority|client-certificate|client-key|token|tokenFile|exec|auth-provider|proxy-url|tls-server-name|insecure-skip-tls-verify)(-data)?\"?: *[\"']?[^\"', }]*" "$value")
+$(grep -soE "($keys|$unsupported)(-data)?\"?: *[\"']?[^\"', }]*" "$value")
 PAIRS
 }
 
-# report_api asks the API for Services as the proxy would. Secrets reach curl through pipes, never as arguments.
+# A proxy without a kubeconfig uses its service account, at the address in its environment.
+use_service_account() {
+  ca=/var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+  token_file=${ca%/*}/token
+  server=$(tr '\0' '\n' <"/proc/$proxy_pid/environ" | awk -F= '
+    $1 == "KUBERNETES_SERVICE_HOST" { host = $2 ~ /:/ ? "[" $2 "]" : $2 }
+    $1 == "KUBERNETES_SERVICE_PORT" { port = $2 }
+    END { if (host) print "https://" host ":" port }')
+}
+
+unchecked() {
+  echo "api-unchecked $*"
+  exit
+}
+
+# report_api asks the API for Services as the proxy would. It ends its shell, so call it in one of its own.
 report_api() {
-  server='' ca='' ca_data='' certificate='' certificate_data='' key='' key_data='' token='' token_file=''
-  ! grep -qai 'https_proxy=' "/proc/$1/environ" || return 0
-  if [ -n "$config" ]; then setting kubeconfig "$config"; else flag kubeconfig; fi
-  kubeconfig=$value
-  if [ -n "$kubeconfig" ]; then
-    read_kubeconfig || return 0
-  else
-    ca=/var/run/secrets/kubernetes.io/serviceaccount/ca.crt token_file=${ca%/*}/token
-    server=$(tr '\0' '\n' <"/proc/$1/environ" | awk -F= '{ v[$1] = $2 } END { h = v["KUBERNETES_SERVICE_HOST"]
-      if (h) print "https://" (h ~ /:/ ? "[" h "]" : h) ":" v["KUBERNETES_SERVICE_PORT"] }')
+  privileged "$proxy_pid" || unchecked 'the proxy is not privileged, so its files are not trusted'
+  find_tls_client || unchecked 'the host has neither curl nor python3'
+  ! grep -qai 'https_proxy=' "/proc/$proxy_pid/environ" || unchecked 'the proxy may reach the API through HTTPS_PROXY'
+  server='' ca='' ca_data='' certificate='' certificate_data='' key_data='' token='' token_file=''
+  proxy_setting kubeconfig kubeconfig
+  kubeconfig=$value key=''
+  if [ -z "$kubeconfig" ]; then
+    use_service_account
+  elif ! read_kubeconfig; then
+    unchecked 'its kubeconfig holds more than one server with a token or certificate'
   fi
   flag master
   server=${value:-$server}
-  [ -z "$token_file" ] || token=$(content "$token_file" '')
-  set -- -K -
-  [ -z "$certificate$certificate_data" ] || set -- "$@" --cert /dev/fd/4 --key /dev/fd/5
-  case $server in https://*) [ -n "$token$certificate$certificate_data" ] || return 0 ;; *) return 0 ;; esac
-  answer=$(content "$ca" "$ca_data" | { content "$certificate" "$certificate_data" | { content "$key" "$key_data" | {
-    { [ -z "$token" ] || printf 'header = "Authorization: Bearer %s"\n' "${token%%[!-._A-Za-z0-9]*}"; } |
-      curl -q -gs --noproxy '*' -m 5 -o /dev/null -w '%{http_code} %{time_connect}' --cacert /dev/fd/3 "$@" --url "${server%/}/api/v1/services?limit=1"
-  } 5<&0; } 4<&0; } 3<&0)
+  in_container "$token_file"
+  [ ! -f "$value" ] || read -r token <"$value"
+  case $server in https://*) ;; *) unchecked 'it does not reach the API over HTTPS' ;; esac
+  [ -n "$token$certificate$certificate_data" ] || unchecked 'it has no token or certificate that we can find'
+
+  in_container "$ca" && ca=$value
+  in_container "$certificate" && certificate=$value
+  in_container "$key" && key=$value
+  if [ -z "$ca_data$certificate_data$key_data" ]; then
+    answer=$(api_get 5)
+  else
+    answer=$(api_get_with_inline_data)
+  fi
   printf 'api %s %s %s\n' $? "$answer" "$server"
 }
 
+# What a kubeconfig holds inline reaches the client through pipes, never through a file or an argument.
+api_get_with_inline_data() {
+  [ -z "$ca_data" ] || ca=/proc/self/fd/3
+  [ -z "$certificate_data" ] || certificate=/proc/self/fd/4
+  [ -z "$key_data" ] || key=/proc/self/fd/5
+  decode "$ca_data" | { decode "$certificate_data" | { decode "$key_data" | api_get 5 5<&0; } 4<&0; } 3<&0
+}
+
+# examine PIDS sets the variables of report_proxies.
 examine() {
-  [ -n "$examined" ] || return 0
-  inside=/proc/$examined/root stuck='' answer=''
+  report_addresses
+  report_proxies "$1" closely
+  [ -n "$proxy_pid" ] || return 0
   report_log
-  set -f
-  if has curl && [ -n "$mode" ]; then report_pages; fi
-  if privileged "$examined"; then
-    if has curl; then report_api "$examined"; fi
-    if [ -n "$mode" ] && chroot=$(command -v chroot); then
-      report_rules IPv4
-      while read -r _ _ _ scope _; do
-        [ "$scope" != 00 ] || { report_rules IPv6; break; }
-      done </proc/net/if_inet6
-    fi
-  fi
+  login=$(report_api)
+  printf '%s\n' "$login"
+  [ -z "$mode" ] || check_links "$mode" "$proxy_pid"
   # The kernel walks all of the host's connections to list a few, and they matter only where there is a doubt.
-  case $stuck$answer in 200*) ;; *) report_sockets "$examined" ;; esac
-  set +f
+  case $pages in *'http-status 503'*) login='' ;; esac
+  case $login in 'api 0 200 '*) ;; *) (set -f && report_sockets) ;; esac
 }

@@ -1,84 +1,150 @@
-# Everything that planning needs from a host. Changes nothing.
+# Everything that planning needs from a host. It changes nothing. Starting programs is nearly all that it costs, so the
+# shell does by itself what it can.
+# Input:  $rules, "always" or "if-at-risk"
+# Output: machine-id ID, boot-id ID, hostname NAME, interpreter NAME
+#         kubelet PID, k3s, node-name NAME, ca BASE64, manifest-dir PATH, manifest-dir-exists
+#         manifest|addon PATH_BASE64 MODE UID:GID BASE64
+#         spec ID BASE64, file SHA256  PATH, credential BASE64, armed
+#         disguised TEXT
+#         the lines of services.sh, proxies.sh, examine.sh and the netfilter survey; then "end"
 # shellcheck shell=sh disable=SC2034,SC2154
-# shellcheck disable=SC3013
-[ -r /proc/1/ns/net ] && [ -w /var/lib ] || fail 'not root on this host: set ansible_become: true, or pass --become'
 
-# Starting processes is nearly all that this script costs, so the shell itself joins base64's lines.
+# report KEY BASE64 joins the lines that base64 printed.
 # shellcheck disable=SC2048,SC2086
-report() { printf '%s ' "$1"; shift; printf %s $*; echo; }
-report_file() { report "$1 $(printf %s "$2" | encode) $(stat -Lc '%a %u:%g' "$2")" "$(base64 <"$2")"; }
+report() {
+  printf '%s ' "$1"
+  shift
+  printf %s $*
+  echo
+}
 
-for pair in machine-id=/etc/machine-id boot-id=/proc/sys/kernel/random/boot_id hostname=/proc/sys/kernel/hostname; do
+# report_file KEY PATH
+report_file() {
+  if ! attributes=$(stat -Lc '%a %u:%g' "$2") || ! content=$(base64 <"$2"); then
+    [ ! -e "$2" ] || fail "cannot read $2"
+    return
+  fi
+  # shellcheck disable=SC2046
+  report "$1 $(printf %s $(printf %s "$2" | base64)) $attributes" "$content"
+}
+
+# report_line KEY FILE
+report_line() {
   value=''
-  { read -r value <"${pair#*=}"; } 2>/dev/null
-  echo "${pair%=*} $value"
-done
+  [ ! -r "$2" ] || read -r value <"$2"
+  echo "$1 $value"
+}
 
-args='' kubelet='' root='' proxies='' hyperkube='' installers='' kubelet_config=''
-while read -r pid name; do
-  case $name in
-    '') continue ;;
-    kube-proxy) proxies="$proxies $pid"; continue ;;
-    hyperkube) hyperkube=yes ;;
-  esac
-  words=$(tr '\0' '\n' <"/proc/$pid/cmdline") 2>/dev/null
-  case $name in
-    k3s*) echo k3s; installers="$installers $pid" ;;
-    rke2) installers="$installers $pid" ;;
-    *) case $words in *kubelet*) args=$words kubelet=$pid root=/proc/$pid/root ;; esac ;;
-  esac
-done <<FOUND
-$(processes 'kubelet|kube-proxy|hyperkube|k3s.*|rke2')
+# find_processes sets $kubelet and $proxies, and $installers to the processes of k3s and RKE2.
+find_processes() {
+  kubelet='' proxies='' installers=''
+  while read -r pid name; do
+    case $name in
+      kubelet) kubelet=$pid ;;
+      kube-proxy) proxies="$proxies $pid" ;;
+      rke2) installers="$installers $pid" ;;
+      k3s*)
+        echo k3s
+        installers="$installers $pid"
+        ;;
+    esac
+  done <<FOUND
+$(processes 'kubelet|kube-proxy|k3s.*|rke2')
 FOUND
-[ -z "$kubelet" ] || echo "kubelet $kubelet"
-flag hostname-override
-[ -z "$value" ] || echo "node-name $value"
+}
 
-flag pod-manifest-path
-[ -n "$value" ] || kubelet_setting staticPodPath
-manifests=${value%/}
-case $manifests in '' | /*) ;; *) manifests=${kubelet_config%/*}/$manifests ;; esac
-flag client-ca-file
-[ -n "$value" ] || kubelet_setting clientCAFile
-[ ! -f "$root$value" ] || report ca "$(base64 <"$root$value")"
+# report_kubelet sets $manifests.
+report_kubelet() {
+  args='' root=''
+  if [ -n "$kubelet" ] && read_args "$kubelet"; then
+    echo "kubelet $kubelet"
+    root=/proc/$kubelet/root
+  fi
+  flag hostname-override
+  [ -z "$value" ] || echo "node-name $value"
 
-if [ -n "$manifests" ]; then
+  flag client-ca-file
+  [ -n "$value" ] || kubelet_setting clientCAFile
+  [ ! -f "$root$value" ] || report ca "$(base64 <"$root$value")"
+
+  kubelet_config=''
+  flag pod-manifest-path
+  [ -n "$value" ] || kubelet_setting staticPodPath
+  manifests=${value%/}
+  case $manifests in '' | /*) ;; *) manifests=${kubelet_config%/*}/$manifests ;; esac
+}
+
+# The kubelet also takes a single file in place of a directory.
+report_manifests() {
+  [ -n "$manifests" ] || return 0
   printf 'manifest-dir %s\n' "$manifests"
+  set -- "$manifests"
   if [ -d "$manifests" ]; then
     echo manifest-dir-exists
     set -- "$manifests"/*
-  else
-    set -- "$manifests"
   fi
-  if [ $# -gt 1 ] || [ -e "$1" ]; then
-    grep -lsE 'kube-proxy|hyperkube' "$@" | while IFS= read -r file; do report_file manifest "$file"; done
-  fi
-fi
-for file in /etc/kubernetes/addons/kube-proxy/*.yaml /etc/kubernetes/addons/kube-proxy*.yaml; do
-  [ ! -f "$file" ] || report_file addon "$file"
-done
+  [ $# -gt 1 ] || [ -e "$1" ] || return 0
+  while IFS= read -r file; do
+    [ -z "$file" ] || report_file manifest "$file"
+  done <<FILES
+$(grep -lsF kube-proxy "$@")
+FILES
+}
 
-if [ -d "$home" ]; then
-  for dir in "$home"/proxy/*/; do
-    [ -d "$dir" ] || continue
-    dir=${dir%/}
-    report "spec ${dir##*/}" "$([ ! -f "$dir/spec.json" ] || base64 <"$dir/spec.json")"
+report_addons() {
+  for file in /etc/kubernetes/addons/kube-proxy/*.yaml /etc/kubernetes/addons/kube-proxy*.yaml; do
+    [ ! -f "$file" ] || report_file addon "$file"
   done
-  find "$home/proxy" "$home/credential" -type f -exec sha256sum {} + 2>/dev/null | sed 's/^/file /'
-  # The key in the same file stays on the host.
-  [ ! -d "$home/credential" ] ||
-    report credential "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$home/credential/client.pem" 2>/dev/null | base64)"
-fi
-if [ -d "$run/watchdog" ] || [ -e "$home/standby" ]; then echo armed; fi
-[ -z "$hyperkube" ] || proxies=$(proxy_pids)
-report_service "$proxies" "$installers" 2>/dev/null
-report_proxies "$proxies"
-examine 2>/dev/null
-if [ -z "$proxies" ]; then
-  disguised_proxies | while read -r pid name; do printf 'disguised %s (process %s)\n' "$name" "$pid"; done
-  [ -z "$(fetch 127.0.0.1:10249 2>/dev/null | grep -v ^kubernetes_)" ] || echo 'disguised whatever answers as one on port 10249'
-fi
+}
 
-# The netfilter survey follows.
-if [ "$rules" != always ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then expected_mode=$mode; fi
-proxies_found=$proxies # spares it a second search
+report_our_files() {
+  if [ -d "$run/watchdog" ] || [ -e "$home/standby" ]; then echo armed; fi
+  set --
+  for dir in "$home"/proxy/* "$home/credential"; do
+    [ ! -d "$dir" ] || set -- "$@" "$dir"
+  done
+  [ $# != 0 ] || return 0
+  find "$@" -type f -exec sha256sum {} + | while IFS= read -r line; do printf 'file %s\n' "$line"; done
+  for dir; do
+    case $dir in
+      # The first release kept a certificate here. The key in the same file stays on the host.
+      "$home/credential") report credential "$([ ! -f "$dir/client.pem" ] || sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$dir/client.pem" | base64)" ;;
+      *) report "spec ${dir##*/}" "$([ ! -f "$dir/spec.json" ] || base64 <"$dir/spec.json")" ;;
+    esac
+  done
+}
+
+report_disguised() {
+  disguised_proxies | while read -r pid name; do printf 'disguised %s (process %s)\n' "$name" "$pid"; done
+  pages=$(read_pages http://127.0.0.1:10249/proxyMode http://127.0.0.1:10249/metrics)
+  case $pages in
+    no-http-client) echo no-http-client ;;
+    'mode '* | *'metric kubeproxy_'*) echo 'disguised whatever answers as one on port 10249' ;;
+  esac
+}
+
+# A start of kube-proxy in any mode but iptables can delete someone else's IPVS servers, so those must be known.
+report_rules() {
+  expected_mode=''
+  if [ "$rules" != always ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then expected_mode=$mode; fi
+  # shellcheck disable=SC2086
+  use_proxy $proxies
+  survey "$expected_mode" ''
+}
+
+[ -r /proc/1/ns/net ] && [ -w /var/lib ] || fail 'not root on this host: set ansible_become: true, or pass --become'
+need awk base64 cat chmod chown date find grep mkdir mv rm rmdir sed sha256sum sleep stat tr
+if find_interpreter; then echo "interpreter $interpreter"; fi
+report_line machine-id /etc/machine-id
+report_line boot-id /proc/sys/kernel/random/boot_id
+report_line hostname /proc/sys/kernel/hostname
+find_processes
+report_kubelet
+report_manifests
+report_addons
+report_our_files
+report_service "$proxies" "$installers"
+examine "$proxies"
+[ -n "$proxies" ] || report_disguised
+report_rules
+echo end

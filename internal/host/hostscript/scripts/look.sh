@@ -1,6 +1,9 @@
-# A close look at the proxy alone.
+# A close look at the proxy alone. It changes nothing.
+# Input:  none
+# Output: hostname NAME, interpreter NAME, the lines of examine.sh; then "end"
 # shellcheck shell=sh disable=SC2154
-echo "hostname $(cat /proc/sys/kernel/hostname)"
-report_proxies
-examine 2>/dev/null
+read -r hostname </proc/sys/kernel/hostname
+echo "hostname $hostname"
+if find_interpreter; then echo "interpreter $interpreter"; fi
+examine "$(proxy_pids)"
 echo end

@@ -1,42 +1,62 @@
-# Reports each kube-proxy process, and what the metrics port that its configuration names says.
+# Finds each kube-proxy process, and asks the metrics port that its configuration names.
+# Input:  none
+# Output: proxy PID POD_UID NODE_NAME, with "-" for what it does not have
+#         mode MODE, metric LINE, settings JSON, http-status STATUS URL, no-http-client
 # shellcheck shell=sh disable=SC2034,SC2154,SC3013
-wanted='^((iptables|ipvs|nftables)$|kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubeproxy_iptables_localhost_nodeports_accepted|kubernetes_build_info)'
 
 # setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
 setting() {
-  key=$1 value=''; shift
+  key=$1 value=''
+  shift
   for file; do
     [ -f "$file" ] || continue
     while IFS= read -r line || [ -n "$line" ]; do
-      line=${line%%#*}
-      while case $line in *"$key"*:*) ;; *) false ;; esac; do
-        before=${line%%"$key"*} line=${line#*"$key"}
-        case ${before##*[\{,]}${line%%:*} in *[![:space:]\"]*) line=.$line; continue ;; esac # it is only part of a word
-        line=${line#*:}
-        line=${line#"${line%%[![:space:]\"\']*}"}
-        value=${line%%[\"\',\}[:space:]]*}
-      done
+      case $line in *"$key"*:*) setting_in_line "${line%%#*}" ;; esac
     done <"$file"
+  done
+}
+
+# setting_in_line TEXT looks at each mention of $key, since JSON may have all its keys on one line.
+setting_in_line() {
+  rest=$1
+  while :; do
+    case $rest in *"$key"*:*) ;; *) return 0 ;; esac
+    before=${rest%%"$key"*}
+    rest=${rest#*"$key"}
+    # Only spaces and quotes may stand around a key. The dot keeps "pathpath" from passing at its second half.
+    case ${before##*[\{,]}${rest%%:*} in
+      *[![:space:]\"]*)
+        rest=.$rest
+        continue
+        ;;
+    esac
+    rest=${rest#*:}
+    rest=${rest#"${rest%%[![:space:]\"\']*}"}
+    value=${rest%%[\"\',\}[:space:]]*}
   done
 }
 
 # kubelet_setting KEY sets $value from the configuration of the kubelet with $args and $root, and from its drop-ins at
 # any depth. A stopped kubelet has no command line, so this falls back on where kubeadm keeps the file.
 kubelet_setting() {
-  flag config; kubelet_config=$value
+  flag config
+  kubelet_config=$value
   [ -n "$args" ] || kubelet_config=/var/lib/kubelet/config.yaml
-  setting "$1" "$root$kubelet_config"; found=$value
+  setting "$1" "$root$kubelet_config"
+  found=$value
   flag config-dir
   [ -z "$value" ] || drop_ins "$1" "$root$value"
   value=$found
 }
 
+# drop_ins KEY DIRECTORY
 drop_ins() {
   for entry in "$2"/*; do
     if [ -d "$entry" ] && [ ! -L "$entry" ]; then
       drop_ins "$1" "$entry"
     elif [ "$entry" != "${entry%.conf}" ]; then
-      setting "$1" "$entry"; found=${value:-$found}
+      setting "$1" "$entry"
+      found=${value:-$found}
     fi
   done
 }
@@ -44,77 +64,76 @@ drop_ins() {
 # pod_logs prints the directory of the pods' logs.
 pod_logs() (
   pid=${kubelet:-$(processes kubelet)}
-  root=${pid:+/proc/${pid%% *}/root} args=''
-  [ -z "$root" ] || args=$(tr '\0' '\n' <"${root%/root}/cmdline")
+  pid=${pid%% *} args='' root=''
+  if [ -n "$pid" ] && read_args "$pid"; then root=/proc/$pid/root; fi
   kubelet_setting podLogsDir
   printf %s "${value:-/var/log/pods}"
 )
 
-# fetch ADDRESS prints the wanted lines of both pages. bash comes first because it starts in a quarter of curl's time.
-fetch() {
-  if has bash && has timeout; then
-    # shellcheck disable=SC2016
-    timeout 3 bash --norc -c 'host=${1%:*}; at=/dev/tcp/${host//[][]/}/${1##*:}
-      exec 3<>"$at" && printf "GET /proxyMode HTTP/1.0\r\n\r\n" >&3 || exit
-      while read -r line <&3 || [ "$line" ]; do last=$line; done; echo "$last"
-      exec <>"$at" && printf "GET /metrics HTTP/1.0\r\n\r\n" >&0 && exec grep -E "$2"' - "$1" "$wanted"
-  elif has curl; then
-    curl -gs --noproxy '*' -m 3 -w '\n' "http://$1/proxyMode" "http://$1/metrics" | grep -E "$wanted"
-  else
-    for page in proxyMode metrics; do http_proxy='' wget -q -T 3 -O - "http://$1/$page"; echo; done | grep -E "$wanted"
-  fi
+# read_pages URL... keeps the lines of a proxy's pages that Go reads.
+read_pages() {
+  http_get "$@" | sed -nE '
+    s/^(iptables|ipvs|nftables)$/mode &/p
+    s/^(kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubeproxy_iptables_localhost_nodeports_accepted|kubernetes_build_info)/metric &/p
+    s/^[{]"kubeproxy/settings &/p
+    /^(http-status|no-http-client)/p'
 }
 
-# report_proxies [PIDS] looks for the processes itself unless it is told. It sets $mode and $metrics if one answers,
-# and $examined, $args and $config for the last.
+# is_fork PID: between fork and exec, a child of kube-proxy's has its name and its program.
+is_fork() {
+  read -r _ _ _ parent _ <"/proc/$1/stat" && [ "/proc/$1/exe" -ef "/proc/$parent/exe" ] &&
+    read -r name <"/proc/$parent/comm" && [ "$name" = kube-proxy ]
+}
+
+# report_process PID sets $proxy_pid, $proxy_args, $proxy_pod, $proxy_config and $metrics_address.
+report_process() {
+  ! is_fork "$1" && read_args "$1" || return
+  proxy_pid=$1 proxy_args=$args proxy_pod=- proxy_config=''
+  while IFS= read -r line; do
+    case $line in *kubepods*pod[0-9a-f]*) ;; *) continue ;; esac
+    proxy_pod=${line##*pod}
+    proxy_pod=${proxy_pod%%[./]*}
+  done <"/proc/$1/cgroup"
+  flag config
+  [ -z "$value" ] || proxy_config=/proc/$1/root/$value
+  flag hostname-override
+  [ -n "$value" ] || setting hostnameOverride "$proxy_config"
+  echo "proxy $1 $proxy_pod ${value:--}"
+  proxy_setting metricsBindAddress metrics-bind-address
+  metrics_address=$value
+}
+
+# proxy_setting KEY FLAG sets $value. A kube-proxy that has a configuration file ignores most of its flags.
+proxy_setting() {
+  args=$proxy_args
+  if [ -n "$proxy_config" ]; then setting "$1" "$proxy_config"; else flag "$2"; fi
+}
+
+# report_proxies [PIDS [closely]] looks for the processes itself unless it is told. With several, the variables of
+# report_process are the last one's. It sets $pages to what it printed of the pages, and $mode if the proxy answered.
+# A close look adds the proxy's settings and its health port.
 report_proxies() {
-  address='' mode='' examined=''
+  proxy_pid='' pages='' mode=''
   for pid in ${1-$(proxy_pids)}; do
-    # Between fork and exec, a child of kube-proxy's has its name and its program.
-    read -r _ _ _ parent _ <"/proc/$pid/stat" || continue
-    if [ "/proc/$pid/exe" -ef "/proc/$parent/exe" ] && read -r name <"/proc/$parent/comm" && [ "$name" = kube-proxy ]; then continue; fi
-    words=$(tr '\0' '\n' <"/proc/$pid/cmdline")
-    [ -n "$words" ] || continue
-    args=$words
-    pod=-
-    while IFS= read -r line; do
-      case $line in *kubepods*pod[0-9a-f]*) pod=${line##*pod}; pod=${pod%%[./]*} ;; esac
-    done <"/proc/$pid/cgroup"
-    flag hostname-override; name=$value
-    flag config
-    config='' examined=$pid
-    if [ -n "$value" ]; then
-      config=/proc/$pid/root/$value
-      [ -n "$name" ] || { setting hostnameOverride "$config"; name=$value; }
-      setting metricsBindAddress "$config"
-    else
-      flag metrics-bind-address
-    fi
-    address=${value:-default}
-    echo "proxy $pid $pod ${name:--}"
-  done 2>/dev/null
-  [ -n "$address" ] || return 0
-  has curl || has wget || { has bash && has timeout; } || { echo no-http-client; return 0; }
-  case $address in *.*:* | \[*\]:* | :[0-9]* | localhost:*) port=${address##*:} address=${address%:*} ;; *) port=10249 ;; esac
-  case $address in
-    default | '' | 0.0.0.0 | :: | '[::]') set -- 127.0.0.1 '[::1]' ;;
-    \[*) set -- "$address" ;;
-    *:*) set -- "[$address]" ;;
-    *) set -- "$address" ;;
-  esac
-  for address; do
-    answered=''
-    while read -r line; do
-      case $line in
-        iptables | ipvs | nftables) mode=$line; echo "mode $mode" ;;
-        kubeproxy_* | kubernetes_*) printf 'metric %s\n' "$line" ;;
-        *) continue ;;
-      esac
-      answered=yes
-    done <<LINES
-$(fetch "$address:$port" 2>/dev/null)
-LINES
-    metrics=$address:$port
-    [ -z "$answered" ] || break
+    report_process "$pid" 2>/dev/null # it may have ended
   done
+  [ -n "$proxy_pid" ] || return 0
+  closely=${2:-} host=$metrics_address port=10249
+  case $host in *.*:* | \[*\]:* | :[0-9]* | localhost:*) port=${host##*:} host=${host%:*} ;; esac
+  case $host in
+    '' | 0.0.0.0 | :: | '[::]') ask_proxy "127.0.0.1:$port" || ask_proxy "[::1]:$port" ;;
+    \[*) ask_proxy "$host:$port" ;;
+    *:*) ask_proxy "[$host]:$port" ;;
+    *) ask_proxy "$host:$port" ;;
+  esac
+  printf '%s\n' "$pages"
+}
+
+# ask_proxy ADDRESS:PORT fails if no proxy answers there.
+ask_proxy() {
+  pages=$(read_pages "http://$1/proxyMode" "http://$1/metrics" ${closely:+"http://$1/configz" http://127.0.0.1:10256/livez})
+  for known in iptables ipvs nftables; do
+    case $pages in "mode $known"*) mode=$known ;; esac
+  done
+  case $pages in 'mode '* | *'metric '*) ;; *) return 1 ;; esac
 }

@@ -1,4 +1,6 @@
 # Fetches an image ahead of the handover, with whichever client the host has.
+# Input:  $image
+# Output: changed
 # shellcheck shell=sh disable=SC2154
 if has crictl; then
   crictl inspecti -q "$image" >/dev/null 2>&1 || { crictl pull "$image" >/dev/null && echo changed; }

@@ -1,6 +1,12 @@
-# Tries the node's credential against the address that the proxy will use.
-# shellcheck shell=sh disable=SC2154
-has curl || exit 0
-# printf is part of the shell, so the token is in no command line.
-printf 'header = "Authorization: Bearer %s"\n' "$(cat "$home/credential/token")" |
-  curl -q -K - -gfsS --noproxy '*' -m 10 -o /dev/null --cacert "$home/credential/ca.crt" --url "$server/api/v1/services?limit=1"
+# Tries the node's credential against the address that the proxy will use. It fails unless the API accepts that.
+# Input:  $server
+# Output: untried, if the host has no program for it
+# shellcheck shell=sh disable=SC2034,SC2154
+if ! find_tls_client; then
+  echo untried
+  exit
+fi
+ca=$home/credential/ca.crt certificate='' key=''
+token=$(cat "$home/credential/token") || exit
+answer=$(api_get 10) || exit
+[ "${answer%% *}" = 200 ] || fail "the API answers with HTTP status ${answer%% *}"

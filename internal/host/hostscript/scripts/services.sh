@@ -1,4 +1,6 @@
 # Finds the systemd unit that runs a proxy, or an installer that does. Only on such a host does it start a process.
+# Input:  none
+# Output: unit NAME, unit-command BASE64, unit-masked NAME, unit-enabled NAME, installer-unit NAME, installer-switch PATH
 # shellcheck shell=sh disable=SC2154
 
 # unit_of PID sets $unit to the system service that the process belongs to.

@@ -1,5 +1,7 @@
-# Brings files to their wanted content. Each line of $files is PATH MODE OWNER BEFORE AFTER BACKUP CONTENT, where
-# BEFORE and AFTER are digests, "absent" or (BEFORE only) "any". A file at neither is reported and left alone.
+# Brings files to their wanted content. A file that is neither as expected nor as wanted is reported and left alone.
+# Input:  $files, each line PATH MODE OWNER BEFORE AFTER BACKUP CONTENT. BEFORE and AFTER are digests or "absent", and
+#         BEFORE may be "any". PATH and CONTENT are base64.
+# Output: changed, drift PATH_BASE64
 # shellcheck shell=sh disable=SC2154
 change() {
   path=$(decode "$1") mode=$2 owner=$3 before=$4 after=$5 backup=$6 content=${7-}

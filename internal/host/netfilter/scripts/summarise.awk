@@ -1,5 +1,12 @@
-# Turns the sections of survey.sh into the lines that ParseSurvey reads. It filters, counts and annotates; it decides
-# nothing. "owned" lists kube-proxy's names as KIND/NAME, where a chain's kind is its table.
+# Filters the sections of survey.sh, so that a summary's size does not grow with the Services. It decides nothing.
+# Input:  detail, as in survey.sh; owned, kube-proxy's names as KIND/NAME, where a chain's kind is its table
+# Output: these lines, each after "nf ". TABLE is two words, such as "ip6tables-nft nat".
+#   any fact of survey.sh's                    offers SUBSYSTEM            failed SUBJECT TEXT
+#   chain TABLE NAME CHAINS RULES              rule TABLE -A ...           position TABLE NUMBER
+#   unreadable TABLE                           nftable FAMILY NAME         listing TEXT
+#   set NAME                                   member SET ENTRY            counter NAME
+#   server PROTOCOL ADDRESS PORT OPEN EVIDENCE backend SERVER ADDRESS PORT servers COUNT
+#   udp ADDRESS PORT                           flow ADDRESS PORT COUNT -l  saved FORMAT
 
 function say(line) { print "nf " line }
 
@@ -35,8 +42,10 @@ function after(option,    i) {
 	return ""
 }
 
+# frontend reports a UDP Service. Its port is 0 where an old iptables has left that out.
 function frontend(address, port) {
-	if (detail && port != "" && !((address, port) in frontends)) {
+	port += 0
+	if (detail && address != "" && !((address, port) in frontends)) {
 		frontends[address, port]
 		say("udp " address " " port)
 	}
@@ -167,7 +176,7 @@ END {
 	for (name in problems) say("failed " name problems[name])
 	for (name in servers) {
 		split(name, part, " ")
-		evidence = "-"
+		evidence = "-" # then b: bound to kube-ipvs0, l: local, p: persistent, n: named by a set or the saved list
 		if (part[2] in bound) evidence = evidence "b"
 		if (part[2] in local) evidence = evidence "l"
 		if (name in sticky) evidence = evidence "p"
