@@ -34,31 +34,72 @@ func ParseVersion(text string) (string, error) {
 	return "v" + match[1], nil
 }
 
+// Flagged says which of a host's settings come from the command line: from -e, or from a flag such as --mode.
+type Flagged struct {
+	State   bool
+	Mode    bool
+	Version bool
+	Patches bool
+	Config  json.RawMessage // that part of the host's configuration
+}
+
 // WithFlags returns the host with the flags in the place of its variables. Its other settings stay.
 func (inv *Inventory) WithFlags(host Host, flags FromFlags) (Host, error) {
+	host.Flagged = Flagged{
+		State:   inv.IsExtra("kube_proxy_state"),
+		Mode:    inv.IsExtra("kube_proxy_mode") || flags.Mode != "",
+		Version: inv.IsExtra("kube_proxy_version") || flags.Version != "",
+		Patches: inv.IsExtra("kube_proxy_patches"),
+	}
 	if flags.Version != "" {
 		host.Version = Setting{Value: flags.Version, Variable: "--proxy-version"}
 	}
-	for _, config := range flags.Configs {
-		merged, err := mergeJSON(host.Config, config)
+	if flags.Mode != "" || inv.IsExtra(configVariable) {
+		variables, err := inv.Reader(cmp.Or(inv.bindings[host.Name].variablesOf, host.Name))
 		if err != nil {
 			return Host{}, err
 		}
-		host.Config = merged
+		r := reader{variables}
+		host.Flagged.Config = r.extraConfig(inv)
+		if flags.Mode != "" {
+			host.Mode = Setting{Value: flags.Mode, Variable: "--mode"}
+			host.ModeConfig = r.modeConfig(flags.Mode)
+		}
+		if r.Err != nil {
+			return Host{}, r.Err
+		}
 	}
-	if len(flags.Configs) > 0 {
-		host.ConfigSource = strings.TrimPrefix(host.ConfigSource+", --set", ", ")
+	return host.withSettings(flags.Configs)
+}
+
+const configVariable = "kube_proxy_config"
+
+// extraConfig is the kube_proxy_config of -e, which is the strongest definition if there is one.
+func (r reader) extraConfig(inv *Inventory) json.RawMessage {
+	definitions := r.Every(configVariable)
+	if !inv.IsExtra(configVariable) || len(definitions) == 0 {
+		return nil
 	}
-	if flags.Mode == "" {
-		return host, nil
+	strongest := definitions[len(definitions)-1]
+	return r.asJSON(strongest, r.Structured(strongest))
+}
+
+// SetFlag is the ConfigSource of what --set adds.
+const SetFlag = "--set"
+
+func (h Host) withSettings(configs []json.RawMessage) (Host, error) {
+	for _, config := range configs {
+		var errAll, errFlagged error
+		h.Config, errAll = mergeJSON(h.Config, config)
+		h.Flagged.Config, errFlagged = mergeJSON(h.Flagged.Config, config)
+		if err := errors.Join(errAll, errFlagged); err != nil {
+			return Host{}, err
+		}
 	}
-	variables, err := inv.Reader(cmp.Or(inv.bindings[host.Name].variablesOf, host.Name))
-	if err != nil {
-		return Host{}, err
+	if len(configs) > 0 {
+		h.ConfigSource = strings.TrimPrefix(h.ConfigSource+", "+SetFlag, ", ")
 	}
-	host.Mode = Setting{Value: flags.Mode, Variable: "--mode"}
-	host.ModeConfig = reader{variables}.modeConfig(flags.Mode)
-	return host, variables.Err
+	return h, nil
 }
 
 // mergeJSON merges as the definitions of kube_proxy_config are merged, so a null stays and later resets its field.

@@ -59,6 +59,7 @@ type Host struct {
 	Config       json.RawMessage // every kube_proxy_config that applies, deep-merged; nil when unset
 	ConfigSource string          // the files that it came from, weakest first
 	Patches      []Patch         // kube_proxy_patches
+	Flagged      Flagged         // which of these come from the command line; WithFlags sets it
 
 	Kubespray           bool // the variables show that kubespray manages the cluster
 	KubespraySkipsProxy bool // kubespray's skip of addon/kube-proxy is in effect

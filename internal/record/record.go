@@ -31,6 +31,10 @@ type Wanted struct {
 	// Before has what each field of the configuration was before a run set it, and Pins the versions that were asked for.
 	Before map[string]json.RawMessage `json:"before,omitempty"`
 	Pins   []string                   `json:"pins,omitempty"`
+	// SetBy says who last changed each of those fields, and the state, mode, version and patches.
+	SetBy map[string]Setter `json:"setBy,omitempty"`
+	// JobDeclares has a digest of what the CronJob's inventory said of each such setting, at the job's last run.
+	JobDeclares map[string]string `json:"jobDeclares,omitempty"`
 	// Writer names the installer that writes static manifests, and WriterOff that the operator has stopped it.
 	Writer string `json:"writer,omitempty"`
 	// Unreplaced is set when the operator has accepted that Services stop on the nodes without a proxy.

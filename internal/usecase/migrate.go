@@ -12,6 +12,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -87,6 +88,10 @@ func (s *Session) settle(ctx context.Context, r *Invocation) error {
 		return err
 	}
 	*r = *whole
+	if s.Attempt.Scheduled && !r.Rollback {
+		r.Scheduled = true
+		r.JobDeclares = wish.DigestInventory(s.Hosts)
+	}
 	s.Attempt.Reason = r.Reason
 	s.Timeout = r.WaitTimeout
 	if r.Forks > 0 {
@@ -112,7 +117,11 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 	if err := s.sweep(ctx, r); err != nil {
 		return nil, err
 	}
-	w, planned, err := s.plan(ctx, r, lease)
+	observeAndPlan := s.plan
+	if r.Scheduled && s.Pods != nil && !s.limited() {
+		observeAndPlan = s.planScheduled
+	}
+	w, planned, err := observeAndPlan(ctx, r, lease)
 	if err != nil {
 		return nil, err
 	}

@@ -208,7 +208,9 @@ func (s *Session) asked(r *Invocation) (asked *record.Asked, partly bool) {
 	asked = &record.Asked{Flags: r.WithFixedDeadline().Flags()}
 	asked.Variables, asked.Unstored = variables.Stored(slices.Concat(r.inherited, s.Variables))
 	if s.Attempt.Scheduled {
-		delete(asked.Flags, "deadline") // the job's window does not bind the operator who takes over
+		// Neither the job's window nor its choice of nodes binds the operator who takes over.
+		delete(asked.Flags, "deadline")
+		return asked, false
 	}
 	if s.limited() {
 		asked.Hosts = s.hostNames()

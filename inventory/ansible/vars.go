@@ -107,3 +107,6 @@ func (inv *Inventory) effective(stack layers, name string) *Variable {
 	}
 	return &merged
 }
+
+// IsExtra reports whether -e sets a variable.
+func (inv *Inventory) IsExtra(name string) bool { return inv.extra[name] != nil }

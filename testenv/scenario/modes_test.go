@@ -231,6 +231,6 @@ func TestASchedulerNeedsItsModule(t *testing.T) {
 
 func TestAnUpgradePastTheEndOfIPVSIsRefused(t *testing.T) {
 	within(t, sim.Options{Mode: "ipvs", Workers: 1}, func(l *lab) {
-		l.refused("run -e kube_proxy_version=v1.43.0 --allow version-skew", "v1.43.0 has no IPVS mode", "--change-mode")
+		l.refused("run -e kube_proxy_version=v1.43.0 --allow version-skew", "v1.43.0 has no IPVS mode", "--mode nftables")
 	})
 }

@@ -36,6 +36,7 @@ func flagSamples() map[string]flagSample {
 		"mode":          {value: "nftables"},
 		"proxy-version": {value: "v1.33.1"},
 		"set":           {value: "conntrack.maxPerCore=65536"},
+		"prune":         {with: "--to static"},
 		"change-mode":   {with: "-e kube_proxy_mode=nftables"},
 		"restore-proxy": {world: cilium, arrange: []string{"run --to none"}},
 		"hand-back":     {with: "--to daemonset", arrange: []string{"run --to static"}},

@@ -149,7 +149,7 @@ func Decide(b *basis.Basis, wishes wish.Wishes, fit Fit, placed layout.Layout) D
 	d := Decision{
 		From:          StateOf(b.World.Record.Wanted, b.World.Layout().Nodes),
 		Obstacle:      fit.Obstacle,
-		CouldHandBack: fit.Obstacle == "" && !fit.InstallerKeeps,
+		CouldHandBack: fit.Obstacle == "" && !fit.InstallerKeeps && !wish.HasFlaggedSettings(b.World.Record.Wanted),
 	}
 	if fit.InstallerKeeps {
 		d.TransitSpec = s.transitSpec(fit)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
@@ -69,6 +70,8 @@ func askerOf(difference string, host *inventory.Host) inventory.Setting {
 		return host.Version
 	case kind == "mode":
 		return host.Mode
+	case kind == "setting" && strings.HasSuffix(host.ConfigSource, inventory.SetFlag) && proxy.Declares(host.Flagged.Config, field):
+		return inventory.Setting{Variable: inventory.SetFlag}
 	case kind == "setting" && kube.Object(host.Config).Field(topField) != nil:
 		return inventory.Setting{Variable: "kube_proxy_config", File: host.ConfigSource}
 	case len(host.Patches) > 0:

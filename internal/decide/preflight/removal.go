@@ -87,5 +87,5 @@ func ipvsGoesStraightToCalico(c goal.Change) finding.List {
 	}
 	return trap(c.Request, request.TrapIPVSToCalico, c.Node.DisplayName(),
 		"going from IPVS mode straight to %s can cut the node off (calico#8530), and its agent does not say that it serves already: "+
-			"first set kube_proxy_mode: iptables and run with --change-mode", r.Name)
+			"first run with --mode iptables", r.Name)
 }

@@ -43,7 +43,7 @@ func Needs(w *facts.World, r request.Request) facts.Needs {
 			needs.Neighbours = true
 		}
 		mayLag := n.Spec == "" || skew.Before(d.Settings(n.Spec).Version, d.clusterVersion)
-		if mayLag || n.Host.Version.Value != "" {
+		if mayLag || n.Host.Version.Value != "" || d.prunes(settingVersion) {
 			needs.APIServers = true
 		}
 		// The journal of a removal has the proxy that the node ran before.

@@ -41,6 +41,12 @@ func (d *decider) recordOf(wishes Wishes) record.Update {
 	wanted.WriterOff = was.WriterOff || d.Request.InstallerOff
 	wanted.Owned = wanted.Owned || len(wishes.Selectors) > 0
 	wanted.Before, wanted.Pins = d.settingsToRemember(wishes)
+	wanted.SetBy = d.settersAfter(wishes)
+	if d.Request.Scheduled {
+		wanted.JobDeclares = d.Request.JobDeclares
+		sameSource := func(a, b record.Setter) bool { return a.Source == b.Source }
+		changed = changed || !maps.Equal(was.JobDeclares, wanted.JobDeclares) || !maps.EqualFunc(was.SetBy, wanted.SetBy, sameSource)
+	}
 	changed = changed || was.Writer != "" && was.WriterOff != wanted.WriterOff
 
 	atEnd := wanted.WithStates(states)

@@ -40,10 +40,12 @@ func (d *decider) withSettings(n *facts.Node, w Wish) Wish {
 		w.RestartReason = d.restartReason(n)
 	}
 	present := w.Spec
-	w.Spec = cmp.Or(d.missedSpec(n), present)
-	w.CatchesUp = w.Spec != present
-	w = d.applySettings(w, n.Host, n.KubeletVersion(), d.weKeepItUpToDate(n, w))
-	if w.CatchesUp {
+	caughtUp := cmp.Or(d.missedSpec(n), present)
+	w.CatchesUp = caughtUp != present
+	host, basedOn := d.withResets(n, caughtUp)
+	w.Spec = basedOn
+	w = d.applySettings(w, host, n.KubeletVersion(), d.weKeepItUpToDate(n, w))
+	if basedOn != present {
 		w.Base = present
 		w.Declared = true
 		w.Altered = w.Spec != present

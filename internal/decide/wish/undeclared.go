@@ -3,7 +3,6 @@ package wish
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,10 +13,11 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
 // Deleting a variable changes nothing, as in Ansible. So that no setting stays in force unseen, the record keeps what
-// each one was before a run changed it, and status offers to reset those that the inventory no longer declares.
+// each one was before a run changed it, and --prune resets those that the inventory no longer declares.
 
 // settingsToRemember adds the fields and the versions that this run sets to the record's, and drops those that no node
 // has any more.
@@ -38,7 +38,7 @@ func (d *decider) settingsToRemember(wishes Wishes) (before proxy.Fields, pins [
 		}
 		compared[pair] = true
 		for field, was := range proxy.ChangedFields(d.Specs[w.Base], d.Specs[w.Spec]) {
-			declared := field == "mode" || proxy.Declares(n.Host.Config, field)
+			declared := field == settingMode || proxy.Declares(n.Host.Config, field)
 			if declared && before[field] == nil {
 				before[field] = was
 			}
@@ -89,74 +89,101 @@ func (d *decider) differs(id, field string, value json.RawMessage) bool {
 	if !known {
 		return false
 	}
-	if field == "mode" {
+	if field == settingMode {
 		return string(kube.Encode(spec.Settings().Mode)) != string(value)
 	}
 	reset, err := d.Override(spec, proxy.Overrides{Config: proxy.Fields{field: value}.Config()})
 	return err == nil && reset != id
 }
 
-// Undeclared lists the settings that a node has from an earlier run, and that its inventory no longer declares.
+// cameFromInventory reports whether some inventory made a setting. The first releases did not record who did.
+func (d *decider) cameFromInventory(setting string) bool {
+	source := d.World.Record.Wanted.SetBy[setting].Source
+	return source != record.ByFlag && source != record.ByImplication
+}
+
+// leftovers are the settings that a proxy has from an inventory which no longer declares them.
+type leftovers struct {
+	fields  proxy.Fields // with the values that they had before
+	mode    string       // the one that it had before
+	version string       // the one that it is pinned to
+	patches []string     // what they did to the pod
+}
+
+func (d *decider) leftoversOf(host *inventory.Host, spec string) leftovers {
+	left := leftovers{fields: proxy.Fields{}}
+	for field, was := range d.rememberedValues() {
+		switch {
+		case !d.cameFromInventory(field) || proxy.Declares(host.Config, field) || !d.differs(spec, field, was):
+		case field != settingMode:
+			left.fields[field] = was
+		case host.Mode.Value == "":
+			left.mode = *kube.As[string](kube.Object(was))
+		}
+	}
+	version := d.Settings(spec).Version
+	if host.Version.Value == "" && slices.Contains(d.World.Record.Wanted.Pins, version) && d.cameFromInventory(settingVersion) {
+		left.version = version
+	}
+	if d.Specs[spec].Patched() && d.cameFromInventory(settingPatches) {
+		left.patches = d.undeclaredPatches(host, spec)
+	}
+	return left
+}
+
+// undeclaredPatches compares a node's pod with what the declared patches make of the installer's original.
+func (d *decider) undeclaredPatches(host *inventory.Host, spec string) []string {
+	original := d.originalSpec()
+	if original == "" && len(host.Patches) == 0 {
+		return []string{"the patches"}
+	}
+	expected, err := d.Override(d.Specs[original], proxy.Overrides{Patches: patchesOf(host), Data: d.World.Referenced})
+	if err != nil {
+		return nil // there is nothing to compare with
+	}
+	return d.podDifferences(expected, spec)
+}
+
+// podDifferences are those between two proxies that only a patch can make.
+func (d *decider) podDifferences(from, to string) []string {
+	return slices.DeleteFunc(slices.Clone(d.Diff(from, to)), func(phrase string) bool {
+		return !strings.HasPrefix(phrase, "pod ") && !strings.HasPrefix(phrase, "flag ")
+	})
+}
+
+// Undeclared lists the settings that a node has from an inventory which no longer declares them.
 func Undeclared(b *basis.Basis, wishes Wishes) finding.List {
 	d := newDecider(b)
-	original := d.originalSpec()
 	var found finding.List
 	for _, n := range b.World.Nodes {
 		spec := wishes.Nodes[n].Spec
 		if _, known := b.Specs[spec]; known {
-			found = append(found, d.undeclaredSettings(n, spec, wishes.Record.Ahead)...)
-			found = append(found, d.undeclaredPatches(n, spec, original)...)
+			found = append(found, d.offerToPrune(n, d.leftoversOf(n.Host, spec))...)
 		}
 	}
 	return found
 }
 
-const noLongerDeclared = "keeps %s of an earlier run, which the inventory no longer declares. "
-
-func offerReset(n *facts.Node, what string, flags ...string) finding.List {
-	return finding.Notef("undeclared-setting", n.DisplayName(), noLongerDeclared+"Declare that again, or reset it", what).FixedBy("", flags...)
-}
-
-func (d *decider) undeclaredSettings(n *facts.Node, spec string, wanted record.Wanted) finding.List {
+func (d *decider) offerToPrune(n *facts.Node, left leftovers) finding.List {
+	const code, text = "undeclared-setting", "keeps %s of an earlier run, which the inventory no longer declares. %s"
 	var found finding.List
-	fields := proxy.Fields(maps.Clone(wanted.Before))
-	maps.DeleteFunc(fields, func(field string, was json.RawMessage) bool {
-		return proxy.Declares(n.Host.Config, field) || !d.differs(spec, field, was)
-	})
-	if fields["mode"] != nil && n.Host.Mode.Value == "" {
-		was := *kube.As[string](kube.Object(fields["mode"]))
-		found = append(found, offerReset(n, "the mode", "--change-mode", "-e", "kube_proxy_mode="+was)...)
+	kept := slices.Sorted(maps.Keys(left.fields))
+	flags := []string{"--prune"}
+	if left.version != "" {
+		kept = slices.Insert(kept, 0, "the version "+left.version)
 	}
-	delete(fields, "mode")
-	if len(fields) > 0 {
-		names := strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
-		found = append(found, offerReset(n, names, "-e", fmt.Sprintf(`{"kube_proxy_config": %s}`, fields.Config()))...)
+	if left.mode != "" {
+		kept = slices.Insert(kept, 0, "the mode")
+		flags = append(flags, "--change-mode")
 	}
-	version := d.Settings(spec).Version
-	if n.Host.Version.Value == "" && slices.Contains(wanted.Pins, version) {
-		found = append(found, offerReset(n, "the version "+version, "-e", "kube_proxy_version="+d.clusterVersion)...)
+	if len(left.patches) > 0 && d.originalSpec() == "" {
+		found = finding.Notef(code, n.DisplayName(), text, "the patches", "To reset that, declare a patch that undoes it, or roll that run back")
+	} else {
+		kept = append(kept, left.patches...)
 	}
-	return found
-}
-
-// undeclaredPatches compares a node's pod with what the declared patches make of the installer's original.
-func (d *decider) undeclaredPatches(n *facts.Node, spec, original string) finding.List {
-	if !d.Specs[spec].Patched() {
-		return nil
+	if len(kept) == 0 {
+		return found
 	}
-	if original == "" && len(n.Host.Patches) == 0 {
-		return finding.Notef("undeclared-setting", n.DisplayName(),
-			noLongerDeclared+"To reset that, declare a patch that undoes it, or roll that run back", "the patches")
-	}
-	expected, err := d.Override(d.Specs[original], proxy.Overrides{Patches: patchesOf(n.Host), Data: d.World.Referenced})
-	if err != nil {
-		return nil // there is nothing to compare with
-	}
-	patched := slices.DeleteFunc(slices.Clone(d.Diff(expected, spec)), func(phrase string) bool {
-		return !strings.HasPrefix(phrase, "pod ") && !strings.HasPrefix(phrase, "flag ")
-	})
-	if len(patched) == 0 {
-		return nil
-	}
-	return offerReset(n, strings.Join(patched, ", "), "--to", "daemonset", "--hand-back")
+	offer := finding.Notef(code, n.DisplayName(), text, strings.Join(kept, ", "), "Declare that again, or reset it")
+	return append(found, offer.FixedBy("", flags...)...)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -50,12 +51,18 @@ type decider struct {
 	clusterVersion string
 	// installerGoes reports whether the installer is retired, or will be for the sake of some node.
 	installerGoes func() bool
-	findings      finding.List
+	// These are asked for every node, and worked out once.
+	rememberedValues func() proxy.Fields
+	specEdits        map[[2]string][]edit
+
+	findings finding.List
 }
 
 func newDecider(b *basis.Basis) *decider {
 	d := &decider{Basis: b, clusterVersion: b.World.ClusterVersion()}
 	d.installerGoes = sync.OnceValue(d.asksTooMuchOfInstaller)
+	d.rememberedValues = sync.OnceValue(d.earlierValues)
+	d.specEdits = map[[2]string][]edit{}
 	return d
 }
 
@@ -82,6 +89,7 @@ func Decide(b *basis.Basis) Wishes {
 		wishes.Nodes[n] = d.withSettings(n, w)
 	}
 	d.report(d.removalsThatTheInventoryContradicts())
+	d.report(d.jobWouldUndoOperator(wishes))
 	wishes.Record = d.recordOf(wishes)
 	wishes.Findings = d.findings
 	return wishes

@@ -21,6 +21,24 @@ func (f Fields) Config() json.RawMessage {
 	return raw
 }
 
+// FieldsIn returns each value of a partial configuration that is no section.
+func FieldsIn(config json.RawMessage) Fields {
+	fields := Fields{}
+	var add func(section object, path string)
+	add = func(section object, path string) {
+		for key, value := range section {
+			if inner, isSection := value.(object); isSection {
+				add(inner, jsontree.Join(path, key))
+			} else {
+				fields[jsontree.Join(path, key)], _ = json.Marshal(value) // it was decoded from JSON
+			}
+		}
+	}
+	root, _ := decodeObject(config) // an empty one has no fields
+	add(root, "")
+	return fields
+}
+
 // Declares reports whether a partial configuration has a say on a field.
 func Declares(config json.RawMessage, field string) bool {
 	section, _ := decodeObject(config) // an empty one declares nothing

@@ -48,9 +48,9 @@ func (s Spec) CheckMode() error {
 	switch {
 	case s.settings.Mode != modeIPVS:
 	case since(version, ipvsDeletedSince):
-		return fmt.Errorf("kube-proxy %s has no IPVS mode: set kube_proxy_mode: nftables and pass --change-mode", version)
+		return fmt.Errorf("kube-proxy %s has no IPVS mode: pass --mode nftables", version)
 	case since(version, ipvsGatedSince) && s.effective()["featureGates."+gate] != "true":
-		return fmt.Errorf("kube-proxy %s exits in IPVS mode: set kube_proxy_mode: nftables and pass --change-mode, or set featureGates.%s in kube_proxy_config", version, gate)
+		return fmt.Errorf("kube-proxy %s exits in IPVS mode: pass --mode nftables, or set featureGates.%s in kube_proxy_config", version, gate)
 	}
 	return checkModeExists(s.settings.Mode, version)
 }

@@ -146,7 +146,7 @@ func checkChanges(before, after values, version string) error {
 	reserved := map[string]string{
 		"apiVersion":       "leave it out",
 		"kind":             "leave it out",
-		"mode":             "use kube_proxy_mode and --change-mode",
+		"mode":             "use --mode, or kube_proxy_mode and --change-mode",
 		"hostnameOverride": "the name comes from the Node",
 		kubeconfigField:    "the credential follows the proxy's form",
 	}

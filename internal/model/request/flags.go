@@ -72,6 +72,11 @@ func Table() []Flag {
 			value: func(r *Request) value { return (*settings)(&r.Set) },
 		},
 		{
+			Name: "prune", Part: Wish,
+			Usage: "reset what the inventory no longer declares",
+			value: func(r *Request) value { return (*toggle)(&r.Prune) },
+		},
+		{
 			Name: "change-mode", Part: Wish, Also: CronJob,
 			Usage: "apply the inventory's kube_proxy_mode",
 			value: func(r *Request) value { return (*toggle)(&r.ChangeMode) },

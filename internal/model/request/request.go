@@ -16,7 +16,8 @@ type Request struct {
 	Mode         string
 	ProxyVersion string
 	Set          []string // each FIELD=VALUE
-	ChangeMode   bool     // also set by Mode
+	Prune        bool
+	ChangeMode   bool // also set by Mode
 	RestoreProxy bool
 	HandBack     bool
 
@@ -43,6 +44,11 @@ type Request struct {
 	Allow        []string // each TRAP or broken-services=LOSS
 	InstallerOff bool
 	Force        bool
+
+	// These two are set for a run of the CronJob's. They are in no table, since no other run may inherit them.
+	Scheduled bool
+	// JobDeclares is a digest of the job's whole inventory, of which the run may read only a few hosts.
+	JobDeclares map[string]string
 
 	deadlineAsTyped string // such as 90m
 }
