@@ -9,9 +9,12 @@ import (
 // The old proxy goes first. Its rules keep serving meanwhile, whereas an overlap could not prove the new one, since the
 // old one holds the ports, and would evict a workload on a full node.
 func handover(m move) []plan.Phase {
+	// Draining IPVS takes minutes, so by default many nodes do it ahead of their turns. But it changes their data path,
+	// and an operator who gives --serial has said how many nodes may be changing at once.
+	paced := len(m.Request.Serial) > 0
 	return []plan.Phase{
-		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), m.drainIPVS()).
-			then(m.checkKubelet(), m.cordon(), m.armWatchdog()).
+		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), when(!paced, m.drainIPVS())).
+			then(when(paced, m.drainIPVS()), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		do(m.bridgeModes(), m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 
-	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -39,39 +39,64 @@ func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	done, err := t.check(ctx, env, live)
-	if _, paused := layout.Resume(live); err != nil || done && !paused {
+	written, err := t.check(ctx, env, live)
+	if err != nil {
 		return false, err
 	}
-	after := kube.As[appsv1.DaemonSet](t.After)
-	if live == nil {
-		orphan := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil && proxy.Runs(&pod.Spec) }
-		labels := kube.Object(nil).With(nil, layout.OwnerLabel) // the installer's pods keep nothing of ours
-		for key, value := range after.Spec.Selector.MatchLabels {
-			labels = labels.With(value, key)
-		}
-		if err := labelPods(ctx, env, kube.Query{Kind: kube.Pods, Namespace: t.Ref.Namespace}, orphan, labels); err != nil {
+	_, paused := layout.Resume(live)
+	switch {
+	case written && !paused:
+		return false, nil
+	case written && t.rolls():
+		return true, t.restampAndResume(ctx, env) // a run was killed in between
+	case live == nil:
+		err = t.labelOrphans(ctx, env)
+		if err != nil {
 			return false, err
 		}
 	}
-	if after.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
-		_, err := put(ctx, env.API, t.Ref, live, t.After)
-		return true, err
-	}
-	if !done {
-		if _, err := put(ctx, env.API, t.Ref, live, layout.Pause(t.After)); err != nil {
-			return false, err
-		}
-	}
-	// Stamping thousands of pods can outlast the deadline, so the wait for the controller starts anew after it.
-	stamped := false
-	resume := func(ctx context.Context) error { return t.resume(ctx, env, &stamped) }
-	if err = wait.Soon(ctx, env.Timeout, resume); stamped && errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
-		err = wait.Soon(ctx, env.Timeout, resume)
-	}
-	return true, err
+	return true, t.writeAndRestamp(ctx, env, live)
 }
 
+// rolls reports whether the DaemonSet is to replace outdated pods by itself.
+func (t DaemonSet) rolls() bool {
+	return kube.As[appsv1.DaemonSet](t.After).Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType
+}
+
+// labelOrphans makes the proxy pods that have no owner match the selector, so that the controller adopts them.
+func (t DaemonSet) labelOrphans(ctx context.Context, env *Env) error {
+	labels := kube.Object(nil).With(nil, layout.OwnerLabel) // the installer's pods keep nothing of ours
+	for key, value := range kube.As[appsv1.DaemonSet](t.After).Spec.Selector.MatchLabels {
+		labels = labels.With(value, key)
+	}
+	isOrphan := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil && proxy.Runs(&pod.Spec) }
+	return labelPods(ctx, env, kube.Query{Kind: kube.Pods, Namespace: t.Ref.Namespace}, isOrphan, labels)
+}
+
+func (t DaemonSet) writeAndRestamp(ctx context.Context, env *Env, live kube.Object) error {
+	if !t.rolls() {
+		_, err := put(ctx, env.API, t.Ref, live, t.After)
+		return err
+	}
+	_, err := put(ctx, env.API, t.Ref, live, layout.Pause(t.After))
+	if err != nil {
+		return err
+	}
+	return t.restampAndResume(ctx, env)
+}
+
+func (t DaemonSet) restampAndResume(ctx context.Context, env *Env) error {
+	stamped := false
+	resume := func(ctx context.Context) error { return t.resume(ctx, env, &stamped) }
+	err := wait.Soon(ctx, env.Timeout, resume)
+	// Stamping thousands of pods can outlast the deadline, so the wait for the controller starts anew after it.
+	if stamped && errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
+		return wait.Soon(ctx, env.Timeout, resume)
+	}
+	return err
+}
+
+// resume gives the DaemonSet its own update strategy back, once the controller counts every pod as up to date.
 func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
 	live, err := env.API.Fetch(ctx, t.Ref)
 	resumed, paused := layout.Resume(live)
@@ -82,16 +107,19 @@ func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
 	if ds.Status.ObservedGeneration < ds.Generation {
 		return wait.Pendingf("the controller manager has not seen the change to %s", t.Ref)
 	}
-	if ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled {
+	updated, all := ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled
+	if updated < all {
 		left, err := restamp(ctx, env, ds)
 		if err != nil {
 			return err
 		}
-		if *stamped = true; ds.Status.UpdatedNumberScheduled+left < ds.Status.CurrentNumberScheduled {
-			return wait.Pendingf("%d of %d pods carry the new revision", ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled)
+		*stamped = true
+		if updated+left < all {
+			return wait.Pendingf("%d of %d pods carry the new revision", updated, all)
 		}
 	}
-	if _, err = env.API.Update(ctx, t.Ref, resumed); apierrors.IsConflict(err) {
+	_, err = env.API.Update(ctx, t.Ref, resumed)
+	if apierrors.IsConflict(err) {
 		return wait.Pending(err)
 	}
 	return err
@@ -102,21 +130,24 @@ func selected(kind kube.Kind, ds *appsv1.DaemonSet) kube.Query {
 }
 
 func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*corev1.Pod) bool, labels kube.Object) error {
-	const parallel = 16
-	patch := kube.Object(nil).With(labels, "metadata", "labels")
-	var group errgroup.Group
-	group.SetLimit(parallel)
+	const atOnce = 16
+	var refs []kube.Ref
 	err := kube.Each(ctx, env.API.Reader, query, func(pod *corev1.Pod) {
-		if ref := kube.Pods.In(pod.Namespace, pod.Name); wanted(pod) {
-			group.Go(func() error {
-				if err := env.API.Patch(ctx, ref, patch); !apierrors.IsNotFound(err) {
-					return err
-				}
-				return nil
-			})
+		if wanted(pod) {
+			refs = append(refs, kube.Pods.In(pod.Namespace, pod.Name))
 		}
 	})
-	return errors.Join(err, group.Wait())
+	if err != nil {
+		return err
+	}
+	patch := kube.Object(nil).With(labels, "metadata", "labels")
+	return parallel.ForEach(atOnce, refs, func(ref kube.Ref) error {
+		err := env.API.Patch(ctx, ref, patch)
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return err
+	})
 }
 
 // Release deletes a DaemonSet and leaves its pods running, for another to adopt.

@@ -38,7 +38,8 @@ func (t Drain) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if pods, err = t.choose(pods); err != nil {
+	pods, err = t.choose(pods)
+	if err != nil {
 		return false, err
 	}
 	err = wait.Until(ctx, t.Timeout, time.Second, func(ctx context.Context) error {
@@ -52,7 +53,8 @@ func (t Drain) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 				continue
 			}
 			ref := kube.Pods.In(pod.Namespace, pod.Name)
-			if pending = cmp.Or(pending, wait.Pendingf("%s is still there", ref)); pod.DeletionTimestamp != nil {
+			pending = cmp.Or(pending, wait.Pendingf("%s is still there", ref))
+			if pod.DeletionTimestamp != nil {
 				continue
 			}
 			switch err := env.API.Evict(ctx, ref, pod.UID); {

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
@@ -20,23 +19,21 @@ type Fleet struct {
 
 // onEach works on those of the nodes that have a shell, side by side, and returns the first error.
 func (e *Env) onEach(nodes []string, work func(*Env) error) error {
-	var group errgroup.Group
-	group.SetLimit(max(1, e.Fleet.Forks))
-	for _, node := range nodes {
-		group.Go(func() (err error) {
-			if node != e.Node {
-				e.Fleet.On(node, func(env *Env) {
-					if err = work(env); err != nil {
-						err = fmt.Errorf("%s: %w", env.HostName, err)
-					}
-				})
-			} else if e.Vantage.Node != nil {
-				err = work(e)
+	return parallel.ForEach(e.Fleet.Forks, nodes, func(node string) (err error) {
+		if node == e.Node {
+			if e.Vantage.Node == nil {
+				return nil
 			}
-			return err
+			return work(e)
+		}
+		e.Fleet.On(node, func(env *Env) {
+			err = work(env)
+			if err != nil {
+				err = fmt.Errorf("%s: %w", env.HostName, err)
+			}
 		})
-	}
-	return group.Wait()
+		return err
+	})
 }
 
 // Everywhere makes a check on many nodes, as one step on the cluster.

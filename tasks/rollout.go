@@ -3,12 +3,14 @@ package tasks
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -67,33 +69,54 @@ func awaitSettled(ctx context.Context, env *Env, ref kube.Ref, pastDead bool) (l
 	return live, err
 }
 
-// restamp gives the pods the newest revision. Where a dead node holds up an earlier rollout, it leaves out, and counts,
-// the pods which that has yet to replace.
+// restamp gives the pods the revision of the DaemonSet's template. Where a dead node holds up an earlier rollout, it
+// leaves out, and counts, the pods which that has yet to replace.
 func restamp(ctx context.Context, env *Env, ds *appsv1.DaemonSet) (left int32, err error) {
+	const hashLabel = appsv1.DefaultDaemonSetUniqueLabelKey
 	revisions, err := kube.List[appsv1.ControllerRevision](ctx, env.API.Reader, selected(kube.Revisions, ds))
-	revisions = slices.DeleteFunc(revisions, func(r *appsv1.ControllerRevision) bool { return !metav1.IsControlledBy(r, ds) })
-	if err != nil || len(revisions) == 0 {
+	if err != nil {
 		return 0, err
 	}
+	revisions = slices.DeleteFunc(revisions, func(r *appsv1.ControllerRevision) bool { return !metav1.IsControlledBy(r, ds) })
 	slices.SortFunc(revisions, func(a, b *appsv1.ControllerRevision) int { return cmp.Compare(b.Revision, a.Revision) })
+	current := indexOfTemplate(revisions, ds)
+	if current < 0 {
+		return 0, wait.Pendingf("the controller manager has made no revision of the new template of daemonset %s", ds.Name)
+	}
+	hash := revisions[current].Labels[hashLabel]
 	dead, err := deadNodes(ctx, env, ds)
 	if err != nil {
 		return 0, err
 	}
-	const key = appsv1.DefaultDaemonSetUniqueLabelKey
-	hash, behind := revisions[0].Labels[key], map[string]bool{}
-	for _, revision := range revisions[min(2, len(revisions)):] { // before ours, and the one that ours follows
-		behind[revision.Labels[key]] = len(dead) > 0
+	// The newest of the other revisions differs from ours only in where it runs. Any before it is really out of date.
+	outdated := map[string]bool{}
+	others := slices.Delete(revisions, current, current+1)
+	if len(dead) > 0 && len(others) > 0 {
+		for _, revision := range others[1:] {
+			outdated[revision.Labels[hashLabel]] = true
+		}
 	}
-	stale := func(pod *corev1.Pod) bool {
-		if !metav1.IsControlledBy(pod, ds) || pod.Labels[key] == hash {
+	needsStamp := func(pod *corev1.Pod) bool {
+		if !metav1.IsControlledBy(pod, ds) || pod.Labels[hashLabel] == hash {
 			return false
 		}
-		if behind[pod.Labels[key]] {
+		if outdated[pod.Labels[hashLabel]] {
 			left++
+			return false
 		}
-		return !behind[pod.Labels[key]]
+		return true
 	}
-	err = labelPods(ctx, env, selected(kube.Pods, ds), stale, kube.Object(nil).With(hash, key))
+	err = labelPods(ctx, env, selected(kube.Pods, ds), needsStamp, kube.Object(nil).With(hash, hashLabel))
 	return left, err
+}
+
+// indexOfTemplate finds the first revision that holds the DaemonSet's template, or returns -1. The controller goes by
+// the content too (Match in kubernetes/pkg/controller/daemon). It numbers revisions from its cache, so after a restart
+// of the API another may have the same number, or a higher one.
+func indexOfTemplate(revisions []*appsv1.ControllerRevision, ds *appsv1.DaemonSet) int {
+	return slices.IndexFunc(revisions, func(revision *appsv1.ControllerRevision) bool {
+		var patch appsv1.DaemonSet
+		err := json.Unmarshal(revision.Data.Raw, &patch)
+		return err == nil && equality.Semantic.DeepEqual(patch.Spec.Template, ds.Spec.Template)
+	})
 }

@@ -61,8 +61,8 @@ type Env struct {
 	Replacement *replacement.Replacement
 	Fleet       Fleet
 
-	// Lasted holds the specs that have outlived their own probes on some node. A run shares one.
-	Lasted *sync.Map
+	// ProvenSpecs holds the specs that have outlived their own probes on some node. A run shares one.
+	ProvenSpecs *sync.Map
 
 	Notes
 	watchdog watchdog

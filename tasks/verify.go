@@ -175,7 +175,7 @@ func (t Watch) Apply(ctx context.Context, env *Env) (bool, error) {
 	start, pid := time.Now(), 0
 	defer func() { env.watched = time.Since(start) }()
 	return false, wait.Until(ctx, t.For+env.Timeout, time.Second/2, func(ctx context.Context) error {
-		if _, lasted := env.Lasted.Load(t.Spec); lasted {
+		if _, lasted := env.ProvenSpecs.Load(t.Spec); lasted {
 			return nil
 		}
 		if env.Vantage.Node != nil {
@@ -198,7 +198,7 @@ func (t Watch) Apply(ctx context.Context, env *Env) (bool, error) {
 		if time.Since(start) < t.For {
 			return wait.Pendingf("it has lasted for %s", time.Since(start).Round(time.Second))
 		}
-		env.Lasted.Store(t.Spec, true)
+		env.ProvenSpecs.Store(t.Spec, true)
 		return nil
 	})
 }

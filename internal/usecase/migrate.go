@@ -44,6 +44,7 @@ type Invocation struct {
 	lacksVariables []string      // the same for -e, by name
 
 	secondPart bool // the first part of the run is done
+	replans    int  // how often the run has been planned again because an installer interfered
 }
 
 func (r *Invocation) rollsBackOnFailure() bool { return r.OnFailure == request.OnFailureRollback }
@@ -80,7 +81,7 @@ func agreed(context.Context, string, string) error { return nil }
 
 // settle completes the request with what it inherits, and makes the session follow it.
 func (s *Session) settle(ctx context.Context, r *Invocation) error {
-	if r.secondPart {
+	if r.secondPart || r.replans > 0 {
 		return nil
 	}
 	whole, err := s.goOn(ctx, *r)
@@ -144,6 +145,9 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 	if !planned.Idle() {
 		result = s.execute(ctx, r, lease, w, planned)
 	}
+	if errors.Is(result.Err, executor.ErrGateLost) && r.replans < maxReplans && ctx.Err() == nil {
+		return s.planAgain(ctx, *r)
+	}
 	document, err := s.conclude(ctx, r, planned, result)
 	if err != nil || !planned.Continues {
 		return document, err
@@ -161,6 +165,19 @@ func (s *Session) confirm(ctx context.Context, planned *plan.Plan) error {
 		unattended = "removing a running proxy"
 	}
 	return s.Confirm(ctx, "Go ahead?", unattended)
+}
+
+// maxReplans ends a run whose installer keeps writing its DaemonSet, as a controller would.
+const maxReplans = 2
+
+// planAgain goes on with a run after an installer has started a second proxy on its nodes. The goal is the one that the
+// operator has agreed to.
+func (s *Session) planAgain(ctx context.Context, r Invocation) (*report.Run, error) {
+	s.Errs.Say("The installer has interfered, so the run looks at the nodes again, and goes on.")
+	r.Saved = nil
+	r.replans++
+	s.Confirm = agreed
+	return s.attempt(ctx, &r)
 }
 
 // secondPart plans and applies the rest of a run whose first part is done. The operator has agreed to both.

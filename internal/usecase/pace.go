@@ -9,7 +9,14 @@ import (
 )
 
 func (s *Session) schedule(r *Invocation, w *facts.World, planned *plan.Plan) (rollout.Schedule, rollout.Times) {
-	schedule := rollout.New(planned, rollout.Pace{Serial: r.Serial, Forks: s.workers(), Soak: r.Soak, Pause: r.Pause, Deadline: r.Deadline})
+	schedule := rollout.New(planned, rollout.Pace{
+		Serial:      r.Serial,
+		MaxFailures: r.MaxFailures,
+		Forks:       s.workers(),
+		Soak:        r.Soak,
+		Pause:       r.Pause,
+		Deadline:    r.Deadline,
+	})
 	return schedule, rollout.TimesFrom(w.Record, schedule, planned)
 }
 

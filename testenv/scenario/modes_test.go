@@ -97,7 +97,7 @@ func TestManyNodesWaitAtOnce(t *testing.T) {
 	within(t, sim.Options{Mode: "ipvs", Workers: 5}, func(l *lab) {
 		l.holdConnections(2, l.Hosts()...)
 		began := time.Now()
-		o := l.must("run --change-mode -e kube_proxy_mode=nftables --serial 1 --ipvs-drain-timeout 2m")
+		o := l.must("run --change-mode -e kube_proxy_mode=nftables --ipvs-drain-timeout 2m")
 		assert.Equal(l.t, 6, strings.Count(o.String(), "cutting 2 open connections"), o.log())
 		assert.InDelta(l.t, 5, time.Since(began).Minutes(), 1, "the canary's wait, and one for all the others")
 		l.runsMode("nftables")
@@ -107,8 +107,10 @@ func TestManyNodesWaitAtOnce(t *testing.T) {
 func TestAFailureEndsTheWaitingElsewhere(t *testing.T) {
 	within(t, sim.Options{Mode: "ipvs", Workers: 4}, func(l *lab) {
 		l.holdConnections(2, l.Hosts()...)
-		l.BreakProxies("w2", machine.Crash, func(p machine.Process) bool { return p.Mode == "nftables" })
-		l.fails("run --change-mode -e kube_proxy_mode=nftables --serial 1 --ipvs-drain-timeout 20s", "w2")
+		for _, inTheWindow := range []string{"w2", "w3"} {
+			l.BreakProxies(inTheWindow, machine.Crash, func(p machine.Process) bool { return p.Mode == "nftables" })
+		}
+		l.fails("run --change-mode -e kube_proxy_mode=nftables --ipvs-drain-timeout 20s", "w2")
 		for _, host := range []string{"w2", "w3", "w4", "cp1"} {
 			assert.Equal(l.t, []string{"ipvs"}, l.modes(host), host)
 			assert.NotContains(l.t, l.rules(host), "kpmigrate-bridge", host)

@@ -11,7 +11,8 @@ import (
 // the old proxy's files are gone by then, and a rollback knows the way.
 func (r *run) lookAgain(ctx context.Context, hosts []*HostResult) bool {
 	hosts = slices.DeleteFunc(slices.Clone(hosts), func(host *HostResult) bool { return host.gone || len(repeated(host)) == 0 })
-	wide := window[*HostResult]{limit: r.Forks, width: func(int, *HostResult) int { return r.Forks }}
+	wide := r.wide()
+	wide.stop, wide.persists = nil, false // a look changes nothing, so Ctrl-C need not cut it short
 	return wide.slide(hosts, func(host *HostResult, _ turn) bool {
 		host.Done = r.onHost(host, func(env *tasks.Env) bool {
 			r.equipProbe(env, host)
@@ -21,10 +22,12 @@ func (r *run) lookAgain(ctx context.Context, hosts []*HostResult) bool {
 	})
 }
 
+// takeUnseen returns the nodes that have finished since it was last called.
 func (r *run) takeUnseen() (hosts []*HostResult) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	hosts, r.seenAgain = r.finished[r.seenAgain:], len(r.finished)
+	hosts = r.finished[r.seenAgain:]
+	r.seenAgain = len(r.finished)
 	return hosts
 }
 
@@ -37,6 +40,7 @@ func repeated(host *HostResult) (steps []tasks.Step) {
 	return steps
 }
 
+// again is a check under the name that it has when it is repeated.
 type again struct{ tasks.Task }
 
 func (again) Describe() tasks.Description {

@@ -28,7 +28,8 @@ func (r *run) note(event Event) {
 		return
 	}
 	t := r.traces[event.Host]
-	if t.ended = record.Now(); t.started.IsZero() {
+	t.ended = record.Now()
+	if t.started.IsZero() {
 		t.started = t.ended
 	}
 	switch {
@@ -65,7 +66,8 @@ func (r *run) outcome(host *HostResult) record.NodeOutcome {
 		Host: n.DisplayName(), Node: n.Name, Outcome: host.Outcome(), Changes: host.Plan.Differences,
 		Started: t.started, Ended: t.ended, Checks: t.checks, Error: strings.Join(t.errors, "\n"),
 	}
-	switch o.Before, o.After = r.planned.Ends(host.Plan); {
+	o.Before, o.After = r.planned.Ends(host.Plan)
+	switch {
 	case host.Failed > 0 && (!host.PutBack || !o.Before.State.Runs()):
 		o.After = layout.Proxy{State: layout.Unknown}
 	case !host.Done:
@@ -77,7 +79,8 @@ func (r *run) outcome(host *HostResult) record.NodeOutcome {
 // announce puts an Event on a Node whose proxy was to change, where `kubectl describe node` and monitoring see it. It
 // is no part of the change, so it waits for no outage, and after one failure the run does without.
 func (r *run) announce(ctx context.Context, host *HostResult) {
-	if !host.Plan.Swaps || host.gone || !host.Done && host.Failed == 0 || r.silent.Load() {
+	wasReached := host.Done || host.hasFailed()
+	if !host.Plan.Swaps || !wasReached || host.gone || r.noEvents.Load() {
 		return
 	}
 	o, now, n := r.outcome(host), metav1.Now(), host.Plan.Node
@@ -100,7 +103,7 @@ func (r *run) announce(ctx context.Context, host *HostResult) {
 	}
 	api := r.API
 	api.Reader = api.Within(0)
-	if _, err := api.Create(ctx, kube.Events.In(metav1.NamespaceDefault, ""), kube.Encode(event)); err != nil && !r.silent.Swap(true) {
+	if _, err := api.Create(ctx, kube.Events.In(metav1.NamespaceDefault, ""), kube.Encode(event)); err != nil && !r.noEvents.Swap(true) {
 		r.report(Event{Kind: Notice, Text: "this run puts no more Events on the Nodes: " + err.Error()})
 	}
 }

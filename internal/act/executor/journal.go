@@ -19,7 +19,8 @@ func (r *run) recorded(ctx context.Context, work func(context.Context) bool) err
 
 	succeeded := work(ctx)
 	r.result.Stopped = !succeeded && len(r.errors.WrappedErrors()) == 0
-	switch err = r.end(ctx, stored, succeeded); {
+	err = r.end(ctx, stored, succeeded)
+	switch {
 	case succeeded && err != nil:
 		return fmt.Errorf("every step succeeded, but the record could not be closed: %w", err)
 	case r.result.Stopped:
@@ -45,7 +46,8 @@ func (r *run) begin(ctx context.Context) (stored record.Record, err error) {
 	}
 	stored = r.world.Record.Begin(own, attempt, planned.AlsoUndoes, planned.Wanted)
 	target := stored.Find(planned.RunID)
-	if target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, planned.Journal); err != nil {
+	target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, planned.Journal)
+	if err != nil {
 		return stored, err
 	}
 	return stored, record.Save(ctx, r.API, stored)
@@ -62,11 +64,13 @@ func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) err
 	case r.result.Stopped:
 		ending.Outcome = record.Stopped
 	}
-	if ending.ChangedNothing = !succeeded && r.changedNothing(); ending.ChangedNothing {
+	ending.ChangedNothing = !succeeded && r.changedNothing()
+	if ending.ChangedNothing {
 		ending.Wanted = r.planned.Journal.Wanted
 	}
 	var err error
-	if ending.Evidence, err = record.SaveEvidence(ctx, r.API, stored.Runs[len(stored.Runs)-1].ID, evidence); errors.Is(err, kube.ErrUnavailable) {
+	ending.Evidence, err = record.SaveEvidence(ctx, r.API, stored.Runs[len(stored.Runs)-1].ID, evidence)
+	if errors.Is(err, kube.ErrUnavailable) {
 		return err
 	} else if err != nil {
 		r.report(Event{Kind: Notice, Text: "could not store the details for the history: " + err.Error()})
@@ -77,7 +81,8 @@ func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) err
 	if err != nil {
 		r.report(Event{Kind: Notice, Text: "could not prune old runs: " + err.Error()})
 	}
-	if err = record.Save(ctx, r.API, pruned); err != nil {
+	err = record.Save(ctx, r.API, pruned)
+	if err != nil {
 		return err
 	}
 	return record.Sweep(ctx, r.API, pruned, stored)
@@ -91,7 +96,8 @@ func (r *run) changedNothing() bool {
 		start, touched := r.planned.Journal.Start.Nodes[n.UID]
 		asFound := n.State == start.State && n.Spec == start.Spec && n.SameProxy(start)
 		moved := host.Plan.Swaps && (host.Done || host.Failed > 0 && !host.PutBack)
-		if swaps = swaps || host.Plan.Swaps; touched && asFound && !moved {
+		swaps = swaps || host.Plan.Swaps
+		if touched && asFound && !moved {
 			unchanged++
 		}
 	}

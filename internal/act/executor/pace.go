@@ -12,41 +12,79 @@ import (
 )
 
 // takeTurns goes through the schedule, and reports whether every node succeeded.
-func (r *run) takeTurns(ctx context.Context, hosts map[*plan.NodePlan]*HostResult, work func(*HostResult, turn) bool) bool {
-	var began sync.Map // by node
+func (r *run) takeTurns(ctx context.Context) bool {
+	var began sync.Map // the time of each node's turn
 	narrow := window[rollout.Turn]{
-		limit: r.Forks, stop: r.stop, persists: r.planned.Rollback, width: r.Schedule.Width,
-		waits: func(next rollout.Turn) bool { return next.Waits },
+		width:    r.Schedule.Width,
+		limit:    r.Forks,
+		stop:     r.stop,
+		persists: r.planned.Rollback,
+		waits:    func(next rollout.Turn) bool { return next.Waits },
 		admit: func(next rollout.Turn, widens bool) bool {
-			if next.Checkpoint && !r.checkpoint(ctx) || (widens || next.Waits) && !r.lookAgain(ctx, r.takeUnseen()) {
-				return false
-			}
+			admitted := r.admit(ctx, next, widens)
 			began.Store(next.Node, time.Now())
-			return r.fitsDeadline(next.Node)
+			return admitted
 		},
+		goesPast: r.failureBudget(),
 	}
-	return narrow.slide(r.Schedule.Turns, func(next rollout.Turn, t turn) bool {
-		succeeded := work(hosts[next.Node], t)
-		if succeeded && t.await() {
-			at, _ := began.Load(next.Node)
-			r.noteTurn(hosts[next.Node], time.Since(at.(time.Time)))
+	succeeded := narrow.slide(r.Schedule.Turns, func(next rollout.Turn, t turn) bool {
+		host := r.hosts[next.Node]
+		if !r.migrate(ctx, host, t) {
+			return false
 		}
-		return succeeded
-	}) && (!r.Schedule.SoaksAtEnd() || r.soak(ctx))
+		if t.await() {
+			at, _ := began.Load(next.Node)
+			r.noteTurn(host, time.Since(at.(time.Time)))
+		}
+		return true
+	})
+	if succeeded && r.Schedule.SoaksAtEnd() {
+		return r.soak(ctx)
+	}
+	return succeeded
+}
+
+// admit reports whether the next node may have its turn. Before the run takes on more, it makes sure that the nodes
+// which are done are still healthy.
+func (r *run) admit(ctx context.Context, next rollout.Turn, widens bool) bool {
+	if next.Checkpoint && !r.checkpoint(ctx) {
+		return false
+	}
+	takesOnMore := widens || next.Waits
+	if takesOnMore && !r.lookAgain(ctx, r.takeUnseen()) {
+		return false
+	}
+	return r.fitsDeadline(next.Node)
+}
+
+// failureBudget lets the rollout go past as many failed nodes as --max-failures allows. Each must have its old proxy
+// again, and the change must have worked elsewhere: a canary that fails says that the change is at fault, not the node.
+func (r *run) failureBudget() func(failed rollout.Turn, done int) bool {
+	allowed, used := r.Schedule.MaxFailures.Of(len(r.Schedule.Turns)), 0
+	return func(failed rollout.Turn, done int) bool {
+		host := r.hosts[failed.Node]
+		if used >= allowed || !host.PutBack || failed.Canary || done == 0 {
+			return false
+		}
+		used++
+		text := fmt.Sprintf("going on without this node, as --max-failures allows (%d of %d)", used, allowed)
+		r.report(Event{Kind: Notice, Host: host.Plan.Node.DisplayName(), Text: text})
+		return true
+	}
 }
 
 func (r *run) noteTurn(host *HostResult, took time.Duration) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	sort := rollout.Sort(r.planned, host.Plan)
-	r.turns[sort] = append(r.turns[sort], took-host.notes.Watched())
+	r.turnTimes[sort] = append(r.turnTimes[sort], took-host.notes.Watched())
 	r.finished = append(r.finished, host)
 }
 
 // usualTurns is the median time of each sort of turn, in seconds.
 func (r *run) usualTurns() map[string]float64 {
 	medians := map[string]float64{}
-	for sort, times := range r.turns {
+	for sort, times := range r.turnTimes {
 		slices.Sort(times)
 		medians[sort] = times[len(times)/2].Round(10 * time.Millisecond).Seconds()
 	}
@@ -59,9 +97,13 @@ func (r *run) fitsDeadline(n *plan.NodePlan) bool {
 		return true
 	}
 	r.mutex.Lock()
-	needs := 2 * slices.Max(append([]time.Duration{r.Times.Of(n)}, r.turns[rollout.Sort(r.planned, n)]...))
+	longest := r.Times.Of(n)
+	for _, took := range r.turnTimes[rollout.Sort(r.planned, n)] {
+		longest = max(longest, took)
+	}
 	r.mutex.Unlock()
-	if spec, watch := rollout.Watch(n); !r.hasLasted(spec) {
+	needs := 2 * longest
+	if spec, watch := rollout.Watch(n); !r.isProven(spec) {
 		needs += watch
 	}
 	if time.Until(r.Schedule.Deadline) >= needs {
@@ -70,9 +112,9 @@ func (r *run) fitsDeadline(n *plan.NodePlan) bool {
 	return r.stopBecause(fmt.Sprintf("%s could need %s, which is past the deadline, so no more nodes are started", n.Node.DisplayName(), needs.Round(time.Second)))
 }
 
-func (r *run) hasLasted(spec string) bool {
-	_, lasted := r.lasted.Load(spec)
-	return lasted
+func (r *run) isProven(spec string) bool {
+	_, proven := r.provenSpecs.Load(spec)
+	return proven
 }
 
 // stopBecause ends the run as Ctrl-C would, and returns false.
@@ -113,7 +155,8 @@ func (r *run) soak(ctx context.Context) bool {
 			return false
 		case <-time.After(min(every, time.Until(end))):
 		}
-		if r.takeUnseen(); !r.lookAgain(ctx, r.finished) {
+		r.takeUnseen() // this look is at all of them
+		if !r.lookAgain(ctx, r.finished) {
 			return false
 		}
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -24,26 +26,21 @@ func Purge(ctx context.Context, config Config, traces facts.Traces) error {
 		return err
 	}
 	api := config.API.Guarded(lock.Held)
-	var group errgroup.Group
-	group.SetLimit(config.Forks)
-	for n := range traces.Dirs {
-		group.Go(func() (err error) {
-			config.Visit(*n.Host, func(host remote.Runner) { err = hostscript.Purge(ctx, hostscript.Fenced(host, lock.Fence, lock.Held)) })
-			if err != nil {
-				return fmt.Errorf("%s: %w", n.DisplayName(), err)
-			}
+	hostsErr := parallel.ForEach(config.Forks, slices.Collect(maps.Keys(traces.Dirs)), func(n *facts.Node) (err error) {
+		config.Visit(*n.Host, func(host remote.Runner) { err = hostscript.Purge(ctx, hostscript.Fenced(host, lock.Fence, lock.Held)) })
+		if err != nil {
+			return fmt.Errorf("%s: %w", n.DisplayName(), err)
+		}
+		return nil
+	})
+	podsErr := parallel.ForEach(config.Forks, traces.Pods, func(pod kube.Ref) error {
+		err := api.Patch(ctx, pod, kube.Object(nil).With(nil, "metadata", "labels", layout.OwnerLabel))
+		if apierrors.IsNotFound(err) {
 			return nil
-		})
-	}
-	for _, pod := range traces.Pods {
-		group.Go(func() error {
-			if err := api.Patch(ctx, pod, kube.Object(nil).With(nil, "metadata", "labels", layout.OwnerLabel)); !apierrors.IsNotFound(err) {
-				return err
-			}
-			return nil
-		})
-	}
-	err = group.Wait()
+		}
+		return err
+	})
+	err = errors.Join(hostsErr, podsErr)
 	for _, ref := range traces.Objects {
 		if err == nil {
 			err = api.Delete(ctx, ref, metav1.DeleteOptions{})

@@ -5,17 +5,21 @@ import (
 )
 
 // window gives items their turns in order, as many at once as width allows, so that one slow item holds up only its
-// own place. Once stop is closed it gives no more, nor after a failure unless it persists.
+// own place. It gives no more turns once stop is closed, or once an item has failed.
 type window[T any] struct {
 	width    func(done int, next T) int
 	limit    int // of the items at work, with or without their turn
 	stop     <-chan struct{}
-	persists bool
+	persists bool // it goes on past any failure
 
-	// These two may be nil. waits holds for an item that must not even start before all earlier ones have ended. admit is
-	// asked before each turn, and told whether more will then have theirs at once than ever before.
+	// The rest may be nil.
+
+	// waits holds for an item that must not even start before all earlier ones have ended.
 	waits func(next T) bool
+	// admit is asked before each turn, and told whether more items will then have theirs at once than ever before.
 	admit func(next T, widens bool) bool
+	// goesPast is asked whether to go on after an item has failed.
+	goesPast func(failed T, done int) bool
 }
 
 // turn is an item's link to the window.
@@ -29,56 +33,105 @@ type turn struct {
 
 // slide reports whether every item succeeded.
 func (w window[T]) slide(items []T, work func(T, turn) bool) bool {
-	results, idle := make(chan bool), make(chan struct{}, len(items))
-	var working sync.WaitGroup
-	var waiting []chan bool // the items that have started, and lack their turn
-	started, done, running, failed := 0, 0, 0, false
-	start := func() {
-		item, granted := items[started], make(chan bool, 1)
-		started, waiting = started+1, append(waiting, granted)
-		t := turn{await: sync.OnceValue(func() bool { return <-granted }), idle: sync.OnceFunc(func() { idle <- struct{}{} })}
-		working.Go(func() {
-			if succeeded := work(item, t); t.await() {
-				results <- succeeded
-			}
-		})
-	}
-	open := func() bool { return (!failed || w.persists) && !closed(w.stop) }
-	for next, widest := 0, 0; ; {
-		for ; open() && next < len(items) && running < max(1, min(w.limit, w.width(done, items[next]))); next++ {
-			if w.admit != nil && !w.admit(items[next], done > 0 && running >= widest) {
-				failed = true
-			}
-			if widest = max(widest, running+1); !open() {
-				break
-			}
-			if next == started {
-				start()
-			}
-			waiting[0] <- true
-			waiting, running = waiting[1:], running+1
-		}
-		if running == 0 {
-			break
-		}
+	s := slider[T]{window: w, items: items, work: work, ends: make(chan end[T]), idle: make(chan struct{}, len(items))}
+	for s.grantTurns(); s.running > 0; s.grantTurns() {
 		select {
-		case <-idle:
-			if open() && done > 0 && started < len(items) && running+len(waiting) < w.limit && (w.waits == nil || !w.waits(items[started])) {
-				start()
+		case <-s.idle:
+			if s.mayStartAhead() {
+				s.startNext()
 			}
-		case succeeded := <-results:
-			if running--; succeeded {
-				done++
-			} else {
-				failed = true
-			}
+		case ended := <-s.ends:
+			s.noteEnd(ended)
 		}
 	}
-	for _, granted := range waiting {
-		close(granted)
+	for _, grant := range s.waiting {
+		close(grant)
 	}
-	working.Wait()
-	return done == len(items) && !failed
+	s.working.Wait()
+	return s.done == len(items) && !s.failed
+}
+
+// slider is the state of one slide.
+type slider[T any] struct {
+	window[T]
+	items []T
+	work  func(T, turn) bool
+
+	ends    chan end[T]
+	idle    chan struct{}
+	working sync.WaitGroup
+	waiting []chan bool // one for each item that has started, and lacks its turn
+
+	started, granted int // how many items have
+	running, widest  int // items that have their turn: now, and at most
+	done             int
+	failed           bool
+}
+
+type end[T any] struct {
+	item      T
+	succeeded bool
+}
+
+func (s *slider[T]) isOpen() bool { return (!s.failed || s.persists) && !closed(s.stop) }
+
+func (s *slider[T]) grantTurns() {
+	for s.isOpen() && s.granted < len(s.items) {
+		next := s.items[s.granted]
+		if s.running >= max(1, min(s.limit, s.width(s.done, next))) {
+			return
+		}
+		widens := s.done > 0 && s.running >= s.widest
+		if s.admit != nil && !s.admit(next, widens) {
+			s.failed = true
+		}
+		if !s.isOpen() {
+			return
+		}
+		if s.granted == s.started {
+			s.startNext()
+		}
+		s.waiting[0] <- true
+		s.waiting = s.waiting[1:]
+		s.granted++
+		s.running++
+		s.widest = max(s.widest, s.running)
+	}
+}
+
+func (s *slider[T]) mayStartAhead() bool {
+	if !s.isOpen() || s.done == 0 || s.started == len(s.items) || s.running+len(s.waiting) >= s.limit {
+		return false
+	}
+	return s.waits == nil || !s.waits(s.items[s.started])
+}
+
+func (s *slider[T]) startNext() {
+	item := s.items[s.started]
+	s.started++
+	grant := make(chan bool, 1)
+	s.waiting = append(s.waiting, grant)
+	t := turn{
+		await: sync.OnceValue(func() bool { return <-grant }),
+		idle:  sync.OnceFunc(func() { s.idle <- struct{}{} }),
+	}
+	s.working.Go(func() {
+		succeeded := s.work(item, t)
+		// An item that fails ahead of its turn counts only when that comes, so the items before it still get theirs.
+		if t.await() {
+			s.ends <- end[T]{item, succeeded}
+		}
+	})
+}
+
+func (s *slider[T]) noteEnd(ended end[T]) {
+	s.running--
+	switch {
+	case ended.succeeded:
+		s.done++
+	case s.goesPast == nil || !s.goesPast(ended.item, s.done):
+		s.failed = true
+	}
 }
 
 func closed(channel <-chan struct{}) bool {

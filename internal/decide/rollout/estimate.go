@@ -31,7 +31,8 @@ type Times struct {
 
 // TimesFrom takes each sort's from the last attempt that had it. A change of mode waits for the network plugin.
 func TimesFrom(stored record.Record, s Schedule, planned *plan.Plan) Times {
-	t := Times{planned, map[string]time.Duration{"handover": 5 * time.Second, "removal": 5 * time.Second, "mode": 40 * time.Second}, true}
+	guesses := map[string]time.Duration{"handover": 5 * time.Second, "removal": 5 * time.Second, "mode": 40 * time.Second}
+	t := Times{planned: planned, usual: guesses}
 	timed := map[string]bool{}
 	for _, run := range stored.Runs {
 		for _, attempt := range run.Attempts {

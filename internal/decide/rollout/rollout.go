@@ -20,6 +20,8 @@ type Pace struct {
 	Soak     time.Duration // at each checkpoint
 	Pause    bool          // at each checkpoint
 	Deadline time.Time     // zero for none
+	// MaxFailures is how many nodes that were put back the rollout may go past.
+	MaxFailures request.Amount
 }
 
 // Turn is one node's place in the order.
@@ -42,23 +44,27 @@ type Schedule struct {
 // New puts the nodes that must lead first, then the canaries, then each zone's workers, then the control plane.
 func New(planned *plan.Plan, pace Pace) Schedule {
 	s := Schedule{Pace: pace}
-	kinds := map[string]bool{}
+	hasCanary := map[string]bool{} // by kindOf
 	for _, n := range byZone(planned.Nodes) {
+		kind := kindOf(planned, n)
 		ordinary := !n.Node.ControlPlane && !n.Leads
-		canary := len(pace.Serial) == 0 && ordinary && !kinds[kindOf(planned, n)]
-		kinds[kindOf(planned, n)] = kinds[kindOf(planned, n)] || canary
-		s.Turns = append(s.Turns, Turn{Node: n, Canary: canary})
-		if zone := zoneOf(n); !n.Node.ControlPlane && !slices.Contains(s.Zones, zone) {
-			s.Zones = append(s.Zones, zone)
+		turn := Turn{Node: n, Canary: len(pace.Serial) == 0 && ordinary && !hasCanary[kind]}
+		if turn.Canary {
+			hasCanary[kind] = true
+		}
+		s.Turns = append(s.Turns, turn)
+		if !n.Node.ControlPlane && !slices.Contains(s.Zones, zoneOf(n)) {
+			s.Zones = append(s.Zones, zoneOf(n))
 		}
 	}
 	if len(s.Zones) < 2 {
 		s.Zones = nil
 	}
-	slices.SortStableFunc(s.Turns, func(a, b Turn) int { return cmp.Or(trueLast(b.Node.Leads, a.Node.Leads), trueLast(b.Canary, a.Canary)) })
+	slices.SortStableFunc(s.Turns, func(a, b Turn) int {
+		return cmp.Or(trueLast(b.Node.Leads, a.Node.Leads), trueLast(b.Canary, a.Canary))
+	})
 	for i := 1; i < len(s.Turns); i++ {
-		previous, turn := s.Turns[i-1], &s.Turns[i]
-		turn.Waits = previous.Node.Leads != turn.Node.Leads || previous.Canary != turn.Canary || zoneOf(previous.Node) != zoneOf(turn.Node)
+		s.Turns[i].Waits = beginsGroup(s.Turns[i-1], s.Turns[i])
 	}
 	if pace.Soak > 0 || pace.Pause {
 		s.addCheckpoints()
@@ -66,6 +72,11 @@ func New(planned *plan.Plan, pace Pace) Schedule {
 	return s
 }
 
+func beginsGroup(previous, turn Turn) bool {
+	return previous.Node.Leads != turn.Node.Leads || previous.Canary != turn.Canary || zoneOf(previous.Node) != zoneOf(turn.Node)
+}
+
+// byZone lists the nodes that need a turn: those with a phase that can be put back, and those that lead.
 func byZone(nodes []*plan.NodePlan) []*plan.NodePlan {
 	risky := slices.DeleteFunc(slices.Clone(nodes), func(n *plan.NodePlan) bool {
 		return !n.Leads && !slices.ContainsFunc(n.Phases, func(p plan.Phase) bool { return !p.Settled })
@@ -77,8 +88,13 @@ func byZone(nodes []*plan.NodePlan) []*plan.NodePlan {
 }
 
 func trueLast(a, b bool) int {
-	rank := map[bool]int{true: 1}
-	return rank[a] - rank[b]
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
 }
 
 func zoneOf(n *plan.NodePlan) string { return n.Node.Object.Labels[corev1.LabelTopologyZone] }

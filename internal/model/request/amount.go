@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"strings"
@@ -32,6 +33,22 @@ func (a Amount) String() string {
 		return strconv.Itoa(a.Number) + "%"
 	}
 	return strconv.Itoa(a.Number)
+}
+
+func (a *Amount) set(text string) error {
+	amount, valid := parseAmount(cmp.Or(text, "0"))
+	if !valid {
+		return errors.New("give a number of nodes or a percentage, such as 3 or 5%")
+	}
+	*a = amount
+	return nil
+}
+
+func (a *Amount) words() []string {
+	if a.Number == 0 {
+		return nil
+	}
+	return []string{a.String()}
 }
 
 // Serial is how many nodes may be without their proxy at once. Each width applies until that many more nodes are

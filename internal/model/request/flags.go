@@ -98,6 +98,11 @@ func Table() []Flag {
 			value: func(r *Request) value { return &r.Serial },
 		},
 		{
+			Name: "max-failures", Part: Pace, Also: CronJob,
+			Usage: "go on past so many `nodes` that were put back, as in 3 or 5%",
+			value: func(r *Request) value { return &r.MaxFailures },
+		},
+		{
 			Name: "soak", Part: Pace, Also: Rollback | CronJob,
 			Usage: "watch for this `time` before the rollout widens",
 			value: func(r *Request) value { return (*duration)(&r.Soak) },

@@ -22,6 +22,7 @@ type Request struct {
 	HandBack     bool
 
 	Serial              Serial
+	MaxFailures         Amount
 	Soak                time.Duration
 	Pause               bool
 	Verify              string
