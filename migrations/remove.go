@@ -21,16 +21,15 @@ func remove(m move) []plan.Phase {
 		ahead(m.drainIPVSForRemoval()).
 			then(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore(), m.armForRemoval()).
 			undo(m.abandon()),
-		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.cleanAllRules(), m.verify(), m.disarmAfterRemoval()).
-			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.switchAgentOff()),
+		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.passHealthPorts(),
+			m.cleanAllRules(), m.verify(), m.disarmAfterRemoval()).
+			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.switchAgentOff(), m.returnHealthPorts()),
 		settled(m.labelNew(), m.writeIdleManifests(), m.disarm(), m.uncordon()),
 	}
 }
 
 // hooks reports whether it is the operator's command that switches the replacement on.
 func (m move) hooks() bool { return m.Request.NodeHook != "" && m.Swaps }
-
-func (m move) recognised() bool { return m.World.Replacement != nil && m.Request.Replacement == "" }
 
 func (m move) agent(want replacement.Want, restart bool, why string) steps {
 	return step(tasks.Agents{Name: m.World.Replacement.Name, Want: want, Restart: restart}, why)
@@ -41,7 +40,7 @@ func (m move) checkReplacement() steps {
 }
 
 func (m move) awaitReplacement() steps {
-	if !m.recognised() {
+	if m.Recognised() == nil {
 		return nil
 	}
 	return m.agent(replacement.Serving, false, "it is about to carry all Service traffic")
@@ -65,7 +64,7 @@ func (m move) switchAgentOn() steps {
 }
 
 func (m move) freesHealthPort() bool {
-	if !m.recognised() || !m.Swaps {
+	if m.Recognised() == nil || !m.Swaps {
 		return false
 	}
 	return m.World.Replacement.Has(replacement.Override) && m.World.Replacement.AnswersHealthPort

@@ -132,5 +132,10 @@ func (c cluster) Warn(pod *corev1.Pod, reason, message string) { c.w.warn(pod, r
 
 func (c cluster) Serves(address netip.Addr) (serves, isNode bool) {
 	h := c.w.findHost(address.String())
+	for _, other := range c.w.hosts {
+		if other.Floating == address {
+			h = other
+		}
+	}
 	return h != nil && h.ServesNodePorts(address), h != nil
 }

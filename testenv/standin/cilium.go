@@ -62,6 +62,9 @@ func (a *agent) cilium(ctx context.Context) error {
 	if err := errors.Join(a.program(ctx, serves), answer("127.0.0.1:9879", healthy)); err != nil {
 		return err
 	}
+	if serves && option("enable-health-check-nodeport") != "false" {
+		go a.answerHealthChecks(ctx)
+	}
 	for range time.Tick(every) {
 		if err := a.program(ctx, serves); err != nil {
 			log.Print(err)

@@ -175,9 +175,19 @@ func (g *Goal) hostOf(n *facts.Node) dataplane.Host {
 func addressesOf(n *facts.Node) []dataplane.Address {
 	primary, published := n.IPs(), publishedIPs(n)
 	var addresses []dataplane.Address
+	for _, address := range n.Seen.Addresses {
+		ip := address.Prefix.Addr()
+		addresses = append(addresses, dataplane.Address{
+			IP:        ip,
+			Interface: address.Interface,
+			Ethernet:  address.Ethernet,
+			Primary:   slices.Contains(primary, ip),
+			Published: slices.Contains(published, ip),
+		})
+	}
 	for _, ip := range primary {
 		if !slices.ContainsFunc(addresses, func(a dataplane.Address) bool { return a.IP == ip }) {
-			addresses = append(addresses, dataplane.Address{IP: ip, Primary: true, Published: slices.Contains(published, ip)})
+			addresses = append(addresses, dataplane.Address{IP: ip, Primary: true, Published: true})
 		}
 	}
 	return addresses

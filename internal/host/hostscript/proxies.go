@@ -72,6 +72,7 @@ func (p *Proxies) readMetric(line string) {
 		p.Version = strings.Clone(version[1])
 	case strings.Contains(line, "localhost_nodeports"):
 		p.LocalhostConnections = int(value)
+		p.CountsLocalhost = true
 	case value > 0:
 		// This is the time of the last sync. Nothing else proves one, since /healthz answers 200 before the first.
 		p.Synced = true

@@ -183,7 +183,7 @@ func addressRows() []Row {
 		Cells: []Cell{
 			yes(proxyConfig, IPTables).by("iptables.localhostNodePorts, with a nodePortAddresses that holds 127.0.0.1"),
 			no("kubernetes#56320", IPVS),
-			no(proxyConfig+"; KEP-6032", NFTables).by("from v1.37, the gate KubeProxyNFTablesLocalhostNodePorts with localhost in nodePortAddresses"),
+			no(proxyConfig+"; KEP-6032", NFTables).by("featureGates.KubeProxyNFTablesLocalhostNodePorts (from v1.37), with localhost in nodePortAddresses"),
 			no("calico, felix/dataplane/linux/bpf_route_mgr.go; "+seenInCalico, Calico),
 			yes(ciliumGuide+"; kubernetes#90259", Cilium),
 			yes(antreaAddress, Antrea).by(antreaRanges),

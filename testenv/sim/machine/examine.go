@@ -23,7 +23,10 @@ func (m *Machine) examine(out *output, api API) {
 	node := api.Node(m.Name)
 	if node != nil && len(node.Status.Addresses) > 0 {
 		out.line("address lo 127.0.0.1/8 772")
-		out.line("address eth0", node.Status.Addresses[0].Address+"/24", "1")
+		out.line("address", m.nic(), node.Status.Addresses[0].Address+"/24", "1")
+	}
+	if m.Floating.IsValid() {
+		out.line("address", m.nic(), m.Floating.String()+"/32", "1")
 	}
 	i := slices.IndexFunc(m.workloads, func(w workload) bool { return w.process.PID != 0 })
 	if i < 0 {

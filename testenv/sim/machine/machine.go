@@ -101,7 +101,9 @@ type Machine struct {
 	// NoCRIClient is set on a host with neither crictl nor curl, where only the kubelet can remove a dead container.
 	NoCRIClient bool
 	Replacement Replacement
-	AgentHangs  bool // the replacement's agent never gets ready to serve
+	AgentHangs  bool       // the replacement's agent never gets ready to serve
+	NIC         string     // the name of its interface; eth0 by default
+	Floating    netip.Addr // a second address on that, if it has one
 	// AgentCannotLoad is the same for a Felix that has taken the old data plane down first, so that nothing is served.
 	AgentCannotLoad bool
 	FilterRules     string // the host's own, as iptables -S prints them

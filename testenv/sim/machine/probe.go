@@ -94,6 +94,9 @@ func (m *Machine) ServesNodePorts(address netip.Addr) bool {
 		}
 		return w.process.Synced && len(w.config.NodePortAddresses) > 0 && !slices.ContainsFunc(w.config.NodePortAddresses, covers)
 	}
+	if !m.reaches(address) {
+		return false
+	}
 	return m.Replacement == WorkingReplacement || m.Serves() && !slices.ContainsFunc(m.workloads, excluded)
 }
 
