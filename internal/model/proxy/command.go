@@ -170,20 +170,7 @@ func skipWrappers(words []word) int {
 
 // flagsStart returns the index of kube-proxy's first flag, if the program is kube-proxy.
 func flagsStart(words []word, program int) (int, bool) {
-	if program >= len(words) {
-		return 0, false
-	}
-	switch path.Base(words[program].value) {
-	case "kube-proxy":
-		return program + 1, true
-	case "hyperkube":
-		return program + 2, isProxySubcommand(words[program+1:])
-	}
-	return 0, false
-}
-
-func isProxySubcommand(words []word) bool {
-	return len(words) > 0 && (words[0].value == "proxy" || words[0].value == "kube-proxy")
+	return program + 1, program < len(words) && path.Base(words[program].value) == "kube-proxy"
 }
 
 // entrypointFlagsStart is flagsStart for a container that leaves the program to its image.
@@ -191,9 +178,6 @@ func entrypointFlagsStart(image string, words []word) (int, bool) {
 	name := path.Base(parseImage(image).repository)
 	for _, arch := range []string{"-amd64", "-arm64", "-arm", "-ppc64le", "-s390x"} {
 		name = strings.TrimSuffix(name, arch)
-	}
-	if name == "hyperkube" {
-		return 1, isProxySubcommand(words)
 	}
 	return 0, name == "kube-proxy" && (len(words) == 0 || strings.HasPrefix(words[0].value, "-"))
 }

@@ -26,19 +26,15 @@ func podSpec(t *testing.T, text string) *corev1.PodSpec {
 
 func TestRuns(t *testing.T) {
 	for container, want := range map[string]bool{
-		`command: [kube-proxy]`:                                                       true,
-		`command: [/hyperkube, proxy]`:                                                true,
-		`command: [/hyperkube], args: [kube-proxy]`:                                   true,
+		`command: [kube-proxy]`: true,
 		`command: [/go-runner], args: [--also-stdout, /bin/kube-proxy]`:               true,
 		`command: [env, A=b, nice, "-n", "5", kube-proxy]`:                            true,
 		`command: [bash, -eo, pipefail, -c, "kube-proxy | tee log"]`:                  true,
 		`command: [sh, -c, "kube-proxy --cleanup; exec kube-proxy"]`:                  true,
 		`command: [kube-proxy, --cleanup=false]`:                                      true,
 		`image: "r/kube-proxy-amd64:v1", args: [--v=2]`:                               true,
-		`image: r/hyperkube, args: [proxy]`:                                           true,
 		`image: r/other, args: [/usr/bin/kube-proxy]`:                                 true,
-		`command: [/hyperkube, kubelet]`:                                              false,
-		`command: [/hyperkube]`:                                                       false,
+		`command: [/kubelet]`:                                                         false,
 		`command: [kube-proxy, --cleanup]`:                                            false,
 		`command: [kube-proxy, --version]`:                                            false,
 		`command: [kube-proxy, --write-config-to, f]`:                                 false,
@@ -92,7 +88,7 @@ func TestEditingAScriptKeepsTheRest(t *testing.T) {
 // An edit of a command line that we claim to understand changes one flag and no other.
 func FuzzCommandLine(f *testing.F) {
 	f.Add("exec kube-proxy --v 2 --master=\"a b\" \\\n --masquerade-all >log 2>&1", true)
-	f.Add("if true; then /hyperkube proxy --cluster-cidr=$CIDR; fi", true)
+	f.Add("if true; then /kube-proxy --cluster-cidr=$CIDR; fi", true)
 	f.Add("/go-runner --log-file f kube-proxy -v=2 --kubeconfig k", false)
 	f.Fuzz(func(t *testing.T, text string, inShell bool) {
 		c := corev1.Container{Command: strings.Fields(text), Env: []corev1.EnvVar{{Name: "CIDR", Value: "10.0.0.0/8"}}}

@@ -85,8 +85,8 @@ func Ask(ctx context.Context, api kube.Reader, pod Pod) *Report {
 	log, err := api.Log(ctx, pod.Ref, url.Values{"container": {pod.Container}, "limitBytes": {strconv.Itoa(logStart)}})
 	r.Synced, r.starting = showsSync(log), logOfAStart.MatchString(log)
 	for line := range strings.Lines(log) {
-		if stamp, _, _ := strings.Cut(line, " "); syncedServices.MatchString(line) || syncedEndpoints.MatchString(line) {
-			r.syncedAt, _ = time.Parse(time.RFC3339Nano, stamp) // zero proves nothing
+		if syncedServices.MatchString(line) || syncedEndpoints.MatchString(line) {
+			r.syncedAt, _ = timeOf(line) // zero proves nothing
 		}
 	}
 	if match := modeInLog.FindStringSubmatch(log); match != nil {
@@ -100,11 +100,13 @@ func Ask(ctx context.Context, api kube.Reader, pod Pod) *Report {
 		log, err = api.Log(ctx, pod.Ref, url.Values{"container": {pod.Container}, "tailLines": {strconv.Itoa(logEnd)}})
 		r.Synced = r.Synced || showsSync(log)
 	}
-	if r.LogErr, r.watching = err, judgeLog(log, time.Now()); pod.HealthPort != 0 {
-		r.askPort(ctx, api, pod)
+	r.LogErr = err
+	r.watching = judgeLog(log, time.Now())
+	if !r.Synced && r.starting && r.watching.Healthy() {
+		r.watching = judgeStart(log, time.Now())
 	}
-	if !r.Synced && r.starting && r.watching.Healthy() && CannotUseAPI(log) {
-		r.watching = fault(Connection, "kube-proxy has never synced, and its log says that it cannot use the API server (%s)", refusal.FindString(log)+noRoute.FindString(log))
+	if pod.HealthPort != 0 {
+		r.askPort(ctx, api, pod)
 	}
 	return r
 }

@@ -204,7 +204,7 @@ func findProxy(m *Machine, api API, pod *corev1.Pod) (container, bool) {
 			line = strings.NewReplacer("$("+env.Name+")", env.Value, "${"+env.Name+"}", env.Value).Replace(line)
 		}
 		c.args = strings.Fields(strings.NewReplacer(`"`, "", "'", "").Replace(line))
-		if strings.Contains(line, "hyperkube proxy") || len(c.Command) == 0 && strings.Contains(c.Image, "kube-proxy") ||
+		if len(c.Command) == 0 && strings.Contains(c.Image, "kube-proxy") ||
 			slices.ContainsFunc(c.args, func(word string) bool { return word[0] != '-' && path.Base(word) == "kube-proxy" }) {
 			return c, true
 		}

@@ -1,4 +1,4 @@
-# A script of several lines that starts an all-in-one binary.
+# A script of several lines, in an image of all the components.
 apiVersion: v1
 kind: Pod
 metadata: {name: proxy, namespace: kube-system}
@@ -6,12 +6,12 @@ spec:
   hostNetwork: true
   containers:
   - name: proxy
-    image: registry.example/hyperkube:v1.18.20_vendor.0
+    image: registry.example/kubernetes:v1.18.20_vendor.0
     command: [/bin/bash, -ec]
     args:
     - |
       echo starting kube-proxy
-      exec /hyperkube proxy \
+      exec /kube-proxy \
         --kubeconfig "/etc/kubernetes/worker.conf" 2>&1 \
         --hostname-override="$(hostname -f)" \
         --cluster-cidr=${PODS} >>/tmp/log
