@@ -3,9 +3,11 @@ package migrations
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -25,7 +27,7 @@ func (m move) watch() steps {
 }
 
 func (m move) verify() steps {
-	task := tasks.Verify{Losses: m.Request.Losses()}
+	task := tasks.Verify{Losses: m.Request.Losses(), Plane: m.Planes().To}
 	why := "if what worked has stopped, the old proxy is put back"
 	if !m.Swaps || m.Removes() && !m.putsBack() {
 		why = "Services must work"
@@ -34,7 +36,34 @@ func (m move) verify() steps {
 		task.Proxy = new(m.New())
 	}
 	own := step(tasks.Hook{Flag: "--verify", Command: m.Request.Verify, Timeout: hookTimeout, Checks: true}, "its failure counts as a failed probe")
-	return slices.Concat(when(m.probes() && (m.To.State.Runs() || m.To.State == layout.None), step(task, why)), when(m.Request.Verify != "", own))
+	probed := m.probes() && (m.To.State.Runs() || m.To.State == layout.None)
+	return slices.Concat(when(probed, slices.Concat(step(task, why), m.keepsUp())), when(m.Request.Verify != "", own))
+}
+
+// keepsUp is for a run that gives the node another data plane, or other settings. A rollback restores what the operator had.
+func (m move) keepsUp() steps {
+	// An operator who has slowed the old proxy down this much wants it so.
+	const slow = 10 * time.Second
+	changes := m.Reconfigures() || m.Removes() && m.Swaps
+	accepted := m.Request.Allows(request.TrapSlowSync) || m.Request.Losses().All
+	if !changes || accepted || m.Rollback || m.Node.Access != facts.Shell {
+		return nil
+	}
+	period := m.Specs[m.To.Spec].Traffic().MinSyncPeriod
+	if period > slow && period <= m.Specs[m.Safe.Spec].Traffic().MinSyncPeriod {
+		return nil
+	}
+	dns, port := m.World.Ways.DNSOverTCP()
+	if dns == nil {
+		return nil
+	}
+	task := tasks.KeepsUp{Selector: dns.Selector, Port: port.Number, TargetPort: port.Endpoints[0].Address.Port()}
+	return step(task, "a data plane that does not follow changes passes every other check")
+}
+
+func (m move) deleteStrayWitness() steps {
+	stray := m.World.Ways.Find(kube.System + "/" + tasks.WitnessName(m.Node.Name))
+	return when(stray != nil, step(tasks.DeleteWitness{}, "an interrupted run left it"))
 }
 
 // verifyMended looks again at a broken node that the run's other steps may have mended.

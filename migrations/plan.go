@@ -18,7 +18,7 @@ import (
 func Steps(b *basis.Basis, g *goal.Goal) plan.Work {
 	cluster := newShared(b, g)
 	agents := newSwitchover(b, g)
-	work := plan.Work{Trials: map[string]kube.Object{}}
+	work := plan.Work{Trials: map[string]kube.Object{}, Coverage: coverage(g)}
 	work.Prepare = slices.Concat(agents.prepare(), cluster.prepare())
 
 	journal := record.NewJournal(b.World.Record.Wanted)
@@ -66,7 +66,7 @@ func (m *move) planNode(cluster *shared) *plan.NodePlan {
 	if m.Node.Access == facts.Unread || m.Node.LeftAlone() {
 		return n
 	}
-	n.Early = slices.Concat(m.labelEarly(cluster), m.makeManifestDir())
+	n.Early = slices.Concat(m.labelEarly(cluster), m.makeManifestDir(), m.deleteStrayWitness())
 	n.Late = slices.Concat(m.labelLate(cluster), m.updateAddons())
 	m.between = m.labels
 	if m.Swaps && m.From.State != layout.None {

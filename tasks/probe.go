@@ -7,17 +7,16 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 )
-
-// BrokenServices is the trap that accepts a loss of traffic which the operator intends.
-const BrokenServices = "broken-services"
 
 // Proof is a node's part in proving a run.
 type Proof struct {
 	// Services are those to try on the node: all on a canary, and a share on the others.
 	Services ways.List
+	Canary   bool
 	// Ledger is the whole run's.
 	Ledger *ways.Ledger
 }
@@ -87,5 +86,5 @@ func verdictError(verdict health.Verdict) error {
 	case !verdict.Acceptable():
 		return errors.New(verdict.Fault)
 	}
-	return fmt.Errorf("%s\nIf that is intended, pass --allow=%s%s", verdict.Fault, BrokenServices, verdict.Allowance())
+	return fmt.Errorf("%s\nIf that is intended, pass --allow=%s%s", verdict.Fault, request.TrapBrokenServices, verdict.Allowance())
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -23,6 +24,7 @@ import (
 type Verify struct {
 	Proxy  *proxy.Settings // nil where the node is to run none; empty where they are not known
 	Losses ways.Losses
+	Plane  dataplane.Plane // the new one, which predicts the ways that cannot be proved
 }
 
 // Describe implements Task.
@@ -85,7 +87,7 @@ func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence)
 		}
 	}
 	for _, finding := range seen {
-		env.Proof.Ledger.Note(finding.Way, finding.Reason(), false)
+		env.Proof.Ledger.Note(finding.Way, finding.Reason(), t.Plane.Serves(finding.Way) && !t.Losses.Accepts(finding.Service, finding.Kind))
 	}
 	return nil
 }

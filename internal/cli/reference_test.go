@@ -3,6 +3,7 @@ package cli_test
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"reflect"
 	"regexp"
@@ -17,6 +18,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/cli"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
@@ -124,6 +126,8 @@ func TestEveryJSONFieldIsDocumented(t *testing.T) {
 	for heading, document := range map[string]reflect.Type{
 		"plan, run and rollback": reflect.TypeFor[report.Run](),
 		"status":                 reflect.TypeFor[report.Status](),
+		"check":                  reflect.TypeFor[report.Check](),
+		"Coverage":               reflect.TypeFor[ways.Coverage](),
 		"history":                reflect.TypeFor[report.History](),
 		"unlock":                 reflect.TypeFor[report.Unlock](),
 		"uninstall":              reflect.TypeFor[report.Uninstall](),
@@ -132,6 +136,6 @@ func TestEveryJSONFieldIsDocumented(t *testing.T) {
 		"A step":                 step,
 		"A finding":              found,
 	} {
-		require.ElementsMatch(t, fields("", document, step, found, fix), documented(t, "../../docs/reference/json.md", heading), heading)
+		require.ElementsMatch(t, fields("", document, step, found, fix, reflect.TypeFor[ways.Coverage](), reflect.TypeFor[netip.AddrPort]()), documented(t, "../../docs/reference/json.md", heading), heading)
 	}
 }

@@ -185,7 +185,7 @@ Exit codes:
 	underHeading(a.sharedFlags, outputHeading, a.addOutputFlags)
 	addRequestFlags(a.sharedFlags, everyCommandTakes)
 
-	root.AddCommand(a.runCommand(), a.planCommand(), a.rollbackCommand(), a.statusCommand(), a.historyCommand(),
+	root.AddCommand(a.runCommand(), a.planCommand(), a.rollbackCommand(), a.statusCommand(), a.checkCommand(), a.historyCommand(),
 		a.unlockCommand(), a.uninstallCommand(), a.inventoryCommand(), a.rbacCommand(), a.cronJobCommand(), a.versionCommand())
 	a.addCompletions(root)
 	adaptHelp(root, a.name)

@@ -5,15 +5,17 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // Evidence is what one attempt did. It lives in Secrets, as it can be large and quotes logs.
 type Evidence struct {
-	Version int           `json:"version"`
-	Nodes   []NodeOutcome `json:"nodes,omitempty"`
-	Shared  []string      `json:"shared,omitempty"` // the changes to the cluster's objects
-	Error   string        `json:"error,omitempty"`
+	Version  int            `json:"version"`
+	Nodes    []NodeOutcome  `json:"nodes,omitempty"`
+	Shared   []string       `json:"shared,omitempty"` // the changes to the cluster's objects
+	Error    string         `json:"error,omitempty"`
+	Coverage *ways.Coverage `json:"coverage,omitempty"`
 }
 
 // NodeOutcome is what an attempt did to one node.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
@@ -34,8 +35,9 @@ type PastRun struct {
 // Attempt is one command in a PastRun.
 type Attempt struct {
 	record.Attempt
-	Shared []string             `json:"shared,omitempty"`
-	Nodes  []record.NodeOutcome `json:"nodes,omitempty"`
+	Shared   []string             `json:"shared,omitempty"`
+	Nodes    []record.NodeOutcome `json:"nodes,omitempty"`
+	Coverage *ways.Coverage       `json:"coverage,omitempty"`
 }
 
 // StartState is a node as a run found it.
@@ -138,6 +140,9 @@ func (a Attempt) remarks() (remarks []string) {
 		if remark[1] != "" {
 			remarks = append(remarks, remark[0]+": "+remark[1])
 		}
+	}
+	if a.Coverage != nil {
+		remarks = append(remarks, "ways in: "+a.Coverage.Summary("proved"))
 	}
 	return remarks
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -73,6 +74,7 @@ type Run struct {
 	Findings         finding.List       `json:"findings"`
 	Effects          []dataplane.Effect `json:"effects,omitempty"`
 	EstimatedSeconds float64            `json:"estimatedSeconds,omitempty"` // in a plan
+	Coverage         *ways.Coverage     `json:"coverage,omitempty"`         // in a plan, what is expected
 	Error            string             `json:"error,omitempty"`
 	Rollback         *Run               `json:"rollback,omitempty"` // with --on-failure=rollback
 }
@@ -108,6 +110,7 @@ func describe(steps []tasks.Step) []Step {
 func NewRun(planned *plan.Plan, result executor.Result) Run {
 	run := Run{Changed: result.Cluster.Changed, Failed: result.Cluster.Failed, Hosts: []Host{}, Findings: append(finding.List{}, planned.Findings...)}
 	run.Effects = planned.Effects
+	run.Coverage = result.Coverage
 	if result.Started {
 		run.Run = planned.RunID
 	}
@@ -130,6 +133,7 @@ func NewRun(planned *plan.Plan, result executor.Result) Run {
 func NewPlan(planned *plan.Plan) Run {
 	run := NewRun(planned, executor.NewResult(planned))
 	run.DryRun, run.Changed = true, plan.Changes(planned.Steps())
+	run.Coverage = planned.Coverage
 	run.EstimatedSeconds = planned.Estimate.Seconds()
 	run.Prepare, run.Finish = describe(planned.Prepare), describe(planned.Finish)
 	if planned.Rollback {

@@ -51,6 +51,9 @@ func (p Printer) Recap(planned *plan.Plan, result executor.Result) {
 	for _, host := range result.Hosts {
 		changed, failed = changed+host.Changed, failed+host.Failed
 	}
+	if result.Coverage != nil {
+		p.wrapped(plain, "Ways into Services: ", "  ", result.Coverage.Summary("proved"))
+	}
 	p.line(bold, "changed: %d, failed: %d", changed, failed)
 }
 

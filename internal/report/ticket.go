@@ -91,6 +91,9 @@ func (t Ticket) services() []entry {
 	if slices.ContainsFunc(t.Plan.Nodes, handsOver) {
 		entries = append(entries, entry{text: "Each node in turn has no proxy for a few seconds, while its rules keep serving."})
 	}
+	if t.Plan.Coverage != nil && t.Plan.Coverage.Total() > 0 {
+		entries = append(entries, entry{text: "Ways into Services: " + t.Plan.Coverage.Summary("to be proved")})
+	}
 	return entries
 }
 

@@ -44,6 +44,7 @@ func (s *Session) History(ctx context.Context, id string) (report.History, error
 		}
 		told := &history.Runs[0].Attempts[i]
 		told.Nodes, told.Shared, told.Error = evidence.Nodes, evidence.Shared, cmp.Or(evidence.Error, told.Error)
+		told.Coverage = evidence.Coverage
 	}
 	if run.Undoes != "" {
 		return history, nil

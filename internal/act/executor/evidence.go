@@ -46,7 +46,7 @@ func (r *run) note(event Event) {
 }
 
 func (r *run) evidence() record.Evidence {
-	evidence := record.Evidence{Shared: r.traces[""].changes}
+	evidence := record.Evidence{Shared: r.traces[""].changes, Coverage: r.coverage()}
 	if err := errors.Join(r.errors.WrappedErrors()...); err != nil {
 		evidence.Error = err.Error()
 	}

@@ -101,6 +101,7 @@ func Execute(ctx context.Context, config Config, w *facts.World, planned *plan.P
 		r.result.Cluster.Failed = 1
 	}
 	r.result.Err = r.errors.ErrorOrNil()
+	r.result.Coverage = r.coverage()
 	return r.result
 }
 

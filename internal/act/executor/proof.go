@@ -26,12 +26,21 @@ type proof struct {
 func (r *run) equipProbe(env *tasks.Env, host *HostResult) {
 	r.proof.once.Do(r.dealServices)
 	n := host.Plan.Node
-	env.Proof = tasks.Proof{Services: r.world.Ways, Ledger: &r.proof.ledger}
-	if !r.proof.canaries[host.Plan] {
+	env.Proof = tasks.Proof{Services: r.world.Ways, Canary: r.proof.canaries[host.Plan], Ledger: &r.proof.ledger}
+	if !env.Proof.Canary {
 		env.Proof.Services = r.proof.shares.For(n.Name, r.proof.turns[host.Plan])
 	}
 	env.Vantage = r.world.Vantage(n, env.Vantage.Node)
 	env.Vantage.Outsiders = append(r.peersOf(host), r.Outsiders...)
+}
+
+// coverage is nil if no node was verified.
+func (r *run) coverage() *ways.Coverage {
+	coverage := r.proof.ledger.Coverage()
+	if coverage.Total() == 0 {
+		return nil
+	}
+	return &coverage
 }
 
 // dealServices takes the first node for the canary of a run that has none, such as one that only switches a replacement on.

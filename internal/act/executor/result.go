@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
@@ -16,6 +17,8 @@ type Result struct {
 	Cluster Tally
 	Hosts   []*HostResult
 	Err     error // every failure, as a *multierror.Error
+	// Coverage is what the probes proved, or nil if no node was verified.
+	Coverage *ways.Coverage
 	// Started is false when the run ended before it could change anything.
 	Started bool
 	// Stopped is set when it ended early on request, and nothing failed.

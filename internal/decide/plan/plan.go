@@ -9,6 +9,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -22,6 +23,7 @@ type Work struct {
 	Trials          map[string]kube.Object
 	Journal         *record.Journal
 	Removes         bool
+	Coverage        *ways.Coverage
 }
 
 // Plan is every step that a run may take, in the order: each node's Early steps, Prepare, each node's Phases, Finish,
@@ -29,6 +31,8 @@ type Work struct {
 type Plan struct {
 	// Effects is what changes for the cluster's Services, the gravest first. Each but the kept ones is a finding too.
 	Effects []dataplane.Effect
+	// Coverage is what the probes are expected to prove, or nil if no proxy changes.
+	Coverage *ways.Coverage
 
 	Prepare, Finish []tasks.Step
 	Nodes           []*NodePlan // every node in scope, with or without steps

@@ -80,6 +80,7 @@ func newPlan(b *basis.Basis, end *goal.Goal, work plan.Work, found finding.List)
 		Journal:  work.Journal,
 		Removes:  work.Removes,
 		Effects:  end.Effects,
+		Coverage: work.Coverage,
 		Findings: found.Merged(),
 		Goal:     end.Layout,
 

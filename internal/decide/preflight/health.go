@@ -3,8 +3,6 @@ package preflight
 import (
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -46,15 +44,4 @@ func someOfItIsUnchecked(c goal.Change) finding.List {
 		return nil
 	}
 	return finding.Notef("not-checked", c.Node.DisplayName(), "not checked: %s", health.Some(c.Node.Unchecked))
-}
-
-func someServicesCannotBeProbed(c goal.Change) finding.List {
-	for _, service := range c.World.Ways.Services {
-		for _, port := range service.Ports {
-			if port.Protocol != corev1.ProtocolTCP && !service.IsDNS(port) {
-				return finding.Notef("not-checked", finding.Cluster, "no probe can try SCTP, or UDP other than DNS, as of Service %s: check those yourself", service.Name)
-			}
-		}
-	}
-	return nil
 }

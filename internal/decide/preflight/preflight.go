@@ -69,7 +69,6 @@ func nodeChecks() []nodeCheck {
 		{always, editIsNotInForce},
 		{goal.Change.StaysBroken, staysBroken},
 		{always, someOfItIsUnchecked},
-		{swaps, someServicesCannotBeProbed},
 		{always, versionIsSkewed},
 		{swaps, kubeletIsDown},
 		{swaps, syncCannotBeSeen},

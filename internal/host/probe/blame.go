@@ -32,8 +32,8 @@ const (
 type suspect struct {
 	Finding
 	before State // Skipped if there is no past to compare with
-	// justWorked is set if the way answered the same client before the change that is being proved.
-	justWorked bool
+	// workedHere is set if the way answered the same client before.
+	workedHere bool
 
 	alive  float64 // the share of its endpoints that answered directly at the last look
 	steady int     // looks in a row that showed the fault
@@ -53,7 +53,7 @@ func (p *prober) blame(ctx context.Context, api kube.Reader, suspects []suspect)
 		var err error
 		// A run's list may be hours old. A check's is fresh, and most of its suspects are behind a NetworkPolicy, which the
 		// first look shows without asking the API again for each node.
-		if look > 1 || slices.ContainsFunc(suspects, func(s suspect) bool { return s.justWorked }) {
+		if look > 1 || p.inRun {
 			suspects, err = p.refresh(ctx, api, suspects)
 		}
 		if err == nil {
@@ -64,7 +64,7 @@ func (p *prober) blame(ctx context.Context, api kube.Reader, suspects []suspect)
 		}
 		guilty := slices.DeleteFunc(slices.Clone(suspects), func(s suspect) bool { return !s.convicted(look) })
 		// One certain loss is enough to put a node back, and every second more is an outage.
-		urgent := slices.ContainsFunc(guilty, func(s suspect) bool { return s.justWorked })
+		urgent := p.inRun && len(guilty) > 0
 		if len(guilty) == len(suspects) || urgent || look == mostLooks {
 			return findingsOf(guilty), nil
 		}
@@ -206,8 +206,8 @@ func (s *suspect) explainedByEndpoints(r *round) bool {
 		// Without a shell or a client, all that we know is that the API calls the endpoints ready.
 		s.alive = 0.5
 		return !s.before.Answered() || s.good > 0
-	case alive == 0 && s.Essential && s.justWorked:
-		// The API and DNS do not all die within one handover. The change has cut the node off from them.
+	case alive == 0 && s.Essential && s.workedHere:
+		// The API and DNS do not all die while the API calls them ready. The change has cut the node off from them.
 		return s.good > 0
 	case alive < leastAlive:
 		return true

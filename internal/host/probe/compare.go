@@ -21,6 +21,7 @@ type Comparison struct {
 // Compare tries again every way that the sweep found open or rightly closed. It calls seen with each way's last state.
 func (s Sweep) Compare(ctx context.Context, api kube.Reader, v Vantage, losses ways.Losses, seen func(Finding)) (Comparison, error) {
 	p := s.resume(v)
+	p.inRun = true
 	var comparison Comparison
 	for _, part := range s.parts {
 		before := map[ways.ID]State{}
@@ -45,7 +46,7 @@ func (s Sweep) Compare(ctx context.Context, api kube.Reader, v Vantage, losses w
 			case losses.Accepts(finding.Service, finding.Kind):
 				comparison.Accepted = append(comparison.Accepted, finding)
 			default:
-				suspects = append(suspects, suspect{Finding: finding, before: before[finding.ID], justWorked: samePlace})
+				suspects = append(suspects, suspect{Finding: finding, before: before[finding.ID], workedHere: samePlace})
 			}
 		}
 		comparison.Lost, err = p.blame(ctx, api, suspects)

@@ -69,7 +69,7 @@ func newMachine(t testing.TB) machine {
 // shell runs scripts with only these programs, and the basic ones, in the path.
 func (m machine) shell(programs ...string) remote.Runner {
 	dir := m.t.TempDir()
-	for _, name := range append(programs, "grep", "timeout") {
+	for _, name := range append(programs, "cat", "grep", "timeout") {
 		require.NoError(m.t, os.Symlink(findProgram(m.t, name), filepath.Join(dir, name)))
 	}
 	return remote.RunnerFunc(func(_ context.Context, script string) ([]byte, error) { return m.run("PATH=" + dir + "\n" + script) })
@@ -321,7 +321,7 @@ func (n *network) lost(before Sweep, v Vantage) []string {
 // faults is what `check` would report.
 func (n *network) faults(v Vantage) []string {
 	n.t.Helper()
-	faults, err := n.take(v).Faults(n.t.Context(), n.api, v, func(ways.ID) State { return Skipped })
+	faults, err := n.take(v).Faults(n.t.Context(), n.api, v, func(ways.Way) bool { return true }, Earlier{})
 	require.NoError(n.t, err)
 	return Lines(faults)
 }

@@ -117,6 +117,7 @@ type prober struct {
 	outsiders      [sourceCount]string // by name
 	apiAddress     netip.AddrPort      // of its Service
 	wantsListeners bool
+	inRun          bool // the node waits to be put back, and the list may be old
 }
 
 // run makes the round's tries. It fails only if the node cannot be asked.

@@ -27,7 +27,7 @@ const (
 
 // stateWords has, for each State, the end of a sentence about one way, and why a number of such ways are not proved.
 func stateWords(s State) (phrase string, reason ways.Reason) {
-	const notNow = ways.Reason("do not answer")
+	const notNow = ways.Reason("with no answer")
 	switch s {
 	case Open:
 		return "answers", ""
@@ -38,23 +38,23 @@ func stateWords(s State) (phrase string, reason ways.Reason) {
 	case Rejected:
 		return "does not answer: the connection is refused", notNow
 	case Patchy:
-		return "answers only some connections", "answer only some connections"
+		return "answers only some connections", "with only some answers"
 	case WrongStatus:
-		return "gives the wrong HTTP status", "give the wrong HTTP status"
+		return "gives the wrong HTTP status", "with the wrong HTTP status"
 	case Held:
-		return "may be answered by a process on the node", "share their port with a process on the node"
+		return "may be answered by a process on the node", "on a port where a process of the node listens"
 	case Balanced:
-		return "is balanced at its source", "are balanced at their source"
+		return "is balanced at its source", "balanced at the source"
 	case NoShell:
 		return "cannot be tried without a shell", ways.NoShell
 	case NoClient:
 		return "cannot be tried: the node has neither perl nor python3", ways.NoClient
 	case NoPod:
-		return "cannot be tried: the node has no pod to try from", "need a pod outside any mesh, with a network of its own"
+		return "cannot be tried: the node has no pod to try from", "for want of a pod outside any mesh, with a network of its own"
 	case NoEntry:
-		return "cannot be tried: nsenter cannot enter the pod's network", "need nsenter on the node"
+		return "cannot be tried: nsenter cannot enter the pod's network", "for want of nsenter on the node"
 	case NoOutsider:
-		return "cannot be tried: no machine outside the node reaches it", "need a machine outside the node that reaches them"
+		return "cannot be tried: no machine outside the node reaches it", "out of reach from outside"
 	default:
 		return "was not tried", ""
 	}

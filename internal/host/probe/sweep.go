@@ -59,10 +59,7 @@ func (s Sweep) resume(v Vantage) *prober {
 	}
 	p := newProber(v, first)
 	p.outsiders = s.outsiders
-	i := slices.IndexFunc(v.Pods, func(pod Pod) bool { return pod.UID == s.pod })
-	if i > 0 {
-		p.Pods = slices.Concat(v.Pods[i:], v.Pods[:i])
-	}
+	p.Vantage = v.Preferring(s.pod)
 	return p
 }
 
@@ -124,18 +121,42 @@ func (s Sweep) Any(matches func(State) bool) bool {
 	return slices.ContainsFunc(s.parts, func(part sweptPart) bool { return slices.ContainsFunc(part.states, matches) })
 }
 
-// Faults lists the ways that are wrong through the node's own fault. earlier gives a way's state in a sweep of another
-// day, and Skipped where it has none. Without that, ways that some healthy nodes lack are no fault, and neither is silence
-// towards the outside, which a firewall also causes.
-func (s Sweep) Faults(ctx context.Context, api kube.Reader, v Vantage, earlier func(ways.ID) State) ([]Finding, error) {
+// Pod is the UID of the pod that was tried from, if there was one.
+func (s Sweep) Pod() string { return s.pod }
+
+// Earlier is a sweep of another day. The zero value knows nothing.
+type Earlier struct {
+	State func(ways.ID) State // Skipped for a way that it lacks
+	Pod   string
+}
+
+// Faults lists the ways that are wrong through the node's own fault. expected says which of them the node's data plane is
+// set to serve. A way that answered earlier must still answer. Without such a past, the ways that some healthy nodes lack are
+// no fault, and neither is silence towards the outside, which a firewall also causes.
+func (s Sweep) Faults(ctx context.Context, api kube.Reader, v Vantage, expected func(ways.Way) bool, earlier Earlier) ([]Finding, error) {
+	// Another pod may have another NetworkPolicy, but Take chooses one from which something answers if it can.
+	samePod := s.pod == earlier.Pod || !s.podHasAnswers()
 	var suspects []suspect
 	for finding := range s.Findings() {
-		before := earlier(finding.ID)
-		if worsened(before, finding) || isWrong(finding) {
-			suspects = append(suspects, suspect{Finding: finding, before: before})
+		before := Skipped
+		if earlier.State != nil {
+			before = earlier.State(finding.ID)
+		}
+		if worsened(before, finding) || isWrong(finding) && expected(finding.Way) {
+			sameClient := finding.From != ways.FromPod || samePod
+			suspects = append(suspects, suspect{Finding: finding, before: before, workedHere: before.Answered() && sameClient})
 		}
 	}
 	return s.resume(v).blame(ctx, api, suspects)
+}
+
+func (s Sweep) podHasAnswers() bool {
+	for finding := range s.Findings() {
+		if finding.From == ways.FromPod && finding.State.Answered() {
+			return true
+		}
+	}
+	return false
 }
 
 // isWrong reports whether the way is as no healthy node would have it.
@@ -180,4 +201,11 @@ func Failing(ctx context.Context, api kube.Reader, v Vantage, services ways.List
 		}
 	}
 	return p.blame(ctx, api, suspects)
+}
+
+// StaysSilent reports whether some way into the Services gives the node no answer at all. It does not ask whose fault that is.
+func StaysSilent(ctx context.Context, v Vantage, services ways.List) (bool, error) {
+	p := &prober{Vantage: v}
+	findings, err := p.tryChoosingPod(ctx, services, func(way ways.Way) bool { return way.From == ways.FromNode }, false)
+	return slices.ContainsFunc(findings, func(f Finding) bool { return f.State == Dead || f.State == Rejected }), err
 }

@@ -103,6 +103,15 @@ func (v Vantage) WithPods(api kube.Reader, pods []*corev1.Pod, services ways.Lis
 	return v
 }
 
+// Preferring returns the Vantage with this pod first, if it still has it.
+func (v Vantage) Preferring(podUID string) Vantage {
+	i := slices.IndexFunc(v.Pods, func(pod Pod) bool { return pod.UID == podUID })
+	if i > 0 {
+		v.Pods = slices.Concat(v.Pods[i:], v.Pods[:i])
+	}
+	return v
+}
+
 func podAddresses(pod *corev1.Pod) []netip.Addr {
 	texts := []string{pod.Status.PodIP}
 	for _, ip := range pod.Status.PodIPs {

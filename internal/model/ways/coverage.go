@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -30,9 +29,10 @@ func (g Gap) String() string { return fmt.Sprintf("%d %s (such as %s)", g.Ways, 
 // Total counts all ways.
 func (c Coverage) Total() int { return c.Proved + c.Predicted + c.Neither }
 
-// Counts reads as "40 proved, 2 only predicted, 1 neither". proved is the words after the first number.
-func (c Coverage) Counts(proved string) string {
-	return fmt.Sprintf("%d %s, %d only predicted, %d neither", c.Proved, proved, c.Predicted, c.Neither)
+// Summary reads as "40 proved, 2 only predicted, 1 neither.", and then has Unproved. proved is the words after the first number.
+func (c Coverage) Summary(proved string) string {
+	counts := fmt.Sprintf("%d %s, %d only predicted, %d neither.", c.Proved, proved, c.Predicted, c.Neither)
+	return strings.TrimSpace(counts + " " + c.Unproved())
 }
 
 // Unproved is a sentence about the gaps, or empty.
@@ -62,7 +62,7 @@ type entry struct {
 func (l *Ledger) Note(way Way, unproved Reason, predicted bool) {
 	id := way.ID
 	if id.Kind.IsNodePort() || id.Kind.IsHealth() {
-		id.To = onAnyNode(id.To)
+		id = id.OnAnyNode()
 	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
@@ -74,13 +74,6 @@ func (l *Ledger) Note(way Way, unproved Reason, predicted bool) {
 	if !exists || unproved < known.unproved {
 		l.entries[id] = entry{unproved, predicted}
 	}
-}
-
-func onAnyNode(to netip.AddrPort) netip.AddrPort {
-	if to.Addr().Is4() {
-		return netip.AddrPortFrom(netip.IPv4Unspecified(), to.Port())
-	}
-	return netip.AddrPortFrom(netip.IPv6Unspecified(), to.Port())
 }
 
 // Coverage is the sum so far.

@@ -4,13 +4,33 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
 // IsEssential reports whether the Service is the API's or DNS.
 func (s *Service) IsEssential() bool {
 	return s.Name == APIService || slices.ContainsFunc(s.Ports, s.IsDNS)
+}
+
+// DNSOverTCP returns the cluster's DNS Service and its TCP port, if it selects pods that can be tried. Otherwise the Service is nil.
+func (l List) DNSOverTCP() (*Service, Port) {
+	const prefix = kube.System + "/"
+	first, _ := slices.BinarySearchFunc(l.Services, prefix, func(s *Service, name string) int { return cmp.Compare(s.Name, name) })
+	for _, service := range l.Services[first:] {
+		if !strings.HasPrefix(service.Name, prefix) {
+			break
+		}
+		for _, port := range service.Ports {
+			if service.IsDNS(port) && service.canTry(port) && len(service.Selector) > 0 {
+				return service, port
+			}
+		}
+	}
+	return nil, Port{}
 }
 
 // SoleEndpoints has the addresses that are the only endpoint of some port. A pod with one can prove the Hairpin.

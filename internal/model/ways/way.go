@@ -82,11 +82,26 @@ type ID struct {
 
 // String reads as "shop/cart (load-balancer 192.0.2.7:443) from a pod".
 func (id ID) String() string {
-	address := id.To.String()
+	return fmt.Sprintf("%s (%s) from %s", id.Service, id.Address(), id.From.Phrase())
+}
+
+// Address reads as "cluster-ip 10.96.0.10:53/UDP".
+func (id ID) Address() string {
+	text := fmt.Sprintf("%s %s", id.Kind, id.To)
 	if id.Protocol != corev1.ProtocolTCP {
-		address += "/" + string(id.Protocol)
+		text += "/" + string(id.Protocol)
 	}
-	return fmt.Sprintf("%s (%s %s) from %s", id.Service, id.Kind, address, id.From.Phrase())
+	return text
+}
+
+// OnAnyNode has 0.0.0.0 or :: in the place of the address, which makes a NodePort the same way through every node.
+func (id ID) OnAnyNode() ID {
+	unspecified := netip.IPv6Unspecified()
+	if id.To.Addr().Is4() {
+		unspecified = netip.IPv4Unspecified()
+	}
+	id.To = netip.AddrPortFrom(unspecified, id.To.Port())
+	return id
 }
 
 // Way is one way into one port of a Service, through one node.
@@ -108,15 +123,15 @@ type Way struct {
 // Closed reports whether a connection must fail.
 func (w Way) Closed() bool { return w.Kind == SourceRanges }
 
-// Reason says why a way is not proved. It reads after a number of ways, as in "3 have no ready endpoint".
+// Reason says why a way is not proved. It reads after a number of ways, as in "3 with no ready endpoint".
 type Reason string
 
 // The reasons that are known before any probe.
 const (
-	OptedOut   Reason = "are annotated " + ProbeAnnotation + "=false"
-	NoEndpoint Reason = "have no ready endpoint"
-	NotTCP     Reason = "are UDP or SCTP, which no probe can try unseen"
-	Unused     Reason = "are on localhost, where kube-proxy has counted no use"
-	NoShell    Reason = "need a shell on the node"
-	NoClient   Reason = "need perl or python3 on the node"
+	OptedOut   Reason = "annotated " + ProbeAnnotation + "=false"
+	NoEndpoint Reason = "with no ready endpoint"
+	NotTCP     Reason = "over UDP or SCTP, which no probe can try unseen"
+	Unused     Reason = "on localhost, where kube-proxy has counted no use"
+	NoShell    Reason = "for want of a shell on the node"
+	NoClient   Reason = "for want of perl or python3 on the node"
 )

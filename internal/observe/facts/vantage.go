@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -18,6 +19,7 @@ func (w *World) readWays(ctx context.Context, api kube.Reader) error {
 	var err error
 	w.Ways, err = ways.Read(ctx, api)
 	w.fewWays = w.Ways.Few()
+	w.usage = dataplane.NewUsage(w.Ways, dataplane.Workloads{}, nil)
 	w.nodePorts = w.Ways.NodePorts()
 	return err
 }
@@ -33,15 +35,27 @@ func (w *World) Vantage(n *Node, shell remote.Runner) probe.Vantage {
 	return v
 }
 
-// secondaryIPs are the node's addresses other than IPs.
+// secondaryIPs are the addresses, other than IPs, at which a client could expect the node's NodePorts: those of the host that
+// belong to no pod network and no Service, or without a shell, those that its Node lists.
 func (w *World) secondaryIPs(n *Node) []netip.Addr {
-	taken := n.IPs()
-	primaries := len(taken)
-	for _, text := range n.Addresses() {
-		address, err := netip.ParseAddr(text)
-		if err == nil && !slices.Contains(taken, address) {
-			taken = append(taken, address)
+	var onHost []dataplane.Address
+	if n.Seen != nil {
+		for _, address := range n.Seen.Addresses {
+			onHost = append(onHost, dataplane.Address{IP: address.Prefix.Addr(), Interface: address.Interface})
 		}
 	}
-	return taken[primaries:]
+	var candidates []netip.Addr
+	for _, address := range w.usage.Reachable(onHost, dataplane.ParseRanges(n.Object.Spec.PodCIDRs...)) {
+		candidates = append(candidates, address.IP)
+	}
+	// Where the host is known, an address that only its Node lists is a cloud's public one, which is translated to another.
+	for _, text := range n.Addresses() {
+		address, err := netip.ParseAddr(text)
+		if err == nil && len(onHost) == 0 {
+			candidates = append(candidates, address)
+		}
+	}
+	primary := n.IPs()
+	slices.SortFunc(candidates, netip.Addr.Compare)
+	return slices.DeleteFunc(slices.Compact(candidates), func(address netip.Addr) bool { return slices.Contains(primary, address) })
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -57,6 +58,7 @@ type World struct {
 	Ways        ways.List
 	fewWays     ways.List // those that every look at a node tries
 	nodePorts   []int32
+	usage       dataplane.Usage // of the Services alone
 
 	rulesOn        map[string]bool // the hosts whose rules are listed in full
 	index          nodeIndex

@@ -1,4 +1,4 @@
-# Makes connections from this host, and then from one of its pods.
+# Makes connections from this host, and from one of its pods.
 # Input:  $node_tries and $pod_tries, lines of "PROTOCOL ADDRESS PORT"; $pod, a pattern of its UID; $pace, the arguments of
 #         connect.pl; $listeners, set if the host's are wanted; $connect_pl and $connect_py, the two programs
 # Output: "node answers WORD..." and "pod answers WORD...", as from connect.pl; without an interpreter, "node answer INDEX
@@ -114,10 +114,18 @@ try_from_pod() {
   [ -e "/proc/$pid/ns/net" ] || echo pod gone
 }
 
+try_from_node() {
+  if [ -n "$node_tries" ]; then
+    printf %s "$node_tries" | try_all node || fail "$interpreter could not make the connections"
+  fi
+  [ -z "$listeners" ] || print_listeners node $$
+}
+
 find_interpreter
-if [ -n "$node_tries" ]; then
-  printf %s "$node_tries" | try_all node || fail "$interpreter could not make the connections"
+if [ -z "$pod_tries" ]; then
+  try_from_node
+else
+  # Both try at the same time, and the pod's lines wait in the pipe until the node's are out.
+  try_from_pod | { try_from_node && cat; } || exit
 fi
-[ -z "$listeners" ] || print_listeners node $$
-[ -z "$pod_tries" ] || try_from_pod
 echo end
