@@ -17,7 +17,8 @@ const (
 // Attempt is one command that worked on a run.
 type Attempt struct {
 	By        string    `json:"by"`
-	Command   string    `json:"command"` // without what may be secret
+	APIUser   string    `json:"apiUser,omitempty"` // as the API's audit log has it; By is only what the machine says
+	Command   string    `json:"command"`           // without what may be secret
 	Reason    string    `json:"reason,omitempty"`
 	Scheduled bool      `json:"scheduled,omitempty"` // it came from the CronJob
 	Summary   string    `json:"summary"`

@@ -132,7 +132,11 @@ func (a Attempt) title(isLast bool) string {
 	if a.Outcome == record.Running && !isLast {
 		outcome = "killed"
 	}
-	return fmt.Sprintf("%s by %s: %s", when, a.By, outcome)
+	by := a.By
+	if a.APIUser != "" {
+		by += " as " + a.APIUser
+	}
+	return fmt.Sprintf("%s by %s: %s", when, by, outcome)
 }
 
 func (a Attempt) remarks() (remarks []string) {

@@ -16,6 +16,15 @@ func (s *Session) Record(ctx context.Context) (record.Record, error) {
 	return record.Load(ctx, s.API.Reader)
 }
 
+// apiUser is empty where the API does not say, as before Kubernetes 1.28. That is no reason to stop a run.
+func (s *Session) apiUser(ctx context.Context) string {
+	name, err := s.API.Reader.WhoAmI(ctx)
+	if err != nil {
+		s.Log.Info("the API does not say who we are", "error", err)
+	}
+	return name
+}
+
 // History lists the runs, or with an ID tells all that is stored of one.
 func (s *Session) History(ctx context.Context, id string) (report.History, error) {
 	stored, err := s.Record(ctx)

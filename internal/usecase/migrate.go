@@ -220,6 +220,7 @@ func (s *Session) execute(ctx context.Context, r *Invocation, lease record.Lease
 			progress.Event(event)
 		},
 	}
+	config.Attempt.APIUser = s.apiUser(ctx)
 	config.Schedule, config.Times = s.schedule(r, w, planned)
 	config.Asked, config.PartOfAsked = s.asked(r)
 	config.PartOfAsked = config.PartOfAsked || planned.Continues

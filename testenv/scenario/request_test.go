@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
@@ -253,5 +255,57 @@ func TestPrintedCommandsAreQuotedPlainlyAndHoldNoMoreThanTheyNeed(t *testing.T) 
 		rollback, err := shellquote.Split(printed[1][1])
 		require.NoError(l.t, err)
 		assert.Equal(l.t, []string{"rollback", "-i", filepath.Join(l.dir, "hosts.yaml"), "-u", "ops", l.runIDs()[0]}, rollback)
+	})
+}
+
+func TestTheOperatorsCheckRunsThroughoutASoak(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		red := filepath.Join(l.dir, "red")
+		check := filepath.Join(l.dir, "check")
+		require.NoError(l.t, os.WriteFile(check, []byte("#!/bin/sh\n! cat "+red+" 2>/dev/null\n"), 0o700))
+		time.AfterFunc(5*time.Minute, func() { assert.NoError(l.t, os.WriteFile(red, []byte("errors are rising"), 0o600)) })
+		start := time.Now()
+		l.fails("run --to static --soak 10m --verify "+check, "w1: run the --verify command", "errors are rising")
+		assert.WithinRange(l.t, time.Now(), start.Add(5*time.Minute), start.Add(6*time.Minute))
+		l.expect("cp1=daemonset w1=static w2=daemonset")
+	})
+}
+
+func TestHistoryNamesTheAPIsUserAndOutlivesUninstall(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.must("run --to static --reason CHG-7")
+		assert.Contains(l.t, l.must("history").String(), " as kubernetes-admin: succeeded")
+		l.Deny("create", "selfsubjectreviews")
+		l.must("rollback")
+		assert.Contains(l.t, l.must("uninstall --dry-run").String(), "--save-history FILE")
+
+		l.refused("uninstall --yes --save-history "+filepath.Join(l.dir, "hosts.yaml"), "file exists", "nothing was removed")
+		file := filepath.Join(l.dir, "history.json")
+		l.must("uninstall --yes --save-history " + file)
+		assert.Contains(l.t, l.must("history").String(), "No runs")
+		text, err := os.ReadFile(file)
+		require.NoError(l.t, err)
+		var saved report.History
+		require.NoError(l.t, json.Unmarshal(text, &saved))
+		require.Len(l.t, saved.Runs, 2)
+		run, rollback := saved.Runs[0].Attempts[0], saved.Runs[1].Attempts[0]
+		assert.Equal(l.t, []string{"kubernetes-admin", "CHG-7", ""}, []string{run.APIUser, run.Reason, rollback.APIUser})
+		assert.Len(l.t, run.Nodes, 2, "each node's outcome is saved too")
+	})
+}
+
+func TestUninstallOffersToSaveTheHistory(t *testing.T) {
+	keyboard, terminal, err := pty.Open()
+	require.NoError(t, err)
+	t.Cleanup(func() { _, _ = keyboard.Close(), terminal.Close() })
+	_, err = keyboard.WriteString("y\nn\n")
+	require.NoError(t, err)
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.must("run --to static")
+		l.must("rollback")
+		l.terminal = terminal
+		o := l.must("uninstall")
+		assert.Regexp(l.t, `Save the history to kpmigrate-history-\S+\.json first\?`, o.stderr)
+		assert.NotContains(l.t, o.stdout, "is saved in", "the answer was no")
 	})
 }

@@ -59,7 +59,8 @@ func parseRequest(method string, address *url.URL, body []byte) request {
 func (r request) dryRun() bool { return r.query.Has("dryRun") }
 
 func (r request) writes() bool {
-	return r.ref.Kind != "" && r.verb != "get" && r.verb != "list" && r.ref.Kind != kube.AccessReviews && !r.dryRun()
+	onlyAsks := r.ref.Kind == kube.AccessReviews || r.ref.Kind == kube.SubjectReviews
+	return r.ref.Kind != "" && r.verb != "get" && r.verb != "list" && !onlyAsks && !r.dryRun()
 }
 
 func resource(kind kube.Kind) schema.GroupResource {
@@ -90,6 +91,8 @@ func (w *World) serve(r request) ([]byte, error) {
 		what := review.Spec.ResourceAttributes
 		review.Status.Allowed = what != nil && !w.denied(what.Verb, strings.TrimSuffix(what.Resource+"/"+what.Subresource, "/"))
 		return kube.Encode(review), nil
+	case kind == kube.SubjectReviews && !w.denied(r.verb, kind.Resource()):
+		return []byte(`{"status": {"userInfo": {"username": "kubernetes-admin"}}}`), nil
 	case kind == "" || !w.serves(kind):
 		return nil, apierrors.NewGenericServerResponse(http.StatusNotFound, r.verb, schema.GroupResource{}, "", "", 0, false)
 	case w.denied(r.verb, strings.TrimSuffix(kind.Resource()+"/"+r.subresource, "/")):

@@ -156,7 +156,7 @@ func (r *run) soak(ctx context.Context) bool {
 		case <-time.After(min(every, time.Until(end))):
 		}
 		r.takeUnseen() // this look is at all of them
-		if !r.lookAgain(ctx, r.finished) {
+		if !r.lookInSoak(ctx) {
 			return false
 		}
 	}

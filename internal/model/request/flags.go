@@ -99,7 +99,7 @@ func Table() []Flag {
 		},
 		{
 			Name: "max-failures", Part: Pace, Also: CronJob,
-			Usage: "go on past so many `nodes` that were put back, as in 3 or 5%",
+			Usage: "go past so many put-back `nodes`, as in 3 or 5%",
 			value: func(r *Request) value { return &r.MaxFailures },
 		},
 		{
