@@ -34,11 +34,14 @@ func (m move) revokeSpareCredentials() steps {
 	if len(m.To.OwnSpecs()) > 0 {
 		keep = cmp.Or(m.secret, m.Node.Token())
 	}
-	names := slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(m.Node.Tokens)), m.secret))))
-	names = slices.DeleteFunc(names, func(name string) bool { return name == "" || name == keep })
-	usesToken := m.secret != "" || !m.Rollback // a run restarts any proxy that does not
-	outdated := keep != "" && usesToken && m.Node.Seen.Digests[proxy.CertificateFile] != ""
+	spare := slices.AppendSeq([]string{m.secret}, maps.Keys(m.Node.Tokens))
+	spare = slices.DeleteFunc(spare, func(name string) bool { return name == "" || name == keep })
+	slices.Sort(spare)
+	// The first release gave a static proxy a certificate. A run restarts such a proxy with a token, and a rollback may not.
+	usesToken := keep != "" && (m.secret != "" || !m.Rollback)
+	hasCertificate := m.Node.Seen.Digests[proxy.CertificateFile] != ""
+	removeCertificate := tasks.Manifest{After: hostscript.File{Path: proxy.CertificateFile}, Force: true}
 	return slices.Concat(
-		when(len(names) > 0, step(tasks.Revoke{Secrets: names}, "a copy must be of no use")),
-		when(outdated, step(tasks.Manifest{After: hostscript.File{Path: proxy.CertificateFile}, Force: true}, "the token has taken its place")))
+		when(len(spare) > 0, step(tasks.Revoke{Secrets: slices.Compact(spare)}, "a copy must be of no use")),
+		when(usesToken && hasCertificate, step(removeCertificate, "the token has taken its place")))
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 )
 
-// form is one way to run a proxy. It serves the steps that cannot know a node's form beforehand.
+// form is one way to run a proxy. A broken node may have several at once, or none.
 type form struct {
 	runs        func(layout.Node) bool
 	stop, start func(move) steps
@@ -15,9 +15,21 @@ type form struct {
 // forms start in this order, and stop in the reverse.
 func forms() []form {
 	return []form{
-		{func(n layout.Node) bool { return len(n.WithRole(layout.Running)) > 0 }, move.removeManifest, move.writeManifest},
-		{func(n layout.Node) bool { return n.Unit.HasProxy() }, move.stopUnit, move.startUnit},
-		{func(n layout.Node) bool { return n.Daemon }, move.labelOff, move.labelNew},
+		{
+			runs:  func(n layout.Node) bool { return len(n.WithRole(layout.Running)) > 0 },
+			stop:  move.removeManifest,
+			start: move.writeManifest,
+		},
+		{
+			runs:  func(n layout.Node) bool { return n.Unit.HasProxy() },
+			stop:  move.stopUnit,
+			start: move.startUnit,
+		},
+		{
+			runs:  func(n layout.Node) bool { return n.Daemon },
+			stop:  move.labelOff,
+			start: move.labelNew,
+		},
 	}
 }
 

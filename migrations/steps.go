@@ -12,25 +12,32 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
+// The steps from which the runbooks are made. Each method returns none where its step does not apply.
+
 // Before the handover.
 
 func (m move) pullImage() steps {
 	image := m.New().Image
-	present := m.Safe.State.Runs() && !m.Safe.State.InUnit() && image == m.Old().Image
+	runsIt := m.Safe.State.Runs() && !m.Safe.State.InUnit() && image == m.Old().Image
+	if image == "" || runsIt || m.To.State.InUnit() {
+		return nil
+	}
 	task := tasks.Pull{Image: image}
 	if m.To.Daemon { // a static pod has neither
-		task.Account, task.PullSecrets = m.Specs[m.To.Spec].ServiceAccount(), m.New().PullSecrets
+		task.Account = m.Specs[m.To.Spec].ServiceAccount()
+		task.PullSecrets = m.New().PullSecrets
 	}
-	return when(image != "" && !present && !m.To.State.InUnit(), step(task, "the old proxy stops only once the node has it"))
+	return step(task, "the old proxy stops only once the node has it")
 }
 
 func (m move) checkKubelet() steps {
-	kubelet := tasks.AwaitKubelet{}
+	var task tasks.AwaitKubelet
 	if len(m.To.WithRole(layout.Running)) > 0 {
-		// Waiting costs nothing only while a proxy serves, or is not needed.
-		kubelet.ManifestDir, kubelet.Reused = m.Node.Seen.Kubelet.ManifestDir, m.reusesManifest() && m.From.State != layout.Broken
+		task.ManifestDir = m.Node.Seen.Kubelet.ManifestDir
+		// A broken node has no proxy to serve it while we wait for the kubelet to forget a container.
+		task.Reused = m.reusesManifest() && m.From.State != layout.Broken
 	}
-	return when(m.Swaps, step(kubelet, "it must act at once"))
+	return when(m.Swaps, step(task, "it must act at once"))
 }
 
 // reusesManifest reports whether the node's kubelet may remember the new static pod.
@@ -84,7 +91,11 @@ func (m move) removeManifest() (list steps) {
 
 func (m move) awaitOldProxyGone() steps {
 	crashed := m.From.State == layout.Broken && m.From.Labels.Slot != layout.SlotOff
-	task := tasks.AwaitGone{Pods: !m.From.State.Runs() || m.Node.Orphaned(), Forget: crashed && m.reusesManifest(), Name: m.To.State == layout.Static}
+	task := tasks.AwaitGone{
+		Pods:   !m.From.State.Runs() || m.Node.Orphaned(),
+		Forget: crashed && m.reusesManifest(),
+		Name:   m.To.State == layout.Static,
+	}
 	return when(m.From.State != layout.None, step(task, "its rules keep serving meanwhile"))
 }
 
@@ -135,8 +146,13 @@ func (m move) awaitFirstSync() steps {
 
 // families are the node's first IP family, and its second if the old proxy serves that too.
 func families(n *facts.Node) []corev1.IPFamily {
-	all := health.Families(n.IPs())
-	return slices.DeleteFunc(slices.Clone(all), func(f corev1.IPFamily) bool { return f != all[0] && !slices.Contains(n.Seen.Proxies.Families, f) })
+	var served []corev1.IPFamily
+	for i, family := range health.Families(n.IPs()) {
+		if i == 0 || slices.Contains(n.Seen.Proxies.Families, family) {
+			served = append(served, family)
+		}
+	}
+	return served
 }
 
 // After the handover.

@@ -24,13 +24,15 @@ func turn(wanted layout.Unit, why string) steps {
 	case layout.Runs:
 		return step(tasks.Unit{Name: wanted.Name, On: wanted.Enabled}, why)
 	}
-	dropIn := hostscript.File{Path: installer.Named(wanted.Installer).DropIn()}
-	before := hostscript.Private(dropIn.Path, []byte(installer.DropInContent))
+	// k3s and RKE2 read their switch from a drop-in, and only when they start.
+	absent := hostscript.File{Path: installer.Named(wanted.Installer).DropIn()}
+	present := hostscript.Private(absent.Path, []byte(installer.DropInContent))
+	setSwitch := tasks.Manifest{Before: present, After: absent, Force: true}
 	if wanted.DropIn {
-		before, dropIn = dropIn, before
+		setSwitch.Before, setSwitch.After = absent, present
 	}
 	return slices.Concat(
-		when(!wanted.Agent, step(tasks.Manifest{Before: before, After: dropIn, Force: true}, "it is "+wanted.Installer+"'s switch for the proxy")),
+		when(!wanted.Agent, step(setSwitch, "it is "+wanted.Installer+"'s switch for the proxy")),
 		step(tasks.Restart{Wanted: wanted}, "it reads the switch only when it starts"))
 }
 

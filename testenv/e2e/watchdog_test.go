@@ -113,3 +113,12 @@ func TestARebootAtEachStepOfAHandover(t *testing.T) {
 		}
 	}
 }
+
+func TestKubeadmWritesItsDaemonSetInMidRun(t *testing.T) {
+	l := sharedLab(t)
+	l.start("run", "--to", static, "--serial", "1").
+		at("changed +w2: start a watchdog", func() { l.must(l.InstallAddon(l.ctx)) }).
+		wait().exits(0).says("lost the gate")
+	l.runs(l.all(static))
+	l.isSettled("--to", static)
+}

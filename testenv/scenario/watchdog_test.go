@@ -86,6 +86,26 @@ func TestARebootAfterEveryWriteLeavesAProxy(t *testing.T) {
 	}
 }
 
+func TestANodeThatHearsNothingTakesTheBridgeOut(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.settings = []string{"kube_proxy_mode: nftables"}
+		bridged := func(l *lab) (bridged bool) {
+			l.On("w1", func(m *machine.Machine) { bridged = strings.Contains(m.Rules(), "KPMIG") })
+			return bridged
+		}
+		seen := 0
+		killEverywhere(l, "run --change-mode --limit w1", func(killed *lab, story string) {
+			if bridged(killed) {
+				seen++
+			}
+			time.Sleep(30 * time.Second)
+			require.False(l.t, bridged(killed), story)
+			killed.serves("w1", story)
+		})
+		assert.Positive(l.t, seen)
+	})
+}
+
 func TestANodeThatHearsNothingGivesUpOnAProxyThatNeverSyncs(t *testing.T) {
 	within(t, sim.Options{Workers: 1}, func(l *lab) {
 		l.must("run --to static")
@@ -148,4 +168,16 @@ func TestWithoutAFallback(t *testing.T) {
 			assert.Zero(l.t, l.Stats("w1").Evictions)
 		})
 	}
+}
+
+func TestARemovalOverPodsWithoutAFallbackNeedsConsent(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		ran()(l)
+		l.On("w1", func(m *machine.Machine) { m.ManifestDir = "" })
+		l.viaPods = true
+		l.fails("run --to none --yes", "w1: can have no watchdog", "staticPodPath", "--allow=no-watchdog")
+		l.expect("cp1=daemonset w1=daemonset")
+		l.must("run --to none --yes --allow=no-watchdog")
+		l.expect("cp1= w1=")
+	})
 }

@@ -163,7 +163,7 @@ func TestSituationsOfANode(t *testing.T) {
 		change := decide(c.arrange, c.options).Goal.Changes[0]
 		situations := map[string]bool{
 			"HandsOver": change.HandsOver(), "Reconfigures": change.Reconfigures(), "ChangesMode": change.ChangesMode(),
-			"WipesRules": change.WipesRules(), "OwesCleanUp": change.OwesCleanUp(), "Removes": change.Removes(),
+			"WipesRules": change.ModeChange().Wipes, "OwesCleanUp": change.OwesCleanUp(), "Removes": change.Removes(),
 			"CameBack": change.CameBack(), "fallback": len(change.Fallback) > 0,
 		}
 		maps.DeleteFunc(situations, func(_ string, holds bool) bool { return !holds })

@@ -8,7 +8,7 @@ import (
 // rulesCannotBeCopied is for a change in which the new proxy deletes the old one's rules before it writes its own. A
 // rollback goes ahead all the same. Leaving IPVS takes a diversion instead, which kernelLacksMode looks after.
 func rulesCannotBeCopied(c goal.Change) finding.List {
-	if c.Diverts() {
+	if c.ModeChange().Carrier != goal.Bridge {
 		return nil
 	}
 	err := c.Node.Seen.Netfilter.Bridgeable(c.Scope(c.Old().Mode))

@@ -36,7 +36,7 @@ func kernelLacksMode(c goal.Change) finding.List {
 	if err := survey.Supports(after.Mode, after.Scheduler); err != nil {
 		return finding.Refusef("host-lacks-mode", c.Node.DisplayName(), "%v", err)
 	}
-	if !c.Diverts() {
+	if c.ModeChange().Carrier != goal.Diversion || c.Node.APIOnly() {
 		return nil
 	}
 	if err := survey.Divertible(c.Scope(before.Mode)); err != nil {
@@ -44,6 +44,10 @@ func kernelLacksMode(c goal.Change) finding.List {
 	}
 	return nil
 }
+
+func wipesRules(c goal.Change) bool { return c.ModeChange().Wipes }
+func entersIPVS(c goal.Change) bool { return c.ModeChange().To == "ipvs" }
+func leavesIPVS(c goal.Change) bool { return c.ModeChange().From == "ipvs" }
 
 func openConnectionsBreak(c goal.Change) finding.List {
 	return finding.Warnf("connections-break", finding.Cluster,

@@ -39,12 +39,12 @@ type DNSCache struct {
 
 // Follower is a network plugin that should write the same kind of rules as kube-proxy.
 type Follower struct {
-	Name     string
-	Evidence string // the setting, with its value
-	NFTables bool
-	Auto     bool   // it restarts into whichever kind kube-proxy writes
-	Allergic bool   // it may crash beside any native nftables rule (calico#8025)
-	Remedy   string // how to make it follow
+	Name              string
+	Evidence          string // the setting, with its value
+	NFTables          bool
+	Auto              bool   // it restarts into whichever kind kube-proxy writes
+	CrashesOnNFTables bool   // it may crash beside any native nftables rule (calico#8025)
+	Remedy            string // how to make it follow
 }
 
 // FindNeighbours reads every DaemonSet, Service and pod, a page at a time. That is dear in a large cluster, so it is only
@@ -180,12 +180,12 @@ func (c calico) follower(a agent) []Follower {
 		value = "Disabled"
 	}
 	follower := Follower{
-		Name:     "Calico",
-		Evidence: source + " is " + value,
-		NFTables: strings.EqualFold(value, "Enabled") || value == "Nftables",
-		Auto:     strings.EqualFold(value, "Auto"),
-		Allergic: a.atLeast(3, 0) && !a.atLeast(3, 28),
-		Remedy:   "set Felix's nftablesMode to Auto, with Calico 3.32 or later (in kubespray, calico_nftable_mode)",
+		Name:              "Calico",
+		Evidence:          source + " is " + value,
+		NFTables:          strings.EqualFold(value, "Enabled") || value == "Nftables",
+		Auto:              strings.EqualFold(value, "Auto"),
+		CrashesOnNFTables: a.atLeast(3, 0) && !a.atLeast(3, 28),
+		Remedy:            "set Felix's nftablesMode to Auto, with Calico 3.32 or later (in kubespray, calico_nftable_mode)",
 	}
 	// Tigera's operator overwrites nftablesMode from the Installation (pkg/controller/installation/core_controller.go).
 	switch {

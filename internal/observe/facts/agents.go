@@ -2,9 +2,9 @@ package facts
 
 import (
 	"context"
+	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
@@ -19,21 +19,23 @@ func (w *World) hearAgents(ctx context.Context, source Source) {
 	if r == nil || !r.On && w.Record.Wanted.Replacement == "" && w.Record.Unfinished() == nil {
 		return
 	}
-	answers := make([]*hostscript.Agent, len(w.Nodes))
-	var group errgroup.Group
-	group.SetLimit(max(1, source.Forks))
-	for i, n := range w.Nodes {
-		if question := r.Question(n.Name); question != nil && n.Access == Shell {
-			group.Go(func() (err error) {
-				source.Visit(*n.Host, func(host remote.Runner) { answers[i], err = hostscript.AskAgent(ctx, host, *question) })
-				return err
-			})
+	var mutex sync.Mutex
+	answers := map[string]*hostscript.Agent{}
+	parallel.Do(source.Forks, w.Nodes, func(n *Node) {
+		question := r.Question(n.Name)
+		if question == nil || n.Access != Shell {
+			return
 		}
-	}
-	_ = group.Wait() // the answer is then nil
-	for i, agent := range answers {
-		if agent != nil {
-			r.Hear(w.Nodes[i].Name, agent)
+		source.Visit(*n.Host, func(host remote.Runner) {
+			answer, _ := hostscript.AskAgent(ctx, host, *question) // the answer is then nil
+			mutex.Lock()
+			defer mutex.Unlock()
+			answers[n.Name] = answer
+		})
+	})
+	for _, n := range w.Nodes {
+		if answers[n.Name] != nil {
+			r.Hear(n.Name, answers[n.Name])
 		}
 	}
 }

@@ -2,10 +2,12 @@ package facts
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -14,17 +16,17 @@ import (
 // readNeighbours adds what depends on kube-proxy without being a Service: programs in the cluster, and each host's firewall.
 func (w *World) readNeighbours(ctx context.Context, source Source) error {
 	var group errgroup.Group
-	group.SetLimit(1 + max(1, source.Forks))
 	group.Go(func() (err error) {
 		w.Neighbours, err = replacement.FindNeighbours(ctx, source.API, w.Ways)
 		return err
 	})
-	for _, n := range w.Nodes {
-		if n.Managed() && !n.APIOnly() {
-			group.Go(func() error { return n.readFirewall(ctx, source) })
+	hostsErr := parallel.ForEach(source.Forks, w.Nodes, func(n *Node) error {
+		if !n.Managed() || n.APIOnly() {
+			return nil
 		}
-	}
-	return group.Wait()
+		return n.readFirewall(ctx, source)
+	})
+	return errors.Join(group.Wait(), hostsErr)
 }
 
 func (n *Node) readFirewall(ctx context.Context, source Source) (err error) {

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -36,25 +36,22 @@ func (w *World) ReadTraces(ctx context.Context, source Source) (Traces, error) {
 		list(&traces.Objects, record.Chunks()),
 		list(&traces.Objects, kube.Query{Kind: kube.ConfigMaps, Namespace: kube.System, Fields: "metadata.name=" + record.Ref().Name}),
 		list(&traces.Pods, kube.Query{Kind: kube.Pods, Namespace: kube.System, Labels: layout.OwnerLabel}))
-	var group errgroup.Group
 	var mutex sync.Mutex
-	group.SetLimit(max(1, source.Forks))
-	for _, n := range w.Nodes {
+	hostsErr := parallel.ForEach(source.Forks, w.Nodes, func(n *Node) (err error) {
 		if n.Access != Shell || n.LeftAlone() {
-			continue
-		}
-		group.Go(func() (err error) {
-			var dirs []string
-			if source.Visit(*n.Host, func(host remote.Runner) { dirs, err = hostscript.Traces(ctx, host) }); err != nil {
-				return fmt.Errorf("%s: %w", n.DisplayName(), err)
-			}
-			mutex.Lock()
-			defer mutex.Unlock()
-			if len(dirs) > 0 {
-				traces.Dirs[n] = dirs
-			}
 			return nil
-		})
-	}
-	return traces, errors.Join(err, group.Wait())
+		}
+		var dirs []string
+		source.Visit(*n.Host, func(host remote.Runner) { dirs, err = hostscript.Traces(ctx, host) })
+		if err != nil {
+			return fmt.Errorf("%s: %w", n.DisplayName(), err)
+		}
+		mutex.Lock()
+		defer mutex.Unlock()
+		if len(dirs) > 0 {
+			traces.Dirs[n] = dirs
+		}
+		return nil
+	})
+	return traces, errors.Join(err, hostsErr)
 }

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -143,9 +143,5 @@ func (p *Pods) Sweep(ctx context.Context, all bool) error {
 func (p *Pods) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	var group errgroup.Group
-	for _, s := range p.slots {
-		group.Go(func() error { return p.remove(ctx, s) })
-	}
-	return group.Wait()
+	return parallel.ForEach(len(p.slots), p.slots, func(s *slot) error { return p.remove(ctx, s) })
 }

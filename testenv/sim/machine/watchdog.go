@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/testenv/netfiltertest"
 )
 
 const standbyRecord = hostscript.Home + "/standby"
@@ -106,6 +107,7 @@ func (m *Machine) tickWatchdog() {
 	}
 	if w.hasRules && w.unheard == w.orders.number("rules_quiet") {
 		w.rulesWithdrawn = true
+		m.ChangeRules((*netfiltertest.Node).WithdrawOurRules)
 	}
 	w.standbyEmpty = newProxyRuns
 	if w.unheard >= w.orders.number("lifetime") {
