@@ -1,6 +1,7 @@
-// Package migrations turns a goal into steps. Each migration is a runbook in a file of its name: a flat list of
-// phases, each with the steps that undo it. choose.go says which runbook a node gets, and a step is empty where it
-// does not apply. Planning is a pure function of the facts, and a rollback is planned from the same runbooks.
+// Package migrations turns a goal into steps. Each migration has a file of its name, with its route and what is special
+// about it. A route leads to a runbook: a flat list of phases, each with the steps that undo it, in which a step is
+// empty where it does not apply. Every exchange of one proxy for another shares the runbook in handover.go. Planning is
+// a pure function of the facts, and a rollback is planned from the same runbooks.
 //
 // The package serves the kpmigrate command and is not meant for other programs: its types are made of internal ones.
 //
@@ -39,6 +40,7 @@
 //   - shadow: our manifest that starts nothing, and hides the one that a writer puts back at each boot.
 //   - slot: the value of the Node label kpmigrate.io/proxy, which decides which DaemonSet runs there.
 //   - spec: a proxy's image, command and configuration, whatever its form. Its ID is a hash of these.
+//   - stand-by: a hidden copy of the fallback, which starts if the node reboots in mid-handover.
 //   - transit: the pool by way of which nodes go when the installer's own proxy changes. The installer adopts its pods.
 //   - wish: the form and spec that one node should run, with where that was asked for.
 //   - writer: an installer that writes a static manifest at each boot and on each new node, such as kops.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/testenv/netfiltertest"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
@@ -89,20 +90,21 @@ func TestARebootAfterEveryWriteLeavesAProxy(t *testing.T) {
 func TestANodeThatHearsNothingTakesTheBridgeOut(t *testing.T) {
 	within(t, sim.Options{Workers: 1}, func(l *lab) {
 		l.settings = []string{"kube_proxy_mode: nftables"}
-		bridged := func(l *lab) (bridged bool) {
-			l.On("w1", func(m *machine.Machine) { bridged = strings.Contains(m.Rules(), "KPMIG") })
+		bridged := func() (bridged bool) {
+			l.On("w1", func(m *machine.Machine) { m.ChangeRules(func(n *netfiltertest.Node) { bridged = n.Bridged() }) })
 			return bridged
 		}
-		seen := 0
-		killEverywhere(l, "run --change-mode --limit w1", func(killed *lab, story string) {
-			if bridged(killed) {
-				seen++
+		after30s := make(chan bool, 1)
+		l.tryWith(l.t.Context(), func(write sim.Write) error {
+			if !write.Done || write.Ref.Kind != kube.Nodes {
+				return nil
 			}
-			time.Sleep(30 * time.Second)
-			require.False(l.t, bridged(killed), story)
-			killed.serves("w1", story)
-		})
-		assert.Positive(l.t, seen)
+			assert.True(l.t, bridged(), "the old proxy stops only behind a bridge")
+			time.AfterFunc(30*time.Second, func() { after30s <- bridged() })
+			return sim.ErrKilled
+		}, "run --change-mode --limit w1")
+		assert.False(l.t, <-after30s)
+		l.serves("w1", "after the kill")
 	})
 }
 
