@@ -16,8 +16,10 @@ import (
 // settling is how long the nodes get to agree after they have all changed their data plane.
 const settling = 20 * time.Second
 
-// switchover plans the steps on the replacement's own settings. Each method notes what its steps leave, so the order
-// of the calls matters.
+// switchover plans the steps on the replacement's own settings. Whatever turns a replacement on comes before the nodes,
+// and whatever turns it off after them, so a run, a rollback and a restore share one order.
+//
+// Each method notes in now what its steps leave, so the order of the calls matters.
 type switchover struct {
 	*basis.Basis
 	goal *goal.Goal
@@ -25,7 +27,8 @@ type switchover struct {
 	now  replacement.Values
 	// selecting has the nodes that get our label in this run.
 	selecting map[*facts.Node]bool
-	written   replacement.Values // as they were
+	// written has the controls that some step writes, as they were before the run.
+	written replacement.Values
 	// healthPorts names the Service of each healthCheckNodePort.
 	healthPorts map[uint16]string
 }
@@ -87,7 +90,7 @@ func (s *switchover) set(to replacement.Values, why string, roles ...replacement
 	return list
 }
 
-// aside plans steps that are taken only after a failure.
+// aside returns a copy in which to plan steps that are taken only after a failure, and so must not change now.
 func (s *switchover) aside() *switchover {
 	other := *s
 	other.now = maps.Clone(s.now)
@@ -123,10 +126,11 @@ func (s *switchover) await(task tasks.Agents, why string) steps {
 	return when(len(task.Nodes) > 0, step(task, why))
 }
 
-// awaitOff waits until the agents have left Services to the proxies, and those have the health ports again.
+// awaitOff waits until the agents have left Services to the proxies, and has those take each health port that
+// comes free meanwhile.
 func (s *switchover) awaitOff(nodes []string, why string) steps {
 	task := tasks.Agents{Want: replacement.Off, Nodes: nodes, Restart: !s.r.RestartsItself(), ForcesSyncs: len(s.healthPorts) > 0}
-	return slices.Concat(s.await(task, why), s.returnHealthPorts(nodes))
+	return s.await(task, why)
 }
 
 func undoneBy(list, undo steps) steps {
@@ -136,6 +140,7 @@ func undoneBy(list, undo steps) steps {
 	return list
 }
 
+// giveAddress lets the agents start without kube-proxy. If they do not come up with the new address, it is taken back.
 func (s *switchover) giveAddress() steps {
 	if !s.goal.Switchover.Enables || !s.r.Has(replacement.Address) || s.r.ViaClusterIP() == "" {
 		return nil
@@ -148,7 +153,7 @@ func (s *switchover) giveAddress() steps {
 	return slices.Concat(write, undoneBy(restart, undo))
 }
 
-// switchAllOn is for a plugin whose nodes cannot talk to each other while they differ.
+// switchAllOn is for Calico. With VXLAN, about half of all connections fail for as long as its nodes differ.
 func (s *switchover) switchAllOn() steps {
 	if !s.goal.Switchover.Enables || s.r.Has(replacement.Override) {
 		return nil
@@ -185,7 +190,7 @@ func (s *switchover) switchBack(nodes []string) steps {
 		return nil
 	}
 	const why = "kube-proxy still has its rules"
-	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Switch), s.awaitOff(nodes, why))
+	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Switch), s.awaitOff(nodes, why), s.returnHealthPorts(nodes))
 }
 
 func (s *switchover) probeBefore(nodes []string) steps {
@@ -202,7 +207,7 @@ func (s *switchover) probeAfter(nodes []string, why string) steps {
 	return when(len(nodes) > 0, step(tasks.Everywhere{Check: s.trafficCheck(), Nodes: nodes, Patience: settling}, why))
 }
 
-// openOverride is for a plugin that moves node by node.
+// openOverride is for Cilium, which moves node by node (Documentation/configuration/per-node-config.rst).
 func (s *switchover) openOverride() steps {
 	if len(s.selecting) == 0 && !s.r.IsSet(s.goal.Switchover.To, replacement.Override) {
 		return nil
@@ -235,7 +240,8 @@ func (s *switchover) stopCleanUp(nodes []string) steps {
 		step(tasks.Agents{Name: s.r.Name, Want: replacement.Harmless, Nodes: nodes, Restart: true}, "it reads that setting when it starts")...)
 }
 
-// switchOff leaves Services to the proxies. The clean-up may return only in the same write, or afterwards.
+// switchOff leaves Services to the proxies. Felix's clean-up may return only in the same write as the switch, or in
+// settle: any earlier, and it would delete the rules of the proxies that are about to take over.
 func (s *switchover) switchOff() steps {
 	if !s.goal.Switchover.Disables {
 		return s.returnHealthPorts(s.restoredNodes())
@@ -248,12 +254,14 @@ func (s *switchover) switchOff() steps {
 		}
 	}
 	switched := s.r.IsSet(s.now, replacement.Switch)
-	nodes := s.agents(func(n *facts.Node) bool {
-		stillOn := switched || selected(n) || s.r.Serves(n.Name)
-		return stillOn && n.Managed() && !s.goal.LacksProxy(n)
-	})
+	hasProxy := func(n *facts.Node) bool { return n.Managed() && !s.goal.LacksProxy(n) }
+	nodes := s.agents(func(n *facts.Node) bool { return hasProxy(n) && (switched || selected(n) || s.r.Serves(n.Name)) })
+	takers := nodes
+	if s.Earlier != nil {
+		takers = s.agents(hasProxy) // an attempt may have been killed after the agents let go of the ports
+	}
 	return slices.Concat(s.probeBefore(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
-		s.awaitOff(nodes, why), s.probeAfter(nodes, "kube-proxy must carry what worked"))
+		s.awaitOff(nodes, why), s.returnHealthPorts(takers), s.probeAfter(nodes, "kube-proxy must carry what worked"))
 }
 
 // settle moves the settings to where they last, and takes away what only the move needed.
@@ -278,7 +286,7 @@ func (s *switchover) unselect() steps {
 
 func selected(n *facts.Node) bool { return n.Object.Labels[replacement.Label] != "" }
 
-// journalled is the settings as they are, of those that the run may write.
+// journalled is what a rollback needs: the present value of each control that the run may write.
 func (s *switchover) journalled() replacement.Values {
 	if s.goal.Switchover.Drives() {
 		return s.r.Values()

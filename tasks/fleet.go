@@ -3,6 +3,7 @@ package tasks
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
@@ -51,13 +52,22 @@ func (t Everywhere) Describe() Description {
 
 // Apply implements Task.
 func (t Everywhere) Apply(ctx context.Context, env *Env) (bool, error) {
+	// One failure decides. Waiting out each other node's patience, a few at a time, would only put the undo off.
+	var failed atomic.Bool
 	return false, env.onEach(t.Nodes, func(env *Env) error {
-		return wait.Until(ctx, t.Patience, time.Second, func(ctx context.Context) error {
+		if failed.Load() {
+			return nil
+		}
+		err := wait.Until(ctx, t.Patience, time.Second, func(ctx context.Context) error {
 			_, err := t.Check.Apply(ctx, env)
 			if err != nil && t.Patience > 0 {
 				return wait.Pending(err)
 			}
 			return err
 		})
+		if err != nil {
+			failed.Store(true)
+		}
+		return err
 	})
 }

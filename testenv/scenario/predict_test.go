@@ -102,6 +102,10 @@ func TestALossIsRefusedUntilItIsNamed(t *testing.T) {
   spec: {podSelector: {}, ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8}}]}]}}`), switchOver, dataplane.NodeAsSource, "default/web", "broken-services=default/web"},
 		"the proxy is monitored": {cilium, applies(`{apiVersion: v1, kind: Service, metadata: {name: metrics, namespace: kube-system},
   spec: {clusterIP: None, selector: {k8s-app: kube-proxy}, ports: [{port: 10249}]}}`), plainRemove, dataplane.ProxyPods, "KubeProxyDown", "broken-services=kube-system/metrics"},
+		"source ranges under Antrea": {antrea, func(l *lab) {
+			l.Apply(cartService("type: LoadBalancer, loadBalancerSourceRanges: [10.0.0.0/8], ports: [{port: 80}]"))
+			l.Patch(kube.Services.In("default", "cart"), "{status: {loadBalancer: {ingress: [{ip: 192.0.2.7}]}}}")
+		}, plainRemove, dataplane.SourceRanges, "every source", "broken-services=default/cart"},
 		"saved rules": {cilium, onW1(func(m *machine.Machine) {
 			m.Put(hostscript.Private("/etc/iptables/rules.v4", []byte("*nat\n:KUBE-SERVICES - [0:0]\nCOMMIT\n")))
 		}), plainRemove, dataplane.SavedRules, "/etc/iptables/rules.v4", "saved-rules"},
@@ -195,6 +199,7 @@ func TestAMoveKeepsAMesh(t *testing.T) {
 				}, switchOver)
 				require.Zero(l.t, o.code, o.log())
 				l.agentsHave(c.option)
+				assert.Contains(l.t, o.String(), "(Istio), for default/web: kept")
 				l.idle(switchOver)
 				l.safely("rollback --yes", 0)
 				l.same(start)
@@ -282,6 +287,66 @@ func TestHealthPortsPassToTheirNewHolder(t *testing.T) {
 	}
 }
 
+func TestAKillLeavesNoServiceOfOurs(t *testing.T) {
+	killAtTheService := func(l *lab, command string) {
+		o := l.tryWith(l.t.Context(), func(write sim.Write) error {
+			if write.Ref.Kind == kube.Services && write.Done {
+				return sim.ErrKilled
+			}
+			return nil
+		}, command)
+		require.NotZero(l.t, o.code)
+		require.Contains(l.t, l.settled(), "kpmigrate-sync")
+		time.Sleep(time.Minute)
+	}
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		installed((*sim.World).InstallCalico)(l)
+		l.Apply(cartService(ingressSpec))
+		start := l.settled()
+		killAtTheService(l, switchOver)
+		undone := l.clone()
+		undone.must("rollback --yes")
+		undone.same(start)
+
+		l.must(switchOver)
+		assert.NotContains(l.t, l.settled(), "kpmigrate-sync")
+		killAtTheService(l, "rollback --yes")
+		l.must("rollback --yes")
+		assert.Equal(l.t, "cp1=proxy w1=proxy", l.healthChecks())
+		l.same(start)
+		l.idle("rollback --yes")
+	})
+}
+
+// servedBy installs a plugin that has no objects of its own, and that serves already.
+func servedBy(container string) func(*lab) {
+	return func(l *lab) {
+		l.Apply(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: plugin, namespace: kube-system}, spec: {selector: {matchLabels: {app: plugin}},
+  template: {metadata: {labels: {app: plugin}}, spec: {hostNetwork: true, tolerations: [{operator: Exists}], containers: [` + container + `]}}}}`)
+		for _, host := range l.Hosts() {
+			l.SetReplacement(host, machine.WorkingReplacement)
+		}
+		l.rests()
+	}
+}
+
+func antrea(l *lab) {
+	l.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: antrea-config, namespace: kube-system},
+  data: {antrea-agent.conf: "{kubeAPIServerOverride: api.cluster.test, antreaProxy: {proxyAll: true}}"}}`)
+	servedBy(`{name: antrea-agent, image: "antrea:v2.5.0"}`)(l)
+}
+
+func TestKubeRouterRestartsToTakeHealthPorts(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		servedBy(`{name: kube-router, image: router, args: ["--master=https://api.cluster.test:6443"]}`)(l)
+		l.Apply(cartService(ingressSpec))
+		l.must(plainRemove)
+		evicted := slices.DeleteFunc(l.Writes(), func(write sim.Write) bool { return !strings.HasPrefix(write.Ref.Name, "plugin-") })
+		assert.Len(l.t, evicted, 2)
+		assert.Equal(l.t, "cp1=agent w1=agent", l.healthChecks())
+	})
+}
+
 func TestASwitchThatStopsTrafficIsUndoneAtOnce(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		installed((*sim.World).InstallCalico)(l)
@@ -305,7 +370,11 @@ func TestCalicoIsNotSwitchedUnderALimit(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		installed((*sim.World).InstallCalico)(l)
 		l.refused(switchOver+" --limit w1", "all nodes at once", "cp1, w2")
-		l.must(switchOver + " --dry-run --limit w1,w2,cp1")
+		l.must(switchOver + " --limit w1,w2,cp1")
+		l.must("run --restore-proxy --limit w1,w2")
+		l.refused("run --restore-proxy --limit cp1", "all nodes at once", "w1, w2")
+		l.must("run --restore-proxy")
+		assert.Equal(l.t, "cp1=off w1=off w2=off", l.agents())
 	})
 }
 

@@ -124,7 +124,10 @@ func (w *World) operateCalico() {
 		return
 	}
 	bpf := string(installation.Field("spec", "calicoNetwork", "linuxDataplane")) == `"BPF"`
-	v := values{"Namespace": "calico-system", "Host": serviceAddress, "BPF": map[bool]string{true: "yes"}[bpf]}
+	v := values{"Namespace": "calico-system", "Host": serviceAddress, "BPF": ""}
+	if bpf {
+		v["BPF"] = "yes"
+	}
 	if endpoint := (cluster{w}).ConfigMap("tigera-operator", "kubernetes-services-endpoint"); endpoint != nil {
 		v["Host"] = endpoint.Data["KUBERNETES_SERVICE_HOST"]
 	}

@@ -130,6 +130,10 @@ func (c Change) Planes() dataplane.Change {
 	if planes.From.Name == "" && c.LosesItsOwnProxy() {
 		// The settings of a proxy such as k3s's cannot be read, so it counts as one with its mode's defaults.
 		planes.From.Name = cmp.Or(dataplane.Name(c.Node.Seen.Proxies.Mode), dataplane.IPTables)
+		if c.Safe.State == layout.Embedded {
+			// k3s binds the health port to loopback, where no balancer reaches it (k3s, pkg/daemons/agent).
+			planes.From.Set = map[dataplane.Feature]bool{dataplane.HealthPort: false}
+		}
 	}
 	caches := c.World.Neighbours.Caches
 	switch r := c.Recognised(); {

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -46,7 +47,7 @@ func allNodesSwitch(c Cluster) (found finding.List) {
 				"runs in IPVS mode, and must change to iptables before %s is switched on everywhere: include it in the run", r.Name)...)
 			continue
 		}
-		if n.Access == facts.Unread && !r.On {
+		if n.Access == facts.Unread && !r.On && !c.World.Limited {
 			found = append(found, finding.Warnf("switches-outside-run", n.DisplayName(),
 				"switches to %s with all the others, but keeps its proxy, and its agent cannot be asked", r.Name)...)
 		}
@@ -57,25 +58,31 @@ func allNodesSwitch(c Cluster) (found finding.List) {
 
 // switchExceedsTheLimit keeps the promise of --limit, for a plugin whose settings hold for all nodes or for none.
 func switchExceedsTheLimit(c Cluster) finding.List {
+	const code = "switch-exceeds-limit"
 	r := c.World.Replacement
-	if !c.World.Limited || c.Rollback || !c.Goal.Switchover.Enables || r.Has(replacement.Override) {
+	switchover := c.Goal.Switchover
+	if !c.World.Limited || !switchover.Drives() || r.Has(replacement.Override) {
 		return nil
 	}
-	writes := !maps.EqualFunc(r.Values(), c.Goal.Switchover.To, kube.Object.Equal)
+	writes := !maps.EqualFunc(r.Values(), switchover.To, kube.Object.Equal)
 	var outside []string
 	for _, n := range c.World.Nodes {
-		restarts := writes || r.Lacks(n.Name, replacement.Direct).Restart
+		restarts := writes || switchover.Enables && r.Lacks(n.Name, replacement.Direct).Restart
 		if n.Host == nil && r.Pod(n.Name).Name != "" && restarts {
 			outside = append(outside, n.Name)
 		}
 	}
-	if len(outside) == 0 {
+	text := fmt.Sprintf("%s can only be switched on all nodes at once, and --limit leaves out %s", r.Name, dataplane.Few(outside))
+	switch {
+	case len(outside) == 0:
 		return nil
+	case c.Rollback: // nothing bars the way back
+		return finding.Warnf(code, finding.Cluster, "%s. They are switched too, and not probed", text)
+	case switchover.Disables:
+		return finding.Refusef(code, finding.Cluster, "%s. Run without --limit: their proxies stay as they are", text)
 	}
-	return finding.Refusef("switch-exceeds-limit", finding.Cluster,
-		"%s can only be switched on all nodes at once, and --limit leaves out %s. "+
-			"Run without --limit. To remove only one proxy at first, add --pause, or give that host kube_proxy_state: none in place of --to",
-		r.Name, dataplane.Few(outside))
+	return finding.Refusef(code, finding.Cluster,
+		"%s. Run without --limit. To remove only one proxy at first, add --pause, or give that host kube_proxy_state: none in place of --to", text)
 }
 
 // operatorParksTheProxy: with its DaemonSet parked, a node that fails could not get its proxy back.
@@ -149,7 +156,7 @@ func Costs(b *basis.Basis, g *goal.Goal) (found finding.List) {
 	case slices.ContainsFunc(g.Changes, goal.Change.SwitchesOn) || g.Switchover.Enables && willBeOn != wasOn:
 		found = slices.Concat(
 			finding.Warnf(code, finding.Cluster, "%s", r.SwitchOn),
-			finding.Notef("make-switch-last", finding.Cluster, "so that an upgrade of %s does not switch it off again, set %s", r.Name, r.Lasting))
+			finding.Notef("make-switch-last", finding.Cluster, "so that an upgrade of %s does not switch it off again, set %s", r.Name, r.Lasting(g.Switchover.Options)))
 	case removes && r.Removal != "":
 		found = finding.Warnf(code, finding.Cluster, "%s", r.Removal)
 	}

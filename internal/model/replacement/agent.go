@@ -20,8 +20,8 @@ import (
 const (
 	healthPort  = "10256"
 	serviceHost = "KUBERNETES_SERVICE_HOST"
-	// unreadable stands for a value that comes from a Secret or from the host. Nobody goes to that trouble to name the
-	// default address, so as a server it counts as direct.
+	// unreadable stands for a value that comes from a Secret or from the host. An API address that is given in such a way
+	// counts as the API's own, since nobody would go to that trouble to name the kubernetes Service.
 	unreadable = "unreadable"
 )
 
@@ -76,7 +76,8 @@ func (a agent) envSince(name string) (value string, since time.Time) {
 		}
 	}
 	for _, variable := range a.container.Env {
-		switch from := variable.ValueFrom; {
+		from := variable.ValueFrom
+		switch {
 		case !strings.EqualFold(variable.Name, name):
 		case from == nil:
 			value, since = variable.Value, time.Time{}
@@ -102,17 +103,21 @@ func (a agent) flag(name string) (value string) {
 		if strings.HasPrefix(word, "--") {
 			word = word[1:] // Go's own flags take one dash too
 		}
-		if text, is := strings.CutPrefix(word, "-"+name+"="); is {
-			value = text
-		} else if word == "-"+name {
+		attached, hasValue := strings.CutPrefix(word, "-"+name+"=")
+		switch {
+		case hasValue:
+			value = attached
+		case word != "-"+name:
+		case i+1 < len(words) && !strings.HasPrefix(words[i+1], "-"):
+			value = words[i+1]
+		default:
 			value = "true"
-			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
-				value = words[i+1]
-			}
 		}
 	}
 	value = strings.Trim(value, `"'`)
-	if variable, is := strings.CutPrefix(value, "$("); is && strings.HasSuffix(variable, ")") {
+	// The kubelet replaces $(NAME) by the container's variable.
+	variable, isReference := strings.CutPrefix(value, "$(")
+	if isReference && strings.HasSuffix(variable, ")") {
 		return a.env(strings.TrimSuffix(variable, ")"))
 	}
 	return value

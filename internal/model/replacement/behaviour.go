@@ -1,8 +1,10 @@
 package replacement
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -102,6 +104,20 @@ func (r *Replacement) SetOverride(values Values, written Options) {
 		}
 		values[c.Key()] = spec
 	}
+}
+
+// Lasting names the settings that keep an upgrade of the plugin from undoing a move with these options.
+func (r *Replacement) Lasting(written Options) string {
+	var kept []string
+	for _, c := range r.Controls(Behaviour) {
+		if value, isWritten := written[c.Field()]; isWritten {
+			kept = append(kept, fmt.Sprintf("%s: %s", c.Field(), c.encode(value)))
+		}
+	}
+	if len(kept) == 0 {
+		return r.templates[0].lasting
+	}
+	return fmt.Sprintf("%s. Keep %s too", r.templates[0].lasting, strings.Join(kept, " and "))
 }
 
 // HasOptions reports whether the options hold for all nodes already.

@@ -16,7 +16,8 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
-// verdict is all that is kept of one agent.
+// verdict is what we keep of one agent: its settings, its pod, and what its process has said. The pod object is not kept,
+// since a cluster has thousands.
 type verdict struct {
 	settings
 	pod     kube.Ref
@@ -32,7 +33,7 @@ func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[stri
 	verdicts := map[string]verdict{}
 	var templates []verdict
 	for _, set := range r.daemonSets {
-		maps := configMapsIn(ctx, api, set.Namespace)
+		configMaps := configMapsIn(ctx, api, set.Namespace)
 		interpret, err := r.plugin.load(ctx, api, set.Namespace)
 		if err != nil {
 			return nil, nil, err
@@ -42,7 +43,7 @@ func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[stri
 			return nil, nil, err
 		}
 		template := &set.Spec.Template.Spec
-		templates = append(templates, verdict{settings: interpret(agent{template, r.plugin.agentOf(template), nil, maps})})
+		templates = append(templates, verdict{settings: interpret(agent{pod: template, container: r.plugin.agentOf(template), configMaps: configMaps})})
 
 		query := kube.Query{Kind: kube.Pods, Namespace: set.Namespace, Labels: selector.String(), Fields: fields, Cached: fields != ""}
 		err = kube.Each(ctx, api, query, func(pod *corev1.Pod) {
@@ -52,22 +53,23 @@ func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[stri
 				return
 			}
 			v := verdict{
-				settings: interpret(agent{&pod.Spec, container, labels, maps}),
+				settings: interpret(agent{pod: &pod.Spec, container: container, nodeLabels: labels, configMaps: configMaps}),
 				pod:      kube.Pods.In(pod.Namespace, pod.Name),
 				uid:      pod.UID,
 				ready:    isReady(pod),
 				started:  started(pod, container.Name),
 			}
-			// During a rollout a node can have two.
-			if other, has := verdicts[pod.Spec.NodeName]; !has || !other.ready && (v.ready || pod.DeletionTimestamp == nil) {
+			// During a rollout a node can have two pods. A ready one counts first, and then one that is not ending.
+			other, hasOther := verdicts[pod.Spec.NodeName]
+			if !hasOther || !other.ready && (v.ready || pod.DeletionTimestamp == nil) {
 				verdicts[pod.Spec.NodeName] = v
 			}
 		})
 		if err != nil {
 			return nil, nil, err
 		}
-		if maps.err != nil {
-			return nil, nil, maps.err
+		if configMaps.err != nil {
+			return nil, nil, configMaps.err
 		}
 	}
 	return verdicts, templates, nil
@@ -79,6 +81,7 @@ func isReady(pod *corev1.Pod) bool {
 	})
 }
 
+// started is when the container read its configuration.
 func started(pod *corev1.Pod, container string) time.Time {
 	var at time.Time
 	for _, status := range pod.Status.ContainerStatuses {

@@ -55,10 +55,12 @@ func (r *Replacement) Question(node string) *hostscript.AgentQuestion { return r
 // Hear takes the answer to a Question. What a process says outranks what the objects imply.
 func (r *Replacement) Hear(node string, agent *hostscript.Agent) {
 	v := r.nodes[node]
-	v.heard, v.says = agent, r.plugin.hear(v.settings, agent)
+	v.heard = agent
+	v.says = r.plugin.hear(v.settings, agent)
 	if v.says == yes && v.opaque {
-		v.off = ""
+		v.off = "" // a source of settings that we do not read has switched it on
 	}
+	// Felix restarts inside its container, so the process is younger than the pod says.
 	if r.plugin.restartsItself && !agent.Started.IsZero() {
 		v.started = latest(v.started, agent.Started)
 		if agent.Server != "" && v.server != unreadable {
@@ -77,8 +79,8 @@ func (r *Replacement) NotReady(node string) string {
 	return ""
 }
 
-// Failing says why a node cannot rely on the replacement any longer, or nothing. It leaves out an agent that is only
-// older than its settings, as Cilium's all are after a move.
+// Failing says why a node cannot rely on the replacement any longer, or nothing. An agent that is merely older than its
+// settings does not count: after a move each of Cilium's is, since the settings go to cilium-config with no restart.
 func (r *Replacement) Failing(node string) string {
 	if v := r.nodes[node]; v.ready && v.off == "" && v.says == unsaid {
 		return ""
@@ -94,34 +96,31 @@ func (r *Replacement) Serves(node string) bool { return r.nodes[node].says == ye
 
 // Lacks compares the node's agent with what is wanted, and returns the first thing that is missing.
 func (r *Replacement) Lacks(node string, want Want) Lack {
-	v, runs := r.nodes[node]
-	a := judged{v, r, node}
-	var checks []func() Lack
+	v, hasPod := r.nodes[node]
+	a := judged{verdict: v, Replacement: r, node: node}
 	switch {
-	case !runs && want == Harmless:
-	case !runs:
+	case !hasPod && want == Harmless:
+		return Lack{}
+	case !hasPod:
 		return a.lack("has no pod on %s")
-	case want == Ready:
-		checks = append(checks, a.works)
-	case want == Direct:
-		checks = append(checks, a.goesDirect, a.works)
-	case want == Serving:
-		checks = append(checks, a.isOn, a.works, a.hasSwitchedOn)
-	case want == Answering:
-		checks = append(checks, a.isOn, a.works, a.hasSwitchedOn, a.hasReadOptions, a.holdsHealthPort)
-	case want == Reconfigured:
-		checks = append(checks, a.isOn, a.works, a.hasSwitchedOn, a.hasRestartedSinceOptions)
-	case want == Harmless:
-		checks = append(checks, a.sparesRules)
-	case want == Off:
-		checks = append(checks, a.hasSwitchedOff, a.works)
 	}
-	for _, check := range checks {
-		if lack := check(); lack.Reason != "" {
+	for _, check := range checksFor[want] {
+		if lack := check(a); lack.Reason != "" {
 			return lack
 		}
 	}
 	return Lack{}
+}
+
+// checksFor lists what each Want takes, with the most telling first.
+var checksFor = map[Want][]func(judged) Lack{
+	Ready:        {judged.works},
+	Direct:       {judged.goesDirect, judged.works},
+	Serving:      {judged.isOn, judged.works, judged.hasSwitchedOn},
+	Answering:    {judged.isOn, judged.works, judged.hasSwitchedOn, judged.hasReadOptions, judged.holdsHealthPort},
+	Reconfigured: {judged.isOn, judged.works, judged.hasSwitchedOn, judged.hasRestartedSinceOptions},
+	Harmless:     {judged.sparesRules},
+	Off:          {judged.hasSwitchedOff, judged.works},
 }
 
 // judged is one agent under the checks of a Want.
@@ -131,7 +130,7 @@ type judged struct {
 	node string
 }
 
-// lack gives the format the node's name first.
+// lack words a reason that starts with the plugin's name. The format's first verb takes the node's name.
 func (a judged) lack(format string, args ...any) Lack {
 	return Lack{Reason: a.Name + " " + fmt.Sprintf(format, append([]any{a.node}, args...)...)}
 }
@@ -226,7 +225,8 @@ func (a judged) goesDirect() Lack {
 	return a.needsRestart(text)
 }
 
-// holdsHealthPort is for a node whose proxy has gone. Cilium tries the port once, when it starts.
+// holdsHealthPort is for a node whose proxy has gone. Cilium tries the port once, when it starts
+// (daemon/healthz/kube_proxy_healthz.go).
 func (a judged) holdsHealthPort() Lack {
 	if a.answersHealthPort && a.heard != nil && a.heard.Asked && !a.heard.HealthPort {
 		return a.needsRestart("does not answer on port 10256 of %s")
@@ -234,6 +234,7 @@ func (a judged) holdsHealthPort() Lack {
 	return Lack{}
 }
 
+// sparesRules is for Felix, which deletes kube-proxy's chains unless it has started with its clean-up off.
 func (a judged) sparesRules() Lack {
 	const text = "deletes kube-proxy's rules on %s"
 	switch {

@@ -28,7 +28,6 @@ type Replacement struct {
 	RefusesIPVS        bool // it cannot take over straight from IPVS mode (calico#8530)
 	FightsProxy        bool // it deletes the chains of a proxy
 	Costs
-	Lasting string // the settings that keep an upgrade of the plugin from switching it off
 	// ParksProxy names the setting, if it is on, by which the plugin's operator keeps kube-proxy off every node.
 	ParksProxy string
 	// Restarts has a place for each agent that may be restarting at once. All the steps of a run share it.
@@ -111,7 +110,6 @@ func (r *Replacement) survey(ctx context.Context, api kube.Reader, nodes map[str
 	switchedOn := slices.DeleteFunc(everyAgent, func(v verdict) bool { return v.off != "" })
 	r.Restarts = semaphore.NewWeighted(int64(r.maxUnavailable()))
 	r.On = len(switchedOn) > 0
-	r.Lasting = r.templates[0].lasting
 	r.ParksProxy = r.templates[0].parksProxy
 	r.OwnsVirtualServers = r.On && r.plugin.usesIPVS
 	r.FightsProxy = slices.ContainsFunc(switchedOn, func(v verdict) bool { return v.deletesChains })
