@@ -7,24 +7,29 @@ import (
 	"strings"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
-// A journey changes every node's proxy, and rolls that back.
+// A journey changes the proxy of every node that kpmigrate accepts, and rolls that back.
 
 func staticAndBack(l *lab) {
 	l.harmless(func() {
-		l.succeeds("run", "--to", static)
-		l.runs(l.all(static))
+		want := l.all(daemonSet)
+		for _, node := range l.runsWhereAccepted("--to", static) {
+			want[node] = static
+		}
+		l.runs(want)
 		l.succeeds("rollback")
 	})
 }
 
 func nftablesAndBack(l *lab) {
 	l.harmless(func() {
-		l.succeeds("run", "-e", "kube_proxy_mode=nftables", "--change-mode")
-		l.runsMode(cluster.NFTables, l.Nodes()...)
+		changed := l.runsWhereAccepted("--mode", "nftables")
+		l.runsMode(cluster.NFTables, changed...)
 		l.succeeds("rollback")
 	})
 }
@@ -32,10 +37,39 @@ func nftablesAndBack(l *lab) {
 func removalAndBack(l *lab) {
 	l.connectable(func() {
 		l.startReplacement()
-		l.succeeds("run", removal()...)
-		l.isClean(l.Nodes()...)
+		l.isClean(l.runsWhereAccepted(removal()...)...)
 		l.succeeds("rollback")
 	})
+}
+
+// runsWhereAccepted runs a change on all nodes, and returns those that it changed. If it is refused, that must have
+// changed nothing and named a program that the host lacks. It is then run on the other nodes.
+func (l *lab) runsWhereAccepted(args ...string) (changed []string) {
+	l.t.Helper()
+	before := l.versions()
+	attempt := l.start("run", slices.Concat(args, []string{"-o", "json"})...).wait()
+	if attempt.code == 0 {
+		return l.Nodes()
+	}
+	refusals := slices.DeleteFunc(decode[struct{ Findings finding.List }](attempt).Findings, func(f finding.Finding) bool {
+		return f.Level != finding.Refusal
+	})
+	require.NotEmpty(l.t, refusals, "the run failed, and was not refused")
+	l.assertSame(before, l.versions())
+
+	changed = l.Nodes()
+	for _, refusal := range refusals {
+		require.NotEmpty(l.t, refusal.Hosts, "the whole cluster was refused: %s", refusal.Text)
+		for _, node := range refusal.Hosts {
+			host := l.HostOf(node)
+			l.t.Logf("REFUSED on %s: %s", host, refusal.Text)
+			require.Equal(l.t, cluster.BusyBox, host, "no other kind of host lacks anything that a change needs")
+			require.Regexp(l.t, `\b(bash|curl|iptables|nft|perl|python3)\b`, refusal.Text, "what %s lacks", node)
+			changed = slices.DeleteFunc(changed, func(other string) bool { return other == node })
+		}
+	}
+	l.succeeds("run", slices.Concat(args, []string{"--limit", strings.Join(changed, ",")})...)
+	return changed
 }
 
 // leavesNoTrace checks that a journey ends where it began: with the same objects and files, with the rules of others

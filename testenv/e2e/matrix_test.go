@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -11,34 +12,28 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
-func threeHosts(cp1, w1, w2 cluster.Host) map[string]cluster.Host {
-	return map[string]cluster.Host{"cp1": cp1, "w1": w1, "w2": w2}
+// Two clusters hold every kind of host between them, and each is started in every IP family.
+func TestMatrix(t *testing.T) {
+	for _, family := range []cluster.Family{cluster.IPv4, cluster.DualStack, cluster.IPv6} {
+		for _, hosts := range []map[string]cluster.Host{
+			{"cp1": cluster.Debian12, "w1": cluster.Debian11, "w2": cluster.Flatcar},
+			{"cp1": cluster.Debian13, "w1": cluster.RHEL, "w2": cluster.BusyBox},
+		} {
+			name := fmt.Sprintf("%s,%s,%s,%s", family, hosts["cp1"], hosts["w1"], hosts["w2"])
+			t.Run(name, func(t *testing.T) { overSSHAndPods(ownLab(t, cluster.Options{Family: family, Hosts: hosts})) })
+		}
+	}
 }
 
-// The first two clusters hold every kind of host between them.
-func TestMatrix(t *testing.T) {
-	clusters := []struct {
-		name string
-		opts cluster.Options
-	}{
-		{"debian12+debian11+flatcar", cluster.Options{Hosts: threeHosts(cluster.Debian12, cluster.Debian11, cluster.Flatcar)}},
-		{"debian13+rhel+busybox", cluster.Options{Hosts: threeHosts(cluster.Debian13, cluster.RHEL, cluster.BusyBox)}},
-		{"dual-stack", cluster.Options{Family: cluster.DualStack, Hosts: threeHosts(cluster.Debian13, cluster.Debian11, cluster.RHEL)}},
-		{"ipv6-only", cluster.Options{Family: cluster.IPv6, Hosts: threeHosts(cluster.Debian12, cluster.Flatcar, cluster.BusyBox)}},
+func overSSHAndPods(l *lab) {
+	for _, node := range l.Nodes() {
+		l.hasItsOwnPrograms(node)
 	}
-	for _, c := range clusters {
-		t.Run(c.name, func(t *testing.T) {
-			l := ownLab(t, c.opts)
-			for _, node := range l.Nodes() {
-				l.hasItsOwnPrograms(node)
-			}
-			l.part("ssh", everyJourney)
-			l.part("pods", func(l *lab) {
-				l.withoutSSH()
-				everyJourney(l)
-			})
-		})
-	}
+	l.part("ssh", everyJourney)
+	l.part("pods", func(l *lab) {
+		l.withoutSSH()
+		everyJourney(l)
+	})
 }
 
 func everyJourney(l *lab) {
