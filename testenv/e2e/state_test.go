@@ -196,7 +196,11 @@ func (l *lab) restore(start map[objectKey]*unstructured.Unstructured) {
 				l.kubectl("patch", "node", key.name, "-p", `{"metadata": {"labels": {"kpmigrate.io/proxy": null},
 					"annotations": {"kpmigrate.io/cordoned": null}}, "spec": {"unschedulable": null}}`)
 			default:
-				_, err = api.Update(l.ctx, declared(object), metav1.UpdateOptions{})
+				wanted := declared(object)
+				if key.resource.Resource == "leases" { // the one kind here that refuses a write without a version
+					wanted.SetResourceVersion(now[key].GetResourceVersion())
+				}
+				_, err = api.Update(l.ctx, wanted, metav1.UpdateOptions{})
 			}
 			l.must(err)
 		}
