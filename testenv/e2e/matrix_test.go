@@ -12,12 +12,16 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
+func threeHosts(cp1, w1, w2 cluster.Host) map[string]cluster.Host {
+	return map[string]cluster.Host{"cp1": cp1, "w1": w1, "w2": w2}
+}
+
 // Two clusters hold every kind of host between them, and each is started in every IP family.
 func TestMatrix(t *testing.T) {
 	for _, family := range []cluster.Family{cluster.IPv4, cluster.DualStack, cluster.IPv6} {
 		for _, hosts := range []map[string]cluster.Host{
-			{"cp1": cluster.Debian12, "w1": cluster.Debian11, "w2": cluster.Flatcar},
-			{"cp1": cluster.Debian13, "w1": cluster.RHEL, "w2": cluster.BusyBox},
+			threeHosts(cluster.Debian12, cluster.Debian11, cluster.Flatcar),
+			threeHosts(cluster.Debian13, cluster.RHEL, cluster.BusyBox),
 		} {
 			name := fmt.Sprintf("%s,%s,%s,%s", family, hosts["cp1"], hosts["w1"], hosts["w2"])
 			t.Run(name, func(t *testing.T) { overSSHAndPods(ownLab(t, cluster.Options{Family: family, Hosts: hosts})) })
