@@ -47,7 +47,11 @@ func (m move) awaitReplacement() steps {
 }
 
 func (m move) runHook() steps {
-	return when(m.hooks(), slices.Concat(step(tasks.Hook{Flag: "--node-hook", Command: m.Request.NodeHook, Timeout: hookTimeout}, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement())))
+	if !m.hooks() {
+		return nil
+	}
+	hook := tasks.Hook{Flag: "--node-hook", Command: m.Request.NodeHook, Timeout: hookTimeout}
+	return slices.Concat(step(hook, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement()))
 }
 
 func (m move) hookStays() steps {

@@ -31,21 +31,7 @@ func (Credential) Describe() Description {
 
 // Apply implements Task.
 func (t Credential) Apply(ctx context.Context, env *Env) (bool, error) {
-	ref := kube.Secrets.In(kube.System, t.Secret)
-	if _, err := env.API.Create(ctx, ref, layout.NewToken(t.Secret, env.Node)); err != nil && !apierrors.IsAlreadyExists(err) {
-		return false, err
-	}
-	var token []byte
-	err := wait.Soon(ctx, env.Timeout, func(ctx context.Context) error {
-		object, err := env.API.Fetch(ctx, ref)
-		if err == nil && object == nil { // the controller deletes one whose account it does not know of
-			_, err = env.API.Create(ctx, ref, layout.NewToken(t.Secret, env.Node))
-		}
-		if token = kube.As[corev1.Secret](object).Data[corev1.ServiceAccountTokenKey]; err == nil && len(token) == 0 {
-			return wait.Pendingf("%s gets no token: the controller manager needs --service-account-private-key-file", ref)
-		}
-		return err
-	})
+	token, err := t.token(ctx, env)
 	if err != nil {
 		return false, err
 	}
@@ -57,6 +43,30 @@ func (t Credential) Apply(ctx context.Context, env *Env) (bool, error) {
 		changes = append(changes, hostscript.Change{Before: hostscript.Any, After: file})
 	}
 	return hostscript.Write(ctx, env.Host, changes...)
+}
+
+// token makes the Secret, and waits for the controller manager to fill it.
+func (t Credential) token(ctx context.Context, env *Env) (token []byte, err error) {
+	ref := kube.Secrets.In(kube.System, t.Secret)
+	_, err = env.API.Create(ctx, ref, layout.NewToken(t.Secret, env.Node))
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, err
+	}
+	err = wait.Soon(ctx, env.Timeout, func(ctx context.Context) error {
+		object, err := env.API.Fetch(ctx, ref)
+		if err == nil && object == nil { // the controller deletes one whose account it does not know of yet
+			_, err = env.API.Create(ctx, ref, layout.NewToken(t.Secret, env.Node))
+		}
+		if err != nil {
+			return err
+		}
+		token = kube.As[corev1.Secret](object).Data[corev1.ServiceAccountTokenKey]
+		if len(token) == 0 {
+			return wait.Pendingf("%s gets no token: the controller manager needs --service-account-private-key-file", ref)
+		}
+		return nil
+	})
+	return token, err
 }
 
 // Revoke deletes the Secrets of tokens that no proxy uses.
@@ -88,23 +98,24 @@ func (Reach) Describe() Description {
 // Apply implements Task.
 func (t Reach) Apply(ctx context.Context, env *Env) (bool, error) {
 	const patience = 10 * time.Second
-	reach := func(ctx context.Context) error {
-		err := hostscript.Reach(ctx, env.Host, t.Server)
-		if errors.Is(err, hostscript.ErrNoTLSClient) {
-			env.Notice("not checked: the token, from the node (" + err.Error() + ")")
-			return nil
-		}
-		if err == nil {
-			return nil
-		}
-		// This waits out an API server that is restarting for everyone.
-		if _, err := env.API.Version(ctx); err != nil {
-			return err
-		}
-		return wait.Pendingf("the node cannot use the API at %s: %w", t.Server, err)
+	err := hostscript.Reach(ctx, env.Host, t.Server)
+	if errors.Is(err, hostscript.ErrNoTLSClient) {
+		env.Notice("not checked: the token, from the node (" + err.Error() + ")")
+		return false, ErrSkipped
 	}
-	if reach(ctx) == nil {
+	if err == nil {
 		return false, nil
 	}
-	return false, wait.Retry(ctx, patience, reach)
+	// An API server that is restarting for everyone is waited out first, and does not use up the patience.
+	_, err = env.API.Version(ctx)
+	if err != nil {
+		return false, err
+	}
+	return false, wait.Retry(ctx, patience, func(ctx context.Context) error {
+		err := hostscript.Reach(ctx, env.Host, t.Server)
+		if err != nil {
+			return wait.Pendingf("the node cannot use the API at %s: %w", t.Server, err)
+		}
+		return nil
+	})
 }

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -42,35 +43,44 @@ func (t Drain) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	chosen := map[types.UID]bool{}
+	for _, pod := range pods {
+		chosen[pod.UID] = true
+	}
 	err = wait.Until(ctx, t.Timeout, time.Second, func(ctx context.Context) error {
 		now, err := kube.List[corev1.Pod](ctx, env.API.Reader, onNode)
 		if err != nil {
 			return err
 		}
-		var pending error
-		for _, pod := range now {
-			if !slices.ContainsFunc(pods, func(chosen *corev1.Pod) bool { return chosen.UID == pod.UID }) {
-				continue
-			}
-			ref := kube.Pods.In(pod.Namespace, pod.Name)
-			pending = cmp.Or(pending, wait.Pendingf("%s is still there", ref))
-			if pod.DeletionTimestamp != nil {
-				continue
-			}
-			switch err := env.API.Evict(ctx, ref, pod.UID); {
-			case err == nil:
-				changed = true
-			case apierrors.IsTooManyRequests(err):
-				pending = wait.Pendingf("%s cannot be evicted yet; see its disruption budget", ref)
-			case errors.Is(err, kube.ErrUnavailable):
-				pending = wait.Pending(err)
-			case !leavesAnyway(err):
-				return err
-			}
-		}
-		return pending
+		left := slices.DeleteFunc(now, func(pod *corev1.Pod) bool { return !chosen[pod.UID] })
+		evicted, err := evictAll(ctx, env, left)
+		changed = changed || evicted
+		return err
 	})
 	return changed, err
+}
+
+// evictAll asks once for the eviction of each pod, and is pending while there is any.
+func evictAll(ctx context.Context, env *Env, pods []*corev1.Pod) (evicted bool, pending error) {
+	for _, pod := range pods {
+		ref := kube.Pods.In(pod.Namespace, pod.Name)
+		pending = cmp.Or(pending, wait.Pendingf("%s is still there", ref))
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		err := env.API.Evict(ctx, ref, pod.UID)
+		switch {
+		case err == nil:
+			evicted = true
+		case apierrors.IsTooManyRequests(err):
+			pending = wait.Pendingf("%s cannot be evicted yet; see its disruption budget", ref)
+		case errors.Is(err, kube.ErrUnavailable):
+			pending = wait.Pending(err)
+		case !leavesAnyway(err):
+			return evicted, err
+		}
+	}
+	return evicted, pending
 }
 
 func leavesAnyway(err error) bool {
@@ -82,9 +92,12 @@ func (t Drain) choose(pods []*corev1.Pod) (chosen []*corev1.Pod, err error) {
 	for _, pod := range pods {
 		ref := kube.Pods.In(pod.Namespace, pod.Name)
 		scratch := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
-		switch owner := metav1.GetControllerOf(pod); {
-		case facts.Ended(pod), pod.Annotations[corev1.MirrorPodAnnotationKey] != "", owner != nil && owner.Kind == "DaemonSet":
-		case pod.Labels[shellpods.Label] != "" && pod.Namespace == kube.System: // we work through it
+		owner := metav1.GetControllerOf(pod)
+		isMirror := pod.Annotations[corev1.MirrorPodAnnotationKey] != ""
+		isDaemon := owner != nil && owner.Kind == "DaemonSet"
+		isOurShell := pod.Labels[shellpods.Label] != "" && pod.Namespace == kube.System
+		switch {
+		case facts.Ended(pod), isMirror, isDaemon, isOurShell:
 		case pod.DeletionTimestamp != nil:
 			chosen = append(chosen, pod)
 		case owner == nil:

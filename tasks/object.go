@@ -167,7 +167,8 @@ func (t AwaitPolicy) Apply(ctx context.Context, env *Env) (bool, error) {
 			return err // no answer says nothing of the policy
 		}
 		refused := err != nil && strings.Contains(err.Error(), layout.PolicyMessage)
-		if agreed++; refused != t.Refused {
+		agreed++
+		if refused != t.Refused {
 			agreed = 0
 		}
 		if agreed < needed {

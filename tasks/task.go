@@ -6,6 +6,7 @@ package tasks
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -23,6 +24,10 @@ type Task interface {
 	// Apply does nothing when the work is already done, and fails when it finds what the plan did not expect.
 	Apply(ctx context.Context, env *Env) (changed bool, err error)
 }
+
+// ErrSkipped is what Apply returns for a check that could not be made. The run goes on, and does not count it as passed.
+// The task says why in a notice.
+var ErrSkipped = errors.New("skipped")
 
 // Description is how a task appears in a plan.
 type Description struct {

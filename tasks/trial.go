@@ -111,7 +111,7 @@ func (t Pull) Apply(ctx context.Context, env *Env) (bool, error) {
 	}
 	if errors.Is(err, errNoTrial) && !noSuchImage.MatchString(said) {
 		env.Notice(fmt.Sprintf("not checked: whether the node can get %s, since %v", t.Image, err))
-		return false, nil
+		return false, ErrSkipped
 	}
 	return false, fmt.Errorf("%w: check kube_proxy_version and the registry. The running proxy was left alone\n%s", err, said)
 }

@@ -30,14 +30,14 @@ type ForFallback struct{ Task }
 func (t ForFallback) Apply(ctx context.Context, env *Env) (bool, error) {
 	const patience = 15 * time.Second
 	if env.watchdog.noFallback != nil {
-		return false, nil
+		return false, ErrSkipped
 	}
 	impatient := *env
 	impatient.Timeout = min(env.Timeout, patience)
 	changed, err := t.Task.Apply(ctx, &impatient)
 	if errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
-		env.watchdog.noFallback = err
-		return changed, nil
+		env.watchdog.noFallback = err // Arm reports it
+		return changed, ErrSkipped
 	}
 	return changed, err
 }

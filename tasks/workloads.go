@@ -1,7 +1,11 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
@@ -16,11 +20,17 @@ func (NoteWorkloads) Describe() Description {
 
 // Apply implements Task.
 func (NoteWorkloads) Apply(ctx context.Context, env *Env) (bool, error) {
+	// Both answers must be fresh, so they are fetched in the node's turn, side by side.
+	var pods []*corev1.Pod
+	var podsErr error
+	var listing sync.WaitGroup
+	listing.Go(func() { pods, podsErr = env.pods(ctx, env.API.Reader, "") })
 	n, err := env.ReadNode(ctx)
-	if err != nil {
-		return false, err
+	listing.Wait()
+	if err != nil || podsErr != nil {
+		return false, cmp.Or(err, podsErr)
 	}
-	pods, err := env.pods(ctx, env.API.Reader, "")
-	env.full, env.agents = facts.Full(n, pods), readyAgents(pods)
-	return false, err
+	env.full = facts.Full(n, pods)
+	env.agents = readyAgents(pods)
+	return false, nil
 }

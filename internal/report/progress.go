@@ -129,7 +129,7 @@ func (p *Progress) Event(event executor.Event) {
 	if event.Took >= time.Second {
 		text += fmt.Sprintf(" (%.1fs)", event.Took.Seconds())
 	}
-	p.log(map[executor.EventKind]style{executor.OK: dim, executor.Changed: yellow, executor.Failed: red}[event.Kind], event.Kind, host, text)
+	p.log(map[executor.EventKind]style{executor.OK: dim, executor.Skipped: plain, executor.Changed: yellow, executor.Failed: red}[event.Kind], event.Kind, host, text)
 }
 
 // log keeps to one line in a pipe, where programs read it.

@@ -16,10 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const (
-	crashingProxy = `--extra-vars={"kube_proxy_patches": [[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]]}`
-	otherSetting  = `--extra-vars={"kube_proxy_config": {"iptables": {"syncPeriod": "17s"}}}`
-)
+const crashingProxy = `--extra-vars={"kube_proxy_patches": [[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]]}`
 
 // From the second put-back on, the kubelet would hold the static proxy back as one that keeps crashing.
 func TestTwentyFailedChangesInARow(t *testing.T) {
@@ -84,33 +81,38 @@ func TestARebootAtEachStepOfAHandover(t *testing.T) {
 		placed  = "changed +w1: (label the node kpmigrate.io/proxy=kube-proxy|remove the label)"
 		synced  = "ok +w1: wait for the new proxy's first sync"
 	)
-	for _, c := range []struct {
-		name, from, to string
-		args           []string
-		steps          []string
-	}{
-		{"to static", daemonSet, static, []string{"--to", static}, []string{armed, off, inTheGap, written, synced}},
-		{"to a DaemonSet", static, daemonSet, []string{"--to", daemonSet}, []string{off, removed, inTheGap, placed, synced}},
-		{"between DaemonSets", daemonSet, daemonSet, []string{otherSetting}, []string{inTheGap, placed}},
+	l := sharedLab(t)
+	// Each move starts where the one before has ended.
+	for i, move := range []struct{ to, killedAt, setting string }{
+		{to: static, killedAt: inTheGap},
+		{to: daemonSet, killedAt: removed},
+		{to: static, killedAt: off},
+		{to: daemonSet, killedAt: placed},
+		{to: static, killedAt: written},
+		{to: daemonSet, killedAt: inTheGap},
+		{to: static, killedAt: armed},
+		{to: daemonSet, killedAt: off},
+		{to: static, killedAt: synced},
+		{to: daemonSet, killedAt: synced},
+		{to: daemonSet, killedAt: inTheGap, setting: "iptables.syncPeriod=17s"},
+		{to: daemonSet, killedAt: placed, setting: "iptables.syncPeriod=18s"},
 	} {
-		for i, step := range c.steps {
-			t.Run(fmt.Sprint(c.name, " ", i+1), func(t *testing.T) {
-				l := sharedLab(t)
-				if c.from == static {
-					l.succeeds("run", "--to", static, "--limit", "w1")
-				}
-				args := append([]string{"--limit", "w1"}, c.args...)
-				l.start("run", args...).until(step).signal(syscall.SIGKILL).wait()
-				l.must(l.Reboot(l.ctx, "w1"))
-				l.eventually(func() error { return l.Synced(l.ctx, "w1") })
-				l.must(l.AwaitServices(l.ctx, "w1"))
-				t.Logf("after the reboot, w1 runs: %s", l.formOf("w1"))
+		l.step(fmt.Sprint(i+1, " to ", move.to), func(l *lab) {
+			args := []string{"--limit", "w1", "--to", move.to}
+			if move.setting != "" {
+				args = append(args, "--set", move.setting)
+			}
+			l.start("run", args...).until(move.killedAt).signal(syscall.SIGKILL).wait()
+			l.must(l.Reboot(l.ctx, "w1"))
+			l.eventually(func() error { return l.Synced(l.ctx, "w1") })
+			l.must(l.AwaitServices(l.ctx, "w1"))
+			l.t.Logf("after the reboot, w1 runs: %s", l.formOf("w1"))
 
-				l.succeeds("run", args...)
-				l.runs(forms{"w1": c.to})
-				assert.NotContains(t, l.sh("w1", "ls -A /etc/kubernetes/manifests /var/lib/kpmigrate 2>&1 || :"), "standby")
-			})
-		}
+			l.succeeds("unlock", "--yes")
+			l.succeeds("run", args...)
+			assert.Equal(l.t, move.to, l.formOf("w1"))
+			assert.NotContains(l.t, l.sh("w1", "ls -A /etc/kubernetes/manifests /var/lib/kpmigrate 2>&1 || :"), "standby")
+		})
 	}
 }
 

@@ -149,7 +149,8 @@ func TestWithoutAFallback(t *testing.T) {
 				time.Sleep(5 * time.Second)
 				killed.serves("w1", story)
 			})
-			l.must("run --limit w1")
+			o := l.must("run --limit w1")
+			assert.NotContains(l.t, o.String(), "ok w1: try the token", "a check that was not made has not passed")
 			assert.True(l.t, isOlder(l.Processes("w1")[0]))
 		})
 		with("one write puts it back", func(l *lab) {

@@ -5,12 +5,13 @@ import "time"
 // EventKind says what happened.
 type EventKind string
 
-// The kinds of event. Each Started is followed by OK, Changed or Failed.
+// The kinds of event. Each Started is followed by OK, Changed, Skipped or Failed.
 const (
 	Begin    EventKind = "begin" // Total is set
 	Started  EventKind = "started"
 	OK       EventKind = "ok"
 	Changed  EventKind = "changed"
+	Skipped  EventKind = "skipped" // a check that could not be made
 	Failed   EventKind = "failed"
 	Notice   EventKind = "notice"
 	HostDone EventKind = "done" // one of Total, whatever its outcome

@@ -109,7 +109,8 @@ func (r *run) fitsDeadline(n *plan.NodePlan) bool {
 	if time.Until(r.Schedule.Deadline) >= needs {
 		return true
 	}
-	return r.stopBecause(fmt.Sprintf("%s could need %s, which is past the deadline, so no more nodes are started", n.Node.DisplayName(), needs.Round(time.Second)))
+	const why = "%s could need %s, which is past the deadline, so no more nodes are started"
+	return r.stopBecause(fmt.Sprintf(why, n.Node.DisplayName(), needs.Round(time.Second)))
 }
 
 func (r *run) isProven(spec string) bool {

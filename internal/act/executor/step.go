@@ -36,6 +36,11 @@ func (r *run) apply(ctx context.Context, env *tasks.Env, step tasks.Step, tally 
 	r.report(event)
 	start := time.Now()
 	changed, err := r.try(ctx, env, step, undoing)
+	if errors.Is(err, tasks.ErrSkipped) {
+		event.Kind, event.Took = Skipped, time.Since(start)
+		r.report(event)
+		return nil
+	}
 	if err != nil && nodeIsGone(ctx, env, err) {
 		env.Notice("its Node has been deleted, so there is nothing more to do")
 		return tasks.ErrNodeGone

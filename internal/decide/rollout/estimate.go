@@ -12,7 +12,8 @@ import (
 
 // Sort names the kinds of turn that take about equally long. The record keeps a time for each.
 func Sort(planned *plan.Plan, n *plan.NodePlan) string {
-	switch before, after := planned.Ends(n); {
+	before, after := planned.Ends(n)
+	switch {
 	case n.To == layout.None:
 		return "removal"
 	case before.Mode != "" && before.Mode != after.Mode:

@@ -72,7 +72,8 @@ func (t Restart) inForce(ctx context.Context, env *Env) error {
 	if t.Wanted.Kind != layout.Embeds {
 		return nil
 	}
-	switch proxy, err := hostscript.Embedded(ctx, env.Host); {
+	proxy, err := hostscript.Embedded(ctx, env.Host)
+	switch {
 	case err != nil:
 		return err
 	case t.Wanted.Enabled && !proxy.Synced:

@@ -31,11 +31,14 @@ func (t Hook) Apply(ctx context.Context, env *Env) (bool, error) {
 	command.Env = append(os.Environ(), "KPMIGRATE_NODE="+env.Node, "KPMIGRATE_HOST="+env.HostName)
 	command.WaitDelay = time.Second
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // a first Ctrl-C lets the node finish
-	if output, err := command.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		const shown = 2000
-		return !t.Checks, fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(output[max(0, len(output)-shown):])))
+	changed := !t.Checks
+	output, err := command.CombinedOutput()
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) { // the command may leave a child behind that keeps its output open
+		return changed, nil
 	}
-	return !t.Checks, nil
+	const shown = 2000
+	end := output[max(0, len(output)-shown):]
+	return changed, fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(end)))
 }
 
 // HookStays tells the operator, when a node is put back, that the hook's work is not undone with it.
