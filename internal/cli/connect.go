@@ -8,10 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"os/user"
-	"slices"
-	"time"
-
-	"github.com/hashicorp/go-multierror"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
@@ -29,18 +25,129 @@ const defaultForks = 50
 
 // warn says each thing once.
 func (a *app) warn(message string) {
-	if _, said := a.warned.LoadOrStore(message, true); !said {
+	_, said := a.warned.LoadOrStore(message, true)
+	if !said {
 		a.errs.Say("warning: %s", message)
 	}
+}
+
+// open reads the inventory and connects to the API. Unless needsHosts is set, it does without an inventory.
+func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, error) {
+	hosts, err := a.firstSelection(ctx, needsHosts)
+	if err != nil {
+		return nil, err
+	}
+	s := &usecase.Session{
+		Console:   a.console(),
+		Attempt:   a.attempt,
+		Timeout:   a.request.WaitTimeout,
+		Forks:     cmp.Or(a.request.Forks, hosts.forks, defaultForks),
+		Variables: variables.Inlined(a.inventory.ExtraVars),
+		Reload:    a.reload,
+	}
+	connections := a.connectToHosts(ctx, s)
+	if err := a.connectToAPI(ctx, s, connections, hosts.all); err != nil {
+		return nil, err
+	}
+	if a.pods.allowed {
+		a.usePods(s)
+		hosts, err = a.selectWithNodes(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+	}
+	s.Hosts = hosts.inLimit
+	s.AllHosts = hosts.all
+	s.Limit = hosts.limit
+	return s, a.connectToManagement(s)
+}
+
+// firstSelection is the hosts as the inventory alone has them. With --via-pods it only serves to find the API: the
+// Nodes are yet to join, and the limit may name one of those.
+func (a *app) firstSelection(ctx context.Context, needsHosts bool) (selection, error) {
+	limit := a.limit
+	switch {
+	case a.pods.allowed:
+		limit = ""
+		needsHosts = false
+	case a.pods.noSSH || a.pods.image != "":
+		return selection{}, errors.New("--no-ssh and --pod-image go with --via-pods")
+	}
+	hosts, err := a.selectHosts(ctx, limit, a.request.Declared())
+	if errors.Is(err, ansible.ErrNoSources) && !needsHosts {
+		return hosts, nil
+	}
+	return hosts, err
+}
+
+func (a *app) reload(ctx context.Context, weaker []string, declared inventory.FromFlags) ([]inventory.Host, error) {
+	hosts, err := a.selectHosts(ctx, a.limit, declared, weaker...)
+	return hosts.inLimit, err
+}
+
+// connectToHosts lets the session visit hosts. A host is dialled at its first visit.
+func (a *app) connectToHosts(ctx context.Context, s *usecase.Session) *connect.Hosts {
+	open := a.OpenHost
+	s.ThisMachine = a.Outside
+	var dialer *ssh.Dialer
+	if open == nil {
+		options := ssh.Options{Warn: a.warn, Log: slog.New(raised{a.log.Handler(), sshLevel})}
+		if isTerminal(a.Stdin) {
+			options.Prompt = func(question string) (string, error) { return a.askSecret(ctx, question) }
+		}
+		dialer = ssh.NewDialer(options)
+		open = func(target remote.Target) connect.Connection { return dialer.To(target) }
+		s.ThisMachine = probe.ThisMachine()
+	}
+	connections := connect.NewHosts(open)
+	s.Visit = connections.Visit
+	a.closers = append(a.closers, func() {
+		connections.Close()
+		if dialer != nil {
+			dialer.Close()
+		}
+	})
+	return connections
+}
+
+// connectToAPI uses the operator's kubeconfig, or without one that of a control-plane host, through SSH.
+func (a *app) connectToAPI(ctx context.Context, s *usecase.Session, connections *connect.Hosts, hosts []inventory.Host) error {
+	kubeContext, err := a.kubeContext(hosts)
+	if err != nil {
+		return err
+	}
+	s.Config = a.API
+	if s.Config == nil && !a.viaSSH {
+		s.Config, s.KubeContext, err = connect.Kubeconfig(a.kubeconfig.path, kubeContext)
+	}
+	switch {
+	case err != nil || s.Config != nil:
+	case a.pods.allowed:
+		err = errors.New("--via-pods needs a kubeconfig of your own: pass --kubeconfig FILE, and not --api-via-ssh")
+	case len(hosts) == 0:
+		err = errors.New("there is no kubeconfig and no inventory: pass --kubeconfig FILE or -i hosts.yaml")
+	default:
+		done := s.Waiting("find the API through a control-plane host")
+		s.Config, err = connections.ThroughSSH(ctx, hosts, s.Forks)
+		done()
+	}
+	if err != nil {
+		return err
+	}
+	s.API, err = kube.NewClient(s.Config, a.request.WaitTimeout, a.log)
+	return err
 }
 
 // kubeContext is the kubeconfig's context: the one that the inventory names, which --context may not contradict.
 func (a *app) kubeContext(hosts []inventory.Host) (string, error) {
 	name, source := a.kubeconfig.context, "--context"
 	for _, host := range hosts {
-		if named := host.Context; named.Value != "" && name == "" {
+		named := host.Context
+		switch {
+		case named.Value == "" || named.Value == name:
+		case name == "":
 			name, source = named.Value, "host "+host.Name
-		} else if named.Value != "" && named.Value != name {
+		default:
 			return "", fmt.Errorf("%s says that host %s is in the context %q, but %s says %q: an inventory is one cluster. "+
 				"If your kubeconfig has another name for it, pass -e kube_context=NAME", named.Origin(), host.Name, named.Value, source, name)
 		}
@@ -48,169 +155,17 @@ func (a *app) kubeContext(hosts []inventory.Host) (string, error) {
 	return name, nil
 }
 
-func (a *app) loadInventory(ctx context.Context, weaker ...string) (*inventory.Inventory, error) {
-	options := a.inventory
-	options.Getenv, options.Timeout = a.Getenv, time.Duration(a.timeout)*time.Second
-	options.ExtraVars = slices.Concat(weaker, options.ExtraVars)
-	options.AskVaultPassword = func() (string, error) { return a.askOnce(ctx, "Vault password: ") }
-	a.asked = 0
-	return inventory.Load(ctx, options)
-}
-
-// open connects to the API. Unless needsHosts is set, it does without an inventory.
-func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, error) {
-	s := &usecase.Session{Console: a.console(), Attempt: a.attempt, Timeout: a.request.WaitTimeout, Variables: variables.Inlined(a.inventory.ExtraVars)}
-	s.Reload = func(ctx context.Context, weaker []string, declared inventory.FromFlags) ([]inventory.Host, error) {
-		var again usecase.Session
-		_, err := a.selectHosts(ctx, &again, declared, weaker...)
-		return again.Hosts, err
-	}
-	limit := a.limit
-	if a.pods.allowed { // the Nodes are yet to join the inventory, which may say where to find them
-		a.limit, needsHosts = "", false
-	} else if a.pods != (podOptions{}) {
-		return nil, errors.New("--no-ssh and --pod-image go with --via-pods")
-	}
-	all, err := a.selectHosts(ctx, s, a.request.Declared())
-	a.limit = limit
-	if err != nil && (needsHosts || !errors.Is(err, ansible.ErrNoSources)) {
-		return nil, err
-	}
-	s.AllHosts, s.ThisMachine = all, a.Outside
-	open := a.OpenHost
-	if open == nil {
-		s.ThisMachine = probe.ThisMachine()
-		options := ssh.Options{Warn: a.warn, Log: slog.New(raised{a.log.Handler(), sshLevel})}
-		if isTerminal(a.Stdin) {
-			options.Prompt = func(question string) (string, error) { return a.askSecret(ctx, question) }
-		}
-		dialer := ssh.NewDialer(options)
-		defer func() { a.closers = append(a.closers, func() { dialer.Close() }) }()
-		open = func(target remote.Target) connect.Connection { return dialer.To(target) }
-	}
-	connections := connect.NewHosts(open)
-	a.closers = append(a.closers, connections.Close)
-	s.Visit = connections.Visit
-	s.Forks = cmp.Or(a.request.Forks, s.Forks, defaultForks)
-
-	kubeContext, err := a.kubeContext(all)
-	if err != nil {
-		return nil, err
-	}
-	if s.Config = a.API; s.Config == nil && !a.viaSSH {
-		s.Config, s.KubeContext, err = connect.Kubeconfig(a.kubeconfig.path, kubeContext)
-		if err != nil {
-			return nil, err
-		}
-	}
-	if s.Config == nil && a.pods.allowed {
-		return nil, errors.New("--via-pods needs a kubeconfig of your own: pass --kubeconfig FILE, and not --api-via-ssh")
-	}
-	if s.Config == nil && len(all) == 0 {
-		return nil, errors.New("there is no kubeconfig and no inventory: pass --kubeconfig FILE or -i hosts.yaml")
-	}
-	if s.Config == nil {
-		defer s.Waiting("find the API through a control-plane host")()
-		if s.Config, err = connections.ThroughSSH(ctx, all, s.Forks); err != nil {
-			return nil, err
-		}
-	}
-	if s.API, err = kube.NewClient(s.Config, a.request.WaitTimeout, a.log); err != nil {
-		return nil, err
-	}
-	if a.pods.allowed {
-		if err := a.usePods(ctx, s); err != nil {
-			return nil, err
-		}
-	}
+func (a *app) connectToManagement(s *usecase.Session) error {
 	if a.kubeconfig.management == "" {
-		return s, nil
+		return nil
 	}
 	config, _, err := connect.Kubeconfig(a.kubeconfig.management, "")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	management, err := kube.NewClient(config, a.request.WaitTimeout, a.log)
 	s.Management = &management
-	return s, err
-}
-
-// selectHosts sets the hosts within the limit, and returns all that could lead to the API.
-func (a *app) selectHosts(ctx context.Context, s *usecase.Session, declared inventory.FromFlags, weaker ...string) (all []inventory.Host, err error) {
-	loaded, err := a.loadInventory(ctx, weaker...)
-	if err != nil {
-		return nil, err
-	}
-	if a.nodes != nil {
-		loaded.ViaPods(a.nodes, a.pods.noSSH)
-	}
-	settings := loaded.Settings()
-	s.Forks = cmp.Or(s.Forks, settings.Forks)
-	password, becomePassword, err := a.askPasswords(ctx, settings)
-	if err != nil {
-		return nil, err
-	}
-	names, err := loaded.Select("")
-	if err != nil {
-		return nil, err
-	}
-	selected, err := loaded.Select(a.limit)
-	if err != nil {
-		return nil, err
-	}
-	if len(selected) < len(names) {
-		s.Limit = a.limit
-	}
-	slices.Sort(selected)
-	var mistakes *multierror.Error
-	for _, name := range names {
-		_, inLimit := slices.BinarySearch(selected, name)
-		host, err := loaded.Reached(name)
-		if err == nil {
-			host, err = loaded.WithFlags(host, declared)
-		}
-		if errors.Is(err, ansible.ErrUnsupportedLogin) {
-			// Such as a Windows node. Its Node counts as one that was not read.
-			a.warn(err.Error())
-			continue
-		}
-		if err != nil {
-			// A mistake in a group is every member's, so a few examples will do.
-			if inLimit && (mistakes == nil || mistakes.Len() < 5) {
-				mistakes = multierror.Append(mistakes, err)
-			}
-			continue
-		}
-		host.Login.Password = cmp.Or(host.Login.Password, password)
-		if host.Login.Jump != nil {
-			jump := *host.Login.Jump
-			jump.Password, host.Login.Jump = cmp.Or(jump.Password, password), &jump
-		}
-		host.Login.Become.Password = cmp.Or(host.Login.Become.Password, becomePassword)
-		if all = append(all, host); inLimit {
-			s.Hosts = append(s.Hosts, host)
-		}
-	}
-	for _, warning := range loaded.Warnings() {
-		a.warn(warning)
-	}
-	return all, mistakes.ErrorOrNil()
-}
-
-func (a *app) askPasswords(ctx context.Context, settings ansible.Settings) (password, becomePassword remote.Secret, err error) {
-	var answer string
-	question := "BECOME password: "
-	if a.ask.password || settings.AskPassword {
-		if answer, err = a.askOnce(ctx, "SSH password: "); err != nil {
-			return "", "", err
-		}
-		password, question = remote.Secret(answer), "BECOME password[defaults to SSH password]: "
-	}
-	if a.ask.becomePassword || settings.AskBecomePassword {
-		answer, err = a.askOnce(ctx, question)
-		becomePassword = cmp.Or(remote.Secret(answer), password)
-	}
-	return password, becomePassword, err
+	return err
 }
 
 // who names the operator in the lock and the record.

@@ -30,14 +30,15 @@ func (a *app) cronJobCommand() *cobra.Command {
 		Use:   "cronjob",
 		Short: "Print a CronJob that keeps the proxies as the inventory says",
 		Long: "Print a CronJob, its least role and the inventory as a ConfigMap. The job\n" +
-			"reaches the nodes through privileged pods. It follows upgrades and removes a\n" +
-			"proxy that came back, but starts no first removal and redoes no change that\n" +
-			"you rolled back. This command needs no cluster.",
+			"reaches the nodes through privileged pods. It follows upgrades, resets what its\n" +
+			"inventory has dropped and removes a proxy that came back. It starts no first\n" +
+			"removal, and undoes no newer change of yours. This command needs no cluster.",
 		Example: `  kpmigrate cronjob -i hosts.yaml --image IMAGE | kubectl apply -f -
   kpmigrate cronjob -i hosts.yaml --image IMAGE --check > job.yaml`,
 		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if job.Inventory, err = a.flatInventory(command.Context()); err != nil {
+			job.Inventory, err = a.flatInventory(command.Context())
+			if err != nil {
 				return err
 			}
 			job.Request = a.request
@@ -92,7 +93,8 @@ func (a *app) flatInventory(ctx context.Context) ([]byte, error) {
 			hosts = append(hosts, host)
 		}
 	}
-	if rest.Name != "" && !slices.ContainsFunc(hosts, func(host inventory.Host) bool { return host.NodeSelector == inventory.AllOtherNodes }) {
+	selectsTheRest := func(host inventory.Host) bool { return host.NodeSelector == inventory.AllOtherNodes }
+	if rest.Name != "" && !slices.ContainsFunc(hosts, selectsTheRest) {
 		hosts = append(hosts, rest)
 	}
 	for _, warning := range loaded.Warnings() {

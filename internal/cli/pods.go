@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -29,27 +28,33 @@ func (o *podOptions) flags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.image, "pod-image", "", "with --via-pods, the pods' `image` (default: one that the node has)")
 }
 
-// addNodes makes the Linux Nodes hosts of the inventory.
-func (a *app) addNodes(ctx context.Context, s *usecase.Session) error {
+// selectWithNodes makes the Linux Nodes hosts of the inventory, and selects the hosts anew.
+func (a *app) selectWithNodes(ctx context.Context, s *usecase.Session) (selection, error) {
 	done := s.Waiting("read the Nodes from the API")
-	err := kube.Each(ctx, s.API.Reader, kube.Query{Kind: kube.Nodes}, func(object *corev1.Node) {
-		if n := facts.NewNode(object); !n.LeftAlone() {
-			a.nodes, a.inventory.MoreHosts = append(a.nodes, n.Object), append(a.inventory.MoreHosts, n.Name)
-		}
-		if system := pods.Shellless(object); system != "" {
-			a.warn(system + " has no shell, so its nodes get no pod: only a DaemonSet's version, config and patches can change there")
-		}
-	})
-	if done(); err != nil || a.nodes == nil {
-		return cmp.Or(err, errors.New("the cluster has no Linux Node"))
+	err := kube.Each(ctx, s.API.Reader, kube.Query{Kind: kube.Nodes}, a.addNode)
+	done()
+	if err != nil {
+		return selection{}, err
 	}
-	s.Hosts = nil
-	_, err = a.selectHosts(ctx, s, a.request.Declared())
-	return err
+	if len(a.nodes) == 0 {
+		return selection{}, errors.New("the cluster has no Linux Node")
+	}
+	return a.selectHosts(ctx, a.limit, a.request.Declared())
+}
+
+func (a *app) addNode(object *corev1.Node) {
+	n := facts.NewNode(object)
+	if !n.LeftAlone() {
+		a.nodes = append(a.nodes, n.Object)
+		a.inventory.MoreHosts = append(a.inventory.MoreHosts, n.Name)
+	}
+	if system := pods.Shellless(object); system != "" {
+		a.warn(system + " has no shell, so its nodes get no pod: only a DaemonSet's version, config and patches can change there")
+	}
 }
 
 // usePods sends the visits to hosts without SSH through pods.
-func (a *app) usePods(ctx context.Context, s *usecase.Session) error {
+func (a *app) usePods(s *usecase.Session) {
 	open := a.OpenPod
 	if open == nil {
 		open = pods.Exec(s.Config, slog.New(raised{a.log.Handler(), sshLevel}))
@@ -68,5 +73,4 @@ func (a *app) usePods(ctx context.Context, s *usecase.Session) error {
 			overSSH(host, use)
 		}
 	}
-	return a.addNodes(ctx, s)
 }

@@ -90,7 +90,10 @@ func Process(system System) int {
 	// The first signal asks for a safe stop. The second finds the default handler, and ends the process at once: that
 	// handler is back before Main learns of the first, and so before it invites a second.
 	stopping, stop := context.WithCancel(context.Background())
-	context.AfterFunc(ctx, func() { restore(); stop() })
+	context.AfterFunc(ctx, func() {
+		restore()
+		stop()
+	})
 	return Main(stopping, system)
 }
 
@@ -124,7 +127,8 @@ func Main(ctx context.Context, system System) int {
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			err = errors.New("interrupted; nothing was changed")
 		}
-		if a.errs.Error(err); asksForJSON(system.Args[1:]) {
+		a.errs.Error(err)
+		if asksForJSON(system.Args[1:]) {
 			_ = report.JSON(a.out, report.Failure{Error: report.ErrorText(err)}) // there is nowhere left to complain
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/term"
@@ -124,15 +125,24 @@ func (a *app) confirm(ctx context.Context, question, unattended string) error {
 	if err != nil {
 		fmt.Fprintln(a.Stderr) // Ctrl-C and Ctrl-D leave the cursor after the question
 	}
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	if !saysYes(answer) {
 		return errors.New("cancelled; nothing was changed")
 	}
 	return nil
 }
 
+func saysYes(answer string) bool { return isOneOf(answer, "y", "yes") }
+
+func saysNo(answer string) bool { return isOneOf(answer, "n", "no") }
+
+func isOneOf(answer string, words ...string) bool {
+	return slices.Contains(words, strings.ToLower(strings.TrimSpace(answer)))
+}
+
 // askOnce replays the answers when the inventory is read a second time, as going on with a run does.
 func (a *app) askOnce(ctx context.Context, question string) (string, error) {
-	if a.asked++; a.asked <= len(a.answers) {
+	a.asked++
+	if a.asked <= len(a.answers) {
 		return a.answers[a.asked-1], nil
 	}
 	answer, err := a.askSecret(ctx, question)
@@ -151,10 +161,10 @@ func (a *app) asker() func(context.Context, string) bool {
 			fmt.Fprintf(a.screen, "%s [y/n] ", question)
 			answer, err := interruptible(ctx, a.readLine)
 			fmt.Fprintln(a.screen)
-			switch answer = strings.ToLower(strings.TrimSpace(answer)); {
-			case err != nil, answer == "n", answer == "no":
+			if err != nil || saysNo(answer) {
 				return false
-			case answer == "y", answer == "yes":
+			}
+			if saysYes(answer) {
 				return true
 			}
 		}

@@ -105,32 +105,44 @@ func (o Options) args() []string {
 	return command
 }
 
-// pod is on the host's network and names the API server's own address, since the kubernetes Service needs a proxy.
-func (o Options) pod() (pod corev1.PodSpec, err error) {
+// apiAccess says how the job finds the API without the kubernetes Service, which needs a working proxy. By default it
+// runs on a control-plane node, and uses that node's own server.
+func (o Options) apiAccess() (env []corev1.EnvVar, placement *corev1.Affinity, err error) {
+	const hostVariable, portVariable = "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"
+	if o.APIServer == "" {
+		ownAddress := &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.hostIP"}}
+		return []corev1.EnvVar{{Name: hostVariable, ValueFrom: ownAddress}, {Name: portVariable, Value: "6443"}}, onControlPlane(), nil
+	}
+	server, err := url.Parse(o.APIServer)
+	if err != nil || server.Scheme != "https" || server.Hostname() == "" || server.User != nil || len(server.Path) > 1 {
+		return nil, nil, errors.New("--api-server must be an address such as https://api.example:6443")
+	}
+	return []corev1.EnvVar{{Name: hostVariable, Value: server.Hostname()}, {Name: portVariable, Value: cmp.Or(server.Port(), "443")}}, nil, nil
+}
+
+func onControlPlane() *corev1.Affinity {
+	hasRole := corev1.NodeSelectorRequirement{Key: "node-role.kubernetes.io/control-plane", Operator: corev1.NodeSelectorOpExists}
+	selector := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{hasRole}}}}
+	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector}}
+}
+
+// pod is on the host's network, so that it needs neither a proxy nor the cluster's DNS.
+func (o Options) pod() (corev1.PodSpec, error) {
 	if !reference.ReferenceRegexp.MatchString(o.Image) {
-		return pod, fmt.Errorf("--image %q: name kpmigrate's image in your registry; `make image` builds it", o.Image)
+		return corev1.PodSpec{}, fmt.Errorf("--image %q: name kpmigrate's image in your registry; `make image` builds it", o.Image)
 	}
-	var placement *corev1.Affinity
-	host, port := corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST"}, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT"}
-	switch server, err := url.Parse(o.APIServer); {
-	case o.APIServer == "":
-		controlPlane := corev1.NodeSelectorRequirement{Key: "node-role.kubernetes.io/control-plane", Operator: corev1.NodeSelectorOpExists}
-		placement = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{controlPlane}}},
-		}}}
-		host.ValueFrom, port.Value = &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.hostIP"}}, "6443"
-	case err != nil || server.Scheme != "https" || server.Hostname() == "" || server.User != nil || len(server.Path) > 1:
-		return pod, errors.New("--api-server must be an address such as https://api.example:6443")
-	default:
-		host.Value, port.Value = server.Hostname(), cmp.Or(server.Port(), "443")
+	env, placement, err := o.apiAccess()
+	if err != nil {
+		return corev1.PodSpec{}, err
 	}
+	env = append(env, corev1.EnvVar{Name: "USER", Value: Name}) // for the history
 	return corev1.PodSpec{
 		ServiceAccountName: Name, HostNetwork: true, DNSPolicy: corev1.DNSDefault,
 		NodeSelector: map[string]string{corev1.LabelOSStable: "linux"}, Affinity: placement,
 		Tolerations:   []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}},
 		RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(stopGrace)),
 		Containers: []corev1.Container{{
-			Name: "kpmigrate", Image: o.Image, Args: o.args(), Env: []corev1.EnvVar{host, port, {Name: "USER", Value: Name}},
+			Name: "kpmigrate", Image: o.Image, Args: o.args(), Env: env,
 			Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("64Mi")}},
 			VolumeMounts: []corev1.VolumeMount{{Name: "inventory", MountPath: inventoryDir, ReadOnly: true}},
 			SecurityContext: &corev1.SecurityContext{

@@ -27,11 +27,12 @@ func (s *Session) Unlock(ctx context.Context) (report.Unlock, error) {
 		return report.Unlock{}, nil
 	}
 	s.Text.Say("%s.", lease)
-	if err = s.Confirm(ctx, "Break the lock?", "breaking a lock"); err == nil {
-		err = lease.Break(ctx, s.API)
+	if err := s.Confirm(ctx, "Break the lock?", "breaking a lock"); err != nil {
+		return report.Unlock{}, err
 	}
-	if err == nil {
-		s.Text.Say("The lock is broken.")
+	if err := lease.Break(ctx, s.API); err != nil {
+		return report.Unlock{}, err
 	}
-	return report.Unlock{Holder: lease.Holder(), Broken: true}, err
+	s.Text.Say("The lock is broken.")
+	return report.Unlock{Holder: lease.Holder(), Broken: true}, nil
 }

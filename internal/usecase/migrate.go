@@ -98,7 +98,7 @@ func (s *Session) settle(ctx context.Context, r *Invocation) error {
 	if r.Forks > 0 {
 		s.Forks = min(s.Forks, r.Forks) // the pool of pods already has its size
 	}
-	return r.checkComplete()
+	return nil
 }
 
 // attempt observes, plans, prints and applies.
@@ -128,6 +128,9 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 	}
 	if planned == nil {
 		return s.nothingToUndo(w)
+	}
+	if err := r.checkComplete(planned); err != nil {
+		return nil, err
 	}
 	s.printPlan(ctx, r, w, planned)
 	switch {

@@ -9,16 +9,19 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/advice"
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/inventory"
+	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // goOn returns the request together with what it inherits from the unfinished run:
 //
 //   - A request without a wish continues that run, and takes its flags, its variables and its hosts.
 //   - A request that repeats the run's wish takes its pace, so that a retry is never wider or less checked.
+//     That also holds after a run that changed nothing, as when its canary failed, although its wish is forgotten.
 //   - A request with another wish takes nothing. Nor does the CronJob's, which says all of it every time.
 func (s *Session) goOn(ctx context.Context, given Invocation) (*Invocation, error) {
 	r := &given
@@ -31,15 +34,25 @@ func (s *Session) goOn(ctx context.Context, given Invocation) (*Invocation, erro
 	if !sameDirection || !sameRun || s.Attempt.Scheduled {
 		return r, nil
 	}
-	r.earlier = earlier
-	flags := earlier.AllFlags()
-	if r.HasGoal() {
-		if !r.Flags().OfPart(request.Wish).Equal(flags.OfPart(request.Wish)) {
-			return r, nil
-		}
-		return r, r.inherit(open, flags.OfPart(request.Pace), nil)
+	if open.Remembers {
+		r.earlier = earlier
 	}
-	return r, s.continueRun(ctx, r, open)
+	if open.Remembers && !r.HasGoal() {
+		return r, s.continueRun(ctx, r, open)
+	}
+	if s.repeats(r, earlier) {
+		return r, r.inherit(open, earlier.AllFlags().OfPart(request.Pace), nil)
+	}
+	return r, nil
+}
+
+// repeats reports whether a request asks for the same as an earlier one. Where neither has a wish, the variables tell.
+func (s *Session) repeats(r *Invocation, earlier *record.Asked) bool {
+	if r.HasGoal() {
+		return r.Flags().OfPart(request.Wish).Equal(earlier.AllFlags().OfPart(request.Wish))
+	}
+	stored, _ := variables.Stored(s.Variables)
+	return earlier.SameChange(&record.Asked{Variables: stored})
 }
 
 // continueRun gives the request all that the run was asked, and narrows the session to that run's hosts.
@@ -124,9 +137,18 @@ func (r *Invocation) inherit(open *record.Run, flags request.Flags, assignments 
 }
 
 // checkComplete refuses to go on without something that the unfinished run had, and that could not be stored.
-func (r *Invocation) checkComplete() error {
+func (r *Invocation) checkComplete(planned *plan.Plan) error {
 	var problems []error
-	for _, name := range r.lacksFlags.Names() {
+	var lacking []string
+	runsCommand := func(step tasks.Step) bool {
+		_, isHook := step.Task.(tasks.Hook)
+		return isHook
+	}
+	// A run with no node to change can do without the operator's commands.
+	if planned.Continues || slices.ContainsFunc(planned.Steps(), runsCommand) {
+		lacking = r.lacksFlags.Names()
+	}
+	for _, name := range lacking {
 		problems = append(problems, fmt.Errorf("the unfinished run had a --%s command, which is not stored because it may hold a secret: "+
 			"pass it again, or --%[1]s '' to go on without", name))
 	}
@@ -169,7 +191,7 @@ func (s *Session) commandsForThisRun() advice.Commands {
 func (s *Session) remembered(ctx context.Context) (*record.Run, *record.Asked, error) {
 	stored, err := s.Record(ctx)
 	open := stored.Unfinished()
-	if err != nil || open == nil || !open.Remembers {
+	if err != nil || open == nil || !open.Remembers && !open.ChangedNothing {
 		return nil, nil, err
 	}
 	journal, err := record.LoadJournal(ctx, s.API.Reader, *open)

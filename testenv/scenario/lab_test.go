@@ -16,9 +16,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
+	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 )
@@ -99,11 +102,14 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 	code := cli.Main(ctx, cli.System{
 		Args:  args,
 		Stdin: cmp.Or[io.Reader](l.terminal, strings.NewReader("")), Stdout: &stdout, Stderr: &stderr,
-		Getenv:   func(name string) string { return map[string]string{"USER": "ops"}[name] },
-		OpenHost: client.OpenHost,
-		OpenPod:  client.OpenPod,
-		Outside:  client,
-		API:      client.Config(),
+		Getenv: func(name string) string { return map[string]string{"USER": "ops"}[name] },
+		OpenHost: func(target remote.Target) connect.Connection {
+			assert.NotContains(l.t, args, "--no-ssh", "%s was dialled all the same", target.Name)
+			return client.OpenHost(target)
+		},
+		OpenPod: client.OpenPod,
+		Outside: client,
+		API:     client.Config(),
 	})
 	if changes := args[1] == "run" || args[1] == "rollback"; changes && hook == nil && !slices.Contains(args, "--dry-run") {
 		require.Zero(l.t, l.ShellPods(), "pods are left after %s", command)

@@ -221,6 +221,35 @@ func TestARetryIsNoWiderThanTheRunThatFailed(t *testing.T) {
 	})
 }
 
+func TestACanaryThatFailedItsCheckIsNotRetriedUnchecked(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		byFlag := l.clone()
+		byFlag.fails("run --to static --verify false", "w1: run the --verify command")
+		byFlag.refused("run --to static", "had a --verify command")
+		byFlag.must("run")
+		byFlag.expect(allDaemons)
+
+		l.settings = []string{"kube_proxy_state: static"}
+		l.fails("run --verify false --serial 1", "w1: run the --verify command")
+		l.refused(l.advised(l.must("status")), "--verify")
+		l.refused("run", "had a --verify command")
+		reverted := l.clone()
+		reverted.settings = nil
+		reverted.must("run")
+		assert.Contains(l.t, l.must("run --verify true").String(), "which was given `--serial 1`")
+		l.expect(allStatic)
+	})
+}
+
+func TestACanaryIsFinishedWithItsSecrets(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must(`run --limit w1 --verify true -e {"kube_proxy_patches":[{"metadata":{"labels":{"a":"b"}}}]}`)
+		finish := l.advised(l.must("status"))
+		assert.Contains(l.t, finish, "--verify ***")
+		assert.Contains(l.t, finish, "-e kube_proxy_patches=***")
+	})
+}
+
 func TestOnlyANamedLossIsInherited(t *testing.T) {
 	within(t, sim.Options{Workers: 3}, func(l *lab) {
 		assert.Contains(l.t, l.interrupted("run --to static --allow broken-services,broken-services=shop/cart"), "--allow broken-services --allow broken-services=shop/cart")

@@ -161,6 +161,14 @@ func TestAQuietJobMakesFewPods(t *testing.T) {
 	})
 }
 
+// The lab fails any command with --no-ssh that dials a host. A host outside the limit could serve to probe from.
+func TestTheJobNeverDialsAHost(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		j := l.cronJob("", "kube_proxy_version: v1.33.1")
+		j.must(j.command + " --limit w1")
+	})
+}
+
 func TestTheJobMakesAPodWhereANodeNeedsWork(t *testing.T) {
 	within(t, sim.Options{Workers: 11}, func(l *lab) {
 		j := l.cronJob("", "kube_proxy_state: static")

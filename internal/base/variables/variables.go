@@ -116,6 +116,16 @@ func Printed(arguments []string, plans bool) (kept []string, withheld bool) {
 	return kept, withheld
 }
 
+// BlanksFor returns an -e argument with a blank for each of the names that Stored could not keep.
+func BlanksFor(unstored []string) (arguments []string) {
+	for _, name := range unstored {
+		if name != unreadable {
+			arguments = append(arguments, name+"="+masked)
+		}
+	}
+	return arguments
+}
+
 // Blanks names the variables that still have the blank of Printed for a value.
 func Blanks(arguments []string) (names []string) {
 	for _, argument := range arguments {

@@ -44,9 +44,12 @@ func finishingArgs(asked *record.Asked) []string {
 	args := flags.Args()
 	// The variables come from the cluster, so they pass the same filter as on their way there.
 	kept, _ := variables.Stored(asked.Variables)
-	shown, _ := variables.Shown(kept)
+	shown, _ := variables.Printed(kept, true)
 	for _, assignment := range shown {
 		args = append(args, "-e", assignment)
+	}
+	for _, blank := range variables.BlanksFor(asked.Unstored) {
+		args = append(args, "-e", blank)
 	}
 	return args
 }
