@@ -45,34 +45,40 @@ func (t Divert) Apply(ctx context.Context, env *Env) (bool, error) {
 	if err := t.prove(ctx, env); err != nil {
 		return true, err
 	}
-	granted := make(chan bool, 1)
-	go func() { granted <- env.AwaitTurn() }()
-	for hasTurn := false; ; {
+	return true, t.followUntilTurn(ctx, env, diversion, waiting)
+}
+
+// followUntilTurn keeps the diversion current until the open connections have had their time and the node has its turn.
+// It removes the diversion if the node will get no turn.
+func (t Divert) followUntilTurn(ctx context.Context, env *Env, diversion *netfilter.Diversion, waiting *countdown) error {
+	turn := make(chan bool, 1)
+	go func() { turn <- env.AwaitTurn() }()
+	hasTurn, drained := false, false
+	for !hasTurn || !drained {
 		traffic, err := diversion.Follow(ctx, max(shortLease, 4*waiting.nextLook()))
 		if err != nil {
-			return true, err
+			return err
 		}
-		over := waiting.over(traffic.Open)
-		if !over {
+		drained = waiting.over(traffic.Open)
+		if drained && hasTurn {
+			break
+		}
+		if !drained {
 			env.Idle()
 		}
-		if !over || !hasTurn {
-			select {
-			case <-ctx.Done():
-				return true, context.Cause(ctx)
-			case <-waiting.pause():
-			case hasTurn = <-granted:
-				if !hasTurn {
-					_, err = netfilter.Clean(ctx, env.Host, t.Scope)
-					return true, err
-				}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-waiting.pause():
+		case hasTurn = <-turn:
+			if !hasTurn {
+				_, err = netfilter.Clean(ctx, env.Host, t.Scope)
+				return err
 			}
 		}
-		if over && hasTurn {
-			_, err = diversion.Follow(ctx, env.handoverLease())
-			return true, err
-		}
 	}
+	_, err := diversion.Follow(ctx, env.handoverLease())
+	return err
 }
 
 func (t Divert) prove(ctx context.Context, env *Env) error {
@@ -126,7 +132,9 @@ func (t AwaitConnections) Describe() Description {
 
 // Apply implements Task.
 func (t AwaitConnections) Apply(ctx context.Context, env *Env) (bool, error) {
-	for waiting := newCountdown(env, t.Grace); ; waiting.nextLook() {
+	waiting := newCountdown(env, t.Grace)
+	for {
+		waiting.nextLook()
 		traffic, err := netfilter.ReadTraffic(ctx, env.Host, t.Scope)
 		if err != nil || waiting.over(traffic.Open) {
 			reportCut(env, traffic.Open)
@@ -165,14 +173,17 @@ func newCountdown(env *Env, grace time.Duration) *countdown {
 
 // nextLook returns the time since the last one began.
 func (c *countdown) nextLook() (round time.Duration) {
-	round, c.looked = time.Since(c.looked), time.Now()
+	round = time.Since(c.looked)
+	c.looked = time.Now()
 	return round
 }
 
+// pause lasts at least a second, and longer where a look takes long.
 func (c *countdown) pause() <-chan time.Time {
 	return time.After(max(time.Second, min(restAfter(time.Since(c.looked)), time.Until(c.deadline))))
 }
 
+// over reports whether the connections have ended, or their time has. Meanwhile it shows their number now and then.
 func (c *countdown) over(open int) bool {
 	const showEvery = 10 * time.Second
 	left := time.Until(c.deadline)

@@ -197,48 +197,68 @@ var counterMatch = regexp.MustCompile(` -m nfacct --nfacct-name +\S+`)
 
 // bridge is the transaction that makes the table's copies equal to their originals. It is empty if they are.
 func (t *table) bridge(id tableID) tableChange {
-	change := tableChange{id: id}
-	owners := map[string]*ownedChain{}
+	owners := chainOwners{}
 	for _, c := range t.chains {
 		owners[c.name] = c.owner
 	}
-	bridged := func(name string) bool { return owners[name] != nil && owners[name].bridged() }
-	wanted, present := map[string][]string{}, map[string][]string{}
+	wanted, present := map[string][]string{}, map[string][]string{} // the rules of each copy
 	for _, r := range t.rules {
-		if bridged(r.chain) {
-			text := strings.TrimPrefix(r.text, r.chain)
-			if len(r.counters) > 0 {
-				text = counterMatch.ReplaceAllString(text, "")
-			}
-			if bridged(r.target) {
-				text = strings.TrimSuffix(text, r.target) + bridgeName(r.target)
-			}
-			wanted[bridgeName(r.chain)] = append(wanted[bridgeName(r.chain)], "-A "+bridgeName(r.chain)+text)
+		if owners.bridged(r.chain) {
+			name := bridgeName(r.chain)
+			wanted[name] = append(wanted[name], owners.copyRule(r))
 		} else if strings.HasPrefix(r.chain, bridgePrefix) {
 			present[r.chain] = append(present[r.chain], "-A "+r.text)
 		}
 	}
+	change := tableChange{id: id}
 	for _, c := range t.chains {
 		name := bridgeName(c.name)
+		outdated := owners[name] == nil || !slices.Equal(wanted[name], present[name])
+		original := "KUBE-" + strings.TrimPrefix(c.name, bridgePrefix)
 		switch {
-		case c.owner.bridged() && (owners[name] == nil || !slices.Equal(wanted[name], present[name])):
-			change.emptied, change.added = append(change.emptied, chain{name: name}), append(change.added, wanted[name]...)
-		case c.owner.modes == bridgeMode && owners["KUBE-"+strings.TrimPrefix(c.name, bridgePrefix)] == nil:
+		case c.owner.bridged() && outdated:
+			change.emptied = append(change.emptied, chain{name: name})
+			change.added = append(change.added, wanted[name]...)
+		case c.owner.modes == bridgeMode && owners[original] == nil:
 			change.deleted = append(change.deleted, c)
 		}
 	}
+	change.added = append(change.added, t.missingHooks(owners)...)
+	return change
+}
+
+// chainOwners holds the chains that one table has, by name.
+type chainOwners map[string]*ownedChain
+
+func (o chainOwners) bridged(name string) bool { return o[name] != nil && o[name].bridged() }
+
+// copyRule is the command that adds a rule to its chain's copy, where it jumps to copies too.
+func (o chainOwners) copyRule(r rule) string {
+	text := strings.TrimPrefix(r.text, r.chain)
+	if len(r.counters) > 0 {
+		text = counterMatch.ReplaceAllString(text, "")
+	}
+	if o.bridged(r.target) {
+		text = strings.TrimSuffix(text, r.target) + bridgeName(r.target)
+	}
+	return "-A " + bridgeName(r.chain) + text
+}
+
+// missingHooks puts a jump to each copy right behind kube-proxy's own, so that the copy stands to foreign rules as the
+// original does.
+func (t *table) missingHooks(owners chainOwners) (commands []string) {
 	for _, r := range t.rules {
-		if !bridged(r.target) || !owners[r.target].hookedBy(r) {
+		if !owners.bridged(r.target) || !owners[r.target].hookedBy(r) {
 			continue
 		}
-		// Right behind kube-proxy's own jump, so that the copy stands to foreign rules as the original does.
 		target := bridgeName(r.target)
-		if !slices.ContainsFunc(t.rules, func(other rule) bool { return other.chain == r.chain && other.target == target }) {
-			change.added = append(change.added,
+		hooked := slices.ContainsFunc(t.rules, func(other rule) bool { return other.chain == r.chain && other.target == target })
+		if !hooked {
+			commands = append(commands,
 				fmt.Sprintf(`-I %s %d -m comment --comment "kpmigrate: bridges a change of mode" -j %s`, r.chain, r.position+1, target))
 		}
 	}
-	return change
+	return commands
 }
 
 // The priorities of a bridge, which sees only what the live rules did not translate.
@@ -256,7 +276,8 @@ func bridgeTransaction(listing []string, bridge nftTable) (lines []string, stamp
 		if strings.HasPrefix(line, "  comment ") {
 			continue
 		}
-		switch base := baseChain.FindStringSubmatch(line); {
+		base := baseChain.FindStringSubmatch(line) // the line up to the priority, the chain's type, and its hook
+		switch {
 		case base == nil:
 		case base[1] == "nat" && base[2] == "postrouting":
 			line = fmt.Sprintf("%s%d;", base[0], behindSNAT)
@@ -271,9 +292,12 @@ func bridgeTransaction(listing []string, bridge nftTable) (lines []string, stamp
 		body = append(body, " "+line)
 	}
 	stamp = fmt.Sprintf("bridges a change of mode, %.8x", digest.Sum(nil))
-	return append([]string{
-		"add table " + bridge.String(), "delete table " + bridge.String(), fmt.Sprintf("table %s { comment %q;", bridge, stamp),
-	}, body...), stamp
+	head := []string{
+		"add table " + bridge.String(), // so that there is one to delete
+		"delete table " + bridge.String(),
+		fmt.Sprintf("table %s { comment %q;", bridge, stamp),
+	}
+	return append(head, body...), stamp
 }
 
 // guardsLoadBalancers reports whether the chain at the start of the listing enforces loadBalancerSourceRanges.

@@ -153,8 +153,9 @@ func (t tablePlan) findUsers(s Survey, scope Scope) {
 
 func (t tablePlan) planChains(change *tableChange) {
 	for _, c := range t.table.chains {
-		switch reason := t.needed[c.name]; {
-		case c.owner.modes&t.live != 0:
+		reason := t.needed[c.name]
+		switch {
+		case c.owner.modes&t.live != 0: // the running proxy's
 		case reason == "":
 			change.deleted = append(change.deleted, c)
 			if c.owner.modes != iptablesMode|ipvsMode {
@@ -176,18 +177,18 @@ func (t tablePlan) planRules(change *tableChange) {
 		from, target := t.owner(r.chain), t.owner(r.target)
 		usesOldSet := t.keep != ipvsMode && len(r.sets) > 0
 		switch {
-		case from == nil && target != nil && target.hookedBy(r):
+		case from == nil && target != nil && target.hookedBy(r): // kube-proxy's jump from a built-in chain
 			inUse := target.modes&hookModes(r.comment)&t.live != 0 || (r.target == masqueradeChain && t.needed[r.target] != "")
 			if !inUse {
 				change.rules = append(change.rules, r)
 			}
-		case from == nil:
+		case from == nil: // someone else's rule
 			t.pin(t.id, r)
-		case from.modes&t.live != 0:
+		case from.modes&t.live != 0: // in a chain that the running proxy rewrites
 			if usesOldSet || t.doomed(r.target) {
 				t.unsynced = fmt.Sprintf("%s %s", t.id, r.chain)
 			}
-		case t.doomed(r.chain) || !from.fixed:
+		case t.doomed(r.chain) || !from.fixed: // it goes with its chain's rules
 		case usesOldSet:
 			change.rules = append(change.rules, r)
 		default:

@@ -32,7 +32,9 @@ func readServer(in *fields) server {
 	}
 	v.active = in.number()
 	evidence := in.word()
-	v.named, v.bound, v.local = strings.Contains(evidence, "n"), strings.Contains(evidence, "b"), strings.Contains(evidence, "l")
+	v.named = strings.Contains(evidence, "n")
+	v.bound = strings.Contains(evidence, "b")
+	v.local = strings.Contains(evidence, "l")
 	v.sticky = strings.Contains(evidence, "p")
 	return v
 }
@@ -75,7 +77,7 @@ func (s Survey) splitServers(scope Scope) (ours, foreign []server) {
 			nodePorts[port] = true
 		}
 	}
-	setsSpeak := slices.Contains(s.sets, "KUBE-CLUSTER-IP")
+	hasSets := slices.Contains(s.sets, "KUBE-CLUSTER-IP")
 	owns := func(v server) bool {
 		switch {
 		case scope.KeepVirtualServers || v.protocol == fwmark:
@@ -84,7 +86,7 @@ func (s Survey) splitServers(scope Scope) (ours, foreign []server) {
 			return true
 		case v.excluded(scope):
 			return false
-		case v.bound && (!v.local || !setsSpeak): // a Service's external IP may be someone's virtual IP as well
+		case v.bound && (!v.local || !hasSets): // a Service's external IP may be someone's virtual IP as well
 			return true
 		}
 		return v.local && nodePorts[int32(v.address.Port())]

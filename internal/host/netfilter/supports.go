@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
 )
 
 // The kernel modules that kube-proxy's rules use. Of names joined by |, one is enough.
@@ -24,13 +26,16 @@ func surveyedModules() string {
 }
 
 func (s Survey) requiredModules(mode modes, scheduler string) []string {
-	names := map[modes]string{
-		iptablesMode: iptablesModules,
-		ipvsMode:     ipvsModules + " ip_vs_" + cmp.Or(scheduler, "rr"),
-		nftablesMode: nftablesModules,
-	}[mode]
-	if mode == nftablesMode && slices.Contains(s.offers, "ipv6") {
-		names += " " + nftablesIPv6
+	var names string
+	switch {
+	case mode == iptablesMode:
+		names = iptablesModules
+	case mode == ipvsMode:
+		names = ipvsModules + " ip_vs_" + cmp.Or(scheduler, "rr")
+	case slices.Contains(s.offers, "ipv6"):
+		names = nftablesModules + " " + nftablesIPv6
+	default:
+		names = nftablesModules
 	}
 	return strings.Fields(names)
 }
@@ -45,9 +50,8 @@ func (s Survey) Supports(mode, scheduler string) error {
 	if s.kernel == "" {
 		return nil
 	}
-	var major, minor int
-	if _, err := fmt.Sscanf(s.kernel, "%d.%d", &major, &minor); err == nil && wanted == nftablesMode &&
-		slices.Compare([]int{major, minor}, []int{5, 13}) < 0 {
+	kernel, err := version.ParseGeneric(s.kernel)
+	if err == nil && wanted == nftablesMode && kernel.LessThan(version.MajorMinor(5, 13)) {
 		return fmt.Errorf("nftables mode needs Linux 5.13 or later, and the node runs %s: upgrade its kernel", s.kernel)
 	}
 	if s.modules == nil {

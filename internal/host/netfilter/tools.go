@@ -80,9 +80,11 @@ func install(tool string) string {
 func (s Survey) blind() []string {
 	var notes []string
 	for _, subject := range s.unseen {
-		// Few hosts have the program for counters, which do no harm.
-		if subject != "nfacct" || len(s.tables) > 0 {
+		switch {
+		case subject != "nfacct":
 			notes = append(notes, fmt.Sprintf("%s: the host has no program to read this; %s", subject, install(toolFor(subject))))
+		case len(s.tables) > 0: // only iptables mode makes counters
+			notes = append(notes, "iptables mode's two nfacct counters, which touch no traffic, stay until the next boot; to remove them, "+install(subject))
 		}
 	}
 	for _, id := range s.unreadable {

@@ -36,7 +36,8 @@ func (s Survey) natTables(scope Scope) (map[string]natTable, error) {
 			if err != nil {
 				return nil, err
 			}
-			translators[family], tables[family] = t, t.emptyTable()
+			translators[family] = t
+			tables[family] = t.emptyTable()
 		}
 		translators[family].add(tables[family], v)
 	}
@@ -129,30 +130,53 @@ func (t translator) member(set string, v server) (clients []netip.Prefix, found 
 	return clients, found
 }
 
+// add gives a virtual server its chain.
 func (t translator) add(table natTable, v server) {
-	in := func(set string) bool { _, found := t.member(set, v); return found }
 	name := fmt.Sprintf("%s-%s-%d", v.protocol, strings.ReplaceAll(v.address.Addr().String(), ":", "_"), v.address.Port())
 	var rules []string
-	if in("LOAD-BALANCER-FW") {
-		ranges, _ := t.member("LOAD-BALANCER-SOURCE-CIDR", v)
-		addresses, _ := t.member("LOAD-BALANCER-SOURCE-IP", v)
-		allowed := mapped(slices.Concat(ranges, addresses), func(p netip.Prefix) string { return t.family + " saddr " + p.String() + " return" })
-		slices.Sort(allowed)
-		table.chains["allow-"+name], rules = append(allowed, "drop"), append(rules, "jump allow-"+name)
+	if t.isIn("LOAD-BALANCER-FW", v) {
+		table.chains["allow-"+name] = t.sourceRangeRules(v)
+		rules = append(rules, "jump allow-"+name)
 	}
-	masquerade := fmt.Sprintf("meta mark set meta mark | %#x", t.mark)
+	table.chains[name] = slices.Concat(rules, t.masqueradeRules(v), t.balancingRules(v))
+	table.entries[fmt.Sprintf("%s . %s . %d", v.address.Addr(), v.protocol, v.address.Port())] = name
+}
+
+func (t translator) isIn(set string, v server) bool {
+	_, found := t.member(set, v)
+	return found
+}
+
+func (t translator) sourceRangeRules(v server) []string {
+	ranges, _ := t.member("LOAD-BALANCER-SOURCE-CIDR", v)
+	addresses, _ := t.member("LOAD-BALANCER-SOURCE-IP", v)
+	allowed := mapped(slices.Concat(ranges, addresses), func(p netip.Prefix) string { return t.family + " saddr " + p.String() + " return" })
+	slices.Sort(allowed)
+	return append(allowed, "drop")
+}
+
+// masqueradeRules marks outsiders on their way to a ClusterIP, and everyone on the way to any other address, unless its
+// Service has externalTrafficPolicy: Local.
+func (t translator) masqueradeRules(v server) []string {
+	mark := fmt.Sprintf("meta mark set meta mark | %#x", t.mark)
+	localNodePorts := "NODE-PORT-LOCAL-" + strings.Replace(strings.ToUpper(v.protocol), "SCTP", "SCTP-HASH", 1)
 	switch {
-	case in("CLUSTER-IP") && !t.nobody:
-		rules = append(rules, t.outsider+masquerade)
-	case !slices.ContainsFunc([]string{
-		"CLUSTER-IP", "LOAD-BALANCER-LOCAL", "EXTERNAL-IP-LOCAL",
-		"NODE-PORT-LOCAL-" + strings.Replace(strings.ToUpper(v.protocol), "SCTP", "SCTP-HASH", 1),
-	}, in):
-		rules = append(rules, masquerade)
+	case t.isIn("CLUSTER-IP", v) && t.nobody:
+		return nil
+	case t.isIn("CLUSTER-IP", v):
+		return []string{t.outsider + mark}
+	case t.isIn("LOAD-BALANCER-LOCAL", v), t.isIn("EXTERNAL-IP-LOCAL", v), t.isIn(localNodePorts, v):
+		return nil
 	}
+	return []string{mark}
+}
+
+// balancingRules give each real server the same share: of three, the first takes a third, and the second half of the rest.
+func (t translator) balancingRules(v server) (rules []string) {
 	backends := slices.SortedFunc(slices.Values(t.backends[serverWords(v)]), netip.AddrPort.Compare)
 	for i, backend := range backends {
-		left, choice := len(backends)-i, ""
+		left := len(backends) - i
+		var choice string
 		if left > 1 && v.sticky {
 			choice = fmt.Sprintf("jhash %s saddr mod %d seed %[2]d 0 ", t.family, left)
 		} else if left > 1 {
@@ -160,8 +184,7 @@ func (t translator) add(table natTable, v server) {
 		}
 		rules = append(rules, fmt.Sprintf("meta l4proto %s %sdnat to %s", v.protocol, choice, backend))
 	}
-	table.chains[name] = rules
-	table.entries[fmt.Sprintf("%s . %s . %d", v.address.Addr(), v.protocol, v.address.Port())] = name
+	return rules
 }
 
 // setMember is an entry of an ipset. A set of node ports has neither protocol nor address.

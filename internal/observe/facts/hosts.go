@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -51,6 +52,26 @@ func (w *World) readHosts(ctx context.Context, source Source, known func() (node
 	if viaPods {
 		patience = retryPodWithin
 	}
+	// The first hosts are read while the API still is, and so need a second round trip for their probe.
+	var apiIsRead atomic.Bool
+	apiIsRead.Store(viaPods)
+	awaitAPI := func() (nodeIndex, error) {
+		nodes, err := known()
+		apiIsRead.Store(err == nil)
+		return nodes, err
+	}
+	visit := func(ctx context.Context, host remote.Runner, r *reading, rules hostscript.Rules) (err error) {
+		if apiIsRead.Load() {
+			host, err = w.prefetch(ctx, source.API, host, w.index.find(*r), rules)
+			if err != nil {
+				return err
+			}
+		}
+		if err := r.read(ctx, host, rules); err != nil {
+			return err
+		}
+		return w.probe(ctx, source.API, host, r, awaitAPI)
+	}
 	var group errgroup.Group
 	group.SetLimit(max(1, source.Forks))
 	for i := range source.Hosts {
@@ -72,9 +93,7 @@ func (w *World) readHosts(ctx context.Context, source Source, known func() (node
 			defer cancel()
 			source.Visit(*r.host, func(host remote.Runner) {
 				_ = wait.Retry(ctx, patience, func(ctx context.Context) error { // the cause is in r.err
-					if r.err = r.read(ctx, host, rules); r.err == nil {
-						r.err = w.probe(ctx, source.API, host, r, known)
-					}
+					r.err = visit(ctx, host, r, rules)
 					if errors.Is(r.err, remote.ErrInterrupted) {
 						return wait.Pending(r.err)
 					}
