@@ -218,6 +218,11 @@ func TestCalicoIsGivenANICOfAnyName(t *testing.T) {
 		l.must("rollback --yes")
 		l.same(start)
 
+		keepsItsProxy := l.clone()
+		keepsItsProxy.settings = []string{"cp1 kube_proxy_state: none"}
+		keepsItsProxy.must("run --enable-replacement --yes")
+		keepsItsProxy.agentsHave("|^lan0$")
+
 		l.Apply(`{apiVersion: crd.projectcalico.org/v1, kind: FelixConfiguration, metadata: {name: node.w1}, spec: {bpfDataIfacePattern: eth0}}`)
 		l.refused(switchOver, "lan0", "bpfDataIfacePattern")
 	})

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/memo"
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
@@ -15,11 +16,8 @@ import (
 // predictor remembers what the predictions for all nodes share.
 type predictor struct {
 	usage  *dataplane.Usage
-	planes map[specInMode]dataplane.Plane
+	planes memo.Map[dataplane.Plane] // of the proxies
 }
-
-// specInMode is a proxy as it is, or with a mode, as it would be if only that were changed.
-type specInMode struct{ spec, mode string }
 
 func (g *Goal) usage() *dataplane.Usage {
 	if g.predictor.usage == nil {
@@ -33,35 +31,32 @@ func (g *Goal) usage() *dataplane.Usage {
 	return g.predictor.usage
 }
 
-// proxyPlane is zero for a proxy that is not understood.
-func (g *Goal) proxyPlane(key specInMode) dataplane.Plane {
-	spec, known := g.basis.Specs[key.spec]
+// proxyPlane is the data plane of a proxy, or with a mode, what that would be if only the mode were changed. It is zero
+// for a proxy that is not understood.
+func (g *Goal) proxyPlane(id, mode string) dataplane.Plane {
+	spec, known := g.basis.Specs[id]
 	if !known {
 		return dataplane.Plane{}
 	}
-	plane, cached := g.predictor.planes[key]
-	if cached {
-		return plane
-	}
-	if key.mode == "" {
-		plane = dataplane.OfProxy(spec.Traffic())
-	} else {
-		plane = dataplane.OfProxy(spec.TrafficIn(key.mode))
-	}
-	if g.predictor.planes == nil {
-		g.predictor.planes = map[specInMode]dataplane.Plane{}
-	}
-	g.predictor.planes[key] = plane
-	return plane
+	return g.predictor.planes.Get(id+" "+mode, func() dataplane.Plane {
+		if mode == "" {
+			return dataplane.OfProxy(spec.Traffic())
+		}
+		return dataplane.OfProxy(spec.TrafficIn(mode))
+	})
 }
 
 // effects says what the changes do to the cluster's Services.
 func (g *Goal) effects() []dataplane.Effect {
 	var forecast dataplane.Forecast
 	for _, c := range g.Changes {
-		if c.Node.Managed() && (c.Reconfigures() || c.LosesItsOwnProxy()) {
+		if !c.Node.Managed() {
+			continue
+		}
+		if c.Reconfigures() {
 			forecast.Add(c.Node.DisplayName(), c.predict(c.Planes()))
 		}
+		forecast.Add(c.Node.DisplayName(), c.effectsOfReplacement(g.Switchover.Enables, g.Switchover.Options))
 	}
 	effects := forecast.Effects()
 	for i, effect := range effects {
@@ -119,14 +114,19 @@ func (c Change) LosesItsOwnProxy() bool {
 
 // Planes returns the node's data plane before and after. One that is not known has no Name.
 func (c Change) Planes() dataplane.Change {
-	planes := dataplane.Change{From: c.Goal.proxyPlane(specInMode{spec: c.Safe.Spec})}
-	if c.To.State != layout.None {
-		planes.To = c.Goal.proxyPlane(specInMode{spec: c.To.Spec})
-		if c.ChangesMode() && !c.Rollback {
-			planes.Plain = c.Goal.proxyPlane(specInMode{c.Safe.Spec, c.New().Mode})
-		}
-		return planes
+	if c.To.State == layout.None {
+		return c.towardsReplacement(c.Goal.Switchover.Options)
 	}
+	planes := dataplane.Change{From: c.Goal.proxyPlane(c.Safe.Spec, ""), To: c.Goal.proxyPlane(c.To.Spec, "")}
+	if c.ChangesMode() && !c.Rollback {
+		planes.Plain = c.Goal.proxyPlane(c.Safe.Spec, c.New().Mode)
+	}
+	return planes
+}
+
+// towardsReplacement is the change from the node's proxy to the replacement, once that has the options.
+func (c Change) towardsReplacement(options replacement.Options) dataplane.Change {
+	planes := dataplane.Change{From: c.Goal.proxyPlane(c.Safe.Spec, "")}
 	if planes.From.Name == "" && c.LosesItsOwnProxy() {
 		// The settings of a proxy such as k3s's cannot be read, so it counts as one with its mode's defaults.
 		planes.From.Name = cmp.Or(dataplane.Name(c.Node.Seen.Proxies.Mode), dataplane.IPTables)
@@ -135,15 +135,29 @@ func (c Change) Planes() dataplane.Change {
 			planes.From.Set = map[dataplane.Feature]bool{dataplane.HealthPort: false}
 		}
 	}
-	caches := c.World.Neighbours.Caches
-	switch r := c.Recognised(); {
+	r := c.Recognised()
+	switch {
 	case c.Request.Replacement == request.ReplacementOther:
 		planes.To.Name = dataplane.Other
 	case r != nil:
-		planes.To = r.Plane(c.Node.Name, c.Goal.Switchover.Options, caches)
-		planes.Plain = r.Plane(c.Node.Name, nil, caches)
+		planes.To = r.Plane(c.Node.Name, options, c.World.Neighbours.Caches)
+		planes.Plain = r.Plane(c.Node.Name, nil, c.World.Neighbours.Caches)
 	}
 	return planes
+}
+
+// effectsOfReplacement predicts for a node that loses its proxy. If the run enables Calico, it also does for one that
+// keeps it: Felix then takes over there too, and kube-proxy's rules were seen not to make up for a NIC that it passes over.
+func (c Change) effectsOfReplacement(enables bool, options replacement.Options) []dataplane.Effect {
+	r := c.Recognised()
+	switch {
+	case c.LosesItsOwnProxy():
+		return c.predict(c.towardsReplacement(options))
+	case enables && r != nil && !r.On && !r.Has(replacement.Override):
+		effects := c.predict(c.towardsReplacement(options))
+		return slices.DeleteFunc(effects, func(effect dataplane.Effect) bool { return effect.Feature != dataplane.Interfaces })
+	}
+	return nil
 }
 
 // keepingOptions are the replacement's options for a move: those that every move writes, and each that averts a loss.
@@ -151,12 +165,13 @@ func (g *Goal) keepingOptions() replacement.Options {
 	r := g.basis.World.Replacement
 	options := r.MoveOptions()
 	for _, c := range g.Changes {
-		if !c.Node.Managed() || !c.LosesItsOwnProxy() || c.Recognised() == nil {
+		if !c.Node.Managed() || c.Recognised() == nil {
 			continue
 		}
-		planes := dataplane.Change{From: c.Planes().From, To: r.Plane(c.Node.Name, options, c.World.Neighbours.Caches)}
-		for _, effect := range c.predict(planes) {
-			r.Keep(c.Node.Name, effect, options)
+		for _, effect := range c.effectsOfReplacement(true, options) {
+			if effect.Outcome == dataplane.Lost {
+				r.Keep(c.Node.Name, effect, options)
+			}
 		}
 	}
 	return options

@@ -223,7 +223,7 @@ func balancerRows() []Row {
 		Feature: HealthPort,
 		Subject: "port 10256, which cloud balancers probe",
 		Without: "port 10256 falls silent, and cloud load balancers drop each node that stops answering",
-		Remedy:  "make the replacement answer there, or point the balancers' health check at a port of its own",
+		Remedy:  "point the balancers' health check at a port that answers, such as kube-router's 20244",
 		Breaks:  ways.HealthPort,
 		Cells: []Cell{
 			yes(proxyConfig, IPTables, IPVS, NFTables).by("healthzBindAddress: 0.0.0.0:10256 in kube_proxy_config"),
@@ -231,7 +231,7 @@ func balancerRows() []Row {
 			no(ciliumGuide, Cilium).by("the Helm value kubeProxyReplacementHealthzBindAddr=0.0.0.0:10256"),
 			yes(antreaProxier, Antrea).by("Antrea 2.5 or later, with serviceHealthCheckServerBindAddress and disableServiceHealthCheckServer unset"),
 			no(routerOptions, KubeRouter),
-			no("assumed, since a balancer drops the node if not", Other),
+			no("assumed, since a balancer drops the node if not", Other).by("a replacement that answers on port 10256"),
 		},
 	}, {
 		Feature: HealthCheckNodePorts,
@@ -267,8 +267,8 @@ func workloadRows() []Row {
 		Without: "SCTP ports are not served",
 		Cells: []Cell{
 			yes(proxyRules, IPTables, IPVS, NFTables),
-			no("calico, felix/bpf-gpl, which reads only TCP and UDP ports", Calico),
-			no(ciliumGuide, Cilium),
+			no("calico, felix/bpf-gpl/parsing.h, which reads only TCP and UDP ports", Calico),
+			no("cilium, Documentation/configuration/sctp.rst", Cilium),
 			yes("antrea, pkg/agent/proxy/types/types.go", Antrea),
 			yes(routerProxy, KubeRouter),
 		},
@@ -280,8 +280,7 @@ func workloadRows() []Row {
 			yes(proxyRules, IPTables, IPVS, NFTables),
 			no(felixConfig+"; calico#8495; istio#54176", Calico).by("bpfConnectTimeLoadBalancing: Disabled in FelixConfiguration default"),
 			no(ciliumGuide+"; istio#35531", Cilium).by(ciliumHostOnly),
-			yes(antreaGuide, Antrea),
-			yes(routerProxy, KubeRouter),
+			yes("each balances outside the pod, after the mesh's own rules", Antrea, KubeRouter),
 		},
 	}, {
 		Feature: DNSCache,
@@ -290,7 +289,8 @@ func workloadRows() []Row {
 		Remedy:  "first point the kubelets' clusterDNS at the cache's own address, restart the pods, and take the Service's out of its -localip",
 		Cells: []Cell{
 			yes("kubernetes.io, Using NodeLocal DNSCache", IPTables, NFTables),
-			no("kubernetes.io, Using NodeLocal DNSCache", IPVS, KubeRouter),
+			no("kubernetes.io, Using NodeLocal DNSCache", IPVS),
+			no(routerProxy+", which like IPVS mode puts each ClusterIP on an interface", KubeRouter),
 			no("calico, felix/bpf/proxy/proxy.go", Calico).by(`the annotation projectcalico.org/natExcludeService: "true" on the Service`),
 			no("cilium#13040", Cilium).by(ciliumHostOnly),
 			no(antreaGuide, Antrea).by("the Service's name in antreaProxy.skipServices"),

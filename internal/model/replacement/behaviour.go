@@ -53,7 +53,9 @@ func (r *Replacement) Plane(node string, written Options, caches []DNSCache) dat
 	if r.plugin.plane == nil {
 		return dataplane.Plane{Name: dataplane.Other}
 	}
-	return r.plugin.plane(r.behaviourOn(node, written), caches)
+	b := r.behaviourOn(node, written)
+	// Thousands of nodes share a few, and making one compiles its patterns.
+	return r.planes.Get(fmt.Sprint(b.options, b.release, caches), func() dataplane.Plane { return r.plugin.plane(b, caches) })
 }
 
 // MoveOptions are those that every move writes, with those that an unfinished move has already given to some nodes.

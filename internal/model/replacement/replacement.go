@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/memo"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -38,6 +40,7 @@ type Replacement struct {
 	service    *corev1.Service // kubernetes
 	nodes      map[string]verdict
 	templates  []verdict
+	planes     *memo.Map[dataplane.Plane]
 }
 
 // Costs says what happens to connections.
@@ -109,6 +112,7 @@ func (r *Replacement) survey(ctx context.Context, api kube.Reader, nodes map[str
 	everyAgent := slices.AppendSeq(slices.Clone(r.templates), maps.Values(r.nodes))
 	switchedOn := slices.DeleteFunc(everyAgent, func(v verdict) bool { return v.off != "" })
 	r.Restarts = semaphore.NewWeighted(int64(r.maxUnavailable()))
+	r.planes = new(memo.Map[dataplane.Plane])
 	r.On = len(switchedOn) > 0
 	r.ParksProxy = r.templates[0].parksProxy
 	r.OwnsVirtualServers = r.On && r.plugin.usesIPVS
