@@ -120,12 +120,38 @@ func (l *lab) stallKubelet(ctx context.Context, stalled bool) error {
 	return l.ThawKubelet(ctx, failingNode)
 }
 
+func (l *lab) addShop(ctx context.Context) error {
+	if _, err := l.Kubectl(ctx, shopService, "create", "-f", "-"); err != nil {
+		return err
+	}
+	if _, err := l.Kubectl(ctx, "", "patch", "service/shop", "--subresource=status", "-p", shopStatus); err != nil {
+		return err
+	}
+	return wait.Until(ctx, time.Minute, time.Second/2, func(ctx context.Context) error {
+		for _, node := range l.Nodes() {
+			if _, err := l.Run(ctx, node, "curl -fsSm1 192.0.2.7"); err != nil {
+				return wait.Pending(err)
+			}
+		}
+		return nil
+	})
+}
+
 func (l *lab) startReplacement(ctx context.Context) (flags string, err error) {
 	fmt.Println("The replacement is a stand-in for Cilium and its like, which carries traffic with nftables.")
-	if l.replacement, err = l.StartReplacement(ctx); err == nil {
+	l.replacement, err = l.StartReplacement(ctx)
+	if err != nil {
+		return "", err
+	}
+	return " --replacement=other", l.replacement.Omit(ctx, cluster.LoadBalancerIPs)
+}
+
+func (l *lab) mendReplacement(ctx context.Context) error {
+	err := l.replacement.Omit(ctx, cluster.Nothing)
+	if err == nil {
 		l.probe, err = l.StartProbe(ctx)
 	}
-	return " --replacement=other", err
+	return err
 }
 
 func (l *lab) reinstallAddon(ctx context.Context) error {

@@ -64,7 +64,27 @@ func (s *simulated) stallKubelet(_ context.Context, stalled bool) error {
 	return nil
 }
 
+func (s *simulated) addShop(context.Context) error {
+	s.world.Apply(shopService)
+	s.world.Apply(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, ports: [{port: 8080}],
+  metadata: {name: shop, namespace: default, labels: {kubernetes.io/service-name: shop}}, endpoints: [{addresses: [10.244.1.2], nodeName: w1}]}`)
+	s.world.Patch(kube.Services.In("default", "shop"), shopStatus)
+	return nil
+}
+
+func (s *simulated) lose(loss machine.Loss) {
+	for _, host := range s.world.Hosts() {
+		s.world.On(host, func(m *machine.Machine) { m.Loss = loss })
+	}
+}
+
+func (s *simulated) mendReplacement(context.Context) error {
+	s.lose(machine.LosesNothing)
+	return nil
+}
+
 func (s *simulated) startReplacement(context.Context) (string, error) {
+	s.lose(machine.ReplacementLacksBalancers)
 	s.world.InstallCilium()
 	time.Sleep(time.Second) // for its pods to be ready
 	return "", nil

@@ -10,6 +10,13 @@ import (
 // failingNode is the second to have its turn, so that the failed run has something to roll back.
 const failingNode = "w2"
 
+// shopService is served by the pods of the Service web. shopStatus is what a load balancer's controller would write.
+const (
+	shopService = `{apiVersion: v1, kind: Service, metadata: {name: shop, namespace: default}, spec: {type: LoadBalancer, clusterIP: 10.96.0.90,
+  externalTrafficPolicy: Local, healthCheckNodePort: 30091, selector: {app: web}, ports: [{port: 80, targetPort: 8080, nodePort: 30090}]}}`
+	shopStatus = `{"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.7"}]}}}`
+)
+
 // stage is a cluster of cp1, w1 and w2 that starts with kubeadm's DaemonSet.
 type stage interface {
 	// kpmigrate runs a command on the stage's inventory, and shows its output.
@@ -20,8 +27,12 @@ type stage interface {
 	fingerprint(ctx context.Context) (string, error)
 	// stallKubelet makes the failing node's kubelet answer nothing, or lets it go on.
 	stallKubelet(ctx context.Context, stalled bool) error
-	// startReplacement returns the flags that a removal then needs.
+	// addShop creates the LoadBalancer Service of shopService, and gives it its address.
+	addShop(ctx context.Context) error
+	// startReplacement starts one that lacks the addresses of load balancers. It returns the flags that a removal then needs.
 	startReplacement(ctx context.Context) (flags string, err error)
+	// mendReplacement makes it serve those too.
+	mendReplacement(ctx context.Context) error
 	// reinstallAddon returns once the DaemonSet is back and has tried to start its pods.
 	reinstallAddon(ctx context.Context) error
 	// checkTraffic describes Service traffic since its last call, and fails if a request did.
@@ -69,14 +80,21 @@ func tell(ctx context.Context, stage stage, out io.Writer) error {
 	s.expect(staticPods)
 	s.changesNothing("status")
 
-	s.chapter("7. A replacement takes over, and kube-proxy is removed")
+	s.chapter("7. A replacement lacks the addresses of load balancers. The probe names the Service, and the first node is put back")
 	var flags string
+	s.do(func() error { return stage.addShop(ctx) })
+	s.changesNothing("check")
 	s.do(func() (err error) { flags, err = stage.startReplacement(ctx); return err })
+	s.kpmigrate(1, "run --to none --yes"+flags)
+	s.expect(staticPods)
+
+	s.chapter("8. The replacement is mended and takes over, and kube-proxy is removed")
+	s.do(func() error { return stage.mendReplacement(ctx) })
 	s.kpmigrate(0, "run --to none --yes"+flags)
 	s.expect(nothing)
 	s.traffic()
 
-	s.chapter("8. kubeadm puts its add-on back, and no proxy starts")
+	s.chapter("9. kubeadm puts its add-on back, and no proxy starts")
 	s.do(func() error { return stage.reinstallAddon(ctx) })
 	s.expect(nothing)
 	s.kpmigrate(2, "plan --detailed-exitcode"+flags)

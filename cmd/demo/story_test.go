@@ -27,6 +27,7 @@ func TestStory(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, tell(t.Context(), s, &out), &out)
 		require.Contains(t, strings.Join(strings.Fields(out.String()), " "), "no NodePort answers")
+		require.Contains(t, strings.Join(strings.Fields(out.String()), " "), "default/shop (load-balancer 192.0.2.7:80) from the node does not answer")
 		require.Contains(t, out.String(), "Every outcome was as expected")
 	})
 }

@@ -22,7 +22,7 @@ const (
 
 // ServiceRules is the nft script with which a stand-in serves the Services on a node.
 func ServiceRules(nodeAddress string, services []corev1.Service, endpoints []discoveryv1.EndpointSlice) string {
-	return replacementRules(nodeAddress, services, endpoints)
+	return dataPlane{address: nodeAddress}.rules(services, endpoints)
 }
 
 // InstallStandIn returns once every agent is ready. The function that it returns removes them and their rules.

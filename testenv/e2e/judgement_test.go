@@ -62,7 +62,7 @@ func TestAReplacementThatCarriesOnlySomeTraffic(t *testing.T) {
 	l.runs(l.all(daemonSet))
 
 	l.must(replacement.Omit(l.ctx, cluster.FromPods))
-	l.fails("run", removal("--drain")...).says("from pod kube-system/kpmigrate-trial", "put back")
+	l.fails("run", removal("--drain")...).says("from a pod", "put back")
 	l.runs(l.all(daemonSet))
 	assert.NotContains(t, l.kubectl("-n", system, "get", "pods"), "kpmigrate-trial")
 	l.rollsBackTo(start)

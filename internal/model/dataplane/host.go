@@ -42,6 +42,9 @@ func (a Address) hasOwnWire() bool {
 var internalInterface = regexp.MustCompile(`^(kube-|cni|cbr|cali|vxlan|tunl|wireguard\.cali|wg-v6\.cali|bpf(in|out)\.cali|flannel|cilium|lxc|` +
 	`veth|antrea|ovn-|weave|tun-|nodelocaldns|docker|podman|br-[0-9a-f]{12}$|virbr)`)
 
+// IsInternalInterface reports whether a network plugin or a container runtime has made the interface for itself.
+func IsInternalInterface(name string) bool { return internalInterface.MatchString(name) }
+
 // Reachable keeps those of a host's addresses at which a client could expect NodePorts. They must be in the kernel's order.
 //
 // It leaves out the addresses of pod networks and container bridges, and those that belong to Services, such as a

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 )
@@ -69,7 +70,9 @@ func servesNodePorts(e Evidence) Verdict {
 	ranges := e.NodePortRanges()
 	for _, address := range e.Addresses {
 		servesInstead := func(other hostscript.Address) bool {
-			return other.Prefix.Addr().Is4() == address.Is4() && ranges.Serve(other.Prefix.Addr())
+			// A pod's veth or a bridge is in range under nodePortAddresses: [10.244.0.0/16], and no client can reach it.
+			ip := other.Prefix.Addr()
+			return ip.Is4() == address.Is4() && ranges.Serve(ip) && !dataplane.IsInternalInterface(other.Interface)
 		}
 		if !ranges.Serve(address) && !slices.ContainsFunc(e.Host.Addresses, servesInstead) {
 			verdict := fault(Settings, "no NodePort answers, since nodePortAddresses (%s) matches no address of the node, such as %s: correct it in kube_proxy_config",

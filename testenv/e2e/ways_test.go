@@ -1,0 +1,295 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
+)
+
+const (
+	shop            = "shop" // the namespace of this file's Services
+	shopPort        = 9100   // of their back ends, on each node
+	floatingAddress = "10.77.0.121"
+)
+
+// shopLab is a cluster with a Service of every kind. Their back ends count the connections that they accept.
+type shopLab struct {
+	*lab
+	accepted *atomic.Int64
+}
+
+func newShopLab(t *testing.T) shopLab {
+	l := shopLab{sharedLab(t), new(atomic.Int64)}
+	l.create("{apiVersion: v1, kind: Namespace, metadata: {name: " + shop + "}}")
+	t.Cleanup(func() { l.kubectl("delete", "--raw", "/api/v1/namespaces/"+shop+"/services") })
+	for _, node := range l.Nodes() {
+		l.serve(node, shopPort)
+	}
+	l.sh("w1", "ip addr add "+floatingAddress+"/32 dev eth0")
+	t.Cleanup(func() { l.sh("w1", "ip addr del "+floatingAddress+"/32 dev eth0") })
+
+	all := l.onEachNode()
+	l.must(l.addService("plain", "", all))
+	l.must(l.addService("cache", "internalTrafficPolicy: Local", all))
+	l.must(l.addService("ssh", "type: NodePort", all))
+	l.must(l.addService("legacy", "externalIPs: [192.0.2.8]", all))
+	l.addBalancer("cart", "192.0.2.7", "allocateLoadBalancerNodePorts: false")
+	l.addBalancer("ingress", "192.0.2.9", "externalTrafficPolicy: Local")
+	l.addBalancer("admin", "192.0.2.10", "allocateLoadBalancerNodePorts: false, loadBalancerSourceRanges: [198.51.100.0/24]")
+	web := l.webPodOn("w1")
+	self := discoveryv1.Endpoint{Addresses: []string{web.Status.PodIP}, NodeName: new("w1"), TargetRef: &corev1.ObjectReference{Kind: "Pod", Name: web.Name}}
+	l.must(l.addServiceTo("single", "", 8080, []discoveryv1.Endpoint{self}))
+	l.awaitCheck()
+	return l
+}
+
+func (l shopLab) webPodOn(node string) corev1.Pod {
+	l.t.Helper()
+	pods, err := l.Client.CoreV1().Pods(metav1.NamespaceDefault).List(l.ctx, metav1.ListOptions{LabelSelector: "app=web", FieldSelector: "spec.nodeName=" + node})
+	l.must(err)
+	if len(pods.Items) == 0 {
+		l.t.Fatalf("%s has no pod of the Deployment web", node)
+	}
+	return pods.Items[0]
+}
+
+// awaitCheck waits until every data plane has caught up.
+func (l shopLab) awaitCheck() {
+	l.t.Helper()
+	l.eventually(func() error {
+		if r := l.start("check").wait(); r.code != 0 {
+			return fmt.Errorf("check says %s", r.stdout)
+		}
+		return nil
+	})
+}
+
+func (l shopLab) serve(node string, port int) net.Listener {
+	listener, err := l.Listen(node, fmt.Sprint(":", port))
+	l.must(err)
+	l.t.Cleanup(func() { listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			l.accepted.Add(1)
+			conn.Close()
+		}
+	}()
+	return listener
+}
+
+func (l shopLab) onEachNode() (endpoints []discoveryv1.Endpoint) {
+	for _, node := range l.Nodes() {
+		endpoints = append(endpoints, discoveryv1.Endpoint{Addresses: []string{l.Address(node)}, NodeName: &node})
+	}
+	return endpoints
+}
+
+// addService makes a Service with port 80. spec has its other fields, in YAML's flow style.
+func (l shopLab) addService(name, spec string, endpoints []discoveryv1.Endpoint) error {
+	return l.addServiceTo(name, spec, shopPort, endpoints)
+}
+
+func (l shopLab) addServiceTo(name, spec string, port int32, endpoints []discoveryv1.Endpoint) error {
+	service := corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	if err := yaml.UnmarshalStrict([]byte("{ports: [{port: 80}], "+spec+"}"), &service.Spec); err != nil {
+		return err
+	}
+	if _, err := l.Client.CoreV1().Services(shop).Create(l.ctx, &service, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	_, err := l.Client.DiscoveryV1().EndpointSlices(shop).Create(l.ctx, shopSlice(name, port, endpoints), metav1.CreateOptions{})
+	return err
+}
+
+func shopSlice(service string, port int32, endpoints []discoveryv1.Endpoint) *discoveryv1.EndpointSlice {
+	return &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Name: service, Labels: map[string]string{discoveryv1.LabelServiceName: service}},
+		AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: &port}}, Endpoints: endpoints,
+	}
+}
+
+func (l shopLab) addBalancer(name, address, spec string) {
+	l.t.Helper()
+	l.must(l.addService(name, "type: LoadBalancer, "+spec, l.onEachNode()))
+	l.kubectl("-n", shop, "patch", "service", name, "--subresource=status", "-p", `{"status": {"loadBalancer": {"ingress": [{"ip": "`+address+`"}]}}}`)
+}
+
+// passiveOpens is how many connections the kernel has completed for a pod's listeners.
+func (l shopLab) passiveOpens(pod corev1.Pod) string {
+	l.t.Helper()
+	return l.kubectl("exec", pod.Name, "--", "awk", `/^Tcp: [0-9]/ { print $7 }`, "/proc/net/snmp")
+}
+
+// removalFromShop gets past the plan, which cannot know that this replacement answers on the health port.
+func removalFromShop(more ...string) []string {
+	return removal(append(more, "--allow=no-health-port")...)
+}
+
+func TestEachKindOfWayThatAReplacementLacksIsCaught(t *testing.T) {
+	l := newShopLab(t)
+	start := l.contents()
+	replacement := l.startReplacement()
+	for _, row := range []struct {
+		name  string
+		lacks cluster.Traffic
+		says  string
+	}{
+		{"health-check-node-port", cluster.HealthChecks, "shop/ingress"},
+		{"cluster-ip", "shop/plain", "shop/plain (cluster-ip"},
+		{"local-cluster-ip", cluster.InternalLocal, "shop/cache (local-cluster-ip"},
+		{"hairpin", cluster.Hairpins, "shop/single (hairpin"},
+		{"node-port", cluster.NodePorts, "shop/ssh (node-port"},
+		{"outside", cluster.FromOutside, "shop/ssh (node-port"},
+		{"local-node-port", cluster.ExternalLocal, "shop/ingress (local-node-port"},
+		{"secondary-node-port", cluster.SecondaryNodePorts, "shop/ssh (secondary-node-port " + floatingAddress},
+		{"localhost-node-port", cluster.LocalhostNodePorts, "shop/ssh (localhost-node-port"},
+		{"load-balancer", cluster.LoadBalancerIPs, "shop/cart (load-balancer 192.0.2.7:80)"},
+		{"external-ip", cluster.ExternalIPs, "shop/legacy (external-ip 192.0.2.8:80)"},
+		{"source-ranges", cluster.SourceRanges, "shop/admin (source-ranges 192.0.2.10:80)"},
+		{"changes", cluster.Changes, "does not follow changes of Services"},
+	} {
+		l.step(row.name, func(step *lab) {
+			step.must(replacement.Omit(step.ctx, row.lacks))
+			if row.lacks == cluster.LocalhostNodePorts {
+				step.sh("w1", "curl -fsSm3 127.0.0.1:30080") // only ports that somebody uses are tried there
+			}
+			// With --limit no other node is in the run, and outside must still be outside.
+			step.stopsAtTheFirstNode(func() result { return step.start("run", removalFromShop("--limit=w1")...).wait() }, row.says)
+		})
+	}
+	l.step("nothing", func(step *lab) {
+		step.must(replacement.Omit(step.ctx, cluster.Nothing))
+		saved := filepath.Join(step.t.TempDir(), "before.json")
+		step.succeeds("check", "--out", saved)
+		step.succeeds("run", removalFromShop("--limit=all")...).says("Ways into Services:")
+		step.succeeds("check", "--since", saved)
+
+		step.must(replacement.Omit(step.ctx, cluster.HealthPort))
+		step.fails("check", "--since", saved).says("shop/cart", "health-port")
+		step.must(replacement.Omit(step.ctx, cluster.LoadBalancerIPs))
+		step.fails("check").says("shop/cart", "cp1, w1, w2: load-balancer 192.0.2.7:80 from the node")
+		step.must(replacement.Omit(step.ctx, cluster.Nothing))
+		step.rollsBackTo(start)
+	})
+	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+}
+
+func TestEachKindOfWayThatASettingClosesIsRefused(t *testing.T) {
+	l := newShopLab(t)
+	for setting, says := range map[string]string{
+		"nodePortAddresses: [10.244.0.0/16]":              "shop/ingress",
+		"nodePortAddresses: [primary]":                    floatingAddress,
+		"healthzBindAddress: '127.0.0.1:10256'":           "shop/cart",
+		"iptables: {minSyncPeriod: 10m, syncPeriod: 10m}": "minSyncPeriod",
+	} {
+		l.storesNothing(func() { l.fails("run", l.forAll("kube_proxy_config: {"+setting+"}")).says(says) })
+	}
+	// Where one Service's loss is accepted, the plan or the probe still holds the run for the others.
+	l.fails("run", l.forAll("kube_proxy_config: {nodePortAddresses: [primary]}"), "--allow=broken-services=default/web").says("shop/ssh")
+}
+
+func TestOneServiceOfAThousandIsNamed(t *testing.T) {
+	l := newShopLab(t)
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i := range 1000 {
+		group.Go(func() error { return l.addService(fmt.Sprintf("s%03d", i), "", l.onEachNode()[:1]) })
+	}
+	l.must(group.Wait())
+	l.awaitCheck()
+	l.must(l.startReplacement().Omit(l.ctx, "shop/s777"))
+	l.stopsAtTheFirstNode(func() result { return l.start("run", removalFromShop()...).wait() }, "--allow=broken-services=shop/s777")
+	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+}
+
+func TestNoApplicationAcceptsAConnection(t *testing.T) {
+	l := newShopLab(t)
+	web := l.webPodOn("w1")
+	opened := l.passiveOpens(web)
+	l.succeeds("status")
+	l.succeeds("plan", "--to", static)
+	l.succeeds("check")
+	l.succeeds("run", "--to", static)
+	t.Cleanup(func() {
+		for _, node := range l.Nodes() {
+			l.sh(node, "nft delete table ip kube-proxy; nft delete table ip6 kube-proxy; :")
+		}
+	})
+	l.succeeds("run", "--mode", "nftables")
+	l.startReplacement()
+	l.succeeds("run", removalFromShop()...)
+	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+	assert.Equal(t, opened, l.passiveOpens(web), "connections that a pod's kernel completed")
+
+	l.sh("w1", `curl -fsSm3 "$1:8080"; curl -sm3 "$2" || :`, web.Status.PodIP, "192.0.2.7")
+	assert.NotEqual(t, opened, l.passiveOpens(web), "a plain connection is counted")
+	assert.EqualValues(t, 1, l.accepted.Load(), "a plain connection is counted")
+}
+
+// TestTroubledBackEndsRaiseNoAlarm makes twenty moves. Each node has a back end with a backlog of 9, on many addresses.
+func TestTroubledBackEndsRaiseNoAlarm(t *testing.T) {
+	l := newShopLab(t)
+	const port = shopPort + 1
+	l.sh("cp1", "echo 9 >/proc/sys/net/core/somaxconn") // of the node's own network namespace
+	l.serve("cp1", port)
+	l.sh("cp1", "echo 4096 >/proc/sys/net/core/somaxconn")
+	// 10.244.11.240/28 is at the far end of cp1's pod network, where the lab routes it.
+	l.sh("cp1", `ip route add local 10.244.11.240/28 dev lo; nft -f - <<RULES
+table ip troubled {
+	set sources { type ipv4_addr; flags dynamic; }
+	chain input {
+		type filter hook input priority 0;
+		ip daddr 10.244.11.240 tcp dport $1 drop
+		ip daddr 10.244.11.248 tcp dport $1 tcp flags syn add @sources { ip saddr limit rate over 1/second burst 3 packets } drop
+	}
+}
+RULES`, fmt.Sprint(port))
+	t.Cleanup(func() { l.sh("cp1", "ip route del local 10.244.11.240/28 dev lo; nft delete table ip troubled") })
+	at := func(last ...byte) (endpoints []discoveryv1.Endpoint) {
+		for _, octet := range last {
+			endpoints = append(endpoints, discoveryv1.Endpoint{Addresses: []string{netip.AddrFrom4([4]byte{10, 244, 11, octet}).String()}})
+		}
+		return endpoints
+	}
+	l.must(l.addServiceTo("one-dead", "type: NodePort", port, at(240, 241, 242, 243, 244, 245, 246, 247)))
+	l.must(l.addServiceTo("limited", "type: NodePort", port, at(248)))
+
+	busy, rest := context.WithCancel(t.Context())
+	defer rest()
+	for range 2 {
+		go func() {
+			for busy.Err() == nil {
+				_ = strings.Repeat("busy", 100)
+			}
+		}()
+	}
+	// The lab's own traffic probe has a Service whose back ends are replaced every two seconds.
+	l.measure(func() {
+		for move := range 20 {
+			l.succeeds("run", "--to", []string{static, daemonSet}[move%2])
+		}
+	})
+	time.Sleep(time.Second)
+	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+}
