@@ -5,8 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -21,13 +23,25 @@ func (m move) probeBefore() steps {
 	return when(m.probes(), step(task, "to know what works now"))
 }
 
+// acceptedLosses lets a rollback take away what only some data planes serve. The run that it undoes may have added that, as
+// a change to iptables mode adds NodePorts on every address.
+func acceptedLosses(b *basis.Basis) ways.Losses {
+	losses := b.Request.Losses()
+	if b.Rollback {
+		for _, kind := range []ways.Kind{ways.Hairpin, ways.SecondaryNodePort, ways.LocalhostNodePort, ways.HealthPort} {
+			losses.Named = append(losses.Named, string(kind))
+		}
+	}
+	return losses
+}
+
 func (m move) watch() steps {
 	lasts := m.New().KilledWithin
 	return when(lasts > 0, step(tasks.Watch{Spec: m.To.Spec, For: lasts}, "its own probes could kill it until then"))
 }
 
 func (m move) verify() steps {
-	task := tasks.Verify{Losses: m.Request.Losses(), Plane: m.Planes().To}
+	task := tasks.Verify{Losses: acceptedLosses(m.Basis), Plane: m.Planes().To}
 	why := "if what worked has stopped, the old proxy is put back"
 	if !m.Swaps || m.Removes() && !m.putsBack() {
 		why = "Services must work"

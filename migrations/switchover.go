@@ -200,7 +200,7 @@ func (s *switchover) probeBefore(nodes []string) steps {
 
 // trafficCheck fails on a node where something that worked at probeBefore has stopped.
 func (s *switchover) trafficCheck() tasks.Task {
-	return tasks.Verify{Losses: s.Request.Losses()}
+	return tasks.Verify{Losses: acceptedLosses(s.Basis)}
 }
 
 func (s *switchover) probeAfter(nodes []string, why string) steps {

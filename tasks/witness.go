@@ -29,7 +29,7 @@ const (
 
 // WitnessName is that of the Service in kube-system which KeepsUp makes for a node.
 func WitnessName(node string) string {
-	return fmt.Sprintf("kpmigrate-witness-%.4x", sha256.Sum256([]byte(node)))
+	return fmt.Sprintf("%s%.4x", ways.WitnessPrefix, sha256.Sum256([]byte(node)))
 }
 
 // KeepsUp proves on a canary that its data plane follows changes. A proxy with minSyncPeriod: 10m passes every other

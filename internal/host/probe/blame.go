@@ -83,7 +83,9 @@ func findingsOf(suspects []suspect) []Finding {
 // convicted also wants the last look to have had enough tries, in case fewer endpoints were alive than expected.
 func (s suspect) convicted(look int) bool {
 	enough := s.tries == 0 || s.tries >= s.triesNeeded()
-	return enough && (s.steady >= steadyLooks || look == mostLooks)
+	// A cloud's balancer may have taken the node out while it had no proxy, and needs some seconds to take it back.
+	steady := s.steady >= steadyLooks && sourceOf(s.Way) != toBalancers
+	return enough && (steady || look == mostLooks)
 }
 
 // refresh reads the suspects' Services again, and drops the ways that are gone or have lost their last endpoint.

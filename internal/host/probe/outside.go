@@ -57,7 +57,10 @@ func (p *prober) askOutsider(ctx context.Context, outsider Outsider, to source, 
 		return nil, false
 	}
 	answers, controls := answers[:len(tries)], answers[len(tries):]
-	inside := slices.Contains(answers, Diverted) || slices.Contains(answers, Own) || slices.ContainsFunc(controls, Answer.connected)
+	isTheNode := outsider.Role == Stranger && slices.Contains(answers, Own)
+	inside := isTheNode || slices.Contains(answers, Diverted) || slices.ContainsFunc(controls, Answer.connected)
+	// An address that a peer has too, such as an anycast one, does not lead it to the node.
+	answers = replaceAll(answers, Own, Untried)
 	tried := slices.ContainsFunc(answers, func(answer Answer) bool { return answer != Untried })
 	return answers, tried && !inside
 }

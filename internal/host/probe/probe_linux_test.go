@@ -74,16 +74,18 @@ func TestEveryWayIsProvedUnseenAndItsLossNamed(t *testing.T) {
 			assert.ElementsMatch(t, []string{
 				"shop/cart (load-balancer 192.0.2.7:80) from the node does not answer",
 				"shop/cart (load-balancer 192.0.2.7:80) from a pod does not answer",
-				"shop/cart (load-balancer 192.0.2.7:80) from outside does not answer",
 				"shop/cart (secondary-node-port 10.0.0.100:30080) from the node does not answer: the connection is refused",
 				"shop/cart (secondary-node-port 10.0.0.100:30080) from a pod does not answer: the connection is refused",
 				"shop/cart (secondary-node-port 10.0.0.100:30080) from outside does not answer: the connection is refused",
 				"shop/cart (cluster-ip [fd96::7]:80) from the node does not answer",
 				"shop/cart (cluster-ip [fd96::7]:80) from a pod does not answer",
 			}, n.lost(before, v))
+
+			n.program(append([]string{"iifname eth0 ip daddr 192.0.2.7 return"}, rules...)...)
+			assert.Equal(t, []string{"shop/cart (load-balancer 192.0.2.7:80) from outside does not answer"}, n.lost(before, v))
 			n.requireUnseen()
 
-			n.node.do("nft add rule inet proxy services " + rules[0] + "; bash -c ': </dev/tcp/10.96.0.7/80'")
+			n.node.do("bash -c ': </dev/tcp/10.96.0.7/80'")
 			assert.Eventually(t, func() bool { return n.accepted.Load() == 1 }, 5*time.Second, time.Millisecond, "a plain connection is counted")
 		})
 	}
@@ -318,6 +320,7 @@ func TestOutsideMeansReallyOutside(t *testing.T) {
 	balancing := Outsider{Client: answering(Diverted), Name: "w2", Role: Peer}
 	assert.Equal(t, map[State]int{NoOutsider: 5}, fromOutside(balancing), "a peer that balances in connect")
 	assert.Equal(t, map[State]int{NoOutsider: 5}, fromOutside(Outsider{Client: answering(Connected), Name: "VPN", Role: Stranger}), "a machine to which everything answers")
+	assert.Equal(t, map[State]int{NoOutsider: 5}, fromOutside(Outsider{Client: answering(Own), Name: "w2", Role: Peer}), "a peer that has the address too")
 	assert.Equal(t, map[State]int{NoOutsider: 5}, fromOutside(Outsider{Client: n.node, Name: "this machine", Role: Stranger}), "the node itself")
 	assert.Equal(t, map[State]int{Open: 5}, fromOutside(balancing, honest))
 

@@ -22,6 +22,8 @@ import (
 const (
 	// ProbeAnnotation, set to "false" on a Service, keeps every probe away from it.
 	ProbeAnnotation = "kpmigrate.io/probe"
+	// WitnessPrefix starts the name of a Service in kube-system with which a run sees that a node follows changes.
+	WitnessPrefix = "kpmigrate-witness-"
 	// APIService is the name of the Service through which pods reach the API.
 	APIService = "default/kubernetes"
 

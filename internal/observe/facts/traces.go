@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +12,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -18,7 +20,7 @@ import (
 
 // Traces is what the tool has left that no proxy depends on.
 type Traces struct {
-	Objects []kube.Ref         // Events, journals and evidence, then the record
+	Objects []kube.Ref         // a killed run's witness Services, Events, journals and evidence, then the record
 	Pods    []kube.Ref         // the installer's, with the label by which a DaemonSet of ours had adopted them
 	Dirs    map[*Node][]string // on hosts
 }
@@ -26,6 +28,12 @@ type Traces struct {
 // ReadTraces looks for them in the API and on every host that was read.
 func (w *World) ReadTraces(ctx context.Context, source Source) (Traces, error) {
 	traces := Traces{Dirs: map[*Node][]string{}}
+	for _, service := range w.Ways.Services {
+		name, inSystem := strings.CutPrefix(service.Name, kube.System+"/")
+		if inSystem && strings.HasPrefix(name, ways.WitnessPrefix) {
+			traces.Objects = append(traces.Objects, kube.Services.In(kube.System, name))
+		}
+	}
 	list := func(into *[]kube.Ref, query kube.Query) error {
 		return kube.Each(ctx, source.API, query, func(object *metav1.PartialObjectMetadata) {
 			*into = append(*into, query.Kind.In(object.Namespace, object.Name))
