@@ -98,6 +98,24 @@ func AwaitFree(ctx context.Context, api kube.Reader, waiting func(Lease)) (Lease
 	return latest, err
 }
 
+// LiveHolder returns the lock and true if its holder renews it while we watch, for a few seconds at most. A killed run
+// holds the lock too, and no two operators' clocks can be trusted to tell the difference.
+func LiveHolder(ctx context.Context, api kube.Reader) (Lease, bool) {
+	first, err := ReadLease(ctx, api)
+	if err != nil || first.Holder() == "" || time.Since(first.renewed()) > longDead {
+		return first, false
+	}
+	latest := first
+	err = wait.Until(ctx, 2*renewEvery, time.Second/2, func(ctx context.Context) (err error) {
+		latest, err = ReadLease(ctx, api)
+		if err == nil && latest.Holder() != "" && latest.object.ResourceVersion == first.object.ResourceVersion {
+			return wait.Pendingf("not renewed")
+		}
+		return err
+	})
+	return latest, err == nil && latest.Holder() != ""
+}
+
 // Break frees the lock if the same run still holds it. That run notices within seconds, and the next one waits for that.
 func (l Lease) Break(ctx context.Context, api kube.Client) error { return l.free(ctx, api, false) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -25,7 +26,7 @@ Copying either into the kubelet's manifest directory starts a proxy. Then repeat
 
 // shortfall says why a command whose every step succeeded has still not left every node in scope healthy.
 func (s *Session) shortfall(ctx context.Context, r *Invocation, planned *plan.Plan) error {
-	unreachable := slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Node.Err != nil })
+	unreachable := slices.ContainsFunc(planned.Nodes, func(n *plan.NodePlan) bool { return n.Node.Err != nil || n.Node.PassedOver() })
 	if planned.Rollback && !planned.Complete && (unreachable || planned.LeavesOut || !s.limited()) {
 		return errors.New("the rollback is not finished, because some hosts could not be restored")
 	}
@@ -52,6 +53,7 @@ func (s *Session) conclude(ctx context.Context, r *Invocation, planned *plan.Pla
 		err = s.shortfall(ctx, r, planned)
 	}
 	if err == nil {
+		s.sayWhatIsLeft(planned)
 		return &document, nil
 	}
 	document.Error = report.ErrorText(err)
@@ -75,6 +77,14 @@ func (s *Session) conclude(ctx context.Context, r *Invocation, planned *plan.Pla
 		s.Errs.Command("To "+way.Purpose+":", way.Command)
 	}
 	return &document, ErrReported
+}
+
+// sayWhatIsLeft names the nodes that the run passed over, since the plan that said so has scrolled away.
+func (s *Session) sayWhatIsLeft(planned *plan.Plan) {
+	left := slices.Sorted(maps.Keys(planned.WantedAtEnd.Behind))
+	if len(left) > 0 && !planned.Idle() {
+		s.Text.Say("Left for later: %s. The first run that finds such a Node ready catches it up.", report.Names(left))
+	}
 }
 
 // lookAgain shows the nodes as they are instead of inferring that, and returns the ways from there.

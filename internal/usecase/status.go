@@ -5,6 +5,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/advice"
 	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
@@ -17,6 +18,11 @@ func (s *Session) Status(ctx context.Context, text report.Printer) (report.Statu
 		return report.Status{}, err
 	}
 	w := now.Basis.World
+	if w.Record.Unfinished() != nil {
+		if lease, alive := record.LiveHolder(ctx, s.API.Reader); alive {
+			now.LiveLock = lease.String()
+		}
+	}
 	status := report.NewStatus(w, now.Status())
 	text.Cluster(s.cluster(w))
 	text.Status(status)

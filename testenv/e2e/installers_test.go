@@ -36,7 +36,8 @@ func TestKopsNodesComeAndGo(t *testing.T) {
 	})
 	l.step("the writer is off", func(l *lab) {
 		l.must(l.SetKopsWriter(false))
-		l.succeeds("run", "--installer-off")
+		l.fails("run", "--installer-off").says("is the newest node")
+		l.succeeds("run", "--installer-off", "--allow=installer-still-on")
 		l.isSettled()
 		reboot(l)
 		node := l.join()

@@ -60,7 +60,7 @@ func TestAdviceUndoesTheRunThatBrokeTheNodes(t *testing.T) {
 	t.Cleanup(func() { l.sh("w1", "nft delete table ip doom") })
 	l.awaitState("w1", "broken")
 	status := l.succeeds("status")
-	status.says("Not healthy: w1", "broken since run")
+	status.says("Not healthy: w1", "is broken, and was")
 	status.obey().exits(0)
 	l.runs(l.all(daemonSet))
 	l.assertSame(start, l.contents())

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,11 +13,11 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 )
 
-// found returns the finding of status that has the code, or nil.
-func (l *lab) found(code finding.Code) *finding.Finding {
+// found returns the finding of status that has one of the codes, or nil.
+func (l *lab) found(codes ...finding.Code) *finding.Finding {
 	l.t.Helper()
 	for _, f := range decode[report.Status](l, "status").Findings {
-		if f.Code == code {
+		if slices.Contains(codes, f.Code) {
 			return &f
 		}
 	}

@@ -342,7 +342,7 @@ func TestRollbackToAnOlderRun(t *testing.T) {
 
 func TestRollbackKeepsTheOnlyProxyOfANodeThatJoined(t *testing.T) {
 	within(t, sim.Options{Installer: sim.Kops, NoBootWriter: true}, func(l *lab) {
-		l.must("run --to daemonset --installer-off")
+		l.must("run --to daemonset --installer-off --allow=installer-still-on")
 		l.Join(sim.Newcomer{Name: "w3"})
 		l.settled()
 		l.fails("rollback", "w3: joined after the run")

@@ -174,7 +174,7 @@ func TestExternalAndWindowsNodesAreLeftAlone(t *testing.T) {
 		l.Join(sim.Newcomer{Name: "win", Windows: true})
 		ran()(l)
 		l.ResetStats()
-		for _, command := range []string{"run --to daemonset --installer-off", "run --to none --yes"} {
+		for _, command := range []string{"run --to daemonset --installer-off --allow=installer-still-on", "run --to none --yes"} {
 			assert.Contains(l.t, l.must(command).String(), "left alone")
 			for _, host := range []string{"unit", "k3s"} {
 				assert.Equal(l.t, layout.External, l.status(host).State)
@@ -196,7 +196,7 @@ func TestKopsNodesHaveOneProxyWhateverTheWriterDoes(t *testing.T) {
 		assert.Contains(l.t, l.must("status").String(), "--installer-off")
 
 		l.SetBootWriter(false)
-		l.must("run --installer-off")
+		l.must("run --installer-off --allow=installer-still-on")
 		l.Reboot("w1")
 		l.Join(sim.Newcomer{Name: "w4"})
 		l.expect(allDaemons + " w3=daemonset w4=daemonset")

@@ -50,7 +50,7 @@ func TestAFailedRepairDoesNotHideTheRunThatDidTheHarm(t *testing.T) {
 		}
 		l.settled()
 		status := l.must("status")
-		require.Regexp(l.t, `^Cluster \S+ Kubernetes \S+ Not healthy: cp1, w1, w2 .* broken since run `+harm, status.String())
+		require.Regexp(l.t, `^Cluster \S+ Kubernetes \S+ Not healthy: cp1, w1, w2 .* is broken, and was .* run `+harm, status.String())
 		require.Equal(l.t, "rollback "+harm, l.advised(status))
 		require.Equal(l.t, 2, l.try("plan --detailed-exitcode").code)
 

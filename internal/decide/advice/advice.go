@@ -49,6 +49,8 @@ type Situation struct {
 	Commands Commands
 	// Remembered spells the options with which the unfinished run goes on, if it has any.
 	Remembered string
+	// LiveLock says who holds the lock, if that run was seen to be alive.
+	LiveLock string
 }
 
 func (s Situation) world() *facts.World { return s.Basis.World }

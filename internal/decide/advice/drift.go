@@ -57,9 +57,9 @@ func (s Situation) explain(reason goal.Reason, n *plan.NodePlan) string {
 	case goal.StaleRules:
 		return "has rules of a proxy or mode that has gone"
 	case goal.LeftCordoned:
-		return "is still cordoned by an interrupted run"
+		return "has a cordon or a trial pod that an earlier run made"
 	case goal.SpareFiles:
-		return "has files that an interrupted run left"
+		return "has files of an earlier run that no proxy needs"
 	case goal.SpareToken:
 		return "has a token that no proxy uses"
 	case goal.UnitHalfTurned:

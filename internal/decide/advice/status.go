@@ -16,12 +16,16 @@ import (
 
 // Status has one finding for each thing to do, the most urgent first, and then what the plan of a plain run found.
 func (s Situation) Status() finding.List {
+	// What a live run has half done is no fault, and no command could run beside it.
+	if open := s.world().Record.Unfinished(); open != nil && s.LiveLock != "" {
+		return finding.Warnf("run-under-way", finding.Cluster, "%s is under way: %s", open.Title(), s.LiveLock)
+	}
 	found := slices.Concat(s.unserved(), s.trouble(), s.wantedBack(), s.impliedRemovals())
 	coveredAbove := []finding.Code{preflight.CodeRemovalImplied, wish.CodeWantedBack}
 	// What an unfinished run has yet to do is covered by the advice on that run.
 	if open := s.world().Record.Unfinished(); open == nil || open.ChangedNothing {
 		begun := s.Basis.Begun()
-		found = slices.Concat(found, s.canary(begun), s.nodeDrift(), s.sharedDrift(), s.leftovers(), s.endOfIPVS())
+		found = slices.Concat(found, s.canary(begun), preflight.WasRolledBack(s.Basis, s.Plan), s.nodeDrift(), s.sharedDrift(), s.leftovers(), s.endOfIPVS())
 		if begun != nil {
 			coveredAbove = append(coveredAbove, wish.CodeModeUnfinished)
 		}
@@ -34,7 +38,7 @@ func (s Situation) Status() finding.List {
 func (s Situation) unserved() finding.List {
 	var hosts []string
 	for _, n := range s.world().Nodes {
-		if n.State == layout.None && !n.Verdict.Healthy() && n.Host != nil {
+		if n.State == layout.None && !n.Verdict.Healthy() && n.Host != nil && s.Basis.Recorded[n.Name] == layout.None {
 			hosts = append(hosts, n.DisplayName())
 		}
 	}

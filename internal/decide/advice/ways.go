@@ -114,10 +114,10 @@ func (s Situation) trouble() finding.List {
 	code := finding.Code("node-broken")
 	var parts []string
 	switch {
-	case suspect != nil && w.Now.Sub(suspect.Started) < fresh:
-		parts = append(parts, "broken since "+suspect.Title())
+	case suspect != nil && suspect.Outcome == record.Succeeded:
+		parts = append(parts, "is broken, and was healthy at the end of "+suspect.Title()+", which changed it last")
 	case suspect != nil:
-		parts = append(parts, "broken, and last changed by "+suspect.Title())
+		parts = append(parts, "is broken, and was last changed by "+suspect.Title())
 	case len(hosts) > 0:
 		parts = append(parts, "needs repair")
 	case open != nil:
@@ -140,7 +140,7 @@ func (s Situation) trouble() finding.List {
 
 func (s Situation) describeUnfinished(open *record.Run) string {
 	how := map[record.Outcome]string{
-		record.Running:     "is under way, or was killed",
+		record.Running:     "was killed, or has lost the API",
 		record.Failed:      "failed",
 		record.Stopped:     "was stopped",
 		record.Partial:     "has not reached every node",

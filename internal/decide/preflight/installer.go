@@ -70,7 +70,7 @@ func installerCanReturn(c Cluster) finding.List {
 	if !c.Goal.Owner.HoldsInstallerBack() {
 		return nil
 	}
-	found := writerIsStillOn(c.Goal.Writer())
+	found := slices.Concat(writerIsStillOn(c.Goal.Writer()), writerIsNotShownToBeOff(c))
 	for _, daemon := range layout.ForeignDaemonSets(c.World.Objects) {
 		owner := c.World.Daemons[daemon.Ref].Reconciler
 		if owner != nil && daemon.OptIn() {
@@ -85,7 +85,7 @@ func installerCanReturn(c Cluster) finding.List {
 }
 
 func writerIsStillOn(writer *installer.Installer) finding.List {
-	const code = "installer-still-on"
+	const code = request.TrapInstallerOn
 	switch {
 	case writer == nil:
 		return nil
@@ -98,6 +98,44 @@ func writerIsStillOn(writer *installer.Installer) finding.List {
 	}
 	return finding.Warnf(code, finding.Cluster, "%s still writes its static pod at every boot and on every new node. On migrated nodes it stays hidden; new nodes run it. "+
 		"To finish: %s; then run again with --installer-off", writer.Name, writer.Advice)
+}
+
+// writerIsNotShownToBeOff doubts --installer-off where the last node to join still got the installer's proxy. We cannot
+// see kops's setting, and if it is on, each new node runs that proxy beside the one from our default DaemonSet.
+func writerIsNotShownToBeOff(c Cluster) finding.List {
+	addsDefault := c.Goal.Objects[layout.Default()] != nil && c.World.Objects[layout.Default()] == nil
+	if !c.Request.InstallerOff || c.World.Record.Wanted.WriterOff || !addsDefault {
+		return nil
+	}
+	newest := newestNodes(c.World)
+	if len(newest) == 0 || slices.ContainsFunc(newest, lacksWritersProxy) {
+		return nil
+	}
+	n := newest[0]
+	return trap(c.Request, request.TrapInstallerOn, n.DisplayName(), "is the newest node, and has the proxy of %s. If that is still on, "+
+		"new nodes would run two proxies: %s, let a node join, and run again", n.Writer.Name, n.Writer.Advice)
+}
+
+// lacksWritersProxy also holds for RKE2, whose switch the run sets itself.
+func lacksWritersProxy(n *facts.Node) bool {
+	hasProxy := n.Unit.HasProxy() || slices.ContainsFunc(n.Manifests, layout.Manifest.Foreign)
+	return n.Writer == nil || n.Writer.Program != "" || !hasProxy
+}
+
+// newestNodes are those that joined last, within the same second.
+func newestNodes(w *facts.World) []*facts.Node {
+	var newest []*facts.Node
+	for _, n := range w.Nodes {
+		created := n.Object.CreationTimestamp.Time
+		switch {
+		case !n.Managed():
+		case len(newest) == 0 || created.After(newest[0].Object.CreationTimestamp.Time):
+			newest = []*facts.Node{n}
+		case created.Equal(newest[0].Object.CreationTimestamp.Time):
+			newest = append(newest, n)
+		}
+	}
+	return newest
 }
 
 func upgradeThreatens(c Cluster, i installer.Installer) finding.List {

@@ -42,6 +42,8 @@ func CheckMoment(b *basis.Basis, planned *plan.Plan, m Moment) finding.List {
 		goesOn(m),
 		scheduleMustNotDecide(b, planned, m),
 		impliedRemovalIsUnseen(planned, m),
+		redoesRollback(b, planned, m),
+		meetsUntested(b, planned),
 		m.Differences,
 		RightsAreMissing(m.MissingRights, m.RightsCommand),
 		podsAreRefused(b.Request, m),
@@ -54,6 +56,23 @@ func goesOn(m Moment) finding.List {
 		return nil
 	}
 	return finding.Notef("going-on", finding.Cluster, "%s", m.GoingOn)
+}
+
+func redoesRollback(b *basis.Basis, planned *plan.Plan, m Moment) finding.List {
+	if m.Scheduled && !m.DryRun {
+		return nil // a scheduled run is refused for it
+	}
+	return WasRolledBack(b, planned)
+}
+
+// WasRolledBack warns of a change that an operator has undone, and that something still asks for.
+func WasRolledBack(b *basis.Basis, planned *plan.Plan) finding.List {
+	undone := b.World.Record.UndoneBefore(planned.Marks())
+	if undone == nil || b.Rollback {
+		return nil
+	}
+	return finding.Warnf("was-rolled-back", finding.Cluster, "%s made this change and was rolled back. "+
+		"If it is not to be made again, take it out of the inventory or the command", undone.Title())
 }
 
 func impliedRemovalIsUnseen(planned *plan.Plan, m Moment) finding.List {

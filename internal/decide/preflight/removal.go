@@ -73,6 +73,10 @@ func proxyCameBack(c goal.Change) finding.List {
 	if c.Recognised() == nil || !c.CameBack() {
 		return nil
 	}
+	if !c.Swaps {
+		return finding.Notef("rules-came-back", c.Node.DisplayName(), "runs no proxy, but has kube-proxy's rules, which are cleaned. "+
+			"If they return at each boot, look for a file of saved rules, such as /etc/iptables/rules.v4")
+	}
 	return finding.Notef("proxy-came-back", c.Node.DisplayName(), "kube-proxy has come back after its removal: it is removed again, and not put back if a probe fails")
 }
 

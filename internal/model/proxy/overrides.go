@@ -70,13 +70,23 @@ func (s Spec) With(o Overrides) (Spec, error) {
 	return d.seal()
 }
 
-// overrideVersion states the mode for a new image, whose default may be another.
-func (p *process) overrideVersion(o Overrides, before Settings) (err error) {
+// overrideVersion also gives the new image to the pod's other containers that had the old one, such as an init container
+// that runs kube-proxy --init-only (kubeadm#2948). It states the mode, since the new version's default may be another.
+func (p *process) overrideVersion(o Overrides, before Settings) error {
 	if o.Version != "" {
-		p.container.Image, err = retag(p.container.Image, o.Version)
+		old := p.container.Image
+		image, err := retag(old, o.Version)
+		if err != nil {
+			return err
+		}
+		for _, container := range containers(&p.draft.pod.Spec) {
+			if container.Image == old {
+				container.Image = image
+			}
+		}
 	}
-	if err != nil || p.container.Image == before.Image || p.statesMode {
-		return err
+	if p.container.Image == before.Image || p.statesMode {
+		return nil
 	}
 	return p.setField("proxy-mode", before.Mode)
 }

@@ -147,3 +147,18 @@ func TestBadOverrides(t *testing.T) {
 		assert.ErrorContains(t, err, reason)
 	}
 }
+
+func TestAVersionReachesAnInitContainerWithTheProxysImage(t *testing.T) {
+	base := load(t, "daemonset-plain")
+	withInit := with(t, base, patches(`{"spec":{"initContainers":[
+		{"name":"init","image":"`+base.Settings().Image+`","command":["kube-proxy","--init-only"]},
+		{"name":"wait","image":"busybox:1"}]}}`))
+	d, err := with(t, withInit, Overrides{Version: "v1.34.3"}).draft()
+	require.NoError(t, err)
+	images := map[string]string{}
+	for _, container := range containers(&d.pod.Spec) {
+		images[container.Name] = container.Image
+	}
+	const upgraded = "registry.example:5000/k8s/kube-proxy:v1.34.3"
+	assert.Equal(t, map[string]string{"kube-proxy": upgraded, "init": upgraded, "wait": "busybox:1"}, images)
+}

@@ -23,6 +23,7 @@ const (
 	TrapSkew           = "version-skew"
 	TrapMeshBypass     = "mesh-bypass"
 	TrapSavedRules     = "saved-rules"
+	TrapInstallerOn    = "installer-still-on"
 	TrapSlowSync       = "slow-sync"
 	TrapNoWatchdog     = "no-watchdog"
 )
@@ -32,6 +33,7 @@ func Traps() []string {
 	return []string{
 		TrapClusterIP,
 		TrapBrokenServices,
+		TrapInstallerOn,
 		TrapIPVSToCalico,
 		TrapLocalhost,
 		TrapMeshBypass,

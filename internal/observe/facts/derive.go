@@ -126,7 +126,7 @@ func formOf(n *Node) (form layout.State, reason string) {
 	return formFromAPI(n)
 }
 
-const interrupted = "a run was interrupted in mid-handover"
+const inMidHandover = "a run has stopped its old proxy, and no new one runs yet"
 
 func inside(i *installer.Installer) string {
 	return "kube-proxy runs inside " + i.Name + ", where " + i.Advice
@@ -191,7 +191,7 @@ func formWithoutSource(n *Node) (layout.State, string) {
 	labelled := layout.State(n.Labels.Slot).Public()
 	switch {
 	case n.Labels.Slot == layout.SlotOff:
-		return layout.Broken, interrupted
+		return layout.Broken, inMidHandover
 	case len(n.Seen.Proxies.Processes) > 0:
 		return layout.Broken, "a proxy runs, but no manifest or DaemonSet asks for it"
 	case labelled == "" || labelled == layout.None || labelled == layout.External:
@@ -217,7 +217,7 @@ func formFromAPI(n *Node) (layout.State, string) {
 	case n.Embedder != nil:
 		return layout.External, inside(n.Embedder)
 	case n.Access == APIOnly: // without a DaemonSet, it has that access only because of the label "off"
-		return layout.Broken, interrupted
+		return layout.Broken, inMidHandover
 	}
 	return layout.Unknown, "the API shows no proxy, and the host was not read"
 }

@@ -153,7 +153,10 @@ func (w *World) probe(ctx context.Context, api kube.Reader, host remote.Runner, 
 	if n == nil || err != nil {
 		return err
 	}
-	replaced := len(r.seen.Proxies.Processes) == 0 && n.Labels.Slot == string(layout.None) && nodes.wanted[n.Name] == layout.None && !w.Record.Wanted.Unreplaced
+	wanted := nodes.wanted[n.Name]
+	removed := len(r.seen.Proxies.Processes) == 0 && n.Labels.Slot == string(layout.None)
+	// A restore that was killed has not reached the node, and Services are meant to work there again.
+	replaced := removed && (wanted.Runs() || wanted == layout.None && !w.Record.Wanted.Unreplaced)
 	evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), Host: r.seen}
 	if replaced || health.Judge(evidence).Healthy() {
 		r.failing, err = health.FailingServices(ctx, api, host, evidence, w.fewWays)
