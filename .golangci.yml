@@ -11,51 +11,165 @@ linters:
           files: ["$all", "!**/testenv/**", "!**/cmd/demo/**", "!$test"]
           deny:
             - {pkg: github.com/kpmigrate/kpmigrate/testenv, desc: test worlds stay out of the product}
+        # Each layer lists what it may import of this module: itself, and what docs/architecture.md draws before it.
         base:
-          files: ["**/internal/base/**", "**/internal/reach/**", "**/internal/host/**", "**/internal/model/**", "**/inventory/**", "!$test"]
-          deny:
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/observe, desc: the lower layers know nothing of a run}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide, desc: the lower layers know nothing of a run}
-            - {pkg: github.com/kpmigrate/kpmigrate/migrations, desc: the lower layers know nothing of a run}
-            - {pkg: github.com/kpmigrate/kpmigrate/tasks, desc: the lower layers know nothing of a run}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/act, desc: the lower layers know nothing of a run}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/report, desc: the lower layers know nothing of a run}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/usecase, desc: the lower layers know nothing of a run}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/cli, desc: the lower layers know nothing of a run}
+          files: ["**/internal/base/**", "!$test"]
+          list-mode: lax
+          deny: &module
+            - {pkg: github.com/kpmigrate/kpmigrate/, desc: no import runs from one layer to a later one}
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+        reach:
+          files: ["**/internal/reach/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+        inventory:
+          files: ["**/inventory/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+        host:
+          files: ["**/internal/host/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/internal/host
+        connect:
+          files: ["**/internal/connect/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/connect
+        model:
+          files: ["**/internal/model/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/model
+        record:
+          files: ["**/internal/record/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/model
+            - github.com/kpmigrate/kpmigrate/internal/record
         observe:
           files: ["**/internal/observe/**", "!$test"]
-          deny:
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide, desc: facts come before decisions}
-            - {pkg: github.com/kpmigrate/kpmigrate/migrations, desc: facts come before decisions}
-            - {pkg: github.com/kpmigrate/kpmigrate/tasks, desc: facts come before decisions}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/act/executor, desc: facts come before decisions}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/report, desc: facts come before decisions}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/usecase, desc: facts come before decisions}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/cli, desc: facts come before decisions}
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/model
+            - github.com/kpmigrate/kpmigrate/internal/record
+            - github.com/kpmigrate/kpmigrate/internal/observe
+        tasks:
+          files: ["**/tasks/**", "**/internal/rbac/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/model
+            - github.com/kpmigrate/kpmigrate/internal/record
+            - github.com/kpmigrate/kpmigrate/internal/observe
+            - github.com/kpmigrate/kpmigrate/tasks
+            - github.com/kpmigrate/kpmigrate/internal/rbac
+        # Planning is a pure function, so of the transports it knows only the API's types.
         decide:
           files: ["**/internal/decide/**", "**/migrations/**", "!$test"]
-          deny:
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/reach/connect, desc: planning is a pure function}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/reach/remote, desc: planning is a pure function}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/reach/ssh, desc: planning is a pure function}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/act/executor, desc: planning is a pure function}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/report, desc: planning is a pure function}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/usecase, desc: planning is a pure function}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/cli, desc: planning is a pure function}
-        goal:
-          files: ["**/internal/decide/goal/**", "!$test"]
-          deny:
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/preflight, desc: the goal knows no checks and no steps}
-            - {pkg: github.com/kpmigrate/kpmigrate/migrations, desc: the goal knows no checks and no steps}
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach/kube
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/model
+            - github.com/kpmigrate/kpmigrate/internal/record
+            - github.com/kpmigrate/kpmigrate/internal/observe
+            - github.com/kpmigrate/kpmigrate/tasks
+            - github.com/kpmigrate/kpmigrate/internal/decide
+            - github.com/kpmigrate/kpmigrate/migrations
+        # What acts or prints sees the finished plan, and decides nothing.
         act:
-          files: ["**/tasks/**", "**/internal/act/**", "!$test"]
+          files: ["**/internal/act/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/model
+            - github.com/kpmigrate/kpmigrate/internal/record
+            - github.com/kpmigrate/kpmigrate/internal/observe
+            - github.com/kpmigrate/kpmigrate/tasks
+            - github.com/kpmigrate/kpmigrate/internal/decide/plan$
+            - github.com/kpmigrate/kpmigrate/internal/decide/rollout
+            - github.com/kpmigrate/kpmigrate/internal/act
+        report:
+          files: ["**/internal/report/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/kpmigrate/kpmigrate/internal/base
+            - github.com/kpmigrate/kpmigrate/internal/reach
+            - github.com/kpmigrate/kpmigrate/inventory
+            - github.com/kpmigrate/kpmigrate/internal/host
+            - github.com/kpmigrate/kpmigrate/internal/model
+            - github.com/kpmigrate/kpmigrate/internal/record
+            - github.com/kpmigrate/kpmigrate/internal/observe
+            - github.com/kpmigrate/kpmigrate/tasks
+            - github.com/kpmigrate/kpmigrate/internal/decide/plan$
+            - github.com/kpmigrate/kpmigrate/internal/decide/rollout
+            - github.com/kpmigrate/kpmigrate/internal/act
+            - github.com/kpmigrate/kpmigrate/internal/report
+        usecase:
+          files: ["**/internal/usecase/**", "!$test"]
           deny:
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/goal, desc: what acts does not decide or print}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/preflight, desc: what acts does not decide or print}
-            - {pkg: github.com/kpmigrate/kpmigrate/migrations, desc: what acts does not decide or print}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/report, desc: what acts does not decide or print}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/usecase, desc: what acts does not decide or print}
-            - {pkg: github.com/kpmigrate/kpmigrate/internal/cli, desc: what acts does not decide or print}
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/cli, desc: a use case knows nothing of the command line}
+        # The stages of planning. Go refuses most imports of a later stage as a cycle; these are the ones that it would allow.
+        stages:
+          files: ["**/internal/decide/basis/**", "**/internal/decide/wish/**", "**/internal/decide/ownership/**", "**/internal/decide/goal/**", "!$test"]
+          deny:
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/plan, desc: the goal comes before the plan}
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/rollout, desc: the goal comes before the plan}
+        plan:
+          files: ["**/internal/decide/plan/**", "!$test"]
+          deny:
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/basis, desc: a plan is plain data}
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/wish, desc: a plan is plain data}
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/ownership, desc: a plan is plain data}
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/goal, desc: a plan is plain data}
+        migrations:
+          files: ["**/migrations/**", "!$test"]
+          deny:
+            - {pkg: github.com/kpmigrate/kpmigrate/internal/decide/preflight, desc: the checks come after the steps}
   exclusions:
     presets: [std-error-handling]
 formatters:
