@@ -86,5 +86,6 @@ func verdictError(verdict health.Verdict) error {
 	case !verdict.Acceptable():
 		return errors.New(verdict.Fault)
 	}
-	return fmt.Errorf("%s\nIf that is intended, pass --allow=%s%s", verdict.Fault, request.TrapBrokenServices, verdict.Allowance())
+	err := fmt.Errorf("%s\nIf that is intended, pass --allow=%s%s", verdict.Fault, request.TrapBrokenServices, verdict.Allowance())
+	return &LostWaysError{error: err, Ways: verdict.LostWays()}
 }

@@ -81,6 +81,7 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 // continuing keeps what the earlier attempts stand for. If they changed nothing, the run is now about something else.
 func (r Run) continuing(earlier Run) Run {
 	r.ID, r.Number, r.By, r.Started, r.Chunks = earlier.ID, earlier.Number, earlier.By, earlier.Started, earlier.Chunks
+	r.Unchecked = earlier.Unchecked
 	if r.Attempts = slices.Clone(earlier.Attempts); !earlier.ChangedNothing {
 		r.Summary, r.Aims, r.Completes, r.Limited = earlier.Summary, earlier.Aims, earlier.Completes, r.Limited && earlier.Limited
 		r.Marks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Marks, r.Marks))))
@@ -109,6 +110,9 @@ type Ending struct {
 	Evidence []string // its chunks
 	Wanted   Wanted
 	Turns    map[string]float64
+	// Passed names the nodes whose steps all succeeded, and Failed has those that failed and were not put back.
+	Passed []string
+	Failed Unchecked
 	// ChangedNothing says that the run has left every proxy as it found it, and Fulfilled that all it asked for is done.
 	ChangedNothing, Fulfilled bool
 }
@@ -118,6 +122,7 @@ func (r *Record) End(ending Ending) {
 	own := &r.Runs[len(r.Runs)-1]
 	own.Outcome, own.Ended, own.ChangedNothing, r.Wanted = ending.Outcome, Now(), ending.ChangedNothing, ending.Wanted
 	own.Remembers = own.Remembers && !ending.ChangedNothing && !ending.Fulfilled
+	own.Unchecked = own.Unchecked.After(ending.Passed, ending.Failed)
 	attempt := &own.Attempts[len(own.Attempts)-1]
 	attempt.Turns = ending.Turns
 	attempt.Outcome, attempt.Ended, attempt.Error, attempt.Chunks = own.Outcome, own.Ended, clip(ending.Error, MaxText), ending.Evidence

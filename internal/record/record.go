@@ -124,6 +124,8 @@ type Run struct {
 
 	Marks []string `json:"marks,omitempty"` // one for each change that it makes to proxies
 
+	Unchecked Unchecked `json:"unchecked,omitempty"`
+
 	Remembers      bool `json:"remembers,omitempty"` // going on takes Journal.Asked
 	ChangedNothing bool `json:"void,omitempty"`      // it ended early, and left every proxy as it was
 }

@@ -85,7 +85,8 @@ func (p Printer) Status(status Status) {
 	var broken []string
 	nodes := slices.Clone(status.Nodes)
 	for i, n := range nodes {
-		if n.State == layout.Broken || n.State == layout.Both {
+		// A node without a proxy has a reason only if its Services fail.
+		if n.State == layout.Broken || n.State == layout.Both || n.State == layout.None && n.Reason != "" {
 			broken = append(broken, n.label())
 		}
 		// Why a host cannot be read is long, and a finding says it.

@@ -8,9 +8,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
@@ -74,7 +78,7 @@ func TestAKilledRestoreLeavesNodesThatAreNotHealthy(t *testing.T) {
 		}
 		require.Len(l.t, without, 2)
 		assert.Contains(l.t, l.must("status").String(), "Not healthy: "+strings.Join(without, ", "))
-		assert.Equal(l.t, 2, l.try("plan --fail-on-drift").code)
+		assert.Equal(l.t, 2, l.try("plan --detailed-exitcode").code)
 		l.obey(outcome{}, 1)
 		l.expect(allDaemons)
 	})
@@ -115,13 +119,60 @@ func TestAPlanSaysWhatWasNeverRun(t *testing.T) {
 
 func TestARollbackReturnsToAProxyWithoutMetrics(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
-		l.Patch(installers(), `{spec: {template: {spec: {containers: [{name: kube-proxy, image: "registry.k8s.io/kube-proxy:v1.33.4",
-			command: [/usr/local/bin/kube-proxy, --metrics-bind-address=, --hostname-override=$(NODE_NAME)]}]}}}}`)
+		byFlags := `"--kubeconfig=/var/lib/kube-proxy/kubeconfig.conf","--metrics-bind-address="`
+		spec := strings.Replace(string(l.Object(installers()).Field("spec")), `"--config=/var/lib/kube-proxy/config.conf"`, byFlags, 1)
+		l.Patch(installers(), `{"spec": `+spec+`}`)
 		time.Sleep(time.Minute)
 		start := l.settled()
 		l.refused("run --to static", "serves no metrics")
 		l.must("run --set metricsBindAddress=127.0.0.1:10249")
 		assert.Contains(l.t, l.must("rollback").String(), "goes back to a proxy that serves no metrics")
 		l.same(start)
+	})
+}
+
+func TestANewAPIAddressIsAnEditThatIsNotInForce(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.settled()
+		l.must("plan --detailed-exitcode")
+		kubeconfig := kube.As[corev1.ConfigMap](l.Object(layout.InstallerConfig())).Data["kubeconfig.conf"]
+		moved := strings.Replace(kubeconfig, ":6443", ":8443", 1)
+		l.Patch(layout.InstallerConfig(), string(kube.Object(nil).With(moved, "data", "kubeconfig.conf")))
+		assert.Contains(l.t, l.found(preflight.CodeEditNotInForce).Text, ":8443, and runs as api.cluster.test:6443")
+		assert.Equal(l.t, 2, l.try("plan --detailed-exitcode").code)
+		l.idle("run")
+
+		l.must("run --set configSyncPeriod=9m")
+		l.must("plan --detailed-exitcode")
+	})
+}
+
+func TestARunThatFailedItsLastLookStaysFailedUntilItIsChecked(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.Apply(`{apiVersion: v1, kind: Service, metadata: {name: cart, namespace: default},
+  spec: {type: LoadBalancer, clusterIP: 10.96.0.77, ports: [{port: 80, nodePort: 30077}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: cart, namespace: default, labels: {kubernetes.io/service-name: cart}},
+  addressType: IPv4, ports: [{port: 8080}], endpoints: [{addresses: [10.244.1.7], nodeName: w1, conditions: {ready: true}}]}`)
+		l.Patch(kube.Services.In("default", "cart"), "{status: {loadBalancer: {ingress: [{ip: 192.0.2.7}]}}}")
+		lose := func(loss machine.Loss) { l.On("cp1", func(m *machine.Machine) { m.Loss = loss }) }
+		ran()(l)
+		failed := l.tryWith(l.t.Context(), func(write sim.Write) error {
+			if write.Verb == "delete" && write.Ref == installers() {
+				lose(machine.ReplacementLacksBalancers)
+			}
+			return nil
+		}, "run --to none --yes --allow=no-health-port")
+		require.Contains(l.t, failed.String(), "cp1: check that the node is still healthy: these have stopped working")
+		outcome := func() record.Outcome { return decode[report.History](l, "history").Runs[0].Outcome }
+
+		assert.Equal(l.t, 2, l.try("plan --detailed-exitcode").code)
+		l.fails("run", "these still do not work", "default/cart")
+		assert.Equal(l.t, record.Failed, outcome())
+
+		lose(machine.LosesNothing)
+		l.must("run")
+		assert.Equal(l.t, record.Succeeded, outcome())
+		l.idle("run")
 	})
 }

@@ -55,7 +55,7 @@ func TestAUnitBecomesADaemonSet(t *testing.T) {
 		onward.Join(sim.Newcomer{Name: "w3"})
 		onward.expect(allDaemons + " w3=systemd")
 		onward.SetBootWriter(false)
-		onward.must("run --installer-off")
+		onward.must("run --installer-off --allow=installer-still-on")
 		onward.Join(sim.Newcomer{Name: "w4"})
 		onward.expect(allDaemons + " w3=daemonset w4=daemonset")
 

@@ -75,6 +75,7 @@ func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) err
 	} else if err != nil {
 		r.report(Event{Kind: Notice, Text: "could not store the details for the history: " + err.Error()})
 	}
+	ending.Passed, ending.Failed = r.checkedNodes()
 	ending.Turns = r.usualTurns()
 	stored.End(ending)
 	pruned, err := record.Prune(ctx, r.API, stored)

@@ -59,7 +59,8 @@ type Plan struct {
 	Removes bool
 	// LeavesOut is set when a rollback passes over nodes that it cannot restore.
 	LeavesOut bool
-	// Disagrees is set when the inventory wants something that only a flag can bring about.
+	// Disagrees is set when there is drift that a plain run may not change: the inventory wants what takes a flag,
+	// an edit is not in force, or a run is not finished.
 	Disagrees bool
 }
 

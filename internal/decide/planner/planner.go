@@ -88,7 +88,7 @@ func newPlan(b *basis.Basis, end *goal.Goal, work plan.Work, found finding.List)
 		RunNumber: b.RunNumber,
 		Rollback:  b.Rollback,
 		Complete:  end.Complete,
-		Disagrees: found.Has(wish.CodeModeUnfinished) || found.Has(wish.CodeWantedBack),
+		Disagrees: driftsWithoutSteps(b, found),
 
 		Wanted:        end.Record.Ahead,
 		WantedAtEnd:   end.Record.AtEnd,
@@ -103,6 +103,12 @@ func newPlan(b *basis.Basis, end *goal.Goal, work plan.Work, found finding.List)
 		}
 	}
 	return p
+}
+
+// driftsWithoutSteps holds where the cluster is not as it is meant to be, though the plan may change nothing.
+func driftsWithoutSteps(b *basis.Basis, found finding.List) bool {
+	needsAWord := []finding.Code{wish.CodeModeUnfinished, wish.CodeWantedBack, preflight.CodeEditNotInForce}
+	return b.World.Record.Unfinished() != nil || slices.ContainsFunc(needsAWord, found.Has)
 }
 
 // Review returns the plan of a command that is about to print or run it. It adds what depends on that moment, and what

@@ -25,16 +25,28 @@ func staysBroken(c goal.Change) finding.List {
 	return trap(c.Request, request.TrapBrokenServices, host, "a restart would not mend this: %s", fault)
 }
 
+// CodeEditNotInForce marks a proxy whose ConfigMap was edited after it started.
+const CodeEditNotInForce = "edit-not-in-force"
+
+// addressIsNotInForce needs no word in a run that restarts the proxy, since the new one gets the new address.
+func addressIsNotInForce(c goal.Change) finding.List {
+	if c.Node.OldAPIServer == "" || c.Swaps {
+		return nil
+	}
+	return finding.Warnf(CodeEditNotInForce, c.Node.DisplayName(), "its proxy's kubeconfig was edited after it started, so the edit is not in force "+
+		"(the API is set to %s, and runs as %s). Restart its pod before the old address goes", c.Old().APIServer, c.Node.OldAPIServer)
+}
+
 func editIsNotInForce(c goal.Change) finding.List {
 	if len(c.Node.NotInForce) == 0 || c.Removes() || c.To.Spec == c.Node.Declared {
 		return nil
 	}
 	edits := strings.Join(c.Node.NotInForce, "; ")
 	if c.Swaps {
-		return finding.Warnf("edit-not-in-force", c.Node.DisplayName(),
+		return finding.Warnf(CodeEditNotInForce, c.Node.DisplayName(),
 			"its proxy's configuration was edited after it started (%s). The new proxy is made from what runs, so the edit is left behind", edits)
 	}
-	return finding.Warnf("edit-not-in-force", c.Node.DisplayName(),
+	return finding.Warnf(CodeEditNotInForce, c.Node.DisplayName(),
 		"its proxy's configuration was edited after it started, so the edit is not in force (%s). Any restart will apply it; "+
 			"to do that node by node, say the same in kube_proxy_mode or kube_proxy_config", edits)
 }

@@ -67,6 +67,7 @@ func nodeChecks() []nodeCheck {
 	return []nodeCheck{
 		{always, filesWereEdited},
 		{always, editIsNotInForce},
+		{always, addressIsNotInForce},
 		{goal.Change.StaysBroken, staysBroken},
 		{always, someOfItIsUnchecked},
 		{always, versionIsSkewed},

@@ -18,6 +18,7 @@ type Proxies struct {
 	Synced        bool
 	Families      []corev1.IPFamily // those that have synced; before 1.33, kube-proxy does not say
 	Mode, Version string
+	APIHosts      []string // each HOST:PORT that has answered its requests
 	// LocalhostConnections counts those made to NodePorts on 127.0.0.1. iptables mode does that from 1.31.
 	LocalhostConnections int
 	CountsLocalhost      bool // it has that counter, for which the kernel needs nfacct
@@ -43,7 +44,7 @@ func (p Process) Static() bool { return p.PodUID != "" && !strings.ContainsAny(p
 
 // parseProxies reads the lines of proxies.sh.
 func parseProxies(reply shell.Reply) Proxies {
-	p := Proxies{Mode: reply.Last("mode"), Unverifiable: shell.ParseAbilities(reply).NoHTTP}
+	p := Proxies{Mode: reply.Last("mode"), APIHosts: slices.Compact(reply["api-host"]), Unverifiable: shell.ParseAbilities(reply).NoHTTP}
 	for _, line := range reply["proxy"] {
 		var process Process
 		// A line that does not scan still counts as a process.

@@ -55,6 +55,8 @@ type Node struct {
 	// NotInForce lists edits that the process has not read. Spec is then what it runs, and Declared what a restart would.
 	NotInForce []string
 	Declared   string
+	// OldAPIServer is the address that the process still uses, if its DaemonSet now names another (k0s#7556).
+	OldAPIServer string
 
 	// Seen only for derive's sake.
 	failing     []probe.Finding

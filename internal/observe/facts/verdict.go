@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -57,6 +58,7 @@ func (j judge) examine(n *Node, form layout.State) {
 		n.Verdict = health.Judge(evidence)
 		n.Unchecked = health.Unchecked(evidence)
 		j.goByProcess(n, evidence, j.compared)
+		n.OldAPIServer = j.oldAPIServer(n)
 	}
 }
 
@@ -100,6 +102,20 @@ func (w *World) askThroughAPI(ctx context.Context, source Source) {
 // ToAsk says how to ask the pod through the API, on a node with these addresses.
 func (p Pod) ToAsk(settings proxy.Settings, addresses []netip.Addr) health.Pod {
 	return health.Pod{Ref: p.Ref, Container: p.Container, HealthPort: settings.HealthPort(), Family: cmp.Or(append(health.Families(addresses), corev1.IPv4Protocol)...)}
+}
+
+// oldAPIServer compares the hosts that a DaemonSet's proxy has sent requests to with the one in its kubeconfig, which it
+// reads only once. Other forms may name an address for each node, which their spec does not hold.
+func (w *World) oldAPIServer(n *Node) string {
+	if !n.Daemon || n.Access != Shell || len(n.Seen.Proxies.APIHosts) == 0 {
+		return ""
+	}
+	declared, err := url.Parse(w.Specs[n.Spec].Settings().APIServer)
+	// The address is empty for the kubernetes Service, and has a $ where the kubelet fills it in.
+	if err != nil || declared.Host == "" || strings.Contains(declared.Host, "$") || slices.Contains(n.Seen.Proxies.APIHosts, declared.Host) {
+		return ""
+	}
+	return n.Seen.Proxies.APIHosts[0]
 }
 
 type runningSpec struct {

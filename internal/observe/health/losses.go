@@ -65,3 +65,11 @@ func (v Verdict) Allowance() string {
 	}
 	return "=" + strings.Join(names, ",")
 }
+
+// LostWays lists the ways that the fault is about, if it is about any.
+func (v Verdict) LostWays() []ways.ID {
+	if v.lost == nil {
+		return nil
+	}
+	return v.lost.ids
+}

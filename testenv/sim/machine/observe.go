@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -108,6 +109,9 @@ func (m *Machine) reportProxies(out *output) (mode string) {
 		out.line("metric", fmt.Sprint("kubeproxy_iptables_localhost_nodeports_accepted_packets_total ", m.LocalhostConnections))
 	}
 	out.line("metric", fmt.Sprintf("kubernetes_build_info{git_version=%q} 1", p.Version))
+	if server, err := url.Parse(p.Server); err == nil && server.Host != "" {
+		out.line("api-host", server.Host)
+	}
 	return p.Mode
 }
 

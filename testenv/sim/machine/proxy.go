@@ -34,6 +34,7 @@ type Process struct {
 	Pod, PodUID, Owner   string // Owner is the DaemonSet's name
 	Image, Version, Mode string
 	NodeName             string // empty when it goes by the host name
+	Server               string // the API that it has logged in to
 	Synced               bool
 	Stale                bool // it synced once, and the API has since stopped accepting its credential
 }
@@ -119,6 +120,7 @@ func (m *Machine) runProxy(api API, w *workload) {
 			return
 		}
 		w.session = &session
+		w.process.Server = w.credential.Server
 	}
 	w.process.Synced, m.log = true, `"Caches are synced"`
 	mode := w.process.Mode

@@ -1,7 +1,7 @@
 # Finds each kube-proxy process, and asks the metrics port that its configuration names.
 # Input:  none
 # Output: proxy PID POD_UID NODE_NAME, with "-" for what it does not have
-#         mode MODE, metric LINE, settings JSON, http-status STATUS URL, no-http-client
+#         mode MODE, metric LINE, api-host HOST, settings JSON, http-status STATUS URL, no-http-client
 # shellcheck shell=sh disable=SC2034,SC2154,SC3013
 
 # setting KEY FILE... sets $value to the last KEY in YAML or JSON files. Starting sed would cost more than this loop.
@@ -75,6 +75,7 @@ read_pages() {
   http_get "$@" | sed -nE '
     s/^(iptables|ipvs|nftables)$/mode &/p
     s/^(kubeproxy_sync_proxy_rules_last_timestamp_seconds|kubeproxy_iptables_localhost_nodeports_accepted|kubernetes_build_info)/metric &/p
+    s/^rest_client_requests_total[{]code="200",host="([^"]*)".*/api-host \1/p
     s/^[{]"kubeproxy/settings &/p
     /^(http-status|no-http-client)/p'
 }

@@ -1,0 +1,95 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"regexp"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func (l *lab) reportsMode(mode string, nodes ...string) {
+	l.t.Helper()
+	status := l.status()
+	for _, node := range nodes {
+		assert.Equal(l.t, mode, status[node].Mode, node)
+	}
+}
+
+func TestACanaryIsFinishedByWhatStatusPrints(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	l.succeeds("run", "--mode", "nftables", "--limit", "w1")
+	l.isSettled()
+	status := l.succeeds("status")
+	status.says("1 of 3 done")
+	status.obey().exits(0)
+	l.reportsMode("nftables", l.Nodes()...)
+	l.isKubeadms()
+	l.succeeds("status").says("Nothing to do")
+	l.rollsBackTo(start)
+}
+
+func TestADeadNodeIsPassedOverAndCaughtUp(t *testing.T) {
+	l := sharedLab(t)
+	l.must(l.PowerOff(l.ctx, "w2"))
+	l.part("while it is dead", func(l *lab) {
+		l.kubectl("wait", "node/w2", "--for=condition=Ready=Unknown", "--timeout", patience.String())
+		l.succeeds("status").says("w2: is passed over")
+		l.succeeds("run", "--mode", "nftables").says("Left for later: w2")
+		l.reportsMode("nftables", "cp1", "w1")
+		l.isSettled()
+	})
+	l.must(l.Reboot(l.ctx, "w2"))
+	l.kubectl("wait", "node/w2", "--for=condition=Ready", "--timeout", patience.String())
+	l.awaitState("w2", daemonSet)
+	l.reportsMode("iptables", "w2")
+
+	l.succeeds("run")
+	l.reportsMode("nftables", l.Nodes()...)
+	l.isKubeadms()
+	l.succeeds("rollback")
+	l.reportsMode("iptables", l.Nodes()...)
+}
+
+func TestANewAPIAddressIsNotInForce(t *testing.T) {
+	l := sharedLab(t)
+	l.succeeds("plan", "--detailed-exitcode")
+	kubeconfig := l.kubectl("-n", system, "get", "configmap/kube-proxy", "-o", `jsonpath={.data.kubeconfig\.conf}`)
+	write := func(text string) {
+		patch, err := json.Marshal(map[string]map[string]string{"data": {"kubeconfig.conf": text}})
+		l.must(err)
+		l.kubectl("-n", system, "patch", "configmap/kube-proxy", "-p", string(patch))
+	}
+	// Another address of the same server, so that the proxy's credential still works when the kubelet updates the file.
+	write(regexp.MustCompile(`server: .*`).ReplaceAllString(kubeconfig, "server: https://10.96.0.1:443"))
+	defer write(kubeconfig)
+	l.start("plan", "--detailed-exitcode").wait().exits(2).says("the edit is not in force", "the API is set to https://10.96.0.1:443")
+}
+
+func TestStatusTellsALiveRunFromAKilledOne(t *testing.T) {
+	l := sharedLab(t)
+	run := l.start("run", "--to", static, "--soak", "5m").until("w1: uncordon")
+	l.succeeds("status").says("is under way")
+	run.signal(syscall.SIGKILL).wait()
+	l.succeeds("status").says("was killed")
+	l.succeeds("rollback")
+	l.runs(l.all(daemonSet))
+}
+
+func TestARollbackReturnsToAProxyWithoutMetrics(t *testing.T) {
+	l := sharedLab(t)
+	// As in the cluster's own configuration, it leaves the machine's connection tracking alone.
+	l.kubectl("-n", system, "patch", "daemonset/kube-proxy", "-p", `{"spec": {"template": {"spec": {"containers": [{"name": "kube-proxy", "command": [
+		"/usr/local/bin/kube-proxy", "--hostname-override=$(NODE_NAME)", "--kubeconfig=/var/lib/kube-proxy/kubeconfig.conf", "--metrics-bind-address=",
+		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"]}]}}}}`)
+	l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
+	l.fails("run", "--to", static).says("serves no metrics")
+	l.succeeds("run", "--set", "metricsBindAddress=127.0.0.1:10249", "--limit", "w1")
+	l.succeeds("rollback").says("goes back to a proxy that serves no metrics")
+	assert.Equal(t, "kube-proxy", l.proxyPods("w1")[0].OwnerReferences[0].Name)
+	l.followsServices()
+}
