@@ -88,7 +88,7 @@ func TestARollbackReturnsToAProxyWithoutMetrics(t *testing.T) {
 		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"]}]}}}}`)
 	l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
 	l.fails("run", "--to", static).says("serves no metrics")
-	l.succeeds("run", "--set", "metricsBindAddress=127.0.0.1:10249", "--limit", "w1")
+	l.succeeds("run", "--set", "metricsBindAddress=127.0.0.1:10249", "--set", "conntrack.maxPerCore=0", "--limit", "w1")
 	l.succeeds("rollback").says("goes back to a proxy that serves no metrics")
 	assert.Equal(t, "kube-proxy", l.proxyPods("w1")[0].OwnerReferences[0].Name)
 	l.followsServices()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -16,7 +17,7 @@ import (
 // What has been run for real. docs/evidence.md says how; all else is known only from its source and from imitations.
 const (
 	testedInstaller   = "kubeadm"
-	testedReplacement = "Calico"
+	testedReplacement = string(dataplane.Calico)
 )
 
 func testedMinors() []int { return []int{29, 33, 34} }
@@ -49,8 +50,11 @@ func meetsUntested(b *basis.Basis, planned *plan.Plan) finding.List {
 		return nil
 	}
 	slices.Sort(met)
-	return finding.Warnf("untested", finding.Cluster, "this kpmigrate has never been run with a real %s: try one node first, with --limit",
-		strings.Join(slices.Compact(met), " or "))
+	text := "this kpmigrate has never been run with a real " + strings.Join(slices.Compact(met), " or ")
+	if !b.World.Limited {
+		text += ": try one node first, with --limit"
+	}
+	return finding.Warnf("untested", finding.Cluster, "%s", text)
 }
 
 func untestedVersion(version string) string {
