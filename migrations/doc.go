@@ -15,10 +15,24 @@
 //     where proxies are back.
 //  5. Late, on every node: labels that could go only after their DaemonSet.
 //
+// # An example: nftables mode on a cluster that kubeadm keeps
+//
+// This is the move ownership.Transit. Each line names the function that adds the steps.
+//
+//   - addData, addScaffolding: a pool with the new mode, and its ConfigMap. kubeadm's own ConfigMap is one for all nodes,
+//     so it cannot be tried on a canary. Also the account of the static pod that a node's watchdog would start.
+//   - gateInstallers: kubeadm's DaemonSet learns to give up a node that has our label.
+//   - handover, on each node: stage that static pod and probe; bridge the modes, since the new proxy deletes the old rules
+//     before it writes its own; label the node "off", then with the pool's name; clean the old rules; probe again.
+//   - endTransit: kubeadm's ConfigMap gets the mode, which its upgrades keep. Both DaemonSets go, and leave their pods.
+//   - placeDefaults: kubeadm's DaemonSet is made anew, without the gate, and adopts the pods, so none restarts again.
+//   - deleteUnused, labelLate: the account and the labels go.
+//
 // # Glossary
 //
 //   - accounted: of a cluster, that we know what each of its Nodes runs. Only then is anything shared deleted.
 //   - adopt: a DaemonSet takes over the running pods of one that was deleted, and restarts none.
+//   - begun: of a change, that a run under --limit has made it on some nodes, and others still lack it.
 //   - control: a field of a replacement's own objects that a run may write.
 //   - default: the DaemonSet that serves nodes without a slot: the installer's, or our kube-proxy-default.
 //   - detour: the first part of a run that must take the proxies out of IPVS mode before it can switch to Calico.
@@ -32,16 +46,17 @@
 //   - origin: the run whose journal holds the installer's objects while the installer is retired.
 //   - owned: of a cluster, that the inventory has declared settings which the installer cannot hold.
 //   - park: to keep a DaemonSet off all nodes, for an installer that fails when it is missing.
+//   - pass over: to go on without a node that is not ready. The first run after its return catches it up.
 //   - pool: a DaemonSet of ours for one spec. It never changes, and serves the nodes whose slot is its name.
 //   - retire: to take the proxy from its installer: its objects go, its switch is set, and a policy refuses its pods.
 //   - scaffolding: objects that exist only during a run, such as the account of the fallbacks.
-//   - service: the systemd unit that runs a proxy, or k3s's or RKE2's, whose switch takes a restart.
 //   - settled: of a phase, that it comes after the new proxy has proved itself, so its failure undoes nothing.
 //   - shadow: our manifest that starts nothing, and hides the one that a writer puts back at each boot.
 //   - slot: the value of the Node label kpmigrate.io/proxy, which decides which DaemonSet runs there.
 //   - spec: a proxy's image, command and configuration, whatever its form. Its ID is a hash of these.
 //   - stand-by: a hidden copy of the fallback, which starts if the node reboots in mid-handover.
 //   - transit: the pool by way of which nodes go when the installer's own proxy changes. The installer adopts its pods.
+//   - unit: the systemd unit that runs a proxy, or k3s's or RKE2's, whose switch takes a restart.
 //   - wish: the form and spec that one node should run, with where that was asked for.
 //   - writer: an installer that writes a static manifest at each boot and on each new node, such as kops.
 package migrations

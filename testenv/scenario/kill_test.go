@@ -28,6 +28,13 @@ type migration struct {
 	chaos    bool // only `make chaos` kills it at every write: it is slow, or much like another
 }
 
+// wasMixed leaves a mix of forms that the inventory declared, and no longer does.
+func wasMixed(l *lab) {
+	l.settings = []string{"w1 kube_proxy_state: static"}
+	ran("run --limit w1", "run")(l)
+	l.settings = nil
+}
+
 func ran(commands ...string) func(*lab) {
 	return func(l *lab) {
 		l.InstallCilium()
@@ -52,7 +59,7 @@ func migrations() []migration {
 		{name: "back to the DaemonSet", before: ran("run --to static"), command: "run --to daemonset", want: daemons},
 		{name: "one node", command: "run --to static --limit w1", want: "cp1=daemonset w1=static", chaos: true},
 		{name: "a lasting mix", settings: mixed, command: "run", want: "cp1=daemonset w1=static", chaos: true},
-		{name: "end of a mix", before: ran("run --to static --limit w1", "run"), command: "run --to daemonset", want: daemons, chaos: true},
+		{name: "end of a mix", before: wasMixed, command: "run --to daemonset", want: daemons, chaos: true},
 		{name: "kubespray", settings: []string{"kube_network_plugin: cilium", "w1 kube_proxy_state: static"}, command: "run", want: "cp1=daemonset w1=static"},
 		{name: "kops to a DaemonSet", world: kops, command: "run --to daemonset", want: daemons},
 		{name: "kops switched off", world: kops, before: ran("run --to daemonset"), command: "run --installer-off", want: daemons, chaos: true},

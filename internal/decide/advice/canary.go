@@ -26,7 +26,17 @@ func (s Situation) canary(begun *basis.Begun) finding.List {
 	// The rest is on other hosts than the canary's, whatever limit status was given.
 	everywhere := s
 	everywhere.Commands.Limit = ""
-	finish := finding.Fix{Purpose: "finish it", Command: everywhere.Commands.Scoped("run", finishingArgs(w.Journals[begun.Run.ID].Asked))}
+	var unreadable []string
+	for _, n := range begun.Left {
+		if n.Err != nil {
+			unreadable = append(unreadable, n.DisplayName())
+		}
+	}
+	if len(unreadable) == len(left) {
+		unreadable = nil // there is nothing to do without them, and the refusal says what to repair
+	}
+	args := finishingArgs(w.Journals[begun.Run.ID].Asked)
+	finish := finding.Fix{Purpose: "finish it", Command: everywhere.Commands.Scoped("run", args, unreadable...)}
 	return advise("change-begun", left, text, append([]finding.Fix{finish}, everywhere.back(first)...)...)
 }
 

@@ -60,7 +60,7 @@ type Plan struct {
 	// LeavesOut is set when a rollback passes over nodes that it cannot restore.
 	LeavesOut bool
 	// Disagrees is set when there is drift that a plain run may not change: the inventory wants what takes a flag,
-	// an edit is not in force, or a run is not finished.
+	// an edit is not in force, or a run or a canary's change is not finished.
 	Disagrees bool
 }
 

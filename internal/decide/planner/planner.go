@@ -108,7 +108,8 @@ func newPlan(b *basis.Basis, end *goal.Goal, work plan.Work, found finding.List)
 // driftsWithoutSteps holds where the cluster is not as it is meant to be, though the plan may change nothing.
 func driftsWithoutSteps(b *basis.Basis, found finding.List) bool {
 	needsAWord := []finding.Code{wish.CodeModeUnfinished, wish.CodeWantedBack, preflight.CodeEditNotInForce}
-	return b.World.Record.Unfinished() != nil || slices.ContainsFunc(needsAWord, found.Has)
+	halfDone := b.World.Record.Unfinished() != nil || !b.World.Limited && b.Begun() != nil
+	return halfDone || slices.ContainsFunc(needsAWord, found.Has)
 }
 
 // Review returns the plan of a command that is about to print or run it. It adds what depends on that moment, and what
