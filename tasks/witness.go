@@ -59,7 +59,7 @@ func (t KeepsUp) Apply(ctx context.Context, env *Env) (bool, error) {
 		err := t.witness(ctx, env)
 		if errors.Is(err, errNoWitness) {
 			env.Notice("not checked: " + err.Error())
-			return false, nil
+			return false, ErrSkipped
 		}
 		if err != nil {
 			return false, err
