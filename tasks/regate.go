@@ -2,10 +2,12 @@ package tasks
 
 import (
 	"context"
+	"errors"
 
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
@@ -45,14 +47,29 @@ func (t Regate) Apply(ctx context.Context, env *Env) (bool, error) {
 	if err != nil {
 		return true, err
 	}
-	return true, wait.Soon(ctx, env.Timeout, func(ctx context.Context) error {
+	return true, t.awaitEffect(ctx, env)
+}
+
+// awaitEffect also gives a rolling update of the installer's time to end, so that the next plan does not take a proxy
+// that is just restarting for a broken one. On a large cluster that update outlasts the wait, which is no failure.
+func (t Regate) awaitEffect(ctx context.Context, env *Env) error {
+	gateHolds := false
+	err := wait.Soon(ctx, env.Timeout, func(ctx context.Context) error {
 		ds, err := kube.Get[appsv1.DaemonSet](ctx, env.API.Reader, t.Ref)
 		if err != nil || ds == nil {
 			return err
 		}
-		if ds.Status.ObservedGeneration < ds.Generation || ds.Status.NumberMisscheduled > 0 {
+		gateHolds = ds.Status.ObservedGeneration >= ds.Generation && ds.Status.NumberMisscheduled == 0
+		if !gateHolds {
 			return wait.Pendingf("%s still has pods on %d nodes behind its gate", t.Ref, ds.Status.NumberMisscheduled)
+		}
+		if facts.Rolling(ds) || ds.Status.NumberUnavailable > 0 {
+			return wait.Pendingf("%s is in the middle of a rolling update", t.Ref)
 		}
 		return nil
 	})
+	if gateHolds && errors.Is(err, wait.ErrTimeout) {
+		return nil
+	}
+	return err
 }

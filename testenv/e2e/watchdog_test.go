@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 const crashingProxy = `--extra-vars={"kube_proxy_patches": [[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]]}`
@@ -116,11 +118,40 @@ func TestARebootAtEachStepOfAHandover(t *testing.T) {
 	}
 }
 
+func TestARebootBetweenAUnitAndADaemonSet(t *testing.T) {
+	l := ownLab(t, cluster.Options{Workers: 1})
+	l.must(l.BecomeSystemd(l.ctx))
+	l.awaitForms(forms{"w1": unit})
+	args := []string{"--to", daemonSet, "--limit", "w1"}
+	l.start("run", args...).until("changed +w1: mask and stop").signal(syscall.SIGKILL).wait()
+	l.must(l.Reboot(l.ctx, "w1"))
+	l.awaitForms(forms{"w1": unit})
+
+	l.succeeds("unlock", "--yes")
+	l.succeeds("run", args...)
+	l.must(l.Reboot(l.ctx, "w1"))
+	l.awaitForms(forms{"w1": daemonSet})
+	assert.Equal(t, "inactive\n", l.sh("w1", "systemctl is-active kube-proxy || :"), "the mask holds once the handover is over")
+}
+
 func TestKubeadmWritesItsDaemonSetInMidRun(t *testing.T) {
-	l := sharedLab(t)
-	l.start("run", "--to", static, "--serial", "1").
-		at("changed +w2: start a watchdog", func() { l.must(l.InstallAddon(l.ctx)) }).
-		wait().exits(0).says("lost the gate")
-	l.runs(l.all(static))
-	l.isSettled("--to", static)
+	interfered := func(l *lab, args ...string) {
+		l.start("run", append(args, "--serial", "1")...).
+			at("changed +w2: start a watchdog", func() { l.must(l.InstallAddon(l.ctx)) }).
+			wait().exits(0).says("lost the gate")
+		l.isSettled(args...)
+		l.must(l.AwaitServices(l.ctx))
+	}
+	t.Run("a change of mode", func(t *testing.T) {
+		l := sharedLab(t)
+		t.Cleanup(func() { l.must(l.SetMode(l.ctx, cluster.IPTables)) })
+		interfered(l, "--mode", "nftables")
+		l.runs(l.all(daemonSet))
+		l.runsMode(cluster.NFTables, l.Nodes()...)
+	})
+	t.Run("a change of form", func(t *testing.T) {
+		l := sharedLab(t)
+		interfered(l, "--to", static)
+		l.runs(l.all(static))
+	})
 }

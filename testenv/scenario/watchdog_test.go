@@ -63,8 +63,9 @@ func (l *lab) serves(host, story string) {
 }
 
 func TestARebootAfterEveryWriteLeavesAProxy(t *testing.T) {
+	handovers := []string{"to static", "back to the DaemonSet", "version of static pods", "mode", "kops to a DaemonSet", "a unit to a DaemonSet"}
 	for _, m := range migrations() {
-		if !slices.Contains([]string{"to static", "back to the DaemonSet", "version of static pods", "mode", "kops to a DaemonSet"}, m.name) {
+		if !slices.Contains(handovers, m.name) {
 			continue
 		}
 		m.each(t, func(l *lab) {

@@ -117,6 +117,23 @@ func TestTheStandbyIsHiddenUntilItsMountGoes(t *testing.T) {
 	assert.Empty(t, h.sh("ls -A "+manifests+" | grep -v fallback || :"))
 }
 
+func TestAUnitsStandbyLastsUntilANewProxyRuns(t *testing.T) {
+	t.Parallel()
+	h := newRealHost(t)
+	const standby = hostscript.Home + "/standby-unit"
+	h.startProxy("iptables")
+	// It must not fire, since this host shares /etc with the machine.
+	_, err := hostscript.Arm(t.Context(), h, hostscript.Watchdog{Unit: "kpmigrate-test.service", Quiet: time.Hour})
+	require.NoError(t, err)
+	assert.NotEmpty(t, h.sh("cat "+standby))
+	h.stopProxy()
+	h.startProxy("iptables")
+	assert.Eventually(t, func() bool { return h.sh("cat "+standby) == "" }, 20*time.Second, time.Second/4)
+	_, err = hostscript.Tidy(t.Context(), h, nil)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"/var/lib 755", manifests + " 755"}, h.tree())
+}
+
 func TestRulesGoWhenTheRunFallsSilent(t *testing.T) {
 	t.Parallel()
 	h := newRealHost(t)

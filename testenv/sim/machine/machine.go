@@ -227,7 +227,7 @@ func (m *Machine) ResetStats() { m.Stats, m.gap = Stats{MostAtOnce: len(m.Proces
 // Reboot loses the processes, the kernel's rules, the mounts and /run.
 func (m *Machine) Reboot() {
 	m.boots++
-	m.Put(m.standby())
+	m.wakeStandby()
 	m.restarts = nil
 	m.agent = agent{}
 	m.workloads = slices.DeleteFunc(m.workloads, func(w workload) bool { return w.pod != nil })

@@ -55,21 +55,25 @@ func (m *Machine) arm(s Script) {
 		hasRules:  earlier.hasRules || s.vars["rules"] != "",
 	}
 	m.RemoveAll(standbyRecord)
-	if s.vars["standby"] != "" && !m.DiskFull {
+	if s.vars["standby"]+s.vars["unit"] != "" && !m.DiskFull {
 		m.mkdir(hostscript.Home, "700")
 		m.Put(hostscript.Private(standbyRecord, []byte("the path\n")))
 	}
 }
 
-// standby is the file that a reboot would uncover, with no Data if there is none.
-func (m *Machine) standby() hostscript.File {
+// wakeStandby does what a reboot does to the stand-by.
+func (m *Machine) wakeStandby() {
 	w := &m.watchdog
 	if !w.armed() || w.standbyEmpty || !m.exists(standbyRecord) {
-		return hostscript.File{}
+		return
 	}
-	file := w.fallback()
-	file.Path = w.orders.vars["standby"]
-	return file
+	if w.orders.vars["unit"] == "" {
+		file := w.fallback()
+		file.Path = w.orders.vars["standby"]
+		m.Put(file)
+	} else if !m.runs(Systemd) {
+		m.RunExternal(Systemd, m.Unit.Version, m.Unit.Mode)
+	}
 }
 
 func (m *Machine) heartbeat(out *output, s Script) {

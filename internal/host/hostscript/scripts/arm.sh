@@ -111,7 +111,7 @@ one_round() {
     touch "$dir/rules-withdrawn"
     sh "$dir/rules" && rules_out=yes
   fi
-  [ -z "$standby" ] || keep_standby
+  [ -z "$standby_file" ] || keep_standby
 }
 
 watch_node() {
@@ -127,17 +127,23 @@ watch_node() {
 }
 
 remove_standby || exit
-if [ -n "$standby" ] && ! problem=$(place_standby "$standby" "$mode" "$owner" 2>&1); then
-  echo "no-standby $(printf %s "${problem:-the kubelet does not see the mounts of this host}" | encode)"
-  remove_standby
-  standby=''
+standby_file='' # what keep_standby writes to
+if [ -n "$unit" ]; then
+  echo "$unit" >"$dir/fallback"
+  problem=$(place_unit_standby 2>&1) && standby_file=$standby_unit
+elif [ -n "$standby" ]; then
+  problem=$(place_standby "$standby" "$mode" "$owner" 2>&1) && standby_file=${standby%/*}/.kpmigrate-standby
 fi
-if [ -n "$standby" ]; then
+if [ -n "$standby_file" ]; then
   {
     fill_standby 2>/dev/null # not every sync takes a file
     (watch_node) </dev/null >/dev/null 2>&1 9>&- &
-  } 8>>"${standby%/*}/.kpmigrate-standby"
+  } 8>>"$standby_file"
 else
+  if [ -n "$unit$standby" ]; then
+    echo "no-standby $(printf %s "${problem:-the kubelet does not see the mounts of this host}" | encode)"
+    remove_standby
+  fi
   (watch_node) </dev/null >/dev/null 2>&1 9>&- &
 fi
 

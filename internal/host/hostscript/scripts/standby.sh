@@ -3,8 +3,11 @@
 # Only the kubelet is sure to run on every host after a boot. So the stand-by is a copy of the fallback in its manifest
 # directory, with /dev/null mounted over it. The kubelet passes over what is not a regular file, and a reboot undoes the
 # mount. A second hard link, whose name the kubelet ignores, lets us fill and empty the file under the mount.
+#
+# Where the fallback is a systemd unit, the stand-by is a plain file. While it is filled, the unit's mask lets it start at boot.
 # shellcheck shell=sh disable=SC2154
 standby_record=$home/standby # holds the path
+standby_unit=$home/standby-unit
 
 # place_standby PATH MODE OWNER leaves it empty.
 place_standby() {
@@ -17,6 +20,10 @@ place_standby() {
   [ -z "$kubelet_pid" ] || [ -c "/proc/${kubelet_pid%% *}/root$1" ]
 }
 
+place_unit_standby() {
+  make_dir "$home" && echo "$standby_unit" >"$standby_record" && touch "$standby_unit"
+}
+
 # remove_standby keeps one that a reboot has brought to life. That is a manifest like any other, for the plan to judge.
 remove_standby() {
   [ -e "$standby_record" ] || return 0
@@ -26,5 +33,5 @@ remove_standby() {
     umount "$placed" && rm -f "$placed" || return
   fi
   [ -s "$placed" ] || rm -f "$placed"
-  rm -f "${placed%/*}/.kpmigrate-standby" "$standby_record"
+  rm -f "${placed%/*}/.kpmigrate-standby" "$standby_unit" "$standby_record"
 }
