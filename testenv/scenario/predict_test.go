@@ -237,6 +237,18 @@ func TestCiliumIsGivenAFloatingAddress(t *testing.T) {
 	})
 }
 
+func TestCiliumLeavesTheDNSCacheItsAddress(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		installed((*sim.World).InstallIdleCilium)(l)
+		const cache = `{name: c, image: cache, args: [-localip, "169.254.20.10,10.96.0.80"%s]}`
+		l.Apply(neighbour("cache", fmt.Sprintf(cache, ", -setupinterface=false"), ""))
+		assert.NotContains(l.t, l.must(switchOver+" --dry-run").String(), "NodeLocal", "behind a redirect policy")
+		l.Apply(neighbour("cache", fmt.Sprintf(cache, ""), ""))
+		l.must(switchOver)
+		l.agentsHave("bpf-lb-sock-hostns-only=true")
+	})
+}
+
 func TestCiliumsOptionsReachOnlyTheCanaryAndThenLast(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		installed((*sim.World).InstallIdleCilium)(l)
