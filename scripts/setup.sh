@@ -65,9 +65,9 @@ install_lint() {
 }
 
 install_test() {
-  # Beyond the cluster's own: Ansible as the oracle for inventories, and the shells and tools that hosts may have.
+  # Beyond the cluster's own: Ansible and promtool as oracles, and the shells and tools that hosts may have.
   # The race detector needs a C compiler.
-  packages gcc libc6-dev ansible-core fish git netcat-openbsd openssl perl tcsh
+  packages gcc libc6-dev ansible-core fish git netcat-openbsd openssl perl prometheus tcsh
   if go run ./cmd/testenv check; then
     go run ./cmd/testenv install 1.33.4 1.34.3
   else

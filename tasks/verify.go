@@ -78,9 +78,9 @@ func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence)
 	// What failed before has no past to be compared with, and must still pass what status asks.
 	failsFromNode := func(f probe.Finding) bool { return f.From == ways.FromNode && !f.Optional && f.State.Fails() }
 	if slices.ContainsFunc(seen, failsFromNode) {
-		failing, err := health.FailingServices(ctx, env.API.Reader, env.Vantage.Node, evidence, env.Proof.Services.Few())
+		glance, err := health.GlanceAtServices(ctx, env.API.Reader, env.Vantage.Node, evidence, env.Proof.Services.Few())
 		if err == nil {
-			err = t.require(env, health.JudgeTraffic(failing))
+			err = t.require(env, health.JudgeTraffic(glance.Failing))
 		}
 		if err != nil {
 			return err

@@ -120,11 +120,11 @@ func awaitWitness(ctx context.Context, env *Env, name string) error {
 	if !errors.Is(err, wait.ErrTimeout) {
 		return err
 	}
-	failing, err := probe.Failing(ctx, env.API.Reader, env.Vantage, witness, func(ways.Way) bool { return true })
+	glance, err := probe.TakeGlance(ctx, env.API.Reader, env.Vantage, witness, func(ways.Way) bool { return true })
 	if err != nil {
 		return err
 	}
-	if len(failing) == 0 {
+	if len(glance.Failing) == 0 {
 		return fmt.Errorf("%w, since the pods of the cluster's DNS do not answer it", errNoWitness)
 	}
 	return fmt.Errorf("the node does not follow changes of Services: one that was made %s ago does not answer, although its endpoints do. "+

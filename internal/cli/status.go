@@ -2,8 +2,11 @@ package cli
 
 import (
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kpmigrate/kpmigrate/internal/report"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -12,7 +15,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Short: "Show what runs on each node, and what needs doing",
 		Long:  "Show what runs on each node, what is left over, and what could bring a proxy\nback. It changes nothing, and exits 0 whatever it finds.",
 		Example: `  kpmigrate status -i hosts.yaml
-  kpmigrate status                 # from the API alone`,
+  kpmigrate status -i hosts.yaml --limit w1 -v   # what was seen there
+  kpmigrate status -i hosts.yaml -o prometheus   # for an alert
+  kpmigrate status                               # from the API alone`,
 		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
@@ -27,6 +32,9 @@ func (a *app) statusCommand() *cobra.Command {
 			status, err := s.Status(ctx, text)
 			if err != nil {
 				return err
+			}
+			if a.output == prometheusFormat {
+				return report.Prometheus(a.Stdout, status, time.Now())
 			}
 			return document(a, status, nil)
 		},

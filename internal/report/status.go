@@ -9,8 +9,10 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -18,6 +20,7 @@ import (
 type Status struct {
 	Nodes    []NodeStatus `json:"nodes"`
 	Findings finding.List `json:"findings"`
+	Drift    bool         `json:"drift"`
 }
 
 // NodeStatus is one node in a Status.
@@ -32,43 +35,73 @@ type NodeStatus struct {
 	Reason            string       `json:"reason,omitempty"`
 	OS                string       `json:"os"`
 	CredentialExpires time.Time    `json:"credentialExpires,omitzero"`
+	Healthy           *bool        `json:"healthy"`
+	Drift             bool         `json:"drift"`
+	Ways              *ways.Tally  `json:"ways,omitempty"`
+	LeftAlone         bool         `json:"-"`
 }
 
-// NewStatus describes every node in scope. Mode and version are the process's own where its host was read.
-func NewStatus(w *facts.World, findings finding.List) Status {
-	status := Status{Nodes: []NodeStatus{}, Findings: append(finding.List{}, findings...)}
-	for _, n := range w.Nodes {
-		if w.Limited && n.Host == nil {
-			continue
-		}
-		row := NodeStatus{Node: n.Name, State: n.State.Public(), RunBy: n.RunBy(), Reason: n.Reason, OS: "linux"}
-		if n.Host != nil {
-			row.Host = n.Host.Name
-		}
-		if n.Windows {
-			row.OS = "windows"
-		}
-		if spec, known := w.Specs[n.Spec]; known && n.State != layout.Unknown {
-			settings := spec.Settings()
-			row.Mode, row.Version = settings.Mode, settings.Version
-		}
-		if seen := n.Seen; seen != nil {
-			row.Mode, row.Version = cmp.Or(seen.Proxies.Mode, row.Mode), cmp.Or(seen.Proxies.Version, row.Version)
-			if seen.Certificate != nil && len(n.OwnSpecs()) > 0 {
-				row.CredentialExpires = seen.Certificate.NotAfter.UTC()
-			}
-		}
-		staying := slices.ContainsFunc(n.Pods, func(pod facts.Pod) bool { return !pod.Leaving })
-		if n.State == layout.DaemonSet && len(n.Pods) > 0 && !staying {
-			row.Reason = "its pod is being deleted, so the proxy restarts as soon as the kubelet acts"
-		}
-		if leftovers, known := w.Leftovers(n); known && (leftovers.Total() > 0 || len(leftovers.Blind) == 0) {
-			row.Leftovers = new(leftovers.Total())
-		}
-		status.Nodes = append(status.Nodes, row)
+// NewStatus describes every node in scope, and how it differs from the plan of a plain run.
+func NewStatus(w *facts.World, plainRun *plan.Plan, findings finding.List) Status {
+	status := Status{Nodes: NodeStatuses(w), Findings: append(finding.List{}, findings...), Drift: plainRun.Pending()}
+	differs := map[string]bool{}
+	for _, n := range plainRun.Nodes {
+		differs[n.Node.Name] = plan.Changes(n.Steps()) > 0
+	}
+	for i, n := range status.Nodes {
+		status.Nodes[i].Drift = differs[n.Node] && !n.unhealthy()
 	}
 	return status
 }
+
+// NodeStatuses says what runs on every node in scope.
+func NodeStatuses(w *facts.World) []NodeStatus {
+	statuses := []NodeStatus{}
+	for _, n := range w.Nodes {
+		if !w.Limited || n.Host != nil {
+			statuses = append(statuses, newNodeStatus(w, n))
+		}
+	}
+	return statuses
+}
+
+// newNodeStatus takes mode and version from the process itself, where its host was read.
+func newNodeStatus(w *facts.World, n *facts.Node) NodeStatus {
+	status := NodeStatus{
+		Node: n.Name, State: n.State.Public(), RunBy: n.RunBy(), Reason: n.Reason, OS: "linux",
+		Ways: n.Glance.Tally(), LeftAlone: n.LeftAlone(),
+	}
+	if n.Host != nil {
+		status.Host = n.Host.Name
+	}
+	if n.Windows {
+		status.OS = "windows"
+	}
+	if n.State != layout.Unknown && !n.LeftAlone() {
+		status.Healthy = new(!n.Unsound() && n.Verdict.Healthy())
+	}
+	if spec, known := w.Specs[n.Spec]; known && n.State != layout.Unknown {
+		status.Mode = spec.Settings().Mode
+		status.Version = spec.Settings().Version
+	}
+	if seen := n.Seen; seen != nil {
+		status.Mode = cmp.Or(seen.Proxies.Mode, status.Mode)
+		status.Version = cmp.Or(seen.Proxies.Version, status.Version)
+		if seen.Certificate != nil && len(n.OwnSpecs()) > 0 {
+			status.CredentialExpires = seen.Certificate.NotAfter.UTC()
+		}
+	}
+	staying := slices.ContainsFunc(n.Pods, func(pod facts.Pod) bool { return !pod.Leaving })
+	if n.State == layout.DaemonSet && len(n.Pods) > 0 && !staying {
+		status.Reason = "its pod is being deleted, so the proxy restarts as soon as the kubelet acts"
+	}
+	if leftovers, known := w.Leftovers(n); known && (leftovers.Total() > 0 || len(leftovers.Blind) == 0) {
+		status.Leftovers = new(leftovers.Total())
+	}
+	return status
+}
+
+func (n NodeStatus) unhealthy() bool { return n.Healthy != nil && !*n.Healthy }
 
 func (n NodeStatus) label() string { return cmp.Or(n.Host, n.Node) }
 
@@ -76,8 +109,8 @@ func (n NodeStatus) leftovers() int { return ptr.Deref(n.Leftovers, 0) }
 
 // odd is false for what is left alone by design.
 func (n NodeStatus) odd() bool {
-	settled := n.State.Runs() || n.State == layout.None || n.State == layout.External || n.OS == "windows"
-	return !settled || n.leftovers() > 0
+	settled := n.State.Runs() || n.State == layout.None || n.State == layout.External || n.LeftAlone
+	return !settled || n.unhealthy() || n.leftovers() > 0
 }
 
 // Status prints the nodes, and what to do about them.
@@ -85,8 +118,7 @@ func (p Printer) Status(status Status) {
 	var broken []string
 	nodes := slices.Clone(status.Nodes)
 	for i, n := range nodes {
-		// A node without a proxy has a reason only if its Services fail.
-		if n.State == layout.Broken || n.State == layout.Both || n.State == layout.None && n.Reason != "" {
+		if n.unhealthy() {
 			broken = append(broken, n.label())
 		}
 		// Why a host cannot be read is long, and a finding says it.

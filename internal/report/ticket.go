@@ -72,6 +72,10 @@ func (t Ticket) rows() []row {
 	if t.WayBack != "" {
 		rows = append(rows, row{"Undo", []entry{{text: t.WayBack, isCommand: true}}})
 	}
+	return withoutEmpty(rows)
+}
+
+func withoutEmpty(rows []row) []row {
 	return slices.DeleteFunc(rows, func(r row) bool { return len(r.entries) == 0 })
 }
 

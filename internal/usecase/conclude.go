@@ -123,7 +123,7 @@ func (s *Session) waysUnseen(r *Invocation, runID string, again []string) []find
 
 // showNodes prints each node's state, and adds it to the document.
 func (s *Session) showNodes(w *facts.World, document *report.Run) {
-	nodes := report.NewStatus(w, nil).Nodes
+	nodes := report.NodeStatuses(w)
 	s.Errs.Say("\nThe nodes now:")
 	s.Errs.Fleet(nodes)
 	states := map[string]layout.State{}

@@ -205,7 +205,7 @@ func (s *Session) endDryRun(r *Invocation, w *facts.World, planned *plan.Plan) (
 		s.Text.Command("Saved. To do exactly this:", s.Command("run", append(r.Flags().Withheld().Args(), r.Out)...))
 	}
 	document := report.NewPlan(planned)
-	if r.FailOnDrift && (document.Changed > 0 || planned.Disagrees || len(planned.Unhealthy()) > 0) {
+	if r.FailOnDrift && planned.Pending() {
 		return &document, ErrPending
 	}
 	return &document, nil

@@ -23,8 +23,11 @@ func (s *Session) Status(ctx context.Context, text report.Printer) (report.Statu
 			now.LiveLock = lease.String()
 		}
 	}
-	status := report.NewStatus(w, now.Status())
+	status := report.NewStatus(w, now.Plan, now.Status())
 	text.Cluster(s.cluster(w))
+	if s.Verbose {
+		text.Explain(w, status)
+	}
 	text.Status(status)
 	return status, nil
 }

@@ -132,6 +132,11 @@ func Changes(steps []tasks.Step) (count int) {
 // Idle reports whether a run has nothing to change and nothing to store.
 func (p *Plan) Idle() bool { return !p.ChangesRecord && len(p.Steps()) == 0 }
 
+// Pending reports drift: a run would change something, or would leave a node unhealthy or unlike its inventory.
+func (p *Plan) Pending() bool {
+	return Changes(p.Steps()) > 0 || p.Disagrees || len(p.Unhealthy()) > 0
+}
+
 // Refused reports whether the plan must not run.
 func (p *Plan) Refused() bool { return p.Findings.Refused() }
 

@@ -185,22 +185,41 @@ func worsened(before State, now Finding) bool {
 	return now.State.Fails() || now.State == Shut || now.State.lacksMeans()
 }
 
-// Failing is Take and Faults for what every look at a node can afford: a few ways, from the node alone.
+// Glance is what a few tries from one node showed.
+type Glance struct {
+	Open    int
+	Failing []Finding // those that are the node's fault
+}
+
+// Tally is nil if nothing was tried.
+func (g Glance) Tally() *ways.Tally {
+	if g.Open+len(g.Failing) == 0 {
+		return nil
+	}
+	return &ways.Tally{Open: g.Open, Dead: len(g.Failing)}
+}
+
+// TakeGlance is Take and Faults for what every look at a node can afford: a few ways, from the node alone.
 // expected says which ways the node's data plane is set to serve.
-func Failing(ctx context.Context, api kube.Reader, v Vantage, services ways.List, expected func(ways.Way) bool) ([]Finding, error) {
+func TakeGlance(ctx context.Context, api kube.Reader, v Vantage, services ways.List, expected func(ways.Way) bool) (Glance, error) {
 	p := &prober{Vantage: v}
 	pick := func(way ways.Way) bool { return way.From == ways.FromNode && !way.Optional && expected(way) }
 	findings, err := p.tryChoosingPod(ctx, services, pick, false)
 	if err != nil {
-		return nil, err
+		return Glance{}, err
 	}
+	var glance Glance
 	var suspects []suspect
 	for _, finding := range findings {
+		if finding.State == Open {
+			glance.Open++
+		}
 		if isWrong(finding) {
 			suspects = append(suspects, suspect{Finding: finding})
 		}
 	}
-	return p.blame(ctx, api, suspects)
+	glance.Failing, err = p.blame(ctx, api, suspects)
+	return glance, err
 }
 
 // StaysSilent reports whether some way into the Services gives the node no answer at all. It does not ask whose fault that is.

@@ -100,3 +100,9 @@ func (l *Ledger) Coverage() Coverage {
 	})
 	return coverage
 }
+
+// Tally counts the ways that were tried through one node. One that fails through no fault of the node is in neither count.
+type Tally struct {
+	Open int `json:"open"`
+	Dead int `json:"dead"`
+}

@@ -39,7 +39,7 @@ type reading struct {
 	seen        *hostscript.Facts
 	manifests   []layout.Manifest
 	staticFiles map[string][]byte
-	failing     []probe.Finding
+	glance      probe.Glance
 	err         error
 	skipped     bool // it was not contacted, because of what its Node says
 }
@@ -140,7 +140,7 @@ func (r *reading) read(ctx context.Context, host remote.Runner, rules hostscript
 
 func (n *Node) attach(r reading) {
 	n.Host, n.Seen, n.Err, n.Manifests, n.staticFiles = r.host, r.seen, r.err, r.manifests, r.staticFiles
-	n.failing = r.failing
+	n.Glance = r.glance
 	if r.seen != nil {
 		n.Access = Shell
 	}
@@ -159,7 +159,7 @@ func (w *World) probe(ctx context.Context, api kube.Reader, host remote.Runner, 
 	replaced := removed && (wanted.Runs() || wanted == layout.None && !w.Record.Wanted.Unreplaced)
 	evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), Host: r.seen}
 	if replaced || health.Judge(evidence).Healthy() {
-		r.failing, err = health.FailingServices(ctx, api, host, evidence, w.fewWays)
+		r.glance, err = health.GlanceAtServices(ctx, api, host, evidence, w.fewWays)
 	}
 	return err
 }

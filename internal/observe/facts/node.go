@@ -39,6 +39,7 @@ type Node struct {
 	Seen     *hostscript.Facts   // nil if the node is Unread, and empty if it is APIOnly
 	Firewall hostscript.Firewall // read only with Needs.Neighbours
 	Err      error               // why its host could not be read
+	Glance   probe.Glance        // at a few Services, from the host
 
 	// Derived from those, in derive.go.
 	layout.Node
@@ -59,7 +60,6 @@ type Node struct {
 	OldAPIServer string
 
 	// Seen only for derive's sake.
-	failing     []probe.Finding
 	apiReport   *health.Report
 	kubeletSays string // its last warning about a static proxy that has no pod
 	staticFiles map[string][]byte

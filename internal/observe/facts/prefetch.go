@@ -19,7 +19,7 @@ func (w *World) prefetch(ctx context.Context, api kube.Reader, host remote.Runne
 		return host, nil
 	}
 	probe := shell.FirstScript(func(host remote.Runner) {
-		_, _ = health.FailingServices(ctx, api, host, health.Evidence{Node: n.Name, Addresses: n.IPs()}, w.fewWays) // it runs nothing
+		_, _ = health.GlanceAtServices(ctx, api, host, health.Evidence{Node: n.Name, Addresses: n.IPs()}, w.fewWays) // it runs nothing
 	})
 	if probe == "" {
 		return host, nil

@@ -42,7 +42,7 @@ func (w *World) newJudge() judge {
 
 // examine gives a node of some form its verdict, and the spec that its process really runs.
 func (j judge) examine(n *Node, form layout.State) {
-	evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), API: n.apiReport, Failing: n.failing}
+	evidence := health.Evidence{Node: n.Name, Addresses: n.IPs(), API: n.apiReport, Failing: n.Glance.Failing}
 	if n.Access == Shell {
 		evidence.Host = n.Seen
 	}
@@ -51,9 +51,9 @@ func (j judge) examine(n *Node, form layout.State) {
 	}
 	switch {
 	case form == layout.None:
-		n.Verdict = cmp.Or(j.judgeReplacement(n, j.wanted), health.JudgeTraffic(n.failing))
+		n.Verdict = cmp.Or(j.judgeReplacement(n, j.wanted), health.JudgeTraffic(n.Glance.Failing))
 	case form == layout.Embedded:
-		n.Verdict = health.JudgeTraffic(n.failing)
+		n.Verdict = health.JudgeTraffic(n.Glance.Failing)
 	case form.Runs() && (evidence.Host != nil || evidence.API != nil):
 		n.Verdict = health.Judge(evidence)
 		n.Unchecked = health.Unchecked(evidence)

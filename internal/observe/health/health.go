@@ -61,7 +61,7 @@ type Evidence struct {
 	Host      *hostscript.Facts
 	API       *Report
 	Restarts  string          // from RestartLoop
-	Failing   []probe.Finding // from FailingServices
+	Failing   []probe.Finding // from GlanceAtServices
 }
 
 // Judge returns the first fault, with causes before their effects.

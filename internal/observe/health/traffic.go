@@ -9,11 +9,11 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-// FailingServices tries the ClusterIPs of a few Services from the host, and their NodePorts where its proxy is set to serve them.
-func FailingServices(ctx context.Context, api kube.Reader, host remote.Runner, e Evidence, few ways.List) ([]probe.Finding, error) {
+// GlanceAtServices tries the ClusterIPs of a few Services from the host, and their NodePorts where its proxy is set to serve them.
+func GlanceAtServices(ctx context.Context, api kube.Reader, host remote.Runner, e Evidence, few ways.List) (probe.Glance, error) {
 	ranges := e.NodePortRanges()
 	expected := func(way ways.Way) bool {
 		return way.Kind.IsClusterIP() || way.Kind == ways.NodePort && ranges.Serve(way.To.Addr())
 	}
-	return probe.Failing(ctx, api, probe.Vantage{Name: e.Node, Node: host, Addresses: e.Addresses}, few, expected)
+	return probe.TakeGlance(ctx, api, probe.Vantage{Name: e.Node, Node: host, Addresses: e.Addresses}, few, expected)
 }
