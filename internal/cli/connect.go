@@ -10,8 +10,8 @@ import (
 	"os/user"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
+	"github.com/kpmigrate/kpmigrate/internal/connect"
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/ssh"
@@ -96,7 +96,7 @@ func (a *app) connectToHosts(ctx context.Context, s *usecase.Session) *connect.H
 			options.Prompt = func(question string) (string, error) { return a.askSecret(ctx, question) }
 		}
 		dialer = ssh.NewDialer(options)
-		open = func(target remote.Target) connect.Connection { return dialer.To(target) }
+		open = func(target remote.Target) remote.Connection { return dialer.To(target) }
 		s.ThisMachine = probe.ThisMachine()
 	}
 	connections := connect.NewHosts(open)

@@ -23,7 +23,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
@@ -42,8 +41,8 @@ func TestMain(m *testing.M) {
 		os.Exit(cli.Process(cli.System{
 			Args: os.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv,
 			API:      &rest.Config{Host: sim.Server, Transport: lab},
-			OpenHost: func(target remote.Target) connect.Connection { return labHost{lab, target.Name} },
-			OpenPod:  func(pod string) connect.Connection { return labHost{lab, pod} },
+			OpenHost: func(target remote.Target) remote.Connection { return labHost{lab, target.Name} },
+			OpenPod:  func(pod string) remote.Connection { return labHost{lab, pod} },
 		}))
 	}
 	testscript.Main(m, map[string]func(){"kpmigrate": program, "kubectl-kpmigrate": program})

@@ -21,7 +21,6 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -44,8 +43,8 @@ type System struct {
 	Getenv         func(string) string
 
 	// Tests replace SSH, exec, our own probes and the kubeconfig with these.
-	OpenHost func(remote.Target) connect.Connection
-	OpenPod  func(pod string) connect.Connection
+	OpenHost func(remote.Target) remote.Connection
+	OpenPod  func(pod string) remote.Connection
 	Outside  probe.Client
 	API      *rest.Config
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net"
 
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
+	"github.com/kpmigrate/kpmigrate/internal/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 

@@ -8,14 +8,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/pods"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // OpenPod stands in for exec, which a simulated kubelet does not serve.
-func (f *Fleet) OpenPod(name string) connect.Connection {
+func (f *Fleet) OpenPod(name string) remote.Connection {
 	pod, err := f.client.CoreV1().Pods(kube.System).Get(f.life, name, metav1.GetOptions{})
 	return stream{func(_ context.Context, script string) ([]byte, error) {
 		if err != nil {

@@ -20,7 +20,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/cli"
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
@@ -103,7 +102,7 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 		Args:  args,
 		Stdin: cmp.Or[io.Reader](l.terminal, strings.NewReader("")), Stdout: &stdout, Stderr: &stderr,
 		Getenv: func(name string) string { return map[string]string{"USER": "ops"}[name] },
-		OpenHost: func(target remote.Target) connect.Connection {
+		OpenHost: func(target remote.Target) remote.Connection {
 			assert.NotContains(l.t, args, "--no-ssh", "%s was dialled all the same", target.Name)
 			return client.OpenHost(target)
 		},

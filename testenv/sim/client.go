@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
@@ -171,7 +170,7 @@ func (c *Client) RoundTrip(in *http.Request) (*http.Response, error) {
 func (c *Client) Host(name string) remote.Runner { return runner{c, name} }
 
 // OpenHost stands in for SSH.
-func (c *Client) OpenHost(target remote.Target) connect.Connection {
+func (c *Client) OpenHost(target remote.Target) remote.Connection {
 	defer c.world.enter()()
 	if h := c.world.findHost(target.Address); h != nil {
 		return runner{c, h.Machine.Name}
@@ -180,7 +179,7 @@ func (c *Client) OpenHost(target remote.Target) connect.Connection {
 }
 
 // OpenPod stands in for exec.
-func (c *Client) OpenPod(pod string) connect.Connection { return podRunner{c, pod} }
+func (c *Client) OpenPod(pod string) remote.Connection { return podRunner{c, pod} }
 
 type runner struct {
 	*Client

@@ -26,14 +26,11 @@ func (s Situation) canary(begun *basis.Begun) finding.List {
 	// The rest is on other hosts than the canary's, whatever limit status was given.
 	everywhere := s
 	everywhere.Commands.Limit = ""
-	var unreadable []string
-	for _, n := range begun.Left {
-		if n.Err != nil {
+	var unreadable []string // which would have the run refused
+	for _, n := range w.Nodes {
+		if n.Err != nil && !n.PassedOver() && !n.LeftAlone() {
 			unreadable = append(unreadable, n.DisplayName())
 		}
-	}
-	if len(unreadable) == len(left) {
-		unreadable = nil // there is nothing to do without them, and the refusal says what to repair
 	}
 	args := finishingArgs(w.Journals[begun.Run.ID].Asked)
 	finish := finding.Fix{Purpose: "finish it", Command: everywhere.Commands.Scoped("run", args, unreadable...)}

@@ -20,7 +20,6 @@ import (
 	"k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
 
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/shell"
@@ -36,8 +35,8 @@ const (
 var enterScript string
 
 // Exec returns a way to open a shell in a running pod, through the API's exec.
-func Exec(config *rest.Config, log *slog.Logger) func(pod string) connect.Connection {
-	return func(pod string) connect.Connection {
+func Exec(config *rest.Config, log *slog.Logger) func(pod string) remote.Connection {
+	return func(pod string) remote.Connection {
 		m := &machine{config: config, pod: pod}
 		m.life, m.end = context.WithCancel(context.Background())
 		m.Session = shell.NewSession(func(context.Context) (shell.Machine, error) { return m, nil }, remote.Become{}, log.With("pod", pod))

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
-	"github.com/kpmigrate/kpmigrate/internal/reach/connect"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
@@ -18,9 +17,9 @@ import (
 // Options is what Pods needs.
 type Options struct {
 	API   kube.Client
-	Open  func(pod string) connect.Connection // see Exec
-	Image string                              // empty for one that the node has
-	Limit int                                 // of the pods that exist at once
+	Open  func(pod string) remote.Connection // see Exec
+	Image string                             // empty for one that the node has
+	Limit int                                // of the pods that exist at once
 }
 
 // Pods holds one command's pods. A pod stays until its place is needed, or until Close.
@@ -41,7 +40,7 @@ type slot struct {
 	busy bool
 
 	pod, podNode string // podNode differs from node while the slot changes hands
-	shell        connect.Connection
+	shell        remote.Connection
 }
 
 func (s *slot) hangUp() {

@@ -89,3 +89,9 @@ type RunnerFunc func(ctx context.Context, script string) ([]byte, error)
 
 // Run implements Runner.
 func (f RunnerFunc) Run(ctx context.Context, script string) ([]byte, error) { return f(ctx, script) }
+
+// Connection leads to one host, and opens when it is first used.
+type Connection interface {
+	Runner
+	Close() error
+}

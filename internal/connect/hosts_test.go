@@ -22,7 +22,7 @@ func (c counted) Close() error {
 
 func TestConnectionsInUseOutlastThoseAtRest(t *testing.T) {
 	logins, open := 0, 0
-	hosts := NewHosts(func(remote.Target) Connection {
+	hosts := NewHosts(func(remote.Target) remote.Connection {
 		logins, open = logins+1, open+1
 		return counted{open: &open}
 	})

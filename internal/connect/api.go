@@ -10,11 +10,10 @@ import (
 	"slices"
 	"sync"
 
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // kubeconfigs that kubectl accepts
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // kubeconfigs that kubectl accepts
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
@@ -42,7 +41,7 @@ func Kubeconfig(path, contextName string) (client *rest.Config, usedContext stri
 	return client, cmp.Or(contextName, config.CurrentContext), nil
 }
 
-// Forwarder is a Connection that can open TCP connections from its host.
+// Forwarder is a remote.Connection that can open TCP connections from its host.
 type Forwarder interface {
 	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }

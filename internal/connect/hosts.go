@@ -13,15 +13,9 @@ import (
 // is closed.
 const maxIdle = 256
 
-// Connection leads to one host, and opens when it is first used.
-type Connection interface {
-	remote.Runner
-	Close() error
-}
-
 // Hosts lends out connections.
 type Hosts struct {
-	open func(remote.Target) Connection
+	open func(remote.Target) remote.Connection
 
 	mutex sync.Mutex
 	hosts map[string]*lent
@@ -29,16 +23,16 @@ type Hosts struct {
 }
 
 type lent struct {
-	Connection
+	remote.Connection
 	users int
 }
 
 // NewHosts makes connections with open.
-func NewHosts(open func(remote.Target) Connection) *Hosts {
+func NewHosts(open func(remote.Target) remote.Connection) *Hosts {
 	return &Hosts{open: open, hosts: map[string]*lent{}}
 }
 
-func (h *Hosts) borrow(host inventory.Host) (connection Connection, giveBack func()) {
+func (h *Hosts) borrow(host inventory.Host) (connection remote.Connection, giveBack func()) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	l := h.hosts[host.Name]
@@ -55,7 +49,7 @@ func (h *Hosts) borrow(host inventory.Host) (connection Connection, giveBack fun
 	}
 }
 
-func (h *Hosts) giveBack(name string) (surplus Connection) {
+func (h *Hosts) giveBack(name string) (surplus remote.Connection) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	h.hosts[name].users--
