@@ -41,6 +41,10 @@ type Flagged struct {
 	Version bool
 	Patches bool
 	Config  json.RawMessage // that part of the host's configuration
+
+	// These are what the host had before --proxy-version and --set, if it has either.
+	BeatenVersion Setting
+	BeatenConfig  json.RawMessage
 }
 
 // WithFlags returns the host with the flags in the place of its variables. Its other settings stay.
@@ -51,7 +55,11 @@ func (inv *Inventory) WithFlags(host Host, flags FromFlags) (Host, error) {
 		Version: inv.IsExtra("kube_proxy_version") || flags.Version != "",
 		Patches: inv.IsExtra("kube_proxy_patches"),
 	}
+	if len(flags.Configs) > 0 {
+		host.Flagged.BeatenConfig = host.Config
+	}
 	if flags.Version != "" {
+		host.Flagged.BeatenVersion = host.Version
 		host.Version = Setting{Value: flags.Version, Variable: "--proxy-version"}
 	}
 	if flags.Mode != "" || inv.IsExtra(configVariable) {

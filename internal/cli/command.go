@@ -18,10 +18,7 @@ func (a *app) command(name string, args ...string) string {
 	words := append([]string{name}, a.accessArgs()...)
 	plans := name == "run" || name == "plan"
 	assignments, withheld := variables.Printed(a.inventory.ExtraVars, plans)
-	for _, assignment := range assignments {
-		words = append(words, "-e", assignment)
-	}
-	words = append(words, args...)
+	words = slices.Concat(words, variables.Args(assignments), args)
 	text := a.name + " " + request.Spell(words)
 	if slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix(word, request.Masked) }) {
 		text += "  # put your own in the place of " + request.Masked

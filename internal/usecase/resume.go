@@ -159,6 +159,11 @@ func (r *Invocation) checkComplete(planned *plan.Plan) error {
 	return errors.Join(problems...)
 }
 
+// blanks are arguments for the secrets that checkComplete would ask for, each with a blank for its value.
+func (r *Invocation) blanks() []string {
+	return append(r.lacksFlags.Args(), variables.Args(variables.BlanksFor(r.lacksVariables))...)
+}
+
 // againArgs are the flags and the inherited variables with which a run that has ended early is tried again. A run that
 // changed nothing remembers nothing, so they say it all.
 func (r *Invocation) againArgs(stopped bool) []string {
@@ -170,12 +175,8 @@ func (r *Invocation) againArgs(stopped bool) []string {
 	if !stopped && r.Saved == nil {
 		again = again.WithFixedDeadline()
 	}
-	args := again.Args()
 	assignments, _ := variables.Printed(r.inherited, true)
-	for _, assignment := range assignments {
-		args = append(args, "-e", assignment)
-	}
-	return args
+	return append(again.Args(), variables.Args(assignments)...)
 }
 
 // commandsForThisRun keeps the limit that this run has inherited, if any.

@@ -50,7 +50,7 @@ func (s *Session) survey(ctx context.Context) (advice.Situation, error) {
 	// The run would be refused without its secrets, so the command has a blank for each.
 	now.Commands.Spell = func(name string, args ...string) string {
 		if name == "run" {
-			args = append(r.lacksFlags.Args(), args...)
+			args = append(r.blanks(), args...)
 		}
 		return s.Command(name, args...)
 	}

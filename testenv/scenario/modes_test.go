@@ -47,7 +47,7 @@ func neighbour(name, container, volumes string) string {
 
 func TestIPVSIsLeftInOneRunWithOneRollback(t *testing.T) {
 	within(t, sim.Options{Mode: "ipvs"}, func(l *lab) {
-		assert.Regexp(l.t, `IPVS mode is deprecated.*kpmigrate run .*-e kube_proxy_mode=nftables --change-mode`, l.must("status").String())
+		assert.Regexp(l.t, `IPVS mode is deprecated.*kpmigrate run .*--mode nftables`, l.must("status").String())
 		start, bridged := l.settled(), map[string]bool{}
 		for _, host := range l.Hosts() {
 			l.BreakProxies(host, machine.Healthy, nil)

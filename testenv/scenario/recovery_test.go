@@ -63,7 +63,7 @@ func TestAFailedRepairDoesNotHideTheRunThatDidTheHarm(t *testing.T) {
 
 func TestGoingOnTakesTheRunsOptionsAndVariables(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
-		o := l.stoppedAfter("patch node w1", "run --change-mode -e kube_proxy_mode=nftables -e token=hunter2")
+		o := l.stoppedAfter("patch node w1", "run --change-mode -e kube_proxy_mode=nftables -e ansible_become_password=hunter2")
 		require.Contains(l.t, o.String(), "Stopped, as asked")
 		require.NotContains(l.t, o.stdout, "failed=1")
 		require.Equal(l.t, record.Stopped, decode[report.History](l, "history").Runs[0].Outcome)

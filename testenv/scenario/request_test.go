@@ -265,6 +265,7 @@ func TestAVariableThatIsNotStoredIsAskedForAgain(t *testing.T) {
 		l.settings = []string{`kube_proxy_version: "{{ wanted | default('v1.33.2') }}"`}
 		again := l.interrupted("run -e wanted=v1.33.1")
 		l.refused(again, "-e wanted: *** stands for a value")
+		assert.Equal(l.t, "run -e wanted=***", l.advised(l.must("status")))
 		l.refused("run", "had -e for wanted", "-e '{}'")
 		waived := l.clone()
 		l.must("run -e wanted=v1.33.1")

@@ -49,6 +49,18 @@ func TestWhatAFlagAskedForIsNeverOfferedForUndoing(t *testing.T) {
 	}
 }
 
+func TestAFlagThatContradictsTheInventorySaysSo(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.settings = []string{"kube_proxy_version: v1.33.4", "kube_proxy_config: {conntrack: {min: 5}}"}
+		assert.NotContains(l.t, l.must("plan --proxy-version 1.33.4 --set conntrack.min=5 --set conntrack.maxPerCore=9").String(), "a flag overrides")
+		assert.Contains(l.t, l.must("plan --proxy-version v1.33.1 --set conntrack.min=6").String(),
+			"a flag overrides conntrack.min in kube_proxy_config and kube_proxy_version in")
+		l.refused("run --set conntrack.maxPerCor=9", "the settings of the flags", "maxPerCore")
+		l.refused("run --set conntrack.min=many", "conntrack.min")
+		l.refused("run --set mode=ipvs", "use --mode")
+	})
+}
+
 func TestPruneResetsAllThatWasDroppedAndNoMore(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		const kept = "kube_proxy_config: {configSyncPeriod: 9m}"

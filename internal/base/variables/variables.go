@@ -116,7 +116,15 @@ func Printed(arguments []string, plans bool) (kept []string, withheld bool) {
 	return kept, withheld
 }
 
-// BlanksFor returns an -e argument with a blank for each of the names that Stored could not keep.
+// Args puts -e before each assignment.
+func Args(assignments []string) (args []string) {
+	for _, assignment := range assignments {
+		args = append(args, "-e", assignment)
+	}
+	return args
+}
+
+// BlanksFor returns an assignment with a blank for each of the names that Stored could not keep.
 func BlanksFor(unstored []string) (arguments []string) {
 	for _, name := range unstored {
 		if name != unreadable {

@@ -48,15 +48,8 @@ func finishingArgs(asked *record.Asked) []string {
 	if len(flags["allow"]) == 0 {
 		delete(flags, "allow")
 	}
-	args := flags.Args()
 	// The variables come from the cluster, so they pass the same filter as on their way there.
 	kept, _ := variables.Stored(asked.Variables)
 	shown, _ := variables.Printed(kept, true)
-	for _, assignment := range shown {
-		args = append(args, "-e", assignment)
-	}
-	for _, blank := range variables.BlanksFor(asked.Unstored) {
-		args = append(args, "-e", blank)
-	}
-	return args
+	return slices.Concat(flags.Args(), variables.Args(shown), variables.Args(variables.BlanksFor(asked.Unstored)))
 }

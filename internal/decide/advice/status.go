@@ -110,7 +110,7 @@ func (s Situation) endOfIPVS() finding.List {
 	if !s.world().RunsMode("ipvs") {
 		return nil
 	}
-	leave := finding.Fix{Purpose: "leave it", Flags: []string{"-e", "kube_proxy_mode=nftables", "--change-mode"}}
+	leave := finding.Fix{Purpose: "leave it", Flags: []string{"--mode", "nftables"}}
 	return at(finding.Note, advise("ipvs-ends", nil, proxy.IPVSFate(), leave))
 }
 

@@ -97,7 +97,11 @@ func (f *fitter) tryInstaller() (obstacle string) {
 		return "another tool has parked the installer's DaemonSet"
 	}
 	if lost := f.lostInAnUpgrade(); lost != "" {
-		return "the inventory declares " + lost + ", which the installer's next upgrade would undo"
+		asker := "the inventory declares "
+		if !f.Request.Declared().IsZero() {
+			asker = "this run sets "
+		}
+		return asker + lost + ", which the installer's next upgrade would undo"
 	}
 
 	var offered []string

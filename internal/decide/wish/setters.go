@@ -1,6 +1,7 @@
 package wish
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -143,6 +144,37 @@ func (d *decider) settersAfter(wishes Wishes) map[string]record.Setter {
 		}
 	}
 	return setters
+}
+
+// flagsThatWillNotLast warns of a flag that contradicts the inventory. The flag wins now, and the inventory at the next
+// run without it.
+func flagsThatWillNotLast(host *inventory.Host) finding.List {
+	var beaten []string
+	if was := host.Flagged.BeatenVersion; was.Value != "" && was.Value != host.Version.Value {
+		beaten = append(beaten, was.Origin())
+	}
+	if len(host.Flagged.BeatenConfig) > 0 {
+		now := proxy.FieldsIn(host.Config)
+		for field, was := range proxy.FieldsIn(host.Flagged.BeatenConfig) {
+			if !bytes.Equal(was, now[field]) {
+				beaten = append(beaten, field+" in kube_proxy_config")
+			}
+		}
+	}
+	if len(beaten) == 0 {
+		return nil
+	}
+	slices.Sort(beaten)
+	return finding.Warnf("flag-beats-inventory", host.Name,
+		"a flag overrides %s, to which the next run without that flag would return: change the inventory too", strings.Join(beaten, " and "))
+}
+
+// askerOfSettings names what a host's version, mode and configuration come from.
+func (d *decider) askerOfSettings() string {
+	if d.Request.Declared().IsZero() {
+		return "the inventory's settings"
+	}
+	return "the settings of the flags and the inventory"
 }
 
 // HasFlaggedSettings reports whether a flag gave the proxies a setting that no inventory repeats. An installer that got

@@ -39,6 +39,7 @@ func (d *decider) withSettings(n *facts.Node, w Wish) Wish {
 	if w.State == layout.Static {
 		w.RestartReason = d.restartReason(n)
 	}
+	d.report(flagsThatWillNotLast(n.Host))
 	present := w.Spec
 	caughtUp := cmp.Or(d.missedSpec(n), present)
 	w.CatchesUp = caughtUp != present
@@ -97,7 +98,7 @@ func (d *decider) applySettings(w Wish, host *inventory.Host, kubeletVersion str
 	}
 	if err != nil {
 		if w.Declared {
-			d.report(finding.Refusef("bad-settings", host.Name, "cannot apply the inventory's settings: %v", err))
+			d.report(finding.Refusef("bad-settings", host.Name, "cannot apply %s: %v", d.askerOfSettings(), err))
 		}
 		return w
 	}
