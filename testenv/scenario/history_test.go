@@ -141,7 +141,7 @@ func TestPlansAndStatusUsePlainWords(t *testing.T) {
 			l.must(m.command)
 			said += l.must("rollback --dry-run --diff -v").stdout + l.must("history").stdout
 			for line := range strings.Lines(said) {
-				if !strings.HasPrefix(line, "      ") || strings.Contains(line, "# ") { // a diff quotes objects
+				if !quotesAnObject.MatchString(line) {
 					require.NotRegexp(l.t, inner, line)
 				}
 			}
@@ -149,11 +149,14 @@ func TestPlansAndStatusUsePlainWords(t *testing.T) {
 	}
 }
 
+// quotesAnObject matches a line of a diff: added, removed, or indented context.
+var quotesAnObject = regexp.MustCompile(`^  ([+-]| +[\w-]+:( |$)| +- )`)
+
 func TestStepsArePrintedOnceAfterWhatChanges(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		l.On("w2", func(m *machine.Machine) { m.RemoveAll(m.ManifestDir) })
-		o := l.must("plan --to static -e " + oldVersion)
-		require.Regexp(l.t, `^Cluster \S+ Kubernetes \S+ cp1, w1, w2: daemonset -> static, as --to asks image .* then static iptables v1.33.1: cp1, w1, w2$`, o.String())
+		o := l.must("plan --to static -v -e " + oldVersion)
+		require.Regexp(l.t, `^Cluster \S+ Kubernetes \S+ Services .* Changes cp1, w1, w2: daemonset -> static, as --to asks image .* then static iptables v1.33.1: cp1, w1, w2$`, o.String())
 		require.Equal(l.t, 1, strings.Count(o.String(), "check the kubelet"))
 		require.Contains(l.t, o.String(), "(only w2)")
 	})

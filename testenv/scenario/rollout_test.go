@@ -115,6 +115,6 @@ func TestTheEstimateLearnsFromHistory(t *testing.T) {
 		start := time.Now()
 		l.must("run --to daemonset")
 		assert.InEpsilon(l.t, time.Since(start).Seconds(), estimate, 0.25)
-		assert.Contains(l.t, l.must("plan --to static --soak 1h").String(), "about 2 h, going by this cluster's earlier runs")
+		assert.Contains(l.t, l.must("plan --to static --soak 1h").String(), "About 2 h, going by this cluster's earlier runs")
 	})
 }
