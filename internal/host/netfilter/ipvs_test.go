@@ -5,6 +5,7 @@ package netfilter_test
 import (
 	"context"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -192,4 +193,25 @@ func TestIPVSIsLeftWithNoFailedConnection(t *testing.T) {
 		assert.NotRegexp(t, "nft ip6? (kube-proxy|kpmigrate)", strings.Join(node.state(), "\n"))
 	})
 	lossless("to iptables", func() { leaveFor(nftBackend()) })
+}
+
+func TestIPVSDiversionIsWithdrawnWithItsRoutes(t *testing.T) {
+	needIPVS(t)
+	h := newHost(t)
+	h.start(ipvsProxy())
+	const routes = "ip -4 route show table local"
+	before, routesBefore := h.state(), h.sh(routes)
+	for _, programs := range [][]string{{"python3"}, nil} {
+		h.only(programs...)
+		assert.Equal(t, netfilter.FamilyLinks{Present: 4}, h.links("ipvs").Families["IPv4"], programs)
+		_, err := netfilter.NewDiversion(h, ipvsScope(), netip.MustParseAddr("10.0.0.2")).Follow(t.Context(), time.Minute)
+		require.NoError(t, err, programs)
+		require.NotEmpty(t, ourRules(h))
+		require.NotEqual(t, routesBefore, h.sh(routes))
+
+		_, err = h.Run(t.Context(), netfilter.WithdrawScript(ipvsScope()))
+		require.NoError(t, err, programs)
+		assert.Equal(t, before, h.state(), programs)
+		assert.Equal(t, routesBefore, h.sh(routes), programs)
+	}
 }
