@@ -11,7 +11,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
-// Node is a simulated kernel with every tool and module, held as the lines that a survey of it would print. The zero
+// Node is a simulated kernel with every module, held as the lines that a survey of it would print. The zero
 // value is a node on which no proxy ever ran. It is safe for concurrent use.
 type Node struct {
 	mu      sync.Mutex
@@ -20,6 +20,7 @@ type Node struct {
 	open    int
 	objects []string
 	foreign []string
+	lacks   []string // programs
 	bridge  []string // apart, since no proxy's clean-up touches it
 }
 
@@ -118,6 +119,13 @@ func (n *Node) Add(lines ...string) {
 	n.objects = append(n.objects, lines...)
 }
 
+// RemoveProgram takes a program from the host, such as "nft". The proxy's image offers none.
+func (n *Node) RemoveProgram(name string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.lacks = append(n.lacks, "tool "+name+" host")
+}
+
 // Modes lists, in order, the modes of which something is present that no other mode writes.
 func (n *Node) Modes() []string {
 	n.mu.Lock()
@@ -163,6 +171,7 @@ func (n *Node) survey(listings bool) string {
 		"kernel 6.1.0", "offers nftables", "offers ipvs", "tool netlink host", "tool ip host", "tool iptables-nft host",
 		"tool nft host",
 	}, n.objects, n.foreign, n.bridge)
+	lines = slices.DeleteFunc(lines, func(line string) bool { return slices.Contains(n.lacks, line) })
 	for _, object := range n.objects {
 		if table, ok := strings.CutPrefix(object, "nftable "); ok && listings {
 			lines = append(lines, "listing table "+table+" {", "listing \tchain nat-output {",

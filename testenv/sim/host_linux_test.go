@@ -3,6 +3,7 @@ package sim_test
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/pem"
@@ -38,7 +39,7 @@ func TestMain(m *testing.M) {
 			"/proxyMode": os.Args[1],
 			"/metrics":   "kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family=\"IPv4\"} 1.7e+09\nkubernetes_build_info{git_version=\"v1.33.4\"} 1\n",
 		}
-		serve("127.0.0.1:10249", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, pages[r.URL.Path]) })
+		serve(cmp.Or(os.Getenv("METRICS"), "127.0.0.1:10249"), func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, pages[r.URL.Path]) })
 		if livez := os.Getenv("LIVEZ"); livez != "" {
 			serveHealthAndAPI(livez, os.Getenv("API"))
 		}
@@ -67,7 +68,7 @@ func serveHealthAndAPI(livez, api string) {
 		code, _ := strconv.Atoi(status)
 		return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
 	}
-	serve("127.0.0.1:10256", answering(livez))
+	serve(cmp.Or(os.Getenv("HEALTH"), "127.0.0.1:10256"), answering(livez))
 	server := httptest.NewTLSServer(answering(api))
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	kubeconfig := fmt.Appendf(nil, "server: %s\ncertificate-authority-data: %s\ntoken: t\n", server.URL, base64.StdEncoding.EncodeToString(ca))

@@ -109,3 +109,25 @@ func TestTheTokenIsTriedOrSaidNotToBe(t *testing.T) {
 	h.sh("rm /run/bin/python3")
 	assert.ErrorIs(t, hostscript.Reach(t.Context(), clients["python3"], "https://127.0.0.1:1"), hostscript.ErrNoTLSClient)
 }
+
+func TestAProxyIsAskedAtTheAddressesThatItIsGiven(t *testing.T) {
+	t.Parallel()
+	h := newRealHost(t)
+	for _, c := range []struct {
+		listens, flags string
+		silent         bool
+	}{
+		{"METRICS=[::1]:10249 HEALTH=[::]:10256", "", false}, // the defaults on an IPv6 node
+		{"METRICS=[::1]:9000 HEALTH=[::1]:9001", "--metrics-bind-address=[::1]:9000 --healthz-bind-address [::1]:9001", false},
+		{"METRICS=127.0.0.2:10249 HEALTH=:9001", "--metrics-bind-address=127.0.0.2 --healthz-bind-address=0.0.0.0:9001", false},
+		{"HEALTH=127.0.0.1:9001", "", true},
+	} {
+		h.proxy = h.sh("set -f; LIVEZ=503 API=200 " + c.listens + " /run/kube-proxy iptables " + c.flags + " 2>/dev/null &")
+		facts, err := hostscript.Look(t.Context(), h)
+		require.NoError(t, err)
+		assert.True(t, facts.Proxies.Synced, c)
+		assert.Equal(t, !c.silent, facts.Exam.Stuck, c)
+		assert.Equal(t, c.silent, facts.Exam.HealthPortSilent, c)
+		h.stopProxy()
+	}
+}

@@ -17,13 +17,14 @@ import (
 
 // Exam is what a host's proxy does now. Its zero value says that nothing could be found out.
 type Exam struct {
-	Disconnected bool // it has sockets, and none that it opened itself; not looked at if Login works
-	Stuck        bool // its health port says that changes have waited too long
-	Login        Login
-	Log          string    // its latest failures to watch the API, each after its time
-	Now          time.Time // by the same clock
-	Links        netfilter.Links
-	Settings     []byte // its /configz
+	Disconnected     bool // it has sockets, and none that it opened itself; not looked at if Login works
+	Stuck            bool // its health port says that changes have waited too long
+	HealthPortSilent bool // so Stuck is not known
+	Login            Login
+	Log              string    // its latest failures to watch the API, each after its time
+	Now              time.Time // by the same clock
+	Links            netfilter.Links
+	Settings         []byte // its /configz
 }
 
 // Login is a request to the API with the proxy's own credential, from its host.
@@ -62,26 +63,39 @@ func Look(ctx context.Context, host remote.Runner) (*Facts, error) {
 
 func parseExam(reply shell.Reply) Exam {
 	// As /proc/net/tcp spells them.
-	const listening, established, healthPort = "0A ", "01 ", "2810"
+	const listening, established = "0A ", "01 "
 	sockets := reply["socket"]
 	outgoing := func(row string) bool {
 		port, open := strings.CutPrefix(row, established)
 		return open && !slices.Contains(sockets, listening+port)
 	}
-	unavailable := func(line string) bool { return strings.HasPrefix(line, "503 ") && strings.HasSuffix(line, "/livez") }
+	healthStatus, healthPort := parseHealthPage(reply)
 	exam := Exam{
 		Disconnected: len(sockets) > 0 && !slices.ContainsFunc(sockets, outgoing),
 		// Another program may hold the health port.
-		Stuck:    slices.ContainsFunc(reply["http-status"], unavailable) && slices.Contains(sockets, listening+healthPort),
-		Login:    parseLogin(reply),
-		Links:    netfilter.ParseLinks(reply),
-		Settings: []byte(reply.Last("settings")),
+		Stuck:            healthStatus == "503" && slices.Contains(sockets, fmt.Sprintf("%s%04X", listening, healthPort)),
+		HealthPortSilent: healthStatus == "000",
+		Login:            parseLogin(reply),
+		Links:            netfilter.ParseLinks(reply),
+		Settings:         []byte(reply.Last("settings")),
 	}
 	if seconds, err := strconv.ParseInt(reply.Last("now"), 10, 64); err == nil {
 		exam.Log = strings.Join(reply["log"], "\n")
 		exam.Now = time.Unix(seconds, 0)
 	}
 	return exam
+}
+
+// parseHealthPage finds the answer to /livez. The status is empty if that was not asked.
+func parseHealthPage(reply shell.Reply) (status string, port int) {
+	for _, line := range reply["http-status"] {
+		status, url, _ := strings.Cut(line, " ")
+		if origin, found := strings.CutSuffix(url, "/livez"); found {
+			port, _ = strconv.Atoi(origin[strings.LastIndex(origin, ":")+1:]) // no socket has port 0
+			return status, port
+		}
+	}
+	return "", 0
 }
 
 func parseLogin(reply shell.Reply) Login {

@@ -64,10 +64,8 @@ func (s Survey) Bridgeable(scope Scope) error {
 	case mode == nftablesMode:
 		return s.obtainable("nft", scope)
 	}
-	for _, backend := range s.backendsInUse() {
-		if err := s.obtainable("iptables-"+backend, scope); err != nil {
-			return err
-		}
+	if err := s.canReadIPTables(scope); err != nil {
+		return err
 	}
 	for _, id := range s.unreadable {
 		if id.name == "nat" {
@@ -76,6 +74,15 @@ func (s Survey) Bridgeable(scope Scope) error {
 	}
 	if err := s.misreadRules(); err != nil && !s.mountAdds(scope) {
 		return fmt.Errorf("%w. Upgrade the host's iptables to 1.8.8 or later, or install ctr so that the image's can be used", err)
+	}
+	return nil
+}
+
+func (s Survey) canReadIPTables(scope Scope) error {
+	for _, backend := range s.backendsInUse() {
+		if err := s.obtainable("iptables-"+backend, scope); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -52,19 +52,32 @@ func ReadTraffic(ctx context.Context, runner remote.Runner, scope Scope) (Traffi
 	return n.survey.traffic(scope), err
 }
 
-// Divertible says why the node can have no Diversion.
+// Divertible says why the node can have no Diversion. An empty survey objects to nothing.
 func (s Survey) Divertible(scope Scope) error {
+	if s.kernel == "" {
+		return nil
+	}
 	if err := s.Supports("nftables", ""); err != nil {
 		return err
 	}
-	return s.obtainable("nft", scope)
+	if err := s.obtainable("nft", scope); err != nil {
+		return err
+	}
+	if s.mountAdds(scope) {
+		return nil
+	}
+	// Whom to masquerade and whom to let in is in kube-proxy's ipsets and iptables rules.
+	if slices.Contains(s.unseen, "ipsets") {
+		return fmt.Errorf("kube-proxy's ipsets cannot be read: %s", install("ipset"))
+	}
+	return s.canReadIPTables(scope)
 }
 
 // Follow makes the rules equal to the virtual servers and renews the lease. It returns the traffic from before that.
 // Where the servers have gone, an earlier Diversion is all that serves, and stays as it is.
 func (d *Diversion) Follow(ctx context.Context, lease time.Duration) (Traffic, error) {
 	n := &d.node
-	err := n.readWithImageIf(ctx, everyBackend, func() bool { return !n.survey.has("nft") })
+	err := n.readWithImageIf(ctx, everyBackend, func() bool { return !n.survey.has("nft") || len(n.survey.blind()) > 0 })
 	traffic := n.survey.traffic(n.scope)
 	if err != nil || traffic.Servers == 0 {
 		return traffic, err

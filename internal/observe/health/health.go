@@ -94,6 +94,9 @@ func Unchecked(e Evidence) (gaps []string) {
 	if len(exam.Links.Families) == 0 || exam.Links.Unchecked != "" {
 		add("the proxy's rules", cmp.Or(exam.Links.Unchecked, "its mode is not known"))
 	}
+	if exam.HealthPortSilent {
+		add("whether the proxy can write its rules", "its health port does not answer")
+	}
 	if len(e.Host.Addresses) == 0 && len(e.NodePortRanges()) > 0 {
 		add("whether nodePortAddresses matches an address of the node", "that takes the program ip")
 	}

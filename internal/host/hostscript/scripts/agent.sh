@@ -9,7 +9,7 @@
 find_agent() {
   agent='' born=''
   while read -r pid _; do
-    read_args "$pid" && printf '%s\n' "$args" | grep -qxE -e "$argument" || continue
+    [ -n "$pid" ] && read_args "$pid" && printf '%s\n' "$args" | grep -qxE -e "$argument" || continue
     read -r stat 2>/dev/null <"/proc/$pid/stat" || continue # it may have ended
     # shellcheck disable=SC2086
     set -- ${stat##*) }

@@ -133,7 +133,7 @@ report_rules() {
 }
 
 [ -r /proc/1/ns/net ] && [ -w /var/lib ] || fail 'not root on this host: set ansible_become: true, or pass --become'
-need awk base64 cat chmod chown date find grep mkdir mv rm rmdir sed sha256sum sleep stat tail tr
+need awk base64 cat chmod chown cut date find grep head ls mkdir mv rm rmdir sed sha256sum sleep stat tail touch tr
 if find_interpreter; then echo "interpreter $interpreter"; fi
 report_line machine-id /etc/machine-id
 report_line boot-id /proc/sys/kernel/random/boot_id

@@ -119,20 +119,32 @@ report_proxies() {
     report_process "$pid" 2>/dev/null # it may have ended
   done
   [ -n "$proxy_pid" ] || return 0
-  closely=${2:-} host=$metrics_address port=10249
+  health_url=''
+  if [ -n "${2:-}" ]; then
+    proxy_setting healthzBindAddress healthz-bind-address
+    split_address "$value" 10256
+    health_url=http://${host:-127.0.0.1}:$port/livez
+  fi
+  # On an IPv6 node, the default of the metrics port is ::1.
+  split_address "$metrics_address" 10249
+  ask_proxy "${host:-127.0.0.1}:$port" || [ -n "$host" ] || ask_proxy "[::1]:$port"
+  printf '%s\n' "$pages"
+}
+
+# split_address BIND_ADDRESS DEFAULT_PORT sets $port, and $host as a URL spells it. That is empty for every address.
+split_address() {
+  host=$1 port=$2
   case $host in *.*:* | \[*\]:* | :[0-9]* | localhost:*) port=${host##*:} host=${host%:*} ;; esac
   case $host in
-    '' | 0.0.0.0 | :: | '[::]') ask_proxy "127.0.0.1:$port" || ask_proxy "[::1]:$port" ;;
-    \[*) ask_proxy "$host:$port" ;;
-    *:*) ask_proxy "[$host]:$port" ;;
-    *) ask_proxy "$host:$port" ;;
+    0.0.0.0 | :: | '[::]') host='' ;;
+    \[*) ;;
+    *:*) host="[$host]" ;;
   esac
-  printf '%s\n' "$pages"
 }
 
 # ask_proxy ADDRESS:PORT fails if no proxy answers there.
 ask_proxy() {
-  pages=$(read_pages "http://$1/proxyMode" "http://$1/metrics" ${closely:+"http://$1/configz" http://127.0.0.1:10256/livez})
+  pages=$(read_pages "http://$1/proxyMode" "http://$1/metrics" ${health_url:+"http://$1/configz" "$health_url"})
   for known in iptables ipvs nftables; do
     case $pages in "mode $known"*) mode=$known ;; esac
   done
