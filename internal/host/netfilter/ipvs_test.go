@@ -5,7 +5,6 @@ package netfilter_test
 import (
 	"context"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -195,23 +194,38 @@ func TestIPVSIsLeftWithNoFailedConnection(t *testing.T) {
 	lossless("to iptables", func() { leaveFor(nftBackend()) })
 }
 
-func TestIPVSDiversionIsWithdrawnWithItsRoutes(t *testing.T) {
-	needIPVS(t)
-	h := newHost(t)
-	h.start(ipvsProxy())
-	const routes = "ip -4 route show table local"
-	before, routesBefore := h.state(), h.sh(routes)
-	for _, programs := range [][]string{{"python3"}, nil} {
-		h.only(programs...)
-		assert.Equal(t, netfilter.FamilyLinks{Present: 4}, h.links("ipvs").Families["IPv4"], programs)
-		_, err := netfilter.NewDiversion(h, ipvsScope(), netip.MustParseAddr("10.0.0.2")).Follow(t.Context(), time.Minute)
-		require.NoError(t, err, programs)
-		require.NotEmpty(t, ourRules(h))
-		require.NotEqual(t, routesBefore, h.sh(routes))
+// plantIPVSMode adds the least of what IPVS mode writes for one Service in each family, far sooner than a proxy would.
+func (h *host) plantIPVSMode() {
+	h.sh(`ip link add kube-ipvs0 type dummy; ip addr add 10.96.0.80/32 dev kube-ipvs0; ip addr add fd00:96::a/128 dev kube-ipvs0
+		ipset create KUBE-CLUSTER-IP hash:ip,port; ipset add KUBE-CLUSTER-IP 10.96.0.80,tcp:80
+		ipset create KUBE-6-CLUSTER-IP hash:ip,port family inet6; ipset add KUBE-6-CLUSTER-IP fd00:96::a,udp:53
+		ipvsadm -A -t 10.96.0.80:80 -s rr; ipvsadm -a -t 10.96.0.80:80 -r 10.244.0.2:8080 -m
+		ipvsadm -A -u [fd00:96::a]:53 -s rr
+		printf '*nat\n:KUBE-MARK-MASQ -\n-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000\nCOMMIT\n' | iptables-nft-restore --noflush`)
+}
 
-		_, err = h.Run(t.Context(), netfilter.WithdrawScript(ipvsScope()))
-		require.NoError(t, err, programs)
-		assert.Equal(t, before, h.state(), programs)
-		assert.Equal(t, routesBefore, h.sh(routes), programs)
+func TestIPVSIsDivertedWithdrawnAndRemovedByEachNetlinkClient(t *testing.T) {
+	needIPVS(t)
+	for _, interpreter := range []string{"python3", "perl"} {
+		t.Run(interpreter, func(t *testing.T) {
+			h := newHost(t)
+			h.plantServers()
+			const everything = "ipvsadm -Sn; ipset list -n; ip -4 route show table local; nft list tables | grep -v nat || :"
+			foreign := h.sh(everything)
+			h.plantIPVSMode()
+			planted := h.sh(everything)
+			h.only(interpreter, "nft", "xtables-nft-multi")
+
+			_, err := netfilter.NewDiversion(h, ipvsScope(), nodeAddress()).Follow(t.Context(), time.Minute)
+			require.NoError(t, err)
+			require.Regexp(t, "(?s)proto 107.*kpmigrate-bridge", h.sh(everything))
+			_, err = h.Run(t.Context(), netfilter.WithdrawScript(ipvsScope()))
+			require.NoError(t, err)
+			assert.Equal(t, planted, h.sh(everything))
+
+			_, err = netfilter.Clean(t.Context(), h, ipvsScope())
+			require.NoError(t, err)
+			assert.Equal(t, foreign, h.sh(everything))
+		})
 	}
 }
