@@ -17,11 +17,21 @@ plain_connect() {
         printf "kp\0\0\0\1\0\0\0\0\0\0\2id\6server\0\0\20\0\3" >&3 && read -rt2 -n1 -u3' "$address" "$port"
       ;;
     bash:*) "$@" timeout 2 bash --norc -c ': <"/dev/tcp/$0/$1"' "$address" "$port" ;;
-    # Whatever the server makes of the request, the time of connecting stays zero unless there was a connection.
-    curl:*) "$@" curl -q -gsI --noproxy '*' -m 2 -o /dev/null -w '%{time_connect}' "http://$host:$port/" | grep -q '[1-9]' ;;
+    curl:*) connect_by_curl "$host:$port" "$@" ;;
     nc:*) "$@" nc -z -w 2 "$address" "$port" ;;
     socat:*) "$@" socat -u /dev/null "TCP:$host:$port,connect-timeout=2" ;;
   esac
+}
+
+# connect_by_curl HOST:PORT [COMMAND...]: curl has no option for connecting alone, and a DNS server lets an HTTP request
+# wait until curl gives up. So this asks for an unknown cipher, which OpenSSL refuses once the connection is made.
+connect_by_curl() {
+  authority=$1 no_such_cipher=59
+  shift
+  "$@" curl -q -gsk --noproxy '*' -m 2 --ciphers none "https://$authority/"
+  [ $? != $no_such_cipher ] || return 0
+  # Whatever the server makes of the request, the time of connecting stays zero unless there was a connection.
+  "$@" curl -q -gsI --noproxy '*' -m 2 -o /dev/null -w '%{time_connect}' "http://$authority/" | grep -q '[1-9]'
 }
 
 # Connecting a UDP socket sends nothing, and shows whether this bash was built with network redirections.
