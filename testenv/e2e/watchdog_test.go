@@ -36,6 +36,37 @@ func TestTwentyFailedChangesInARow(t *testing.T) {
 	l.runs(forms{"w1": static, "w2": daemonSet})
 }
 
+func TestAPutBackOnAHostWithoutACRIClient(t *testing.T) {
+	const curl = "/usr/local/bin/curl"
+	l := sharedLab(t)
+	t.Cleanup(func() { l.sh("w1", `rm "$1"`, curl) })
+	l.sh("w1", `printf %s "$2" >"$1" && chmod +x "$1"`, curl, `#!/bin/sh
+		case $* in *--http2*) exit 2 ;; esac
+		exec /usr/bin/curl "$@"`)
+	l.succeeds("run", "--to", static, "--limit", "w1")
+	var said string
+	for round := range 3 {
+		failed := l.fails("run", crashingProxy, "--limit", "w1")
+		said += failed.stderr
+		require.Regexp(t, `(?m)^w1 +: .* put back$`, failed.stdout, "round %d", round)
+		require.Equal(t, static, l.formOf("w1"), "round %d", round)
+	}
+	assert.Contains(t, said, "as if it had crashed", "the kubelet's back-off was never met")
+}
+
+func TestOneWriteMovesANodeWithoutStaticPods(t *testing.T) {
+	l := sharedLab(t)
+	l.setKubelet("w2", "staticPodPath", `""`)
+	before := l.proxies()["w2"]
+	l.harmless(func() {
+		l.succeeds("run", "--set", "iptables.syncPeriod=17s", "--limit", "w2").says("swap the pods in one write")
+		l.fails("run", crashingProxy, "--limit", "w2").says("put back")
+	}, "w2")
+	l.runs(forms{"w2": daemonSet})
+	assert.NotEqual(t, before, l.proxies()["w2"])
+	assert.Contains(t, string(l.configz("w2")["IPTables"]), "17s")
+}
+
 func (l *lab) answersSSH(node string) bool {
 	ctx, cancel := context.WithTimeout(l.ctx, time.Second)
 	defer cancel()
