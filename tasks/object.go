@@ -77,14 +77,18 @@ func (t Object) Apply(ctx context.Context, env *Env) (bool, error) {
 	return true, err
 }
 
-// check tells after from before, allowing for what the server makes of what we write. Mostly that is to add defaults.
+// check says whether the live object is already as wanted, and fails if it is not as the plan found it either. It allows
+// for what the server makes of what we write, which is mostly to add defaults.
 func (t Object) check(ctx context.Context, env *Env, live kube.Object) (done bool, err error) {
 	view, _ := layout.Resume(live.Declared())
-	coversBefore, coversAfter := view.Covers(t.Before), view.Covers(t.After)
+	coversBefore := view.Covers(t.Before)
+	coversAfter := view.Covers(t.After)
+	// An update that only takes a field away: what was there before covers what is wanted too.
+	removalIsOwed := coversBefore && coversAfter && len(t.Before) > len(t.After)
 	switch {
 	case view.Equal(t.After):
 		return true, nil
-	case view.Equal(t.Before), coversBefore && coversAfter && len(t.Before) > len(t.After):
+	case view.Equal(t.Before), removalIsOwed:
 		return false, nil
 	case coversAfter:
 		return true, nil
@@ -157,14 +161,18 @@ func (t AwaitPolicy) Apply(ctx context.Context, env *Env) (bool, error) {
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "trial", Image: "trial"}}},
 	})
 	// Each server reloads its policies once a second, so with several the answers must agree for longer than that.
-	needed, agreed := 1+int(1200*time.Millisecond/pollEvery), 0
+	const reload = 1200 * time.Millisecond
+	needed := 1 + int(reload/pollEvery)
+	agreed := 0
 	if apiservers.Single(ctx, env.API.Reader) {
 		needed = 1
 	}
 	return false, wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
 		err := env.API.TryCreate(ctx, kube.Pods.In(kube.System, ""), pod)
-		if status := apierrors.APIStatus(nil); errors.Is(err, kube.ErrUnavailable) || err != nil && !errors.As(err, &status) {
-			return err // no answer says nothing of the policy
+		var status apierrors.APIStatus
+		answered := err == nil || errors.As(err, &status)
+		if !answered || errors.Is(err, kube.ErrUnavailable) {
+			return err // that says nothing of the policy
 		}
 		refused := err != nil && strings.Contains(err.Error(), layout.PolicyMessage)
 		agreed++

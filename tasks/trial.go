@@ -31,9 +31,12 @@ func (e *Env) trialPod() kube.Ref {
 // belongs to the Node, so a drain leaves it alone.
 func (e *Env) try(ctx context.Context, spec corev1.PodSpec, wanted func(corev1.PodStatus) bool) error {
 	ref := e.trialPod()
-	spec.NodeName, spec.Tolerations = e.Node, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	spec.AutomountServiceAccountToken, spec.ActiveDeadlineSeconds = new(false), new(int64(time.Hour.Seconds()))
-	spec.Containers[0].Name, spec.Containers[0].Command = "trial", []string{"sleep", "3600"}
+	spec.NodeName = e.Node
+	spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	spec.AutomountServiceAccountToken = new(false)
+	spec.ActiveDeadlineSeconds = new(int64(time.Hour.Seconds()))
+	spec.Containers[0].Name = "trial"
+	spec.Containers[0].Command = []string{"sleep", "3600"}
 	if _, err := e.dropTrialPod(ctx); err != nil {
 		return err
 	}

@@ -38,7 +38,8 @@ func (r *run) begin(ctx context.Context) (stored record.Record, err error) {
 	} else {
 		own.Marks = planned.Marks()
 	}
-	attempt.Summary, planned.Journal.Asked = planned.Summary(), r.Asked
+	attempt.Summary = planned.Summary()
+	planned.Journal.Asked = r.Asked
 	for _, n := range planned.Nodes {
 		if _, touched := planned.Journal.Start.Nodes[n.Node.UID]; touched {
 			planned.Journal.Machines[n.Node.UID] = n.Node.Object.Status.NodeInfo.MachineID
@@ -72,7 +73,8 @@ func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) err
 	ending.Evidence, err = record.SaveEvidence(ctx, r.API, stored.Runs[len(stored.Runs)-1].ID, evidence)
 	if errors.Is(err, kube.ErrUnavailable) {
 		return err
-	} else if err != nil {
+	}
+	if err != nil {
 		r.report(Event{Kind: Notice, Text: "could not store the details for the history: " + err.Error()})
 	}
 	ending.Passed, ending.Failed = r.checkedNodes()
