@@ -38,7 +38,8 @@ func NewRunID() string { return Now().Format("20060102-150405-") + strings.ToLow
 func Now() time.Time { return time.Now().UTC().Truncate(time.Second) }
 
 func clip(text string, length int) string {
-	if text, _, _ = strings.Cut(text, "\n"); len(text) > length {
+	text, _, _ = strings.Cut(text, "\n")
+	if len(text) > length {
 		return strings.ToValidUTF8(text[:length], "") + "..."
 	}
 	return text
@@ -71,7 +72,8 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 	if own.Completes == "" && own.Undoes == "" && !attempt.Scheduled {
 		own.Completes = r.canaryOf(own)
 	}
-	if own.Attempts = append(own.Attempts, attempt); len(own.Attempts) > keptAttempts {
+	own.Attempts = append(own.Attempts, attempt)
+	if len(own.Attempts) > keptAttempts {
 		own.Attempts = slices.Delete(own.Attempts, 1, 2)
 	}
 	r.Runs = append(r.Runs, own)
@@ -82,7 +84,8 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 func (r Run) continuing(earlier Run) Run {
 	r.ID, r.Number, r.By, r.Started, r.Chunks = earlier.ID, earlier.Number, earlier.By, earlier.Started, earlier.Chunks
 	r.Unchecked = earlier.Unchecked
-	if r.Attempts = slices.Clone(earlier.Attempts); !earlier.ChangedNothing {
+	r.Attempts = slices.Clone(earlier.Attempts)
+	if !earlier.ChangedNothing {
 		r.Summary, r.Aims, r.Completes, r.Limited = earlier.Summary, earlier.Aims, earlier.Completes, r.Limited && earlier.Limited
 		r.Marks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Marks, r.Marks))))
 	}
@@ -97,7 +100,8 @@ func (r Record) canaryOf(run Run) string {
 		return ""
 	}
 	alike := slices.ContainsFunc(run.Aims, func(aim string) bool { return slices.Contains(before.Aims, aim) })
-	if finishes := len(run.Aims) == 0 && !run.Limited; !alike && !finishes {
+	onlySharedObjects := len(run.Aims) == 0 && !run.Limited
+	if !alike && !onlySharedObjects {
 		return ""
 	}
 	return before.ID

@@ -84,7 +84,8 @@ func AwaitFree(ctx context.Context, api kube.Reader, waiting func(Lease)) (Lease
 	waiting(first)
 	latest := first
 	err = wait.Until(ctx, leaseDuration, time.Second, func(ctx context.Context) (err error) {
-		switch latest, err = ReadLease(ctx, api); {
+		latest, err = ReadLease(ctx, api)
+		switch {
 		case err != nil || latest.Holder() == "":
 			return err
 		case latest.object.ResourceVersion != first.object.ResourceVersion:
@@ -125,10 +126,12 @@ func (l Lease) free(ctx context.Context, api kube.Client, byHolder bool) error {
 		if err != nil || current.Holder() != l.Holder() {
 			return err
 		}
-		if current.object.Spec.HolderIdentity = nil; byHolder {
+		current.object.Spec.HolderIdentity = nil
+		if byHolder {
 			current.object.Spec.RenewTime = nil
 		}
-		if _, err = api.Update(ctx, LeaseRef(), kube.Encode(current.object)); apierrors.IsConflict(err) {
+		_, err = api.Update(ctx, LeaseRef(), kube.Encode(current.object))
+		if apierrors.IsConflict(err) {
 			return wait.Pending(err)
 		}
 		return err
@@ -218,7 +221,8 @@ func (l *Lock) renewOnce(ctx context.Context) error {
 		}
 		if current.Holder() == l.held.Holder() {
 			current.object.Spec.RenewTime = &metav1.MicroTime{Time: start}
-			if _, err = l.api.Update(ctx, LeaseRef(), kube.Encode(current.object)); apierrors.IsConflict(err) {
+			_, err = l.api.Update(ctx, LeaseRef(), kube.Encode(current.object))
+			if apierrors.IsConflict(err) {
 				return wait.Pending(err)
 			} else if err != nil {
 				return err
@@ -226,7 +230,8 @@ func (l *Lock) renewOnce(ctx context.Context) error {
 		}
 		l.mutex.Lock()
 		defer l.mutex.Unlock()
-		if l.renewed = start; current.Holder() != l.held.Holder() {
+		l.renewed = start
+		if current.Holder() != l.held.Holder() {
 			l.lost = fmt.Errorf("%w: %s", ErrLockLost, current)
 		}
 		return l.lost

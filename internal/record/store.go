@@ -25,7 +25,8 @@ func Load(ctx context.Context, api kube.Reader) (Record, error) {
 		return Record{Version: formatVersion}, err
 	}
 	var r Record
-	if err = Decode([]byte(stored.Data[recordKey]), formatVersion, &r); err != nil {
+	err = Decode([]byte(stored.Data[recordKey]), formatVersion, &r)
+	if err != nil {
 		err = fmt.Errorf("the record in %s %w", Ref(), err)
 	}
 	if errors.Is(err, ErrDamaged) {
@@ -64,8 +65,10 @@ func Save(ctx context.Context, api kube.Client, r Record) error {
 		return err
 	}
 	object := kube.Encode(corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{recordKey: string(text)}})
-	if _, err = api.Update(ctx, Ref(), object); apierrors.IsNotFound(err) {
-		if _, err = api.Create(ctx, Ref(), object); apierrors.IsAlreadyExists(err) {
+	_, err = api.Update(ctx, Ref(), object)
+	if apierrors.IsNotFound(err) {
+		_, err = api.Create(ctx, Ref(), object)
+		if apierrors.IsAlreadyExists(err) {
 			return nil // the reply to our first try was lost
 		}
 	}

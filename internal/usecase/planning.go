@@ -119,7 +119,8 @@ func agree(servers map[string]string) error {
 	for name, version := range servers {
 		lines, versions = append(lines, name+" is at "+version), append(versions, version)
 	}
-	if slices.Sort(versions); len(slices.Compact(versions)) == 1 {
+	slices.Sort(versions)
+	if len(slices.Compact(versions)) == 1 {
 		return nil
 	}
 	slices.Sort(lines)
@@ -179,7 +180,8 @@ func (s *Session) details(ctx context.Context) report.Details {
 			if clean, isClean := step.Task.(tasks.Clean); isClean {
 				s.Visit(*n.Node.Host, func(host remote.Runner) {
 					var err error
-					if rules, err = netfilter.Describe(ctx, host, clean.Scope); err != nil {
+					rules, err = netfilter.Describe(ctx, host, clean.Scope)
+					if err != nil {
 						rules = "(cannot read the rules: " + err.Error() + ")\n"
 					}
 				})

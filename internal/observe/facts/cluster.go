@@ -131,7 +131,8 @@ func (w *World) readObjects(ctx context.Context, api kube.Reader) ([]*appsv1.Dae
 	}
 	for _, daemon := range w.Daemons {
 		spec, err := daemon.Proxy(w.Objects)
-		if daemon.SpecErr = err; err == nil {
+		daemon.SpecErr = err
+		if err == nil {
 			daemon.SpecID = spec.ID()
 			w.Specs[spec.ID()] = spec
 		}
@@ -164,7 +165,8 @@ func (w *World) readPods(ctx context.Context, api kube.Reader) error {
 				n.HasTrialPod = true
 			} else if n != nil && (proxy.Runs(&pod.Spec) || proxy.RunsOnWindows(&pod.Spec)) {
 				summary := Summarise(pod)
-				if n.Pods = append(n.Pods, summary); summary.Mirror && !n.ControlPlane && !triedMirror {
+				n.Pods = append(n.Pods, summary)
+				if summary.Mirror && !n.ControlPlane && !triedMirror {
 					triedMirror = true
 					w.mirroredServer = proxy.StaticAPIServer(kube.Encode(pod).With("v1", "apiVersion").With("Pod", "kind"), nil)
 				}

@@ -13,40 +13,49 @@ import (
 
 // readInstallers recognises those that manage the whole cluster, and reads their switches.
 func (w *World) readInstallers(ctx context.Context, source Source) error {
-	inventoried := map[string]string{}
-	if slices.ContainsFunc(source.Hosts, func(h inventory.Host) bool { return h.Kubespray && !h.KubespraySkipsProxy }) {
-		inventoried["inventory"] = "kubespray"
-	}
 	for _, i := range installer.All() {
-		var annotations map[string]string
-		manages := i.Managed(inventoried)
-		if at := slices.IndexFunc(w.Nodes, func(n *Node) bool { return i.Managed(n.Object.Labels, n.Object.Annotations, n.system()) }); at >= 0 {
-			manages, annotations = true, w.Nodes[at].Object.Annotations
-		} else if i.Keeps.Name != "" {
-			object, err := source.API.Fetch(ctx, i.Keeps)
-			if manages = object != nil; err != nil {
-				return err
-			}
+		manages, annotations, err := w.recognise(ctx, source, i)
+		if err != nil {
+			return err
 		}
-		wiped := slices.ContainsFunc(w.Installers, func(other installer.Installer) bool { return other.Wipes == i.Name })
-		if wiped {
+		if !manages {
+			continue
+		}
+		// Cluster API rewrites kubeadm's configuration without kubeadm's switch, so there only its own switch counts.
+		overruled := w.HasInstaller(func(other installer.Installer) bool { return other.Wipes == i.Name })
+		if overruled {
 			i.Threat = nil
 		}
-		if manages {
-			w.Installers = append(w.Installers, i)
+		w.Installers = append(w.Installers, i)
+		if i.Places == nil {
+			continue
 		}
-		if manages && i.Places != nil {
-			if err := w.readSwitch(ctx, source, i.Switch, i.Places(annotations)); err != nil {
-				return err
-			}
+		if err := w.readSwitch(ctx, source, i.Switch, i.Places(annotations)); err != nil {
+			return err
 		}
 		// A switch that would not last is not set. One that an earlier run set stays within reach of its rollback.
-		if wiped && w.Switches[i.Switch] != w.SwitchPlace[i.Switch].On {
+		if overruled && w.Switches[i.Switch] != w.SwitchPlace[i.Switch].On {
 			delete(w.Switches, i.Switch)
 			delete(w.SwitchPlace, i.Switch)
 		}
 	}
 	return nil
+}
+
+// recognise looks for an installer's marks on the Nodes, among the objects, and in the inventory. annotations are those
+// of a Node that has its mark.
+func (w *World) recognise(ctx context.Context, source Source, i installer.Installer) (manages bool, annotations map[string]string, err error) {
+	for _, n := range w.Nodes {
+		if i.Managed(n.Object.Labels, n.Object.Annotations, n.system()) {
+			return true, n.Object.Annotations, nil
+		}
+	}
+	if i.Keeps.Name != "" {
+		object, err := source.API.Fetch(ctx, i.Keeps)
+		return object != nil, nil, err
+	}
+	byKubespray := slices.ContainsFunc(source.Hosts, func(h inventory.Host) bool { return h.Kubespray && !h.KubespraySkipsProxy })
+	return byKubespray && i.Managed(map[string]string{"inventory": "kubespray"}), nil, nil
 }
 
 func (n *Node) system() map[string]string {
@@ -56,11 +65,13 @@ func (n *Node) system() map[string]string {
 
 // readSwitch takes the first of the places that can hold the setting.
 func (w *World) readSwitch(ctx context.Context, source Source, name layout.Switch, places []installer.Switch) error {
-	api, elsewhere := &source.API, places[0].Management
+	api := &source.API
+	elsewhere := places[0].Management
 	if elsewhere {
-		if api = source.Management; api == nil {
-			return nil
-		}
+		api = source.Management
+	}
+	if api == nil {
+		return nil // there is no --management-kubeconfig
 	}
 	for _, place := range places {
 		value, supported, err := place.Read(ctx, *api)

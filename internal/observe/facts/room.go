@@ -40,6 +40,7 @@ func Ended(pod *corev1.Pod) bool {
 
 // Full reports whether the node lacks room for one more pod the size of its proxy.
 func Full(n *corev1.Node, pods []*corev1.Pod) bool {
+	// Amounts are in thousandths, and the count of pods starts with the new proxy.
 	needed := map[corev1.ResourceName]int64{corev1.ResourcePods: 1000}
 	for _, pod := range pods {
 		if Ended(pod) {
@@ -47,7 +48,8 @@ func Full(n *corev1.Node, pods []*corev1.Pod) bool {
 		}
 		needed[corev1.ResourcePods] += 1000
 		for name, quantity := range resource.PodRequests(pod, resource.PodResourcesOptions{}) {
-			if needed[name] += quantity.MilliValue(); proxy.Runs(&pod.Spec) {
+			needed[name] += quantity.MilliValue()
+			if proxy.Runs(&pod.Spec) { // once more, for the new proxy
 				needed[name] += quantity.MilliValue()
 			}
 		}

@@ -30,20 +30,14 @@ func (w *World) unitSpec(n *Node, server string) (string, error) {
 
 // deriveUnits finds each node's unit, and the installer that runs a proxy inside its own process there.
 func (w *World) deriveUnits() {
-	servers, disabling := 0, 0
-	for _, n := range w.Nodes {
-		if _, start := installer.Started(n.Object.Annotations); start.Server {
-			if servers++; start.Disabled {
-				disabling++
-			}
-		}
-	}
+	serversAreOff := w.allServersAreOff()
 	fixed := slices.IndexFunc(w.Installers, func(i installer.Installer) bool { return i.Fixed })
 	// Beside an installer's DaemonSet, a unit is one node's oddity and not how new nodes are made.
 	unitsAreUsual := len(layout.ForeignDaemonSets(w.Objects)) == 0 && w.Record.Wanted.Origin == ""
 	for _, n := range w.Nodes {
 		owner, start := installer.Started(n.Object.Annotations)
-		switchedOff := start.Disabled || !start.Server && servers > 0 && disabling == servers && !start.OwnPort
+		followsServers := !start.Server && !start.OwnPort
+		switchedOff := start.Disabled || followsServers && serversAreOff
 		switch {
 		case fixed >= 0 && !n.LeftAlone():
 			n.Embedder = &w.Installers[fixed]
@@ -64,6 +58,22 @@ func (w *World) deriveUnits() {
 	}
 }
 
+// allServersAreOff holds where k3s's or RKE2's servers all have the proxy switched off, which their agents then learn.
+func (w *World) allServersAreOff() bool {
+	servers := 0
+	for _, n := range w.Nodes {
+		_, start := installer.Started(n.Object.Annotations)
+		if !start.Server {
+			continue
+		}
+		if !start.Disabled {
+			return false
+		}
+		servers++
+	}
+	return servers > 0
+}
+
 func installersUnit(n *Node, owner *installer.Installer, start installer.Start) layout.Unit {
 	unit := layout.Unit{
 		Name: n.Seen.Units.Installer, Kind: owner.Unit, Installer: owner.Name, Agent: !start.Server,
@@ -71,7 +81,8 @@ func installersUnit(n *Node, owner *installer.Installer, start installer.Start) 
 	}
 	if owner.Unit == layout.Embeds {
 		// Only an answer on its port proves a proxy, and only silence there could prove that it has gone.
-		if unit.Enabled = n.Seen.Disguised != ""; !unit.Enabled && start.OwnPort {
+		unit.Enabled = n.Seen.Disguised != ""
+		if !unit.Enabled && start.OwnPort {
 			return layout.Unit{}
 		}
 	}

@@ -133,7 +133,10 @@ func (w *World) goByProcess(n *Node, e health.Evidence, known map[[3]string]runn
 	var settings kube.Object
 	if e.Host == nil {
 		n.Mode = e.API.Mode
-	} else if n.Mode = e.Host.Proxies.Mode; len(e.Host.Exam.Settings) > 0 {
+	} else {
+		n.Mode = e.Host.Proxies.Mode
+	}
+	if e.Host != nil && len(e.Host.Exam.Settings) > 0 {
 		settings = kube.Object(e.Host.Exam.Settings)
 		// The name has a small initial from 1.36.
 		for _, name := range []string{"HostnameOverride", "hostnameOverride"} {
@@ -147,11 +150,13 @@ func (w *World) goByProcess(n *Node, e health.Evidence, known map[[3]string]runn
 	}
 	if _, compared := known[key]; !compared {
 		running, edits := declared.AsRunning(n.Mode, settings)
-		if known[key] = (runningSpec{running.ID(), edits}); w.Specs[running.ID()].ID() == "" {
+		known[key] = runningSpec{running.ID(), edits}
+		if w.Specs[running.ID()].ID() == "" {
 			w.Specs[running.ID()] = running
 		}
 	}
-	if n.NotInForce = known[key].edits; len(n.NotInForce) > 0 {
+	n.NotInForce = known[key].edits
+	if len(n.NotInForce) > 0 {
 		n.Declared, n.Spec = n.Spec, known[key].id
 	}
 }
