@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/report"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 )
 
@@ -161,4 +163,43 @@ func (s *story) stagedChange() {
 	}
 	require.Equal(s.t, atOnce.config(), s.config())
 	require.ElementsMatch(s.t, atOnce.Refs(kube.DaemonSets), s.Refs(kube.DaemonSets), "the owner is the same")
+}
+
+func TestARunGoesOnWithoutANodeThatDiedInIt(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.settled()
+		l.killAtFirstLabel("run --mode nftables")
+		l.PowerOff("w2")
+		require.Len(l.t, l.obey(outcome{}, 1), 1)
+		assert.Equal(l.t, []string{"nftables"}, l.modes("cp1"))
+
+		l.PowerOn("w2")
+		require.Len(l.t, l.obey(outcome{}, 1), 1)
+		assert.Equal(l.t, []string{"nftables"}, l.modes("w2"))
+		l.isKubeadms()
+	})
+}
+
+// The window is a tenth of the nodes that change, so with 33 it is as wide without three of them.
+var fleetSize = flag.Int("fleet", 33, "how many nodes TestDeadNodesDoNotSlowARollout has")
+
+func TestDeadNodesDoNotSlowARollout(t *testing.T) {
+	within(t, sim.Options{Workers: *fleetSize - 1}, func(l *lab) {
+		rollOut := func(l *lab) (took time.Duration, changed int) {
+			start := time.Now()
+			for _, host := range decode[report.Run](l, "run --set configSyncPeriod=9m").Hosts {
+				changed += min(1, host.Changed)
+			}
+			return time.Since(start), changed
+		}
+		l.settled()
+		usual, _ := rollOut(l.clone())
+		for _, host := range []string{"w1", "w10", "w20"} {
+			l.PowerOff(host)
+		}
+		took, changed := rollOut(l)
+		l.t.Logf("on the fake clock, %s with three dead nodes and %s without", took, usual)
+		assert.Equal(l.t, *fleetSize-3, changed)
+		assert.LessOrEqual(l.t, took, usual+usual/10)
+	})
 }

@@ -129,6 +129,11 @@ func (s Situation) trouble() finding.List {
 	if open != nil {
 		parts = append(parts, s.describeUnfinished(open))
 	}
+	// All that is left to do is on dead nodes, and no command can hasten their return.
+	if open != nil && len(hosts) == 0 && s.Plan.Idle() && s.Plan.Findings.Has(preflight.CodeNotReady) {
+		parts = append(parts, "it can end once the nodes that are not ready are back, or deleted")
+		fixes = nil
+	}
 	// There is nothing to go on to, and what the run prepared is all that is left of it.
 	if open != nil && open.ChangedNothing && len(hosts) == 0 && !s.Goal.Swaps() {
 		if back := s.back(open); back != nil {
