@@ -42,12 +42,14 @@ type Survey struct {
 	list      ways.List
 	policies  map[string][]*networkingv1.NetworkPolicy // by namespace
 	selectors map[string][]selecting                   // by namespace
-	seen      map[string]bool                          // the sorts of pod that have been matched with the Services
+	seen      map[string]bool                          // the workloads and registries that have been matched with the Services
 
+	// What has been found so far, as in Workloads.
 	meshes, meshed, registries, selectProxy map[string]bool
 	admitted                                map[string][]netip.Prefix
 }
 
+// selecting is a Service that has a selector.
 type selecting struct {
 	service  string
 	selector labels.Selector
@@ -56,12 +58,15 @@ type selecting struct {
 // NewSurvey begins with the Services that have a way in.
 func NewSurvey(list ways.List) *Survey {
 	return &Survey{
-		list:      list,
-		policies:  map[string][]*networkingv1.NetworkPolicy{},
-		selectors: map[string][]selecting{},
-		seen:      map[string]bool{},
-		meshes:    map[string]bool{}, meshed: map[string]bool{}, registries: map[string]bool{}, selectProxy: map[string]bool{},
-		admitted: map[string][]netip.Prefix{},
+		list:        list,
+		policies:    map[string][]*networkingv1.NetworkPolicy{},
+		selectors:   map[string][]selecting{},
+		seen:        map[string]bool{},
+		meshes:      map[string]bool{},
+		meshed:      map[string]bool{},
+		registries:  map[string]bool{},
+		selectProxy: map[string]bool{},
+		admitted:    map[string][]netip.Prefix{},
 	}
 }
 
@@ -78,13 +83,13 @@ func (s *Survey) AddPolicy(policy *networkingv1.NetworkPolicy) {
 	}
 }
 
-// meshControlPlanes are the Services by which a mesh shows before it has a single pod.
-var meshControlPlanes = map[string]string{"istiod": "Istio", "linkerd-proxy-injector": "Linkerd"}
-
-// AddService takes one Service, headless or not.
+// AddService takes one Service, headless or not. A mesh shows by that of its control plane before it has a single pod.
 func (s *Survey) AddService(service *corev1.Service) {
-	if mesh := meshControlPlanes[service.Name]; mesh != "" {
-		s.meshes[mesh] = true
+	switch {
+	case service.Name == "istiod" || service.Labels["app"] == "istiod": // a revision's has another name, such as istiod-1-27
+		s.meshes["Istio"] = true
+	case service.Name == "linkerd-proxy-injector":
+		s.meshes["Linkerd"] = true
 	}
 	if len(service.Spec.Selector) > 0 {
 		entry := selecting{service.Namespace + "/" + service.Name, labels.SelectorFromSet(service.Spec.Selector)}
@@ -101,7 +106,8 @@ func (s *Survey) AddPod(pod *corev1.Pod) {
 	for _, container := range containers {
 		s.addImage(container.Image)
 	}
-	mesh, isProxy := meshOf(pod, containers), proxy.Runs(&pod.Spec)
+	mesh := meshOf(pod, containers)
+	isProxy := proxy.Runs(&pod.Spec)
 	if mesh != "" {
 		s.meshes[mesh] = true
 	}
@@ -109,11 +115,11 @@ func (s *Survey) AddPod(pod *corev1.Pod) {
 		return
 	}
 	// The replicas of one workload give the same answer.
-	sort := pod.Namespace + " " + mesh + " " + labels.Set(pod.Labels).String()
-	if s.seen[sort] {
+	workload := pod.Namespace + " " + mesh + " " + labels.Set(pod.Labels).String()
+	if s.seen[workload] {
 		return
 	}
-	s.seen[sort] = true
+	s.seen[workload] = true
 	admitted := s.admittedTo(pod)
 	for _, entry := range s.selectors[pod.Namespace] {
 		if !entry.selector.Matches(labels.Set(pod.Labels)) {
