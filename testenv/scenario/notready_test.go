@@ -169,6 +169,7 @@ func TestARunGoesOnWithoutANodeThatDiedInIt(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		l.settled()
 		l.killAtFirstLabel("run --mode nftables")
+		assert.Contains(l.t, l.found("owner-in-between").Text, "only a gate keeps the installer's DaemonSet off")
 		l.PowerOff("w2")
 		require.Len(l.t, l.obey(outcome{}, 1), 1)
 		assert.Equal(l.t, []string{"nftables"}, l.modes("cp1"))

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
+	"github.com/kpmigrate/kpmigrate/internal/decide/ownership"
 	"github.com/kpmigrate/kpmigrate/internal/decide/planner"
 	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
 	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
@@ -12,6 +13,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // Status has one finding for each thing to do, the most urgent first, and then what the plan of a plain run found.
@@ -20,7 +22,7 @@ func (s Situation) Status() finding.List {
 	if open := s.world().Record.Unfinished(); open != nil && s.LiveLock != "" {
 		return finding.Warnf("run-under-way", finding.Cluster, "%s is under way: %s", open.Title(), s.LiveLock)
 	}
-	found := slices.Concat(s.unserved(), s.trouble(), s.wantedBack(), s.impliedRemovals())
+	found := slices.Concat(s.unserved(), s.trouble(), s.ownerMeanwhile(), s.wantedBack(), s.impliedRemovals())
 	coveredAbove := []finding.Code{preflight.CodeRemovalImplied, wish.CodeWantedBack}
 	// What an unfinished run has yet to do is covered by the advice on that run.
 	if open := s.world().Record.Unfinished(); open == nil || open.ChangedNothing {
@@ -32,6 +34,17 @@ func (s Situation) Status() finding.List {
 	}
 	found = slices.Concat(found, s.couldHandBack(), wish.Undeclared(s.Basis, s.Wishes), s.Plan.Findings.Without(coveredAbove...), s.blind())
 	return found.Merged().Spelled(func(flags ...string) string { return s.Commands.Scoped("run", flags) })
+}
+
+// ownerMeanwhile says what a run that stopped half way has left between the installer and us.
+func (s Situation) ownerMeanwhile() finding.List {
+	open := s.world().Record.Unfinished()
+	owner := s.Goal.Owner
+	saidAlready := owner.Move == ownership.Gate // by a check of the plan
+	if open == nil || open.ChangedNothing || open.Outcome == record.RollingBack || owner.AfterKill == "" || saidAlready {
+		return nil
+	}
+	return finding.Notef("owner-in-between", finding.Cluster, "until that run ends, %s", owner.AfterKill)
 }
 
 // unserved is the advice on nodes whose replacement has failed them since their proxy was removed.
