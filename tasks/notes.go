@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
 // Note names something that one step learns for a later one on the same node. Notes end with the process, so a run

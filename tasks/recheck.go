@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
 // LostWaysError is the failure of a check that found ways into Services dead. The run's record keeps them for Recheck.

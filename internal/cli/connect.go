@@ -11,7 +11,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/connect"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/ssh"

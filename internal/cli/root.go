@@ -19,8 +19,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
 // NodeSweep is what check found on one node.

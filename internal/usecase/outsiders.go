@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )

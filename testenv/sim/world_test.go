@@ -17,9 +17,9 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/apiservers"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"

@@ -5,8 +5,8 @@ import (
 	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
 // Kind says what could mend a fault.

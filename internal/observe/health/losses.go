@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
 // lostWays are those that a Verdict is about. One without a Service stands for every way of its kind.

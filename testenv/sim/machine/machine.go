@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
 // API is what a host needs of its cluster. Objects are shared and must not be changed. Missing ones are nil.

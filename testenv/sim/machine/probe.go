@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/probe"
+	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
 // Loss is traffic to Services that something other than the proxy drops on the host.
