@@ -52,6 +52,15 @@ func (t ProbeBefore) Apply(ctx context.Context, env *Env) (bool, error) {
 		return false, fmt.Errorf("no Service answers on this node even now, so a probe could prove nothing: repair that, roll back, or pass --replacement=none\n%s",
 			health.Some(probe.Lines(slices.Collect(env.traffic.Findings()))))
 	}
+	var leaks []probe.Finding
+	for finding := range env.traffic.Findings() {
+		if finding.Leaks() {
+			leaks = append(leaks, finding)
+		}
+	}
+	if len(leaks) > 0 {
+		env.Notice("even before the change, " + health.Some(probe.Lines(leaks)))
+	}
 	// The run's coverage does not show these where another node can prove the same ways.
 	if env.traffic.Any(func(state probe.State) bool { return state == probe.NoClient }) {
 		env.Notice("not checked: Services other than the API's and DNS from this node, which has neither perl nor python3")

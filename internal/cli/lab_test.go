@@ -197,6 +197,9 @@ func (l *lab) arrange(words ...string) error {
 		world.Patch(sim.FelixConfigurations.In("", "default"), "spec: {bpfEnabled: false}")
 	case "cilium":
 		world.InstallCilium()
+	case "shop": // Services with more kinds of way in than the cluster's own
+		world.Apply(shopServices)
+		world.Patch(kube.Services.In("shop", "cart"), "{status: {loadBalancer: {ingress: [{ip: 192.0.2.7}]}}}")
 	case "kops-off":
 		world.SetBootWriter(false)
 	case "upgrade":
@@ -286,3 +289,9 @@ func (l *lab) write(name, content string) error {
 	path := filepath.Join(l.dir, name)
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o700))
 }
+
+const shopServices = `{apiVersion: v1, kind: Service, metadata: {name: cart, namespace: shop},
+  spec: {type: LoadBalancer, clusterIP: 10.96.0.7, ports: [{port: 80, nodePort: 30007}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: cart, namespace: shop, labels: {kubernetes.io/service-name: cart}},
+  addressType: IPv4, endpoints: [{addresses: [10.244.1.7]}], ports: [{port: 8080}]}`

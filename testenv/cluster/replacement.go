@@ -113,9 +113,13 @@ func (r *Replacement) sync(ctx context.Context) error {
 		if r.broken[node] {
 			served = nil
 		}
+		omitted := r.omitted
+		if omitted == SourceRanges && r.hasProxy(node) {
+			omitted = Nothing // the rules come before kube-proxy's, and would open at once what it keeps closed
+		}
 		var rules strings.Builder
 		for _, stack := range r.cluster.Stacks() {
-			plane := dataPlane{node: node, address: stack.Address(node), omitted: r.omitted}
+			plane := dataPlane{node: node, address: stack.Address(node), omitted: omitted}
 			rules.WriteString(plane.rules(served, endpoints.Items))
 			passOver := map[Traffic]string{FromPods: "==", FromOutside: "!="}
 			if passOver[r.omitted] != "" {

@@ -17,14 +17,16 @@ type healthAnswer struct {
 	status int
 }
 
+// hasProxy also holds for a node that is off.
+func (r *Replacement) hasProxy(node string) bool {
+	proxies, err := r.cluster.localProxies(node)
+	return err != nil || len(proxies) > 0
+}
+
 // healthAnswers are those that cloud balancers would ask a node for. The stand-in leaves them to a kube-proxy that runs there.
 func (r *Replacement) healthAnswers(node string, services []corev1.Service, endpoints []discoveryv1.EndpointSlice) []healthAnswer {
 	isBalancer := func(service corev1.Service) bool { return service.Spec.Type == corev1.ServiceTypeLoadBalancer }
-	if node == guestNode || !slices.ContainsFunc(services, isBalancer) {
-		return nil
-	}
-	proxies, err := r.cluster.localProxies(node)
-	if err != nil || len(proxies) > 0 {
+	if node == guestNode || !slices.ContainsFunc(services, isBalancer) || r.hasProxy(node) {
 		return nil
 	}
 	var answers []healthAnswer

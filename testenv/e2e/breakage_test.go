@@ -139,7 +139,11 @@ func TestEachBreakageIsNamedAndStopsARun(t *testing.T) {
 			l := sharedLab(t)
 			if b.byRun != "" {
 				start := l.contents()
-				l.stopsAtTheFirstNode(func() result { return l.start("run", l.forAll(b.byRun)).wait() }, b.run)
+				args := []string{l.forAll(b.byRun)}
+				if b.byRun == wrongNodePorts {
+					args = append(args, allowWeb)
+				}
+				l.stopsAtTheFirstNode(func() result { return l.start("run", args...).wait() }, b.run)
 				l.rollsBackTo(start)
 			}
 			b.byHand(l)
@@ -158,8 +162,9 @@ func TestAHarmfulChangeThroughTheAPIAlone(t *testing.T) {
 		inventory := l.file("nodes.yaml", `all: {hosts: {nodes: {kube_node_selector: "*", `+variable+`}}}`)
 		return l.command(name, "-i", inventory, "--kubeconfig", l.Kubeconfig()).start().wait()
 	}
-	for _, b := range breakages()[:3] {
-		l.stopsAtTheFirstNode(func() result { return command("run", b.byRun) }, strings.Replace(b.run, "no NodePort answers", "from outside does not answer", 1))
+	command("run", wrongNodePorts).exits(1).says("default/web", "Nothing was changed")
+	for _, b := range breakages()[1:3] {
+		l.stopsAtTheFirstNode(func() result { return command("run", b.byRun) }, b.run)
 		command("rollback", "").exits(0)
 	}
 	before := l.proxies()

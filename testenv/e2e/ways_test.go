@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sync/errgroup"
@@ -290,6 +289,5 @@ RULES`, fmt.Sprint(port))
 			l.succeeds("run", "--to", []string{static, daemonSet}[move%2])
 		}
 	})
-	time.Sleep(time.Second)
 	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
 }

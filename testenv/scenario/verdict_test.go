@@ -38,11 +38,14 @@ func (l *lab) bySelector(setting string) {
 
 func TestAHarmfulChangeStopsAtItsFirstNode(t *testing.T) {
 	for name, test := range map[string]struct{ setting, overSSH, throughAPI string }{
-		"NodePorts on no address": {wrongNodePorts, "no NodePort answers", "from outside does not answer"},
+		"NodePorts on no address": {setting: wrongNodePorts, overSSH: "no NodePort answers"},
 		"an account with no role": {wrongAccount, "cannot use the API server", "cannot use the API server"},
 		"a probe that kills it":   {wrongLiveness, "would restart in a loop", "has restarted"},
 	} {
 		for way, says := range map[string]string{"over SSH": test.overSSH, "through the API": test.throughAPI} {
+			if says == "" {
+				continue
+			}
 			t.Run(name+" "+way, func(t *testing.T) {
 				within(t, sim.Options{}, func(l *lab) {
 					if l.settings = []string{test.setting}; way != "over SSH" {

@@ -132,3 +132,12 @@ func TestCheckComparesWithAnEarlierOne(t *testing.T) {
 		l.refused("check --out "+filepath.Join(l.dir, "hosts.yaml"), "exists and is no saved check")
 	})
 }
+
+func TestWithoutAShellNodePortsAreTriedFromThisMachine(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.bySelector(wrongNodePorts)
+		l.refused("run", "default/web")
+		assert.Contains(l.t, l.must("run --allow=broken-services=default/web").String(),
+			"as allowed: these have stopped working: default/web (node-port 10.0.0.12:30080) from outside does not answer")
+	})
+}

@@ -250,6 +250,7 @@ func TestWhatIsShutOutMustStayOut(t *testing.T) {
 
 	n.node.do("nft flush chain inet proxy firewall")
 	assert.Equal(t, []string{"shop/admin (source-ranges 192.0.2.7:80) from a pod answers, although loadBalancerSourceRanges shuts that source out"}, n.lost(before, v))
+	assert.Len(t, n.faults(v), 1, "a check needs no past to see it")
 }
 
 func TestHealthPortsAreJudgedByTheirStatus(t *testing.T) {

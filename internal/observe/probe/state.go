@@ -80,12 +80,19 @@ type Finding struct {
 }
 
 // Proved reports whether the way was seen to be open, or closed where it must be.
-func (f Finding) Proved() bool { return f.State == Open || f.State == Shut }
+func (f Finding) Proved() bool { return (f.State == Open || f.State == Shut) && !f.Leaks() }
+
+// Leaks reports whether the way is open although it must be closed. That cannot be said of one from outside, since we do not
+// know the address that the outsider is seen with.
+func (f Finding) Leaks() bool { return f.Closed() && f.State == Open && f.From != ways.FromOutside }
 
 // Reason says why the way is not proved, and is empty if it is.
 func (f Finding) Reason() ways.Reason {
 	if f.State == Skipped {
 		return f.Untried
+	}
+	if f.Leaks() {
+		return "open although loadBalancerSourceRanges shuts the source out"
 	}
 	_, reason := stateWords(f.State)
 	return reason

@@ -165,7 +165,7 @@ func isWrong(f Finding) bool {
 	case f.Optional:
 		return false
 	case f.Closed():
-		return f.State == Open && f.From != ways.FromOutside // we cannot know the address that an outsider is seen with
+		return f.Leaks()
 	case f.From == ways.FromOutside:
 		return f.State == Rejected || f.State == WrongStatus
 	}

@@ -54,7 +54,7 @@ func (m *Machine) connect(api API, try probe.Try, nth int) probe.Answer {
 	address := try.To.Addr().String()
 	works := true
 	switch {
-	case try.To.Addr().IsLoopback():
+	case address == "127.0.0.1":
 		works = slices.Contains(m.kernel.modes, "iptables")
 	case strings.HasPrefix(address, balancerIPs):
 		works = m.Serves() && (m.Loss != ReplacementLacksBalancers || len(m.kernel.modes) > 0)
