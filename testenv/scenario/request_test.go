@@ -44,6 +44,7 @@ func flagSamples() map[string]flagSample {
 		"hand-back":     {with: "--to daemonset", arrange: []string{"run --to static"}},
 
 		"serial":                 {value: "1", with: static},
+		"max-failures":           {value: "5%", with: static},
 		"soak":                   {value: "40s", with: static},
 		"pause":                  {with: static},
 		"verify":                 {value: "true", with: static},
