@@ -204,8 +204,7 @@ func (p *prober) try(ctx context.Context, list []ways.Way) ([]Finding, error) {
 	var again []int
 	for i, way := range list {
 		findings[i] = p.finding(&first, way)
-		unreachable := way.From == ways.FromOutside && p.outsiders[sourceOf(way)] == ""
-		if findings[i].tries == 1 && findings[i].good == 0 && !unreachable {
+		if findings[i].tries == 1 && findings[i].good == 0 {
 			second.add(way, min(3, max(1, len(way.Endpoints))))
 			again = append(again, i)
 		}
