@@ -66,7 +66,8 @@ func TestOpenSSHHostsReadAsHealthy(t *testing.T) {
 		require.Zero(t, code, output)
 	}
 	require.NoError(t, f.UseOpenSSH(t.Context()))
-	code, output := command("status -o json")
+	// One at a time, all hosts but the first get their probe together with the fact script.
+	code, output := command("status -o json --forks 1")
 	require.Zero(t, code, output)
 	for _, state := range []string{"static", "none", "daemonset"} {
 		require.Equal(t, 1, strings.Count(output, `"state": "`+state+`"`), output)

@@ -41,6 +41,9 @@ func TestFactsOnEveryKindOfHost(t *testing.T) {
 			host := h.as(kind)
 			write(t, host, manifest)
 
+			host, err := shell.Prefetch(t.Context(), host, hostscript.FactScript(hostscript.RulesAlways))
+			require.NoError(t, err)
+			h.sh("rm " + manifest.Path) // so that only the batch can have seen it
 			facts, err := hostscript.Observe(t.Context(), host, hostscript.RulesAlways)
 			require.NoError(t, err)
 			assert.Equal(t, shell.Abilities{Interpreter: interpreters[kind]}, facts.Abilities)

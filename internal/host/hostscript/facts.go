@@ -100,13 +100,13 @@ func parseFacts(reply shell.Reply) (*Facts, error) {
 		Disguised:   strings.Clone(cmp.Or(reply["disguised"]...)),
 		RulesUnread: reply.Has("rules-unread"),
 	}
-	var errs [5]error
-	facts.Kubelet, errs[0] = parseKubelet(reply)
-	facts.Manifests, errs[1] = parseFiles(reply["manifest"])
-	facts.Addons, errs[2] = parseFiles(reply["addon"])
-	facts.Netfilter, errs[3] = netfilter.ParseSurvey(reply["nf"])
-	errs[4] = facts.readOurFiles(reply)
-	if err := errors.Join(errs[:]...); err != nil {
+	var kubeletErr, manifestsErr, addonsErr, surveyErr error
+	facts.Kubelet, kubeletErr = parseKubelet(reply)
+	facts.Manifests, manifestsErr = parseFiles(reply["manifest"])
+	facts.Addons, addonsErr = parseFiles(reply["addon"])
+	facts.Netfilter, surveyErr = netfilter.ParseSurvey(reply["nf"])
+	ourFilesErr := facts.readOurFiles(reply)
+	if err := errors.Join(kubeletErr, manifestsErr, addonsErr, surveyErr, ourFilesErr); err != nil {
 		return nil, err
 	}
 	return facts, nil
