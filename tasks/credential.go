@@ -60,7 +60,11 @@ func (t Credential) token(ctx context.Context, env *Env) (token []byte, err erro
 		if err != nil {
 			return err
 		}
-		token = kube.As[corev1.Secret](object).Data[corev1.ServiceAccountTokenKey]
+		secret, err := kube.As[corev1.Secret](object)
+		if err != nil {
+			return err
+		}
+		token = secret.Data[corev1.ServiceAccountTokenKey]
 		if len(token) == 0 {
 			return wait.Pendingf("%s gets no token: the controller manager needs --service-account-private-key-file", ref)
 		}

@@ -60,13 +60,13 @@ func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 
 // rolls reports whether the DaemonSet is to replace outdated pods by itself.
 func (t DaemonSet) rolls() bool {
-	return kube.As[appsv1.DaemonSet](t.After).Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType
+	return kube.MustAs[appsv1.DaemonSet](t.After).Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType
 }
 
 // labelOrphans makes the proxy pods that have no owner match the selector, so that the controller adopts them.
 func (t DaemonSet) labelOrphans(ctx context.Context, env *Env) error {
 	labels := kube.Object(nil).With(nil, layout.OwnerLabel) // the installer's pods keep nothing of ours
-	for key, value := range kube.As[appsv1.DaemonSet](t.After).Spec.Selector.MatchLabels {
+	for key, value := range kube.MustAs[appsv1.DaemonSet](t.After).Spec.Selector.MatchLabels {
 		labels = labels.With(value, key)
 	}
 	isOrphan := func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil && proxy.Runs(&pod.Spec) }
@@ -98,12 +98,12 @@ func (t DaemonSet) restampAndResume(ctx context.Context, env *Env) error {
 
 // resume gives the DaemonSet its own update strategy back, once the controller counts every pod as up to date.
 func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
-	live, err := env.API.Fetch(ctx, t.Ref)
+	live, err := env.fetch(ctx, t.Ref)
 	resumed, paused := layout.Resume(live)
 	if err != nil || !paused {
 		return err
 	}
-	ds := kube.As[appsv1.DaemonSet](live)
+	ds := kube.MustAs[appsv1.DaemonSet](live)
 	if ds.Status.ObservedGeneration < ds.Generation {
 		return wait.Pendingf("the controller manager has not seen the change to %s", t.Ref)
 	}
@@ -176,7 +176,7 @@ func (t Release) Apply(ctx context.Context, env *Env) (bool, error) {
 	if _, err := awaitSettled(ctx, env, t.Ref, false); err != nil {
 		return true, err
 	}
-	revisions, err := kube.List[metav1.PartialObjectMetadata](ctx, env.API.Reader, selected(kube.Revisions, kube.As[appsv1.DaemonSet](live)))
+	revisions, err := kube.List[metav1.PartialObjectMetadata](ctx, env.API.Reader, selected(kube.Revisions, kube.MustAs[appsv1.DaemonSet](live)))
 	for _, revision := range revisions {
 		if len(revision.OwnerReferences) == 0 {
 			err = errors.Join(err, env.API.Delete(ctx, kube.Revisions.In(revision.Namespace, revision.Name), metav1.DeleteOptions{}))

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	shellpods "github.com/kpmigrate/kpmigrate/internal/reach/pods"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
@@ -97,7 +96,7 @@ func (t Drain) choose(pods []*corev1.Pod) (chosen []*corev1.Pod, err error) {
 		isDaemon := owner != nil && owner.Kind == "DaemonSet"
 		isOurShell := pod.Labels[shellpods.Label] != "" && pod.Namespace == kube.System
 		switch {
-		case facts.Ended(pod), isMirror, isDaemon, isOurShell:
+		case kube.PodHasEnded(pod), isMirror, isDaemon, isOurShell:
 		case pod.DeletionTimestamp != nil:
 			chosen = append(chosen, pod)
 		case owner == nil:

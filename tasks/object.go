@@ -53,7 +53,7 @@ func masked(ref kube.Ref, object kube.Object) string {
 
 // onlySettings blanks the files of a ConfigMap that are not kube-proxy's configuration, since a kubeconfig may hold a token.
 func onlySettings(configMap kube.Object) kube.Object {
-	for name, content := range kube.As[corev1.ConfigMap](configMap).Data {
+	for name, content := range kube.MustAs[corev1.ConfigMap](configMap).Data {
 		if !strings.Contains(content, "KubeProxyConfiguration") {
 			configMap = configMap.With("***", "data", name)
 		}
@@ -63,7 +63,7 @@ func onlySettings(configMap kube.Object) kube.Object {
 
 // Apply implements Task.
 func (t Object) Apply(ctx context.Context, env *Env) (bool, error) {
-	live, err := env.API.Fetch(ctx, t.Ref)
+	live, err := env.fetch(ctx, t.Ref)
 	if err != nil {
 		return false, err
 	}
@@ -184,4 +184,16 @@ func (t AwaitPolicy) Apply(ctx context.Context, env *Env) (bool, error) {
 		}
 		return nil
 	})
+}
+
+// fetch reads one of the objects that a plan is about. Someone may have edited it since the facts were read.
+func (e *Env) fetch(ctx context.Context, ref kube.Ref) (kube.Object, error) {
+	object, err := e.API.Fetch(ctx, ref)
+	if err == nil {
+		err = layout.Check(ref, object)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return object, nil
 }

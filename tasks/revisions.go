@@ -45,8 +45,8 @@ func deadNodes(ctx context.Context, env *Env, ds *appsv1.DaemonSet) (names []str
 // an unfinished rollout would pass off old ones as new. With pastDead it does not wait for one that cannot end.
 func awaitSettled(ctx context.Context, env *Env, ref kube.Ref, pastDead bool) (live kube.Object, err error) {
 	err = wait.Soon(ctx, env.Timeout, func(ctx context.Context) (err error) {
-		live, err = env.API.Fetch(ctx, ref)
-		ds := kube.As[appsv1.DaemonSet](live)
+		live, err = env.fetch(ctx, ref)
+		ds := kube.MustAs[appsv1.DaemonSet](live)
 		if ds.DeletionTimestamp != nil {
 			return wait.Pendingf("%s is still being deleted", ref)
 		}

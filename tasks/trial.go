@@ -54,7 +54,10 @@ func (e *Env) try(ctx context.Context, spec corev1.PodSpec, wanted func(corev1.P
 		if err != nil {
 			return err
 		}
-		pod := kube.As[corev1.Pod](object)
+		pod, err := kube.As[corev1.Pod](object)
+		if err != nil {
+			return err
+		}
 		if wanted(pod.Status) {
 			return nil
 		}

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/installer"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -61,11 +59,11 @@ func (t Restart) Apply(ctx context.Context, env *Env) (bool, error) {
 
 func (t Restart) inForce(ctx context.Context, env *Env) error {
 	if !t.Wanted.Agent {
-		node, err := env.API.Within(0).Fetch(ctx, kube.Node(env.Node))
+		object, err := env.API.Within(0).Fetch(ctx, kube.Node(env.Node))
 		if err != nil {
 			return err
 		}
-		if _, start := installer.Started(kube.As[corev1.Node](node).Annotations); start.Disabled == t.Wanted.Enabled {
+		if _, start := installer.Started(object.Meta().Annotations); start.Disabled == t.Wanted.Enabled {
 			return fmt.Errorf("it reports disable-kube-proxy=%t; does its command line or another file set that?", start.Disabled)
 		}
 	}

@@ -97,11 +97,13 @@ func (e *Env) settledVerdict(ctx context.Context, settings proxy.Settings) (evid
 	const moment = 3 * time.Second
 	start, firstLook := time.Now(), e.restarts == nil
 	err = wait.Until(ctx, e.Timeout+moment, time.Second, func(ctx context.Context) (err error) {
-		if evidence, err = e.evidence(ctx, settings); err != nil {
+		evidence, err = e.evidence(ctx, settings)
+		if err != nil {
 			return err
 		}
 		patience := moment
-		switch verdict = health.Judge(evidence); verdict.Kind {
+		verdict = health.Judge(evidence)
+		switch verdict.Kind {
 		case 0, health.Settings:
 			return nil
 		case health.Connection:

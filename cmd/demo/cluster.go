@@ -33,20 +33,23 @@ func onCluster(ctx context.Context, dir, binary string) (err error) {
 		}
 	}
 	l := &lab{home: dir}
-	if l.binary, err = filepath.Abs(binary); err != nil {
+	l.binary, err = filepath.Abs(binary)
+	if err != nil {
 		return err
 	}
 	if _, err := cluster.Attach(); err == nil {
 		return errors.New("a test cluster is up already, and a machine runs one at a time: end it with `testenv down`")
 	}
-	if l.Cluster, err = cluster.Start(ctx, cluster.Options{Log: os.Stderr}); err != nil {
+	l.Cluster, err = cluster.Start(ctx, cluster.Options{Log: os.Stderr})
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.close()) }()
 	if err := os.Symlink(l.Inventory(), filepath.Join(dir, "hosts.yaml")); err != nil {
 		return err
 	}
-	if l.probe, err = l.StartProbe(ctx); err != nil {
+	l.probe, err = l.StartProbe(ctx)
+	if err != nil {
 		return err
 	}
 	return tell(ctx, l, os.Stdout)

@@ -91,7 +91,8 @@ func (s *simulated) startReplacement(context.Context) (string, error) {
 }
 
 func (s *simulated) reinstallAddon(context.Context) error {
-	if s.world.KubesprayUpgrade(""); s.world.Object(kube.DaemonSets.In(kube.System, "kube-proxy")) == nil {
+	s.world.KubesprayUpgrade("")
+	if s.world.Object(kube.DaemonSets.In(kube.System, "kube-proxy")) == nil {
 		return errors.New("the add-on did not come back")
 	}
 	time.Sleep(time.Second) // a simulated pod that is admitted has its process after 300 ms

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -61,7 +62,7 @@ func (a *app) completeList(separators string, candidates func(context.Context) [
 		head := typed[:strings.LastIndexAny(typed, separators)+1]
 		for _, candidate := range candidates(ctx) {
 			if word := head + candidate; strings.HasPrefix(word, typed) && !strings.Contains(word, "\n") {
-				words = append(words, report.Safe(word))
+				words = append(words, display.Safe(word))
 			}
 		}
 		return words, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder

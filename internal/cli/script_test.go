@@ -35,7 +35,8 @@ func TestScripts(t *testing.T) {
 				if exit, exited := errors.AsType[*exec.ExitError](err); exited {
 					code, err = exit.ExitCode(), nil
 				}
-				if ts.Check(err); strconv.Itoa(code) != args[0] {
+				ts.Check(err)
+				if strconv.Itoa(code) != args[0] {
 					ts.Fatalf("it exited %d", code)
 				}
 				stdout, stderr := steady(ts.ReadFile("stdout")), steady(ts.ReadFile("stderr"))

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
@@ -78,4 +79,21 @@ func (j *Journal) Then(later *Journal) *Journal {
 	}
 	maps.DeleteFunc(merged.Start.Objects, func(_ kube.Ref, object kube.Object) bool { return object == nil })
 	return merged
+}
+
+// checkObjects finds an object that planning could not decode.
+func (j *Journal) checkObjects() error {
+	var failures []error
+	for ref, object := range j.Start.Objects {
+		failures = append(failures, layout.Check(ref, object))
+	}
+	for ref, versions := range j.Objects {
+		for _, object := range versions {
+			failures = append(failures, layout.Check(ref, object))
+		}
+	}
+	if err := errors.Join(failures...); err != nil {
+		return damaged(err)
+	}
+	return nil
 }

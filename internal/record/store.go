@@ -78,7 +78,11 @@ func Save(ctx context.Context, api kube.Client, r Record) error {
 // LoadJournal reads what a run stored.
 func LoadJournal(ctx context.Context, api kube.Reader, run Run) (*Journal, error) {
 	journal := NewJournal(Wanted{})
-	if err := loadChunks(ctx, api, run.Chunks, journal); err != nil {
+	err := loadChunks(ctx, api, run.Chunks, journal)
+	if err == nil {
+		err = journal.checkObjects()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("the start state of run %s %w", run.ID, err)
 	}
 	return journal, nil

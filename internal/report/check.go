@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
@@ -162,7 +163,7 @@ func (c Check) nodeEntries() []entry {
 	alike := func(n CheckedNode) string { return fmt.Sprint(n.Proved, n.Unproved, len(n.Dead), n.Error, n.Skipped) }
 	for _, group := range groups(c.Nodes, alike) {
 		n := group[0]
-		hosts := Names(each(group, func(n CheckedNode) string { return n.Host }))
+		hosts := Names(lists.Map(group, func(n CheckedNode) string { return n.Host }))
 		switch {
 		case n.Error != "":
 			entries = append(entries, entry{text: hosts + ": could not be checked: " + n.Error, style: red})
@@ -193,7 +194,7 @@ func (c Check) deadServices() []entry {
 	for _, service := range groups(all, func(o occurrence) string { return o.Service }) {
 		e := entry{text: service[0].Service}
 		for _, way := range groups(service, func(o occurrence) string { return fmt.Sprint(o.ID, o.Problem) }) {
-			hosts := Names(each(way, func(o occurrence) string { return o.host }))
+			hosts := Names(lists.Map(way, func(o occurrence) string { return o.host }))
 			e.details = append(e.details, fmt.Sprintf("%s: %s from %s %s", hosts, way[0].Address(), way[0].From.Phrase(), way[0].Problem))
 		}
 		entries = append(entries, e)

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
@@ -26,8 +27,8 @@ func (p Printer) explainNode(n *facts.Node, status NodeStatus) {
 	p.line(bold, "%s", n.DisplayName())
 	p.rows(withoutEmpty([]row{
 		{"Node", sentences(describeNode(n)...)},
-		{"Pods", sentences(each(n.Pods, describePod)...)},
-		{"Files", sentences(each(n.Manifests, describeManifest)...)},
+		{"Pods", sentences(lists.Map(n.Pods, describePod)...)},
+		{"Files", sentences(lists.Map(n.Manifests, describeManifest)...)},
 		{"Host", sentences(describeHost(n)...)},
 		{"Services", sentences(describeWays(status)...)},
 		{"Verdict", describeVerdict(n, status)},

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -112,8 +113,8 @@ func (h History) startStates() []string {
 		}
 	}
 	alike := groups(h.Nodes, func(n StartState) string { return fmt.Sprint(n.From, n.Mode, n.Version) })
-	return each(alike, func(group []StartState) string {
-		hosts := Names(each(group, func(n StartState) string { return n.Node }))
+	return lists.Map(alike, func(group []StartState) string {
+		hosts := Names(lists.Map(group, func(n StartState) string { return n.Node }))
 		return fmt.Sprintf("%s: started as %s %s %s", hosts, group[0].From, group[0].Mode, group[0].Version)
 	})
 }

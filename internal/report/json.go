@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
@@ -31,7 +32,7 @@ func JSON[T any](p Printer, document T) error {
 func (p Printer) RawJSON(text string) error {
 	out := bufio.NewWriter(p.Out)
 	for _, r := range text {
-		if unsafe(r) {
+		if display.DrivesTerminal(r) {
 			fmt.Fprintf(out, `\u%04x`, r)
 		} else {
 			_, _ = out.WriteRune(r) // Flush reports it

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 )
@@ -22,7 +24,7 @@ var (
 )
 
 func escape(text string) string {
-	text = markup.ReplaceAllString(oneLine(Safe(text)), `\$0`)
+	text = markup.ReplaceAllString(display.OneLine(display.Safe(text)), `\$0`)
 	return blockStart.ReplaceAllString(text, `$1\$2`)
 }
 
@@ -48,11 +50,11 @@ func (m Markdown) code(language, text string) {
 	for _, run := range backticks.FindAllString(text, -1) {
 		fence = max(fence, run+"`")
 	}
-	fmt.Fprintf(m.Out, "%s%s\n%s\n%s\n\n", fence, language, Safe(text), fence)
+	fmt.Fprintf(m.Out, "%s%s\n%s\n%s\n\n", fence, language, display.Safe(text), fence)
 }
 
 func (m Markdown) table(header []string, rows [][]string) {
-	writeRow := func(cells []string) { fmt.Fprintf(m.Out, "| %s |\n", strings.Join(each(cells, escape), " | ")) }
+	writeRow := func(cells []string) { fmt.Fprintf(m.Out, "| %s |\n", strings.Join(lists.Map(cells, escape), " | ")) }
 	writeRow(header)
 	fmt.Fprintln(m.Out, strings.Repeat("|---", len(header))+"|")
 	for _, cells := range rows {
@@ -121,7 +123,7 @@ func (m Markdown) stages(t Ticket) {
 	for i, s := range stages {
 		number := fmt.Sprintf("%d. ", i+1)
 		if t.Verbose {
-			actions := each(s.steps, func(step listedStep) string { return step.action })
+			actions := lists.Map(s.steps, func(step listedStep) string { return step.action })
 			m.item(number, s.title, append(actions, s.notes...))
 		} else {
 			m.item(number, s.summary(), s.notes)
@@ -161,7 +163,7 @@ func (m Markdown) attempt(a Attempt) {
 		return
 	}
 	header := []string{"Host", "Before", "After", "Outcome", "Time (UTC)", "Changes", "Checks", "Error"}
-	m.table(header, each(a.Nodes, func(n record.NodeOutcome) []string {
+	m.table(header, lists.Map(a.Nodes, func(n record.NodeOutcome) []string {
 		var times string
 		if !n.Started.IsZero() {
 			times = span(n.Started, n.Ended)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 )
 
 const (
@@ -109,7 +110,8 @@ func (p *Progress) Event(event executor.Event) {
 		return
 	case executor.HostDone:
 		delete(p.inFlight, host)
-		if p.hostsDone++; p.live() && !p.work.Quiet && tally.Failed == 0 {
+		p.hostsDone++
+		if p.live() && !p.work.Quiet && tally.Failed == 0 {
 			p.log(green, event.Kind, host, count(tally.Changed, "change"))
 		}
 		return
@@ -119,7 +121,8 @@ func (p *Progress) Event(event executor.Event) {
 		tally.Failed++
 	}
 	p.tallies[host] = tally
-	if delete(p.inFlight, host); !event.Undoing {
+	delete(p.inFlight, host)
+	if !event.Undoing {
 		p.ended = append(p.ended, time.Since(p.began))
 	}
 	routine := event.Kind == executor.OK || event.Kind == executor.Changed && event.Host != "" && !event.Undoing
@@ -135,7 +138,8 @@ func (p *Progress) Event(event executor.Event) {
 // log keeps to one line in a pipe, where programs read it.
 func (p *Progress) log(s style, kind executor.EventKind, host, text string) {
 	start := fmt.Sprintf("%s %-7s ", time.Now().Format(time.TimeOnly), kind)
-	if text = oneLine(host + ": " + text); p.live() {
+	text = display.OneLine(host + ": " + text)
+	if p.live() {
 		p.printer.wrapped(s, start, strings.Repeat(" ", len(start)), text)
 	} else {
 		p.printer.line(s, "%s%s", start, text)
@@ -153,7 +157,8 @@ func (p *Progress) remind() {
 	const waiting executor.EventKind = "waiting"
 	due := slices.DeleteFunc(p.flights(), func(f *flight) bool { return int(time.Since(f.since)/remindEvery) == f.reminders })
 	for i, f := range due {
-		if f.reminders = int(time.Since(f.since) / remindEvery); i < shownInFlight {
+		f.reminders = int(time.Since(f.since) / remindEvery)
+		if i < shownInFlight {
 			p.log(dim, waiting, f.host, fmt.Sprintf("%s (%s so far)", f.text, time.Duration(f.reminders)*remindEvery))
 		}
 	}
@@ -184,7 +189,7 @@ func (p *Progress) footer() []string {
 	}
 	for _, f := range shown {
 		age := time.Since(f.since).Truncate(time.Second)
-		line := fmt.Sprintf("  %-*s %5s  %s", longest, clip(oneLine(f.host), longest), age, oneLine(f.text))
+		line := fmt.Sprintf("  %-*s %5s  %s", longest, clip(display.OneLine(f.host), longest), age, display.OneLine(f.text))
 		lines = append(lines, p.printer.paint(yellow.when(age >= remindEvery), clip(line, columns-1)))
 	}
 	if hidden := len(flights) - len(shown); hidden > 0 {

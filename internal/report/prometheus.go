@@ -7,6 +7,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/common/expfmt"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 )
 
 // gauges makes the metrics of one document.
@@ -17,7 +20,7 @@ func (g gauges) gauge(name, help string, labels ...string) func(value float64, l
 	vector := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: "kpmigrate", Name: name, Help: help}, labels)
 	g.MustRegister(vector)
 	return func(value float64, labelValues ...string) {
-		printable := each(labelValues, func(text string) string { return Safe(strings.ToValidUTF8(text, "?")) })
+		printable := lists.Map(labelValues, func(text string) string { return display.Safe(strings.ToValidUTF8(text, "?")) })
 		vector.WithLabelValues(printable...).Add(value)
 	}
 }

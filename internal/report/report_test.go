@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -63,7 +64,7 @@ func TestPlanOfALargeFleetFitsTheScreen(t *testing.T) {
 	text := printed(func(p Printer) { p.Plan(Ticket{Plan: planned}) })
 	requireScreenful(t, text, 40)
 	for _, want := range []string{hostName(0) + " and 4999 more: daemonset -> static", "965 more hosts differ", "warning: connections may break", "warning: 289 more", "up to 5000 changes, on 5000 of 5000 hosts"} {
-		require.Contains(t, oneLine(text), want)
+		require.Contains(t, display.OneLine(text), want)
 	}
 
 	all := printed(func(p Printer) { p.Plan(Ticket{Plan: planned, Verbose: true}) })
@@ -98,7 +99,8 @@ func TestRecapOfALargeFleetNamesOnlyTheFailed(t *testing.T) {
 func TestStatusOfALargeFleetPutsTheOddFirst(t *testing.T) {
 	nodes := make([]NodeStatus, 5000)
 	for i := range nodes {
-		switch nodes[i] = (NodeStatus{Host: fmt.Sprint("w", i), State: layout.DaemonSet, Mode: "ipvs", Version: "v1.34.3"}); {
+		nodes[i] = (NodeStatus{Host: fmt.Sprint("w", i), State: layout.DaemonSet, Mode: "ipvs", Version: "v1.34.3"})
+		switch {
 		case i >= 4500:
 			nodes[i] = NodeStatus{Host: nodes[i].Host, State: layout.Unknown, Reason: "no route to " + hostName(i)}
 		case i == 77:
@@ -121,7 +123,7 @@ func TestJSONKeepsWhatItEscapes(t *testing.T) {
 }
 
 func TestSafe(t *testing.T) {
-	require.Equal(t, "é\tok\n\ufffd[2J\ufffd\ufffd", Safe("é\tok\r\n\x1b[2J\x9b\r"))
+	require.Equal(t, "é\tok\n\ufffd[2J\ufffd\ufffd", display.Safe("é\tok\r\n\x1b[2J\x9b\r"))
 }
 
 func TestFoldKeepsACommandWhole(t *testing.T) {

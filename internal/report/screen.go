@@ -47,7 +47,8 @@ func (s *Screen) draw(text []byte) error {
 		fmt.Fprintf(&frame, "\r\x1b[%dA\x1b[J", s.drawn)
 	}
 	frame.Write(text)
-	if s.drawn = 0; !s.midLine && len(s.footer) > 0 {
+	s.drawn = 0
+	if !s.midLine && len(s.footer) > 0 {
 		// Wrapping is off, or a line of wide characters would spoil the count of lines to erase.
 		frame.WriteString("\x1b[?7l")
 		for _, line := range s.footer {

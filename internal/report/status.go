@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -164,7 +165,7 @@ func (p Printer) Fleet(nodes []NodeStatus) {
 			hosts[i] = n.label()
 		}
 		bar := strings.Repeat("#", max(1, (barWidth*len(group)+len(nodes)/2)/len(nodes)))
-		start := fmt.Sprintf(row, first.State, oneLine(cmp.Or(first.Mode, "-")), versionWidth, oneLine(cmp.Or(first.Version, "-")), len(group), barWidth, bar)
+		start := fmt.Sprintf(row, first.State, display.OneLine(cmp.Or(first.Mode, "-")), versionWidth, display.OneLine(cmp.Or(first.Version, "-")), len(group), barWidth, bar)
 		p.wrapped(cmp.Or(red.when(first.odd()), green), start, strings.Repeat(" ", len(start)), namesWithin(hosts, width-len(start)))
 		p.remarks(group)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
@@ -34,7 +35,7 @@ func (s stage) summary() string {
 		}
 	}
 	if len(phrases) == 0 { // the inner steps are all there is, as in tidying up after a killed run
-		phrases = each(s.steps, func(step listedStep) string { return step.action })
+		phrases = lists.Map(s.steps, func(step listedStep) string { return step.action })
 	}
 	return s.title + ": " + strings.Join(phrases, "; ") + "."
 }
@@ -55,7 +56,7 @@ func clusterStage(title string, steps []tasks.Step) []stage {
 	if len(steps) == 0 {
 		return nil
 	}
-	listed := each(steps, func(step tasks.Step) listedStep { return list(step, briefOnCluster(step.Describe())) })
+	listed := lists.Map(steps, func(step tasks.Step) listedStep { return list(step, briefOnCluster(step.Describe())) })
 	return []stage{{title: title, steps: listed}}
 }
 
@@ -93,7 +94,7 @@ func briefOnNode(step tasks.Step) string {
 // nodeStage lists the steps of nodes that go the same way once, and marks those that not all of them take.
 func (t Ticket) nodeStage(nodes []*plan.NodePlan) stage {
 	variants := groups(nodes, func(n *plan.NodePlan) string {
-		return strings.Join(each(n.Steps(), func(step tasks.Step) string { return step.Describe().Action }), "\n")
+		return strings.Join(lists.Map(n.Steps(), func(step tasks.Step) string { return step.Describe().Action }), "\n")
 	})
 	variants = largest(variants, t.mostKinds(len(variants)))
 	covered := len(slices.Concat(variants...))

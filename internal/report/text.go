@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 )
 
 // width is what the narrowest terminal shows.
@@ -37,27 +39,11 @@ func (s style) when(applies bool) style {
 	return plain
 }
 
-func unsafe(r rune) bool {
-	return r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r))
-}
-
-// Safe replaces control and direction-changing characters, other than new lines and tabs, and bytes that are not UTF-8.
-func Safe(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unsafe(r) {
-			return utf8.RuneError
-		}
-		return r
-	}, strings.ReplaceAll(text, "\r\n", "\n"))
-}
-
 // Write prints text as it is, but safely.
 func (p Printer) Write(text []byte) (int, error) {
-	_, err := io.WriteString(p.Out, Safe(string(text)))
+	_, err := io.WriteString(p.Out, display.Safe(string(text)))
 	return len(text), err
 }
-
-func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 func clip(text string, columns int) string {
 	if runes := []rune(text); len(runes) > columns {
@@ -76,7 +62,8 @@ func words(text string) []string {
 }
 
 func (p Printer) paint(s style, text string) string {
-	if text = Safe(text); p.Colour && s != plain && text != "" {
+	text = display.Safe(text)
+	if p.Colour && s != plain && text != "" {
 		return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 	}
 	return text
@@ -156,12 +143,4 @@ func groups[T any](items []T, key func(T) string) [][]T {
 		grouped[index[k]] = append(grouped[index[k]], item)
 	}
 	return grouped
-}
-
-func each[T, U any](items []T, convert func(T) U) []U {
-	converted := make([]U, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/rollout"
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
@@ -55,7 +56,7 @@ type entry struct {
 }
 
 func sentences(texts ...string) []entry {
-	return each(texts, func(text string) entry { return entry{text: text} })
+	return lists.Map(texts, func(text string) entry { return entry{text: text} })
 }
 
 // rows leads with what happens to Services, which is what an operator fears. It leaves out what is empty.
@@ -193,7 +194,7 @@ func (t Ticket) mostKinds(all int) int {
 }
 
 func labels(nodes []*plan.NodePlan) []string {
-	return each(nodes, func(n *plan.NodePlan) string { return n.Node.DisplayName() })
+	return lists.Map(nodes, func(n *plan.NodePlan) string { return n.Node.DisplayName() })
 }
 
 // largest returns the largest groups, the largest first.

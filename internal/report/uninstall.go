@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -45,7 +46,8 @@ func NewTraces(w *facts.World, traces facts.Traces, lock bool) []Trace {
 
 // Uninstall prints what is to go, or why nothing can.
 func (p Printer) Uninstall(u Uninstall) {
-	if p.findings(u.Findings); len(u.Findings) > 0 {
+	p.findings(u.Findings)
+	if len(u.Findings) > 0 {
 		p.line(red, "Refused. Nothing was changed.")
 		return
 	}
@@ -58,7 +60,7 @@ func (p Printer) Uninstall(u Uninstall) {
 	for _, group := range groups(u.Traces, kind) {
 		text := group[0].What
 		if group[0].Host != "" {
-			text += " on " + Names(each(group, func(t Trace) string { return t.Host }))
+			text += " on " + Names(lists.Map(group, func(t Trace) string { return t.Host }))
 		} else if len(group) > 1 {
 			text += fmt.Sprintf(", and %d more like it", len(group)-1)
 		}

@@ -47,7 +47,8 @@ func (s *Session) History(ctx context.Context, id string) (report.History, error
 	for i, attempt := range run.Attempts {
 		evidence, err := record.LoadEvidence(ctx, s.API.Reader, attempt)
 		if err != nil {
-			if err = tolerate(fmt.Errorf("the detail of attempt %d %w", i+1, err)); err != nil {
+			err = tolerate(fmt.Errorf("the detail of attempt %d %w", i+1, err))
+			if err != nil {
 				return history, err
 			}
 		}

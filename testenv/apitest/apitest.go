@@ -65,7 +65,7 @@ func newCollection(t testing.TB, documents []string) (c collection) {
 	for _, document := range documents {
 		raw, err := yaml.YAMLToJSON([]byte(document))
 		require.NoError(t, err, document)
-		parsed := kube.As[item](raw)
+		parsed := kube.MustAs[item](raw)
 		parsed.raw = raw
 		c = append(c, parsed)
 	}
@@ -92,7 +92,8 @@ func (c collection) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		from, _ := strconv.Atoi(query.Get("continue"))
 		limit, _ := strconv.Atoi(query.Get("limit"))
 		next := ""
-		if found = found[from:]; len(found) > limit {
+		found = found[from:]
+		if len(found) > limit {
 			found, next = found[:limit], strconv.Itoa(from+limit)
 		}
 		_, _ = w.Write(kube.Encode(map[string]kube.Object{"items": kube.Encode(found), "metadata": kube.Encode(map[string]string{"continue": next})}))

@@ -51,7 +51,8 @@ func migrateFleet(b *testing.B, binary string, hosts int) (costs []cost) {
 		var kinds []string
 		for _, kind := range slices.Sorted(maps.Keys(after)) {
 			n := after[kind] - before[kind]
-			if c.requests += n; n >= max(hosts/2, 50) {
+			c.requests += n
+			if n >= max(hosts/2, 50) {
 				kinds = append(kinds, fmt.Sprintf("%s %.1f", kind, ratio(n, hosts)))
 			}
 		}

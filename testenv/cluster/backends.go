@@ -160,7 +160,8 @@ func serveEcho(listener net.Listener) {
 				// The deadline frees a connection whose client has vanished with its node.
 				_ = conn.SetDeadline(time.Now().Add(time.Minute)) // the read fails too
 				var n int
-				if n, err = io.ReadAtLeast(conn, buffer, 1); err == nil {
+				n, err = io.ReadAtLeast(conn, buffer, 1)
+				if err == nil {
 					_, err = conn.Write(buffer[:n])
 				}
 			}

@@ -46,7 +46,8 @@ func (c *Cluster) InstallCalico(ctx context.Context, folder string) error {
 		}
 	}
 	// It is patched before the cluster sees it: the manifest's own pod must never start here.
-	if daemonSet, err = c.Kubectl(ctx, daemonSet, "patch", "--local", "-f", "-", "-o", "yaml", "-p", string(asset("calico-patch.yaml"))); err != nil {
+	daemonSet, err = c.Kubectl(ctx, daemonSet, "patch", "--local", "-f", "-", "-o", "yaml", "-p", string(asset("calico-patch.yaml")))
+	if err != nil {
 		return err
 	}
 	var patched appsv1.DaemonSet

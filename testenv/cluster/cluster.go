@@ -136,11 +136,13 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = c.create(ctx); err == nil {
+	err = c.create(ctx)
+	if err == nil {
 		err = c.update(func(*state) {})
 	}
 	if err == nil && opts.Keep {
-		if _, err = io.WriteString(keeper, "stay\n"); err == nil {
+		_, err = io.WriteString(keeper, "stay\n")
+		if err == nil {
 			c.release = nil
 		}
 	}
@@ -179,7 +181,8 @@ func startLab(ctx context.Context, opts Options) (*Cluster, io.Writer, error) {
 		}
 		return nil
 	})
-	if _, err = bufio.NewReader(stdout).ReadString('\n'); err == nil {
+	_, err = bufio.NewReader(stdout).ReadString('\n')
+	if err == nil {
 		err = c.writeSharedFiles()
 	}
 	if err != nil {

@@ -32,7 +32,8 @@ func (n network) enter() (leave func(), err error) {
 	runtime.LockOSThread()
 	home, err := netns.Get()
 	if err == nil {
-		if err = netns.Set(target); err != nil {
+		err = netns.Set(target)
+		if err != nil {
 			home.Close()
 		}
 	}

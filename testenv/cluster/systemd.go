@@ -51,7 +51,8 @@ func (c *Cluster) InstallProxyUnit(ctx context.Context, node string) error {
 	opts := c.Options()
 	kubeconfig, err := c.Run(ctx, node, `cat "$1"`, kubeconfigPath)
 	if err != nil {
-		if kubeconfig, err = c.Run(ctx, firstNode, `kubeadm kubeconfig user --config "$1" --client-name system:kube-proxy`, KubeadmConfig); err != nil {
+		kubeconfig, err = c.Run(ctx, firstNode, `kubeadm kubeconfig user --config "$1" --client-name system:kube-proxy`, KubeadmConfig)
+		if err != nil {
 			return err
 		}
 	}

@@ -60,7 +60,8 @@ func Start(ctx context.Context, flags ...string) (*Plane, error) {
 	}
 	p := &Plane{dir: dir}
 	p.Life, p.end = context.WithCancel(context.WithoutCancel(ctx))
-	if err = p.start(flags); err == nil {
+	err = p.start(flags)
+	if err == nil {
 		err = p.awaitReady(ctx)
 	}
 	if err != nil {
@@ -98,7 +99,8 @@ func (p *Plane) start(flags []string) error {
 	if err != nil {
 		return err
 	}
-	if p.CA, err = newAuthority(); err != nil {
+	p.CA, err = newAuthority()
+	if err != nil {
 		return err
 	}
 	etcd, server := "http://127.0.0.1:"+ports[0], "https://127.0.0.1:"+ports[2]
@@ -154,7 +156,8 @@ func (p *Plane) daemon(path string, args ...string) error {
 	p.running.Go(func() {
 		runtime.LockOSThread() // Pdeathsig follows the thread
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // the log has the cause
 			p.end()
 		}

@@ -147,7 +147,8 @@ func TestEachBreakageIsNamedAndStopsARun(t *testing.T) {
 				l.rollsBackTo(start)
 			}
 			b.byHand(l)
-			if l.awaitBroken("w1", b.status); b.mended {
+			l.awaitBroken("w1", b.status)
+			if b.mended {
 				l.succeeds("run")
 				l.runs(l.all(daemonSet))
 			}

@@ -26,7 +26,8 @@ var suite struct {
 
 func TestMain(m *testing.M) {
 	var err error
-	if suite.dir, err = os.MkdirTemp("", "kpmigrate-e2e"); err == nil {
+	suite.dir, err = os.MkdirTemp("", "kpmigrate-e2e")
+	if err == nil {
 		m.Run()
 		err = errors.Join(closeShared(), os.RemoveAll(suite.dir))
 	}
@@ -38,7 +39,8 @@ func TestMain(m *testing.M) {
 
 func closeShared() error {
 	c := suite.cluster
-	if suite.cluster = nil; c == nil {
+	suite.cluster = nil
+	if c == nil {
 		return nil
 	}
 	return c.Close()

@@ -110,11 +110,11 @@ func (l *lab) asTheJob(variables string) result {
 	var args []string
 	var inventory string
 	for _, object := range decode[struct{ Items []kube.Object }](printed).Items {
-		switch *kube.As[string](object.Field("kind")) {
+		switch *kube.MustAs[string](object.Field("kind")) {
 		case "ConfigMap":
-			inventory = l.file("hosts.yaml", kube.As[corev1.ConfigMap](object).Data["hosts.yaml"])
+			inventory = l.file("hosts.yaml", kube.MustAs[corev1.ConfigMap](object).Data["hosts.yaml"])
 		case "CronJob":
-			args = kube.As[batchv1.CronJob](object).Spec.JobTemplate.Spec.Template.Spec.Containers[0].Args
+			args = kube.MustAs[batchv1.CronJob](object).Spec.JobTemplate.Spec.Template.Spec.Containers[0].Args
 		}
 	}
 	args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--inventory=") })

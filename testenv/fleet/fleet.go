@@ -153,7 +153,8 @@ func (f *Fleet) Logins() []Login {
 
 func (f *Fleet) addHosts(ctx context.Context) (err error) {
 	var private []byte
-	if f.operator, private, err = newSSHKey(); err != nil {
+	f.operator, private, err = newSSHKey()
+	if err != nil {
 		return err
 	}
 	if err := os.WriteFile(f.path("id"), private, 0o600); err != nil {

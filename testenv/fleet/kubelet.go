@@ -34,7 +34,8 @@ func (h *host) learn(pod *corev1.Pod, deleted bool) {
 	defer h.known.Unlock()
 	switch old := h.pods[pod.Name]; {
 	case deleted:
-		if h.gone[pod.UID] = true; old != nil && old.UID == pod.UID {
+		h.gone[pod.UID] = true
+		if old != nil && old.UID == pod.UID {
 			delete(h.pods, pod.Name)
 		}
 	case h.gone[pod.UID] || old != nil && revisionOf(old) >= revisionOf(pod):

@@ -37,7 +37,8 @@ type Conditions struct {
 func (f *Fleet) Set(conditions Conditions) { f.conditions.Store(&conditions) }
 
 func (h *host) listen(listener net.Listener) (err error) {
-	if h.key, h.keyPEM, err = newSSHKey(); err != nil {
+	h.key, h.keyPEM, err = newSSHKey()
+	if err != nil {
 		return err
 	}
 	config := &ssh.ServerConfig{PublicKeyCallback: func(client ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {

@@ -135,7 +135,7 @@ func TestANewAPIAddressIsAnEditThatIsNotInForce(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		l.settled()
 		l.must("plan --detailed-exitcode")
-		kubeconfig := kube.As[corev1.ConfigMap](l.Object(layout.InstallerConfig())).Data["kubeconfig.conf"]
+		kubeconfig := kube.MustAs[corev1.ConfigMap](l.Object(layout.InstallerConfig())).Data["kubeconfig.conf"]
 		moved := strings.Replace(kubeconfig, ":6443", ":8443", 1)
 		l.Patch(layout.InstallerConfig(), string(kube.Object(nil).With(moved, "data", "kubeconfig.conf")))
 		assert.Contains(l.t, l.found(preflight.CodeEditNotInForce).Text, ":8443, and runs as api.cluster.test:6443")

@@ -30,14 +30,14 @@ func (l *lab) cronJob(flags string, settings ...string) job {
 	operator.settings = settings
 	j := job{lab: &lab{World: l.World, t: l.t, dir: l.dir}}
 	for _, object := range decode[struct{ Items []kube.Object }](&operator, "cronjob --image example.test/kpmigrate:1 "+flags).Items {
-		switch *kube.As[string](object.Field("kind")) {
+		switch *kube.MustAs[string](object.Field("kind")) {
 		case "ConfigMap":
-			j.inventory = kube.As[corev1.ConfigMap](object).Data["hosts.yaml"]
+			j.inventory = kube.MustAs[corev1.ConfigMap](object).Data["hosts.yaml"]
 		case "CronJob":
-			args := kube.As[batchv1.CronJob](object).Spec.JobTemplate.Spec.Template.Spec.Containers[0].Args
+			args := kube.MustAs[batchv1.CronJob](object).Spec.JobTemplate.Spec.Template.Spec.Containers[0].Args
 			j.command = strings.Join(slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--inventory=") }), " ")
 		case "Role", "ClusterRole":
-			for _, rule := range kube.As[rbacv1.Role](object).Rules {
+			for _, rule := range kube.MustAs[rbacv1.Role](object).Rules {
 				for _, verb := range rule.Verbs {
 					j.verbs = append(j.verbs, verb+" "+rule.Resources[0])
 				}

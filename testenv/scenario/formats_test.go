@@ -54,8 +54,8 @@ func (l *lab) store(record, journal []byte, chunk kube.Ref) {
 func storedBy(l *lab) (s stored) {
 	l.settings = []string{"cp1 kube_proxy_state: daemonset", "w1 kube_proxy_version: v1.33.1"}
 	l.must("run")
-	s.record = []byte(kube.As[corev1.ConfigMap](l.Object(recordRef())).Data["record.json"])
-	reader, err := gzip.NewReader(bytes.NewReader(kube.As[corev1.Secret](l.Object(l.chunk())).Data["journal.json.gz"]))
+	s.record = []byte(kube.MustAs[corev1.ConfigMap](l.Object(recordRef())).Data["record.json"])
+	reader, err := gzip.NewReader(bytes.NewReader(kube.MustAs[corev1.Secret](l.Object(l.chunk())).Data["journal.json.gz"]))
 	require.NoError(l.t, err)
 	s.journal, _ = io.ReadAll(reader)
 	l.On("w1", func(m *machine.Machine) {
@@ -83,9 +83,9 @@ func TestWhatEarlierReleasesStoredStillOpens(t *testing.T) {
 				return data
 			}
 			old := l.clone()
-			run := kube.As[record.Record](read("record.json")).Runs[0]
+			run := kube.MustAs[record.Record](read("record.json")).Runs[0]
 			old.store(read("record.json"), read("journal.json"), kube.Secrets.In(kube.System, run.Chunks[0]))
-			for ref, written := range kube.As[record.Journal](read("journal.json")).Objects {
+			for ref, written := range kube.MustAs[record.Journal](read("journal.json")).Objects {
 				if ref.Kind == kube.DaemonSets { // placed as that release did it
 					old.Patch(ref, string(written[0].With(nil, "spec", "template", "spec", "affinity").With(nil, "spec", "template", "spec", "nodeSelector", corev1.LabelOSStable)))
 				}
@@ -96,7 +96,7 @@ func TestWhatEarlierReleasesStoredStillOpens(t *testing.T) {
 				m.RemoveAll(hostscript.Home + "/backup")
 				m.RemoveAll(proxy.TokenFile)
 				m.Put(hostscript.Private(proxy.CertificateFile, certificate))
-				for _, file := range *kube.As[[]hostscript.File](read("host-files.json")) {
+				for _, file := range *kube.MustAs[[]hostscript.File](read("host-files.json")) {
 					m.Put(file)
 				}
 			})

@@ -51,7 +51,7 @@ func TestHistoryIsEvidence(t *testing.T) {
 
 		var events []string
 		for _, ref := range l.Refs(kube.Events) {
-			if event := kube.As[corev1.Event](l.Object(ref)); event.Source.Component == "kpmigrate" {
+			if event := kube.MustAs[corev1.Event](l.Object(ref)); event.Source.Component == "kpmigrate" {
 				require.Contains(l.t, event.Message, id+" (CHG-7)")
 				events = append(events, event.InvolvedObject.Name+" "+event.Type)
 			}
@@ -75,7 +75,7 @@ func TestUninstallLeavesNoTrace(t *testing.T) {
 				everything := func() string {
 					text := fmt.Sprint(l.settled(), l.Refs(kube.Secrets), l.Refs(kube.ConfigMaps), l.Refs(kube.Leases))
 					for _, ref := range l.Refs(kube.Events) {
-						text += kube.As[corev1.Event](l.Object(ref)).Source.Component
+						text += kube.MustAs[corev1.Event](l.Object(ref)).Source.Component
 					}
 					for _, ref := range l.Refs(kube.Pods) {
 						text += l.Object(ref).Meta().Labels[layout.OwnerLabel]

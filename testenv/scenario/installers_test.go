@@ -173,7 +173,7 @@ func TestADaemonSetThatAnotherToolParked(t *testing.T) {
 
 func TestPullSecretsOfTheServiceAccountKeepAProxyFromBeingStatic(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
-		require.Empty(l.t, kube.As[appsv1.DaemonSet](l.Object(installers())).Spec.Template.Spec.ImagePullSecrets)
+		require.Empty(l.t, kube.MustAs[appsv1.DaemonSet](l.Object(installers())).Spec.Template.Spec.ImagePullSecrets)
 		l.Patch(kube.Pods.In(kube.System, l.Processes("w1")[0].Pod), "{spec: {imagePullSecrets: [{name: mirror}]}}") // as admission adds them
 		l.refused("run --to static", "w1: its proxy pulls with the Secret mirror")
 	})

@@ -147,7 +147,8 @@ func killEverywhere(l *lab, command string, check func(killed *lab, story string
 			if write.Ref.Kind == kube.Leases && write.N > 1 {
 				return nil
 			}
-			if writes++; writes <= point {
+			writes++
+			if writes <= point {
 				return nil
 			}
 			fatal = fmt.Sprintf("%s (done: %t)", write, write.Done)

@@ -177,7 +177,8 @@ func (l *lab) runs() string {
 	for _, host := range l.Hosts() {
 		var forms []string
 		for _, process := range l.Processes(host) {
-			if forms = append(forms, string(process.Form)); !process.Synced || process.Stale {
+			forms = append(forms, string(process.Form))
+			if !process.Synced || process.Stale {
 				forms = append(forms, "unsynced")
 			}
 		}

@@ -36,10 +36,12 @@ func (l *lab) advised(o outcome) string {
 func (l *lab) obey(last outcome, most int) (commands []string) {
 	l.t.Helper()
 	for log := last.log(); ; log += last.log() {
-		if l.settled(); last.code == 0 || !printedCommand.MatchString(last.log()) {
+		l.settled()
+		if last.code == 0 || !printedCommand.MatchString(last.log()) {
 			last = l.must("status")
 			last.stdout, _, _ = strings.Cut(last.stdout, "\nnote: ") // a note's command is an offer
-			if log += last.log(); !printedCommand.MatchString(last.log()) {
+			log += last.log()
+			if !printedCommand.MatchString(last.log()) {
 				return commands
 			}
 		}
@@ -133,7 +135,8 @@ func (s *story) mishap() (last outcome) {
 		func() { s.tell("the journals are lost"); s.loseJournals() },
 		func() { s.tell("%s reboots", host); s.Reboot(host) },
 		func() {
-			if s.tell("kubespray writes its add-on"); !s.kops {
+			s.tell("kubespray writes its add-on")
+			if !s.kops {
 				s.KubesprayUpgrade("")
 			}
 		},

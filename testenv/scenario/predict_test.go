@@ -149,7 +149,7 @@ func TestAChangeOfModeKeepsBehaviourAndItsRollbackUndoesThat(t *testing.T) {
 		assert.Regexp(l.t, `nftables.masqueradeAll.*nftables.minSyncPeriod.*5s.*nodePortAddresses.*0.0.0.0/0`, l.must(toNFTables+" --dry-run -o json").String())
 		assert.Contains(l.t, l.must(toNFTables).String(), "(10.0.0.99), for default/web: kept")
 		assert.True(l.t, l.servesFloating())
-		config := *kube.As[string](l.Object(kube.ConfigMaps.In(kube.System, "kube-proxy")).Field("data", "config.conf"))
+		config := *kube.MustAs[string](l.Object(kube.ConfigMaps.In(kube.System, "kube-proxy")).Field("data", "config.conf"))
 		assert.Regexp(l.t, `nftables:\n  masqueradeAll: true\n(.*\n)?  minSyncPeriod: 5s`, config)
 		l.idle(toNFTables)
 		l.must("rollback --yes")

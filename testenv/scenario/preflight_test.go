@@ -79,8 +79,8 @@ func TestOnlyOurCordonIsLifted(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		l.Patch(kube.Node("w2"), "{spec: {unschedulable: true}}")
 		assert.Contains(l.t, l.must("run --to static --cordon").String(), "changed w1: cordon the node")
-		assert.False(l.t, kube.As[corev1.Node](l.Object(kube.Node("w1"))).Spec.Unschedulable)
-		assert.True(l.t, kube.As[corev1.Node](l.Object(kube.Node("w2"))).Spec.Unschedulable)
+		assert.False(l.t, kube.MustAs[corev1.Node](l.Object(kube.Node("w1"))).Spec.Unschedulable)
+		assert.True(l.t, kube.MustAs[corev1.Node](l.Object(kube.Node("w2"))).Spec.Unschedulable)
 	})
 }
 

@@ -91,7 +91,7 @@ func (s *story) tell(format string, args ...any) {
 
 func (s *story) record() (r record.Record) {
 	stored := s.Object(recordRef()).Field("data", "record.json")
-	_ = json.Unmarshal([]byte(*kube.As[string](stored)), &r) // there may be none yet
+	_ = json.Unmarshal([]byte(*kube.MustAs[string](stored)), &r) // there may be none yet
 	return r
 }
 
@@ -117,8 +117,10 @@ func (s *story) ask() (command string, asked map[string]string) {
 		command += " --limit " + hosts[0]
 	}
 	for _, host := range hosts {
-		if asked[host] = everywhere; everywhere == "" {
-			if asked[host] = s.oneOf("", "", "daemonset", "static", "none"); asked[host] != "" {
+		asked[host] = everywhere
+		if everywhere == "" {
+			asked[host] = s.oneOf("", "", "daemonset", "static", "none")
+			if asked[host] != "" {
 				s.settings = append(s.settings, host+" kube_proxy_state: "+asked[host])
 			}
 		}
@@ -213,7 +215,8 @@ func (s *story) migrate() {
 		case state != "" || restores || len(pids[host]) == 1 && len(processes) > 0:
 			require.Len(s.t, processes, 1, host)
 			require.True(s.t, processes[0].Synced && (state == "" || string(processes[0].Form) == state), "%s runs %+v", host, processes[0])
-			if delete(s.removed, host); len(pids[host]) == 1 {
+			delete(s.removed, host)
+			if len(pids[host]) == 1 {
 				require.Less(s.t, stats.LongestGap, 8*time.Second, "traffic flows on %s", host)
 			}
 		}
@@ -258,7 +261,8 @@ func (s *story) rollsBackTo(start string) {
 func (s *story) unknownIsNotAbsent(command string, asked map[string]string) {
 	host := s.oneOf(s.Hosts()...)
 	cut := s.clone()
-	if cut.SetUnreachable(host, true); s.viaPods {
+	cut.SetUnreachable(host, true)
+	if s.viaPods {
 		cut.SetKubelet(host, machine.Frozen)
 	}
 	require.Equal(s.t, layout.Unknown, cut.status(host).State)
@@ -279,7 +283,8 @@ func (l *lab) rulesWouldChangeNothing(command string, without outcome) {
 func (l *lab) othersChangesSurvive(command string) {
 	edited := false
 	l.tryWith(l.t.Context(), once("configmap kpmigrate", func() {
-		if edited = l.Object(installers()) != nil; edited {
+		edited = l.Object(installers()) != nil
+		if edited {
 			l.Patch(installers(), "{spec: {revisionHistoryLimit: 3}}")
 		}
 	}), command)

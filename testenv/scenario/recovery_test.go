@@ -263,6 +263,6 @@ func TestADeadNodeInAPendingRolloutHoldsUpNothing(t *testing.T) {
 		require.Contains(l.t, l.must("run --to static --limit w1").String(), "held up by w2")
 		require.Equal(l.t, machine.Static, l.Processes("w1")[0].Form)
 		require.Equal(l.t, outside, l.Processes("cp1")[0].PID)
-		require.True(l.t, facts.Rolling(kube.As[appsv1.DaemonSet](l.Object(installers()))), "old pods must not pass for new")
+		require.True(l.t, facts.Rolling(kube.MustAs[appsv1.DaemonSet](l.Object(installers()))), "old pods must not pass for new")
 	})
 }

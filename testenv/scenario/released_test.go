@@ -43,7 +43,7 @@ func TestWhatTheReleasedBinaryWroteOpensWhole(t *testing.T) {
 
 	saved, err := savedplan.Read("testdata/released/plan.json")
 	require.NoError(t, err)
-	require.Equal(t, *kube.As[[]string](read("plan.json").Field("inventory")), saved.Inventory)
+	require.Equal(t, *kube.MustAs[[]string](read("plan.json").Field("inventory")), saved.Inventory)
 	require.Equal(t, "w1", saved.Limit)
 	require.Equal(t, strings.Fields("--to static --serial 1,20% --cordon --allow version-skew"), saved.Flags.Args())
 

@@ -39,7 +39,7 @@ func (l *lab) isKubeadms() {
 }
 
 func (l *lab) config() string {
-	return kube.As[corev1.ConfigMap](l.Object(layout.InstallerConfig())).Data["config.conf"]
+	return kube.MustAs[corev1.ConfigMap](l.Object(layout.InstallerConfig())).Data["config.conf"]
 }
 
 func (l *lab) allAt(version string) {
@@ -206,7 +206,7 @@ func TestAStaticProxyHasNoDateOfFailure(t *testing.T) {
 		l.idle("run")
 
 		run := decode[report.History](l, "history").Runs[0]
-		reader, err := gzip.NewReader(bytes.NewReader(kube.As[corev1.Secret](l.Object(kube.Secrets.In(kube.System, run.Chunks[0]))).Data["journal.json.gz"]))
+		reader, err := gzip.NewReader(bytes.NewReader(kube.MustAs[corev1.Secret](l.Object(kube.Secrets.In(kube.System, run.Chunks[0]))).Data["journal.json.gz"]))
 		require.NoError(l.t, err)
 		journal, _ := io.ReadAll(reader)
 		assert.NotContains(l.t, string(journal), layout.TokenLabel)
@@ -250,7 +250,7 @@ func TestANewCABundleReachesTheProxyEvenAfterAKill(t *testing.T) {
 	within(t, sim.Options{Workers: 1}, func(l *lab) {
 		l.must("run --to static")
 		root := kube.ConfigMaps.In(kube.System, "kube-root-ca.crt")
-		bundle := kube.As[corev1.ConfigMap](l.Object(root)).Data["ca.crt"] + "the next CA\n"
+		bundle := kube.MustAs[corev1.ConfigMap](l.Object(root)).Data["ca.crt"] + "the next CA\n"
 		l.Patch(root, string(kube.Object(nil).With(bundle, "data", "ca.crt")))
 		l.tryWith(l.t.Context(), func(write sim.Write) error { return pick(write.Ref.Kind == kube.Nodes, sim.ErrKilled, nil) }, "run")
 		l.On("w1", func(m *machine.Machine) { require.Equal(l.t, bundle, string(m.File(proxy.CAFile).Data)) })

@@ -48,7 +48,8 @@ func TestAHarmfulChangeStopsAtItsFirstNode(t *testing.T) {
 			}
 			t.Run(name+" "+way, func(t *testing.T) {
 				within(t, sim.Options{}, func(l *lab) {
-					if l.settings = []string{test.setting}; way != "over SSH" {
+					l.settings = []string{test.setting}
+					if way != "over SSH" {
 						l.bySelector(test.setting)
 					}
 					l.ResetStats()
@@ -127,7 +128,7 @@ func TestAnAccountThatLostItsRoleIsNotRestarted(t *testing.T) {
 func TestAnEditOfTheConfigMapIsNotInForce(t *testing.T) {
 	within(t, sim.Options{Mode: "iptables"}, func(l *lab) {
 		ref := kube.ConfigMaps.In(kube.System, "kube-proxy")
-		config := kube.As[corev1.ConfigMap](l.Object(ref)).Data["config.conf"]
+		config := kube.MustAs[corev1.ConfigMap](l.Object(ref)).Data["config.conf"]
 		edited := strings.Replace(strings.Replace(config, `mode: "iptables"`, "mode: nftables", 1), "mode: iptables", "mode: nftables", 1)
 		require.NotEqual(l.t, config, edited)
 		l.Patch(ref, string(kube.Object(nil).With(edited, "data", "config.conf")))

@@ -144,7 +144,8 @@ func TestAnOutageAtEveryWriteViaPods(t *testing.T) {
 					return nil
 				}, m.command)
 				time.Sleep(10 * time.Second)
-				if hit = story != ""; o.code != 0 {
+				hit = story != ""
+				if o.code != 0 {
 					o = cut.try(m.command)
 				}
 				require.Zero(l.t, o.code, "%s\n%s", story, o.log())

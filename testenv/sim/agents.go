@@ -51,8 +51,8 @@ func (c cluster) AgentSettings(pod *corev1.Pod) machine.AgentSettings {
 
 func (c cluster) felixSettings() machine.AgentSettings {
 	spec := map[string]string{}
-	for name, value := range *kube.As[map[string]kube.Object](c.w.raw(FelixConfigurations.In("", "default")).Field("spec")) {
-		spec[name] = cmp.Or(*kube.As[string](value), string(value))
+	for name, value := range *kube.MustAs[map[string]kube.Object](c.w.raw(FelixConfigurations.In("", "default")).Field("spec")) {
+		spec[name] = cmp.Or(*kube.MustAs[string](value), string(value))
 	}
 	serves := spec["bpfEnabled"] == "true"
 	return machine.AgentSettings{
@@ -69,7 +69,7 @@ func (c cluster) ciliumSettings(pod *corev1.Pod) machine.AgentSettings {
 	maps.Copy(config, cmp.Or(c.ConfigMap(pod.Namespace, "cilium-config"), &corev1.ConfigMap{}).Data)
 	node := c.Node(pod.Spec.NodeName)
 	for _, e := range c.w.kinds[CiliumNodeConfigs] {
-		override := kube.As[struct {
+		override := kube.MustAs[struct {
 			Spec struct {
 				Defaults     map[string]string
 				NodeSelector *metav1.LabelSelector
@@ -111,10 +111,10 @@ func (w *World) dateFields(kind kube.Kind, o object) {
 		return
 	}
 	fields := kube.Object("{}")
-	for name := range *kube.As[map[string]kube.Object](kube.Encode(o).Field("spec")) {
+	for name := range *kube.MustAs[map[string]kube.Object](kube.Encode(o).Field("spec")) {
 		fields = fields.With(struct{}{}, "f:spec", "f:"+name)
 	}
-	o.SetManagedFields([]metav1.ManagedFieldsEntry{*kube.As[metav1.ManagedFieldsEntry](kube.Object(nil).With(w.timestamp(), "time").With(fields, "fieldsV1"))})
+	o.SetManagedFields([]metav1.ManagedFieldsEntry{*kube.MustAs[metav1.ManagedFieldsEntry](kube.Object(nil).With(w.timestamp(), "time").With(fields, "fieldsV1"))})
 }
 
 // operateCalico does what Tigera's operator does: it writes calico-node, and sets Felix's switch once that has rolled out.

@@ -87,7 +87,7 @@ func (w *World) serve(r request) ([]byte, error) {
 		v := parseVersion(w.options.Version)
 		return kube.Encode(version.Info{Major: "1", Minor: fmt.Sprint(v.Minor()), GitVersion: w.options.Version}), nil
 	case kind == kube.AccessReviews:
-		review := kube.As[authorizationv1.SelfSubjectAccessReview](r.body)
+		review := kube.MustAs[authorizationv1.SelfSubjectAccessReview](r.body)
 		what := review.Spec.ResourceAttributes
 		review.Status.Allowed = what != nil && !w.denied(what.Verb, strings.TrimSuffix(what.Resource+"/"+what.Subresource, "/"))
 		return kube.Encode(review), nil
@@ -145,7 +145,7 @@ func (w *World) act(r request) (*entry, error) {
 	case "get ":
 		return old, nil
 	case "delete ":
-		return old, w.delete(r.ref.Kind, old, *kube.As[metav1.DeleteOptions](r.body))
+		return old, w.delete(r.ref.Kind, old, *kube.MustAs[metav1.DeleteOptions](r.body))
 	case "create eviction":
 		return old, w.evict(old)
 	case "patch ", "patch status":

@@ -216,7 +216,7 @@ func testDaemonSet(t *testing.T, s server) {
 		ds := new(appsv1.DaemonSet)
 		defer func() { t.Logf("want %d current and %d updated: %s", current, updated, kube.Encode(ds.Status)) }()
 		s.until("the DaemonSet has settled", func() bool {
-			ds = kube.As[appsv1.DaemonSet](s.fetch(ref))
+			ds = kube.MustAs[appsv1.DaemonSet](s.fetch(ref))
 			return len(daemonPods(s)) == int(current) && ds.Status.ObservedGeneration == ds.Generation &&
 				ds.Status.CurrentNumberScheduled == current && ds.Status.UpdatedNumberScheduled == updated
 		})
@@ -305,7 +305,7 @@ func testTokens(t *testing.T, s server) {
 	issue := func() (token []byte) {
 		_, err := s.Create(t.Context(), ref, layout.NewToken(ref.Name, "w1"))
 		require.NoError(t, err)
-		s.until("it is filled in", func() bool { token = kube.As[corev1.Secret](s.fetch(ref)).Data["token"]; return token != nil })
+		s.until("it is filled in", func() bool { token = kube.MustAs[corev1.Secret](s.fetch(ref)).Data["token"]; return token != nil })
 		return token
 	}
 	s.create(account, "{}")

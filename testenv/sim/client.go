@@ -132,7 +132,8 @@ func (c *Client) RoundTrip(in *http.Request) (*http.Response, error) {
 	if in.Body != nil {
 		defer in.Body.Close()
 		var err error
-		if body, err = io.ReadAll(in.Body); err != nil {
+		body, err = io.ReadAll(in.Body)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -144,7 +145,8 @@ func (c *Client) RoundTrip(in *http.Request) (*http.Response, error) {
 			meta := kube.Object(body).Meta()
 			write.Ref.Name = meta.Name + meta.GenerateName
 		}
-		if write.Description = r.verb + " " + write.Ref.String(); r.subresource != "" {
+		write.Description = r.verb + " " + write.Ref.String()
+		if r.subresource != "" {
 			write.Description += " " + r.subresource
 		}
 	}

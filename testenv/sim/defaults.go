@@ -62,7 +62,8 @@ func defaultMatch(match *admissionv1.MatchResources) {
 func defaultDaemonSet(ds, old *appsv1.DaemonSet) {
 	fill(&ds.Spec.RevisionHistoryLimit, new(int32(10)))
 	strategy := &ds.Spec.UpdateStrategy
-	if fill(&strategy.Type, appsv1.RollingUpdateDaemonSetStrategyType); strategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
+	fill(&strategy.Type, appsv1.RollingUpdateDaemonSetStrategyType)
+	if strategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
 		fill(&strategy.RollingUpdate, &appsv1.RollingUpdateDaemonSet{})
 		fill(&strategy.RollingUpdate.MaxUnavailable, new(intstr.FromInt32(1)))
 		fill(&strategy.RollingUpdate.MaxSurge, new(intstr.FromInt32(0)))

@@ -25,7 +25,8 @@ func (r podRunner) Run(ctx context.Context, text string) ([]byte, error) {
 		if r.world.apiDown || pod == nil || pod.Status.Phase != corev1.PodRunning {
 			return remote.Interrupted("exec in pod %s: the stream has ended", r.pod)
 		}
-		if node = pod.Spec.NodeName; r.world.tunnelled && !r.world.findHost(node).Serves() {
+		node = pod.Spec.NodeName
+		if r.world.tunnelled && !r.world.findHost(node).Serves() {
 			return remote.Interrupted("exec in pod %s: no agent available", r.pod)
 		}
 		return nil

@@ -79,7 +79,8 @@ func (w *World) startRancher(h *host) {
 		for _, f := range h.Files("/etc/rancher/" + program) {
 			must(0, yaml.Unmarshal(f.Data, &config))
 		}
-		if args, server = []string{"server"}, h; config.Disabled != nil {
+		args, server = []string{"server"}, h
+		if config.Disabled != nil {
 			args = append(args, "--disable-kube-proxy", strconv.FormatBool(*config.Disabled))
 		}
 		h.disablesProxy = config.Disabled != nil && *config.Disabled
@@ -89,14 +90,16 @@ func (w *World) startRancher(h *host) {
 		metav1.SetMetaDataAnnotation(&n.ObjectMeta, program+".io/node-args", string(must(json.Marshal(args))))
 	})
 	if w.options.Installer == K3s {
-		if h.EndExternal(); !server.disablesProxy {
+		h.EndExternal()
+		if !server.disablesProxy {
 			h.RunExternal(machine.K3s, h.Version, "iptables")
 		}
 		return
 	}
 	h.ManifestDir = rke2Dir
 	h.Put(hostscript.Private(rke2Dir+"/.keep", []byte{}))
-	if h.RemoveAll(RKE2Manifest); !server.disablesProxy {
+	h.RemoveAll(RKE2Manifest)
+	if !server.disablesProxy {
 		const kubeconfig = "/var/lib/rancher/rke2/agent/kubeproxy.kubeconfig"
 		if h.File(kubeconfig).Data == nil {
 			h.Put(hostscript.Private(kubeconfig, w.kubeconfig("system:kube-proxy", Server)))

@@ -84,7 +84,8 @@ func (w *World) enter() func() {
 			return w.mutex.Unlock
 		}
 		before := w.version
-		if first.Sync(cluster{w}, w.clock); w.version != before {
+		first.Sync(cluster{w}, w.clock)
+		if w.version != before {
 			w.settle()
 		}
 	}
@@ -200,7 +201,7 @@ func kindOf(apiVersion, name string) kube.Kind {
 func (w *World) apply(documents string) {
 	for document := range strings.SplitSeq(documents, "\n---\n") {
 		body := kube.Object(must(yaml.YAMLToJSON([]byte(document))))
-		head := kube.As[metav1.PartialObjectMetadata](body)
+		head := kube.MustAs[metav1.PartialObjectMetadata](body)
 		ref := kindOf(head.APIVersion, head.Kind).In(head.Namespace, head.Name)
 		o := must(decodeObject(ref, body))
 		o.SetUID("")

@@ -28,7 +28,7 @@ import (
 func proxyObject(kind kube.Kind) kube.Ref { return kind.In(kube.System, "kube-proxy") }
 
 func rootCA(w *sim.World) []byte {
-	return []byte(kube.As[corev1.ConfigMap](w.Object(kube.ConfigMaps.In(kube.System, "kube-root-ca.crt"))).Data["ca.crt"])
+	return []byte(kube.MustAs[corev1.ConfigMap](w.Object(kube.ConfigMaps.In(kube.System, "kube-root-ca.crt"))).Data["ca.crt"])
 }
 
 func proxies(w *sim.World, host string) string {

@@ -65,7 +65,8 @@ func (a *agent) felix(ctx context.Context) error {
 		if !ready.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
-		if fmt.Fprintln(w, "| FelixStartup |"); settings.BPFEnabled {
+		fmt.Fprintln(w, "| FelixStartup |")
+		if settings.BPFEnabled {
 			fmt.Fprintln(w, "| BPFEndpointManager |")
 		}
 	})

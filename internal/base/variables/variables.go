@@ -72,7 +72,8 @@ func spell(name string, value json.RawMessage) string {
 // Shown returns the -e arguments without what may be secret, and whether that left anything out. A file's name stays.
 func Shown(arguments []string) (kept []string, withheld bool) {
 	for _, argument := range arguments {
-		if argument = strings.TrimSpace(argument); strings.HasPrefix(argument, "@") {
+		argument = strings.TrimSpace(argument)
+		if strings.HasPrefix(argument, "@") {
 			kept = append(kept, argument)
 			continue
 		}

@@ -57,7 +57,8 @@ func describe(r planner.Result) string {
 		words = append(words, strings.TrimSuffix(fmt.Sprintf("%s=%s/%s", n.Name, to.State, to.Labels.Slot), "/"))
 	}
 	for _, daemon := range layout.Daemons(g.Objects) {
-		switch words = append(words, daemon.Name); {
+		words = append(words, daemon.Name)
+		switch {
 		case daemon.Parked():
 			words = append(words, "parked")
 		case !daemon.Ours() && daemon.Object.Equal(layout.Gate(daemon.Object)):

@@ -126,7 +126,7 @@ func (s *settler) decideDefault() (inUse bool) {
 		s.addDefault(spec, s.installersPlacement())
 	case !inUse && !s.World.Limited && existing.SpecID != spec:
 		// No node is on it, so it can follow the others' proxy without a restart. It keeps its placement.
-		unrestricted := kube.As[appsv1.DaemonSet](layout.Excluding(existing.Object, nil))
+		unrestricted := kube.MustAs[appsv1.DaemonSet](layout.Excluding(existing.Object, nil))
 		s.addDefault(spec, &unrestricted.Spec.Template.Spec)
 		s.end.Objects[layout.Default()] = layout.Excluding(s.end.Objects[layout.Default()], layout.Excluded(existing.Object))
 	}

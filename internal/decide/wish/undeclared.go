@@ -118,7 +118,7 @@ func (d *decider) leftoversOf(host *inventory.Host, spec string) leftovers {
 		case field != settingMode:
 			left.fields[field] = was
 		case host.Mode.Value == "":
-			left.mode = *kube.As[string](kube.Object(was))
+			left.mode = strings.Trim(string(was), `"`) // a JSON string, and a plain word
 		}
 	}
 	version := d.Settings(spec).Version

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
@@ -97,7 +98,7 @@ func (n *node) cleanUpWantsImage() bool {
 	if n.scope.Keep == "" && s.proxy != "" {
 		return false // the removal is refused anyway
 	}
-	needs, unseen := s.needs(n.plan), mapped(s.unseen, toolFor)
+	needs, unseen := s.needs(n.plan), lists.Map(s.unseen, toolFor)
 	lacks := func(tool string) bool { return !s.usable(tool) && (needs[tool] != "" || slices.Contains(unseen, tool)) }
 	return slices.ContainsFunc(officialTools(), lacks) || !n.plan.empty() && s.misreadRules() != nil
 }
@@ -130,7 +131,7 @@ func (n *node) remove(ctx context.Context) error {
 	var failure error
 	for round := 0; !n.plan.empty(); round++ {
 		if round == maxRounds {
-			left := mapped(n.plan.leftovers().Counts, func(c Count) string { return fmt.Sprintf("%s: %d", c.Kind, c.N) })
+			left := lists.Map(n.plan.leftovers().Counts, func(c Count) string { return fmt.Sprintf("%s: %d", c.Kind, c.N) })
 			if failure == nil {
 				failure = errors.New("something puts them back")
 			}

@@ -292,7 +292,8 @@ func TestFinishesAfterBeingKilledAnywhere(t *testing.T) {
 			_, _ = h.Run(t.Context(), head+steps[:starts[left][0]]+")")
 			return nil, remote.ErrInterrupted
 		}), netfilter.Scope{})
-		if killed = err != nil; killed {
+		killed = err != nil
+		if killed {
 			require.ErrorIs(t, err, remote.ErrInterrupted)
 			if point == 1 {
 				assert.Equal(t, "700\n600\n", h.sh("stat -c %a /var/lib/kpmigrate /var/lib/kpmigrate/netfilter"))

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -16,14 +18,14 @@ func Describe(ctx context.Context, runner remote.Runner, scope Scope) (string, e
 	var out strings.Builder
 	list := func(prefix string, items ...string) {
 		for _, item := range items {
-			out.WriteString(prefix + " " + printable(item) + "\n")
+			out.WriteString(prefix + " " + display.OneLine(item) + "\n")
 		}
 	}
 	p := n.plan
 	if p.link {
 		list("interface", ipvsLink)
 	}
-	list("IPVS virtual server", mapped(p.servers, server.String)...)
+	list("IPVS virtual server", lists.Map(p.servers, server.String)...)
 	for _, t := range p.nftables {
 		list("nftables table", t.String())
 		list("nftables", n.survey.listings[t]...)
@@ -34,7 +36,7 @@ func Describe(ctx context.Context, runner remote.Runner, scope Scope) (string, e
 			byChain[r.chain] = append(byChain[r.chain], r)
 		}
 		listRules := func(rules []rule) {
-			list(change.id.String()+" -A", mapped(rules, func(r rule) string { return r.text })...)
+			list(change.id.String()+" -A", lists.Map(rules, func(r rule) string { return r.text })...)
 		}
 		listRules(change.rules)
 		for _, c := range change.emptied {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -38,7 +39,7 @@ type Traffic struct {
 
 func (s Survey) traffic(scope Scope) Traffic {
 	ours, foreign := s.splitServers(scope)
-	t := Traffic{Servers: len(ours), Foreign: mapped(foreign, server.String)}
+	t := Traffic{Servers: len(ours), Foreign: lists.Map(foreign, server.String)}
 	for _, v := range ours {
 		t.Open += v.active
 	}

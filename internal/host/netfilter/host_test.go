@@ -156,7 +156,8 @@ func (h *host) inside(f func() error) error {
 		runtime.LockOSThread() // never unlocked, so that the thread ends with the goroutine
 		handle, err := netns.GetFromPid(h.pid)
 		if err == nil {
-			if err = errors.Join(netns.Set(handle), handle.Close()); err == nil {
+			err = errors.Join(netns.Set(handle), handle.Close())
+			if err == nil {
 				err = f()
 			}
 		}

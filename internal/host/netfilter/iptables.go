@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 )
 
 // tableChange is one transaction on one iptables table.
@@ -137,7 +139,7 @@ func (t tablePlan) findUsers(s Survey, scope Scope) {
 	need := func(name, reason string) { t.needed[name] = cmp.Or(t.needed[name], reason) }
 	for _, r := range t.table.rules {
 		if target := t.owner(r.target); target != nil && t.owner(r.chain) == nil && !target.hookedBy(r) {
-			need(r.target, "a rule in "+printable(r.chain)+" jumps to it")
+			need(r.target, "a rule in "+display.OneLine(r.chain)+" jumps to it")
 		}
 	}
 	if len(s.cniFiles) > 0 {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 )
 
@@ -33,11 +34,11 @@ type FamilyLinks struct {
 
 // ParseLinks reads what check_links printed.
 func ParseLinks(reply shell.Reply) Links {
-	links := Links{Families: map[corev1.IPFamily]FamilyLinks{}, Unchecked: printable(reply.Last("rules-unchecked"))}
+	links := Links{Families: map[corev1.IPFamily]FamilyLinks{}, Unchecked: display.OneLine(reply.Last("rules-unchecked"))}
 	for _, line := range reply["rules"] {
 		var name corev1.IPFamily
 		var state, chain, target string
-		if _, err := fmt.Sscan(printable(line), &name, &state, &chain, &target); err != nil {
+		if _, err := fmt.Sscan(display.OneLine(line), &name, &state, &chain, &target); err != nil {
 			links.Unchecked = fmt.Sprintf("the host printed %.80q", line)
 			continue
 		}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 )
 
 // A program that is older than the one that wrote a rule may print it with parts left out, and report no error.
@@ -44,7 +46,7 @@ func (t *table) checkRules(id tableID) error {
 			}
 			if !slices.ContainsFunc(splitRule(r.text), func(word string) bool { return slices.Contains(n.options, word) }) {
 				return fmt.Errorf("%s-%s prints this rule without %s, so a copy would catch too much: %s",
-					id.command, id.backend, strings.Join(n.options, " or "), printable(r.text))
+					id.command, id.backend, strings.Join(n.options, " or "), display.OneLine(r.text))
 			}
 		}
 	}
@@ -78,7 +80,7 @@ func checkListing(id nftTable, listing []string) error {
 		byAddressAndPort := slices.Contains(words, "daddr") && slices.Contains(words, "dport")
 		garbled := strings.Contains(rule, "[invalid type]") || strings.Contains(rule, "unknown ")
 		if garbled || chain == "services" && handsOn && !byAddressAndPort {
-			return fmt.Errorf("nft prints a line of table %s that kube-proxy does not write, so a copy could catch too much: %s", id, printable(rule))
+			return fmt.Errorf("nft prints a line of table %s that kube-proxy does not write, so a copy could catch too much: %s", id, display.OneLine(rule))
 		}
 	}
 	return nil

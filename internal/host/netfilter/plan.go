@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 )
 
 // Scope says which of kube-proxy's objects are leftovers.
@@ -135,7 +137,7 @@ func (s Survey) plan(scope Scope) *plan {
 // pin notes the sets and counters of a rule that stays.
 func (p *plan) pin(id tableID, r rule) {
 	for _, name := range slices.Concat(r.sets, r.counters) {
-		p.pinned[name] = cmp.Or(p.pinned[name], id.String()+" "+printable(r.chain))
+		p.pinned[name] = cmp.Or(p.pinned[name], id.String()+" "+display.OneLine(r.chain))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 )
 
@@ -101,7 +102,7 @@ func (s *steps) feed(call string, lines []string) {
 }
 
 func (s *steps) delete(kind string, objects []string) {
-	s.feed("delete "+kind, mapped(objects, func(object string) string { return kind + " " + object }))
+	s.feed("delete "+kind, lists.Map(objects, func(object string) string { return kind + " " + object }))
 }
 
 func (s *steps) restore(change tableChange) {
@@ -120,14 +121,6 @@ func (s *steps) script(p *plan, image string) string {
 	}
 	const begin = "(\nbegin \"$removal\" \"$tool_image\"\n# steps\n"
 	return shell.Script(changeOperation, vars, toolsCode(), code()["change.sh"], begin, s.String(), "exit $status\n)\n")
-}
-
-func mapped[T any](items []T, format func(T) string) []string {
-	lines := make([]string, len(items))
-	for i, item := range items {
-		lines[i] = format(item)
-	}
-	return lines
 }
 
 func serverWords(v server) string { return v.protocol + " " + formatEndpoint(v.address) }
@@ -156,11 +149,11 @@ func (p *plan) removalSteps() *steps {
 	if p.link {
 		s.WriteString("delete_link\n")
 	}
-	s.delete("server", mapped(p.servers, serverWords))
+	s.delete("server", lists.Map(p.servers, serverWords))
 	if p.keep == ipvsMode && len(p.nftables) > 0 {
 		s.WriteString("prefer_source\n")
 	}
-	s.delete("nftable", mapped(p.nftables, nftTable.String))
+	s.delete("nftable", lists.Map(p.nftables, nftTable.String))
 	for _, change := range p.tables {
 		s.restore(change)
 	}
@@ -171,7 +164,7 @@ func (p *plan) removalSteps() *steps {
 
 func finalSteps(stale []flow) *steps {
 	s := &steps{}
-	s.delete("flow", mapped(stale, func(f flow) string { return formatEndpoint(f.to) }))
+	s.delete("flow", lists.Map(stale, func(f flow) string { return formatEndpoint(f.to) }))
 	s.WriteString("forget_list\n")
 	return s
 }

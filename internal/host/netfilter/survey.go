@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 )
 
 // Survey is what was seen of kube-proxy in one node's kernel. The zero value is a node with nothing on it.
@@ -107,7 +108,7 @@ func ParseSurvey(lines []string) (Survey, error) {
 func (s *Survey) read(in *fields, index chainIndex) {
 	switch in.word() {
 	case "kernel":
-		s.kernel = printable(in.word())
+		s.kernel = display.OneLine(in.word())
 	case "module-index":
 		s.modules = []string{}
 	case "module":
@@ -126,17 +127,17 @@ func (s *Survey) read(in *fields, index chainIndex) {
 			s.imageTools[name] = true
 		}
 	case "unseen":
-		s.unseen = append(s.unseen, printable(in.word()))
+		s.unseen = append(s.unseen, display.OneLine(in.word()))
 	case "unreadable":
 		s.unreadable = append(s.unreadable, in.tableID())
 	case "failed":
-		subject := printable(in.word())
-		s.failures[subject] = printable(in.rest)
+		subject := display.OneLine(in.word())
+		s.failures[subject] = display.OneLine(in.rest)
 	case "sysctl":
-		name := printable(in.word())
-		s.sysctls[name] = printable(in.word())
+		name := display.OneLine(in.word())
+		s.sysctls[name] = display.OneLine(in.word())
 	case "cni":
-		s.cniFiles = append(s.cniFiles, printable(in.rest))
+		s.cniFiles = append(s.cniFiles, display.OneLine(in.rest))
 	case "saved":
 		s.savedFormat = in.word()
 	case "chain":
@@ -234,7 +235,7 @@ func (f *fields) number() int { return int(f.unsigned(31)) }
 
 func (f *fields) tableID() tableID {
 	command, backend, _ := strings.Cut(f.oneOf("iptables-nft", "iptables-legacy", "ip6tables-nft", "ip6tables-legacy"), "-")
-	return tableID{command: command, backend: backend, name: printable(f.word())}
+	return tableID{command: command, backend: backend, name: display.OneLine(f.word())}
 }
 
 func (f *fields) nftTable() nftTable {
@@ -262,14 +263,4 @@ func formatEndpoint(e netip.AddrPort) string {
 		address = e.Addr().StringExpanded()
 	}
 	return address + " " + strconv.Itoa(int(e.Port()))
-}
-
-// printable keeps a node's text from driving the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 )
 
 // natTables translates kube-proxy's virtual servers, by nftables family. Whom to masquerade and whom to let in is not
@@ -77,7 +80,7 @@ func (s *Survey) translator(family string) (translator, error) {
 			t.nobody = false
 			switch {
 			case found == nil:
-				return t, fmt.Errorf("this rule of kube-proxy's is not understood: %s", printable(r.text))
+				return t, fmt.Errorf("this rule of kube-proxy's is not understood: %s", display.OneLine(r.text))
 			case found[1] != "":
 				t.outsider = fmt.Sprintf("%s saddr != %s ", family, found[1])
 			case found[2] != "":
@@ -150,7 +153,7 @@ func (t translator) isIn(set string, v server) bool {
 func (t translator) sourceRangeRules(v server) []string {
 	ranges, _ := t.member("LOAD-BALANCER-SOURCE-CIDR", v)
 	addresses, _ := t.member("LOAD-BALANCER-SOURCE-IP", v)
-	allowed := mapped(slices.Concat(ranges, addresses), func(p netip.Prefix) string { return t.family + " saddr " + p.String() + " return" })
+	allowed := lists.Map(slices.Concat(ranges, addresses), func(p netip.Prefix) string { return t.family + " saddr " + p.String() + " return" })
 	slices.Sort(allowed)
 	return append(allowed, "drop")
 }

@@ -44,11 +44,11 @@ func proxyDisabled() Switch {
 		Ref:   kube.ConfigMaps.In(kube.System, "kubeadm-config"),
 		On:    "proxy:\n  disabled: true\n", Off: "proxy: {}\n",
 		read: func(object kube.Object) (string, bool) {
-			_, block, _, supported := splitProxyBlock(kube.As[corev1.ConfigMap](object).Data[clusterConfiguration])
+			_, block, _, supported := splitProxyBlock(kube.MustAs[corev1.ConfigMap](object).Data[clusterConfiguration])
 			return block, supported
 		},
 		patch: func(object kube.Object, block string) kube.Object {
-			before, _, after, _ := splitProxyBlock(kube.As[corev1.ConfigMap](object).Data[clusterConfiguration])
+			before, _, after, _ := splitProxyBlock(kube.MustAs[corev1.ConfigMap](object).Data[clusterConfiguration])
 			return kube.Object(nil).With(before+block+after, "data", clusterConfiguration)
 		},
 	}

@@ -37,7 +37,7 @@ type Daemon struct {
 
 // DaemonOf decodes a DaemonSet.
 func DaemonOf(ref kube.Ref, object kube.Object) Daemon {
-	return Daemon{ref, object, kube.As[appsv1.DaemonSet](object)}
+	return Daemon{ref, object, kube.MustAs[appsv1.DaemonSet](object)}
 }
 
 // Daemons returns the DaemonSets among the objects, by name.
@@ -156,5 +156,5 @@ func Resume(ds kube.Object) (resumed kube.Object, paused bool) {
 		return ds, false
 	}
 	return ds.Without("metadata", "annotations", pausedAnnotation).
-		With(kube.As[appsv1.DaemonSetUpdateStrategy](kube.Object(strategy)), "spec", "updateStrategy"), true
+		With(kube.MustAs[appsv1.DaemonSetUpdateStrategy](kube.Object(strategy)), "spec", "updateStrategy"), true
 }

@@ -36,9 +36,9 @@ func Data(namespace string, references []proxy.Reference, objects map[kube.Ref]k
 		}
 		files := map[string][]byte{}
 		if ref.Kind == kube.Secrets {
-			maps.Copy(files, kube.As[corev1.Secret](objects[ref]).Data)
+			maps.Copy(files, kube.MustAs[corev1.Secret](objects[ref]).Data)
 		} else {
-			configMap := kube.As[corev1.ConfigMap](objects[ref])
+			configMap := kube.MustAs[corev1.ConfigMap](objects[ref])
 			maps.Copy(files, configMap.BinaryData)
 			for key, text := range configMap.Data {
 				files[key] = []byte(text)

@@ -35,7 +35,7 @@ func (d Daemon) TakesJoiners() bool { return d.IsPool() && len(terms(d.Object)) 
 func (d Daemon) Adoptable() bool { return d.Spec.Template.Spec.NodeSelector[SlotLabel] == "" }
 
 func terms(ds kube.Object) []corev1.NodeSelectorTerm {
-	return *kube.As[[]corev1.NodeSelectorTerm](ds.Field(termsPath()...))
+	return *kube.MustAs[[]corev1.NodeSelectorTerm](ds.Field(termsPath()...))
 }
 
 // WithoutJoiners returns a pool that serves only the nodes that carry its name.
@@ -83,7 +83,7 @@ func Excluding(ds kube.Object, selectors []Selector) kube.Object {
 
 // Excluded lists the selectors that Excluding was last given.
 func Excluded(ds kube.Object) []Selector {
-	return slices.Clip(*kube.As[[]Selector](kube.Object(ds.Meta().Annotations[excludesAnnotation])))
+	return slices.Clip(*kube.MustAs[[]Selector](kube.Object(ds.Meta().Annotations[excludesAnnotation])))
 }
 
 // Unplaced is a DaemonSet without what says where it runs, none of which reaches its pods' processes.

@@ -240,7 +240,8 @@ func (l *commandLine) set(name, value string) {
 
 func (l *commandLine) remove(names ...string) {
 	count := len(l.flags)
-	if l.flags = slices.DeleteFunc(l.flags, func(f flag) bool { return slices.Contains(names, f.name) }); len(l.flags) != count {
+	l.flags = slices.DeleteFunc(l.flags, func(f flag) bool { return slices.Contains(names, f.name) })
+	if len(l.flags) != count {
 		l.save()
 	}
 }

@@ -121,7 +121,8 @@ func (l *commandLine) flagsAsConfig() (object, error) {
 	for _, a := range listeners {
 		address, isSet := jsontree.Lookup(config, a.field).(string)
 		host, port := splitAddress(address)
-		if config[a.field] = net.JoinHostPort(cmp.Or(host, a.host), cmp.Or(port, l.get(a.portFlag), a.port)); isSet && address == "" {
+		config[a.field] = net.JoinHostPort(cmp.Or(host, a.host), cmp.Or(port, l.get(a.portFlag), a.port))
+		if isSet && address == "" {
 			config[a.field] = switchedOff
 		}
 	}

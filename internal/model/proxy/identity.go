@@ -24,7 +24,8 @@ func (d *draft) dropIncidentals() {
 	pod := &d.pod.Spec
 	pod.NodeName, pod.NodeSelector = "", nil
 	if pod.Affinity != nil {
-		if pod.Affinity.NodeAffinity = nil; *pod.Affinity == (corev1.Affinity{}) {
+		pod.Affinity.NodeAffinity = nil
+		if *pod.Affinity == (corev1.Affinity{}) {
 			pod.Affinity = nil
 		}
 	}

@@ -36,7 +36,8 @@ func (s Spec) With(o Overrides) (Spec, error) {
 	}
 	record := readPatchRecord(d)
 	if len(o.Patches) > 0 && record.Result != patchResult(s, o) {
-		if d, err = d.patched(o, &record); err != nil {
+		d, err = d.patched(o, &record)
+		if err != nil {
 			return Spec{}, fmt.Errorf("kube_proxy_patches: %w", err)
 		}
 	}
@@ -117,7 +118,8 @@ func (p *process) overrideConfig(o Overrides) error {
 		return err
 	}
 	before := p.effective()
-	if p.config, err = merged(p.config, wanted); err != nil {
+	p.config, err = merged(p.config, wanted)
+	if err != nil {
 		return err
 	}
 	var overruled []string // logging flags would win over the file

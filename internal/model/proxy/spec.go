@@ -170,13 +170,15 @@ func (s Spec) draft() (*draft, error) {
 func newDraft(template []byte, data sources) (*draft, error) {
 	d := &draft{sources: sources{}}
 	var err error
-	if d.original, err = decodeObject(template); err != nil {
+	d.original, err = decodeObject(template)
+	if err != nil {
 		return nil, fmt.Errorf("read the pod template: %w", err)
 	}
 	if err := decodeTyped(template, &d.pod); err != nil {
 		return nil, fmt.Errorf("read the pod template: %w", err)
 	}
-	if d.known, err = toObject(d.pod); err != nil {
+	d.known, err = toObject(d.pod)
+	if err != nil {
 		return nil, err
 	}
 	dropMisplaced(d.original)
@@ -223,7 +225,8 @@ func (d *draft) seal() (Spec, error) {
 	for _, ref := range References(&d.pod.Spec) {
 		s.sources[ref] = d.sources[ref]
 	}
-	if s.template, err = d.encode(); err != nil {
+	s.template, err = d.encode()
+	if err != nil {
 		return Spec{}, err
 	}
 	identity, err := d.identity()

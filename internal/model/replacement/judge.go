@@ -76,9 +76,7 @@ func (r *Replacement) judge(ctx context.Context, api kube.Reader, nodes map[stri
 }
 
 func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	return pod.DeletionTimestamp == nil && kube.PodIsReady(pod)
 }
 
 // started is when the container read its configuration.

@@ -3,6 +3,7 @@ package facts
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -57,10 +58,10 @@ func (w *World) readAddress(ctx context.Context, api kube.Reader) error {
 	if err != nil {
 		return err
 	}
-	w.CA = []byte(kube.As[corev1.ConfigMap](root).Data["ca.crt"])
+	w.CA = []byte(kube.MustAs[corev1.ConfigMap](root).Data["ca.crt"])
 	w.ID = fmt.Sprintf("%.8x", sha256.Sum256(slices.Concat(w.CA, []byte(root.Meta().UID))))
 	info, err := api.Fetch(ctx, kube.ConfigMaps.In(metav1.NamespacePublic, "cluster-info"))
-	if config, loadErr := clientcmd.Load([]byte(kube.As[corev1.ConfigMap](info).Data["kubeconfig"])); loadErr == nil {
+	if config, loadErr := clientcmd.Load([]byte(kube.MustAs[corev1.ConfigMap](info).Data["kubeconfig"])); loadErr == nil {
 		for _, cluster := range config.Clusters {
 			w.Address = cluster.Server
 		}
@@ -77,10 +78,17 @@ func (w *World) readObjects(ctx context.Context, api kube.Reader) ([]*appsv1.Dae
 	var all []*appsv1.DaemonSet
 	// kubeadm's ConfigMap is a source of the proxy even when the DaemonSet is gone.
 	data := []kube.Ref{kube.ConfigMaps.In(kube.System, "kube-proxy")}
+	var damaged error
 	err := kube.Each(ctx, api, kube.Query{Kind: kube.DaemonSets}, func(object *kube.Object) {
-		ds := kube.As[appsv1.DaemonSet](*object)
+		meta := object.Meta()
+		ref := kube.DaemonSets.In(meta.Namespace, meta.Name)
+		if err := layout.Check(ref, *object); err != nil {
+			damaged = err
+			return
+		}
+		ds := kube.MustAs[appsv1.DaemonSet](*object)
 		all = append(all, ds)
-		ref, pod := kube.DaemonSets.In(ds.Namespace, ds.Name), &ds.Spec.Template.Spec
+		pod := &ds.Spec.Template.Spec
 		if !proxy.Runs(pod) {
 			for _, mount := range layout.Mounts(ds.Namespace, pod) {
 				w.Borrowed[mount] = ref.String()
@@ -94,12 +102,12 @@ func (w *World) readObjects(ctx context.Context, api kube.Reader) ([]*appsv1.Dae
 		declared, paused := layout.Resume(object.Declared())
 		w.Objects[ref] = declared
 		w.Daemons[ref] = &Daemon{
-			Daemon:  layout.Daemon{Ref: ref, Object: declared, DaemonSet: kube.As[appsv1.DaemonSet](declared)},
+			Daemon:  layout.Daemon{Ref: ref, Object: declared, DaemonSet: kube.MustAs[appsv1.DaemonSet](declared)},
 			Created: ds.CreationTimestamp.Time, Paused: paused, Reconciler: installer.Reconciler(ds.ObjectMeta),
 			Rolling: Rolling(ds),
 		}
 	})
-	if err != nil {
+	if err := errors.Join(err, damaged); err != nil {
 		return nil, err
 	}
 	w.HasPolicies = true
@@ -187,9 +195,7 @@ func Summarise(pod *corev1.Pod) Pod {
 		Leaving: pod.DeletionTimestamp != nil,
 		Image:   pod.Spec.Containers[0].Image,
 		Mounts:  layout.Mounts(pod.Namespace, &pod.Spec), PullSecrets: pod.Spec.ImagePullSecrets,
-		Ready: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		}),
+		Ready: kube.PodIsReady(pod),
 	}
 	for _, container := range pod.Spec.Containers {
 		if proxy.Runs(&corev1.PodSpec{Containers: []corev1.Container{container}}) {

@@ -33,17 +33,12 @@ func (n *Node) readRoom(ctx context.Context, api kube.Reader) error {
 	return nil
 }
 
-// Ended reports whether a pod has given up its room.
-func Ended(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
 // Full reports whether the node lacks room for one more pod the size of its proxy.
 func Full(n *corev1.Node, pods []*corev1.Pod) bool {
 	// Amounts are in thousandths, and the count of pods starts with the new proxy.
 	needed := map[corev1.ResourceName]int64{corev1.ResourcePods: 1000}
 	for _, pod := range pods {
-		if Ended(pod) {
+		if kube.PodHasEnded(pod) {
 			continue
 		}
 		needed[corev1.ResourcePods] += 1000

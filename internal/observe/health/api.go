@@ -124,7 +124,7 @@ func (r *Report) askPort(ctx context.Context, api kube.Reader, pod Pod) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second) // a firewall before the port gives no answer
 	defer cancel()
 	body, err := api.Through(ctx, pod.Ref, pod.HealthPort, "healthz")
-	answer := kube.As[struct {
+	answer, decodeErr := kube.As[struct {
 		CurrentTime  string
 		NodeEligible *bool
 		Status       map[corev1.IPFamily]struct {
@@ -132,7 +132,7 @@ func (r *Report) askPort(ctx context.Context, api kube.Reader, pod Pod) {
 			LastUpdated time.Time
 		}
 	}](body)
-	if answer.CurrentTime == "" {
+	if decodeErr != nil || answer.CurrentTime == "" { // something other than a proxy has answered, or nothing
 		r.PortErr = err
 		return
 	}

@@ -25,10 +25,24 @@ func Encode[T any](value T) Object {
 	return data
 }
 
-// As reads an object into a Go type. Fields that do not fit are left zero.
-func As[T any](o Object) *T {
+// As reads JSON into a Go type. Nil reads as the zero value.
+func As[T any](o Object) (*T, error) {
 	value := new(T)
-	_ = json.Unmarshal(o, value) // the API server has validated the object
+	if len(o) == 0 {
+		return value, nil
+	}
+	if err := json.Unmarshal(o, value); err != nil {
+		return value, fmt.Errorf("not a valid %T: %w", *value, err)
+	}
+	return value, nil
+}
+
+// MustAs is As for an object that is known to fit: Encode made it, the API server validated it, or it passed layout.Check.
+func MustAs[T any](o Object) *T {
+	value, err := As[T](o)
+	if err != nil {
+		panic(err)
+	}
 	return value
 }
 
@@ -54,7 +68,7 @@ func (o *Object) UnmarshalJSON(data []byte) error {
 }
 
 // Meta returns the object's metadata.
-func (o Object) Meta() metav1.ObjectMeta { return As[metav1.PartialObjectMetadata](o).ObjectMeta }
+func (o Object) Meta() metav1.ObjectMeta { return MustAs[metav1.PartialObjectMetadata](o).ObjectMeta }
 
 func (o Object) tree() map[string]any {
 	tree := map[string]any{}

@@ -131,7 +131,7 @@ func (p *Pods) release(s *slot) {
 func (p *Pods) Sweep(ctx context.Context, all bool) error {
 	left, err := kube.List[corev1.Pod](ctx, p.API.Reader, kube.Query{Kind: kube.Pods, Namespace: kube.System, Labels: Label})
 	for _, pod := range left {
-		if err == nil && pod.Labels[Label] != p.id && (all || ended(pod)) {
+		if err == nil && pod.Labels[Label] != p.id && (all || kube.PodHasEnded(pod)) {
 			err = p.delete(ctx, pod.Name)
 		}
 	}

@@ -38,10 +38,6 @@ func newID() string { return strings.ToLower(rand.Text()[:10]) }
 
 func ref(pod string) kube.Ref { return kube.Pods.In(kube.System, pod) }
 
-func ended(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
 // ensure sees to it that the node has a running pod of ours. That may be the one whose stream has just broken.
 func (p *Pods) ensure(ctx context.Context, s *slot) error {
 	if s.pod != "" {
@@ -183,7 +179,7 @@ func started(pod *corev1.Pod) error {
 		return errFull
 	case state.Terminated != nil && pod.Status.Reason == "":
 		return badImage(pod, state.Terminated.Message)
-	case ended(pod):
+	case kube.PodHasEnded(pod):
 		return fmt.Errorf("the kubelet refused our pod: %s: %s", pod.Status.Reason, remote.Printable(pod.Status.Message))
 	case state.Waiting == nil:
 		return wait.Pendingf("the kubelet has not taken up our pod; is the node Ready?")

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode"
+
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 )
 
 // ErrInterrupted marks a connection that was lost or refused for a reason that may pass. The script may or may not
@@ -49,11 +50,11 @@ func Await[T any](ctx context.Context, call func() (T, error), discard func(T)) 
 }
 
 // Printable makes the end of a host's words fit into one line of a message.
-func Printable(text string) string {
+func Printable(words string) string {
 	const limit = 600
-	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
-	if len(text) > limit {
-		text = "..." + text[len(text)-limit:]
+	line := display.OneLine(words)
+	if len(line) > limit {
+		line = "..." + line[len(line)-limit:]
 	}
-	return strings.ToValidUTF8(text, "")
+	return strings.ToValidUTF8(line, "")
 }

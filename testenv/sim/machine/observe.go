@@ -80,7 +80,8 @@ func (m *Machine) facts(out *output, api API, s Script) {
 func certificates(pem []byte) (found []byte) {
 	inside := false
 	for line := range bytes.Lines(pem) {
-		if inside = inside || bytes.Contains(line, []byte("BEGIN CERTIFICATE")); inside {
+		inside = inside || bytes.Contains(line, []byte("BEGIN CERTIFICATE"))
+		if inside {
 			found = append(found, line...)
 			inside = !bytes.Contains(line, []byte("END CERTIFICATE"))
 		}

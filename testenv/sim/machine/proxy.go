@@ -155,7 +155,8 @@ func (m *Machine) start(api API, w *workload) {
 	case fault == Crash || err != nil:
 		w.phase, m.log = crashing, fmt.Sprintf("\"command failed\" err=%q", cmp.Or(err, errors.New("simulated crash")))
 	default:
-		if w.credential, w.started = credential, metav1.Now(); lifetime(c.Container) > 0 {
+		w.credential, w.started = credential, metav1.Now()
+		if lifetime(c.Container) > 0 {
 			w.killAt = m.now + lifetime(c.Container)
 		}
 		m.keepImage(c.Image)

@@ -54,7 +54,8 @@ func parseVariables(text string) map[string]string {
 		for more := true; more; {
 			var part string
 			part, rest, _ = strings.Cut(rest, "'")
-			if rest, more = strings.CutPrefix(rest, `\''`); more {
+			rest, more = strings.CutPrefix(rest, `\''`)
+			if more {
 				part += "'"
 			}
 			vars[name] += part

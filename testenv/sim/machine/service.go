@@ -71,7 +71,8 @@ func (m *Machine) restart(out *output, api API, s Script) error {
 
 func (m *Machine) reportEmbedded(out *output) {
 	for _, p := range m.Processes() {
-		if out.line("mode", p.Mode); p.Synced {
+		out.line("mode", p.Mode)
+		if p.Synced {
 			out.line("metric", "kubeproxy_sync_proxy_rules_last_timestamp_seconds 9.466848e+08")
 		}
 	}

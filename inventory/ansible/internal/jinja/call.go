@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -193,7 +194,7 @@ func (c *call) listOf(v data.Value) []data.Value {
 	case *Object:
 		return data.Texts(v.Keys())
 	case *data.Map:
-		return each(v.Entries(), func(e data.Entry) data.Value { return e.Key })
+		return lists.Map(v.Entries(), func(e data.Entry) data.Value { return e.Key })
 	}
 	c.must(used(v))
 	c.misuse("the template uses %s as a list", kind(v))
@@ -224,14 +225,6 @@ func (c *call) mapOf(pairs []data.Value) *data.Map {
 
 func mapOf(pairs ...data.Value) *data.Map { return new(call).mapOf(pairs) }
 
-func each[T any](items []T, convert func(T) data.Value) []data.Value {
-	list := make([]data.Value, len(items))
-	for i, item := range items {
-		list[i] = convert(item)
-	}
-	return list
-}
-
 func values(m *data.Map) []data.Value {
-	return each(m.Entries(), func(e data.Entry) data.Value { return e.Value })
+	return lists.Map(m.Entries(), func(e data.Entry) data.Value { return e.Value })
 }

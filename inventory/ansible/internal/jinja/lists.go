@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -110,7 +111,7 @@ func (c *call) through(sort string, table map[string]function, v data.Value, arg
 func mapItems(c *call) data.Value {
 	attribute, _ := c.keywords.Get("attribute")
 	fallback, _ := c.keywords.Get("default")
-	return each(c.list(0), func(v data.Value) data.Value {
+	return lists.Map(c.list(0), func(v data.Value) data.Value {
 		if len(c.rest) > 0 {
 			return c.through("filter", filters, v, c.rest)
 		}
@@ -190,7 +191,7 @@ func (c *call) mergeLists(old, list []data.Value) data.Value {
 }
 
 func dictToItems(c *call) data.Value {
-	return each(c.mapping(c.args[0]).Entries(), func(e data.Entry) data.Value { return mapOf(c.text(1), e.Key, c.text(2), e.Value) })
+	return lists.Map(c.mapping(c.args[0]).Entries(), func(e data.Entry) data.Value { return mapOf(c.text(1), e.Key, c.text(2), e.Value) })
 }
 
 func itemsToDict(c *call) data.Value {

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -83,7 +84,7 @@ func compareVersions(c *call) data.Value {
 		sign = c.orderVersions(a, b, version.ParseSemantic)
 	case scheme == "loose" && !c.holds(3):
 		parts := func(s string) []data.Value {
-			return each(versionPart.FindAllString(s, -1), func(part string) data.Value {
+			return lists.Map(versionPart.FindAllString(s, -1), func(part string) data.Value {
 				if n, err := strconv.Atoi(part); err == nil {
 					return data.Int(n)
 				}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dlclark/regexp2"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -122,14 +123,14 @@ func regexSearch(c *call) data.Value {
 	if len(c.rest) == 0 {
 		return found[0].String()
 	}
-	return each(c.rest, func(reference data.Value) data.Value {
+	return lists.Map(c.rest, func(reference data.Value) data.Value {
 		return c.group(p, found[0], strings.Trim(strings.TrimPrefix(c.textOf(reference), `\g`), `\<>`))
 	})
 }
 
 func regexFindAll(c *call) data.Value {
-	return each(c.matches(c.compile(c.text(1), c.holds(3), c.holds(2)), c.text(0), 0), func(m *regexp2.Match) data.Value {
-		groups := each(m.Groups(), func(g regexp2.Group) data.Value { return g.String() })
+	return lists.Map(c.matches(c.compile(c.text(1), c.holds(3), c.holds(2)), c.text(0), 0), func(m *regexp2.Match) data.Value {
+		groups := lists.Map(m.Groups(), func(g regexp2.Group) data.Value { return g.String() })
 		if len(groups) <= 2 {
 			return groups[len(groups)-1]
 		}

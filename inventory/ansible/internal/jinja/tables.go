@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -88,7 +89,7 @@ func filterTable() map[string]function {
 		"last":   fn("value", func(c *call) data.Value { return c.must(itemOf(c.list(0), data.Int(-1))) }),
 		"length": fn("value", func(c *call) data.Value { return data.Int(len(c.list(0))) }),
 		"join": fn("value d='' attribute=None", func(c *call) data.Value {
-			return c.must(join(each(c.list(0), func(v data.Value) data.Value { return c.attribute(v, c.args[2]) }), c.text(1)))
+			return c.must(join(lists.Map(c.list(0), func(v data.Value) data.Value { return c.attribute(v, c.args[2]) }), c.text(1)))
 		}),
 		"reverse": fn("value", func(c *call) data.Value {
 			c.args = append(c.args, nil, nil, data.Int(-1))
@@ -186,7 +187,7 @@ func methodTable() map[string]function {
 		"format":     fn("value * **", braceFormat),
 		"join":       fn("value items", func(c *call) data.Value { return c.must(join(c.list(1), c.text(0))) }),
 		"splitlines": fn("value", func(c *call) data.Value {
-			return each(slices.Collect(strings.Lines(c.text(0))), func(line string) data.Value { return strings.TrimRight(line, "\r\n") })
+			return lists.Map(slices.Collect(strings.Lines(c.text(0))), func(line string) data.Value { return strings.TrimRight(line, "\r\n") })
 		}),
 		"isdigit": fn("value", func(c *call) data.Value { return c.text(0) != "" && strings.TrimFunc(c.text(0), unicode.IsDigit) == "" }),
 		"zfill": fn("value width", func(c *call) data.Value {
@@ -205,7 +206,7 @@ func methodTable() map[string]function {
 		"keys":   fn("value", func(c *call) data.Value { return c.list(0) }),
 		"values": fn("value", func(c *call) data.Value { return values(c.mapping(c.args[0])) }),
 		"items": fn("value", func(c *call) data.Value {
-			return each(c.mapping(c.args[0]).Entries(), func(e data.Entry) data.Value { return []data.Value{e.Key, e.Value} })
+			return lists.Map(c.mapping(c.args[0]).Entries(), func(e data.Entry) data.Value { return []data.Value{e.Key, e.Value} })
 		}),
 		"get": lenient("value key default=None", func(c *call) data.Value {
 			c.args = []data.Value{c.tolerate(itemOf(c.arg(0), c.arg(1))), c.args[2], false}

@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/inventory/internal/data"
 )
 
@@ -255,7 +256,7 @@ func splitter(fromRight bool) function {
 		if c.args[1] != nil {
 			separator = new(view(c.text(1)))
 		}
-		parts := each(split(view(c.text(0)), separator, c.whole(2)), func(s string) data.Value { return view(s) })
+		parts := lists.Map(split(view(c.text(0)), separator, c.whole(2)), func(s string) data.Value { return view(s) })
 		if fromRight {
 			slices.Reverse(parts)
 		}
