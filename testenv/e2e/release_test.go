@@ -98,10 +98,12 @@ func TestAnInterruptedRunOfTheSecondRelease(t *testing.T) {
 
 // keep leaves out the node's key.
 func (l *lab) keep(saved string) {
+	// An attempt's evidence is in Secrets with the same label as the journal's.
+	journal := decode[struct{ Runs []struct{ Chunks []string } }](l.succeeds("history", "-o", "json")).Runs[0].Chunks[0]
 	files := map[string]string{
 		"record.json": l.kubectl("-n", system, "get", "configmap/kpmigrate", "-o", `jsonpath={.data.record\.json}`),
 		"journal.json": l.sh("w1", `printf %s "$1" | base64 -d | gunzip`,
-			l.kubectl("-n", system, "get", "secrets", "-l", "kpmigrate.io/run", "-o", `jsonpath={.items[0].data.journal\.json\.gz}`)),
+			l.kubectl("-n", system, "get", "secret", journal, "-o", `jsonpath={.data.journal\.json\.gz}`)),
 		"spec.json":     l.sh("w1", "cat /var/lib/kpmigrate/proxy/*/spec.json"),
 		"manifest.yaml": l.sh("w1", "cat /etc/kubernetes/manifests/kube-proxy.yaml"),
 	}

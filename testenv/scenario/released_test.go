@@ -53,3 +53,28 @@ func TestWhatTheReleasedBinaryWroteOpensWhole(t *testing.T) {
 		require.Contains(l.t, l.must("history "+stored.Runs[0].ID).String(), "w1, w2: started as daemonset iptables v1.33.4")
 	})
 }
+
+// The second release's binary wrote testdata/second-release on a real cluster, in TestAnInterruptedRunOfTheSecondRelease
+// of testenv/e2e.
+func TestTheSecondReleasesRequestOpensWhole(t *testing.T) {
+	read := func(name string) kube.Object {
+		data, err := os.ReadFile(filepath.Join("testdata", "second-release", name))
+		require.NoError(t, err)
+		return data
+	}
+	var stored record.Record
+	require.NoError(t, record.Decode(read("record.json"), 1, &stored))
+	require.True(t, kube.Encode(stored).Covers(read("record.json")), "the record")
+
+	// That release wrote the same options into a journal as into a saved plan.
+	asked, err := kube.As[record.Asked](kube.Object(`{"nodeHook": true}`).With(read("plan.json").Field("options"), "options"))
+	require.NoError(t, err)
+	require.Equal(t, strings.Fields("--to static --soak 1s --node-hook *** --cordon --allow version-skew"), asked.AllFlags().Args())
+
+	saved, err := savedplan.Read("testdata/second-release/plan.json")
+	require.NoError(t, err)
+	require.True(t, saved.Comparable())
+	require.Equal(t, strings.Fields("--to static --serial 1 --soak 1s --cordon --allow version-skew"), saved.Flags.Args())
+	require.Equal(t, []string{`{"kube_proxy_config":{"iptables":{"syncPeriod":"41s"}}}`}, saved.Variables)
+	require.Len(t, saved.Nodes, 3)
+}
