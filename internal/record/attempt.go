@@ -10,7 +10,7 @@ import (
 // The record is one ConfigMap, so what it keeps of each run is bounded.
 const (
 	keptAttempts = 20
-	// MaxText is the length of a reason, and of what is kept of a summary or an error. A command gets twice that.
+	// MaxText is the length of what is kept of a summary or an error. A command gets twice that.
 	MaxText = 300
 )
 
