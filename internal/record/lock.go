@@ -251,6 +251,9 @@ func (l *Lock) Held(ctx context.Context) error {
 	return l.renew(ctx)
 }
 
+// Confirm is Held without trust in the last renewal: it asks the API.
+func (l *Lock) Confirm(ctx context.Context) error { return l.renew(ctx) }
+
 // Release frees the lock, even when the run was cancelled. A lock that cannot be freed expires.
 func (l *Lock) Release(ctx context.Context) error {
 	l.stop()

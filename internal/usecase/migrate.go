@@ -148,7 +148,7 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 	if !planned.Idle() {
 		result = s.execute(ctx, r, lease, w, planned)
 	}
-	if errors.Is(result.Err, executor.ErrGateLost) && r.replans < maxReplans && ctx.Err() == nil {
+	if result.CanPlanAgain() && r.replans < maxReplans && ctx.Err() == nil {
 		return s.planAgain(ctx, *r)
 	}
 	document, err := s.conclude(ctx, r, planned, result)

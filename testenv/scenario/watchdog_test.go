@@ -3,6 +3,7 @@ package scenario
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,7 +60,30 @@ func TestFailedChangesInARowAreEachPutBack(t *testing.T) {
 func (l *lab) serves(host, story string) {
 	l.t.Helper()
 	synced := slices.ContainsFunc(l.Processes(host), func(p machine.Process) bool { return p.Synced && !p.Stale })
-	require.True(l.t, synced, "%s: %s has no working proxy", story, host)
+	require.True(l.t, synced, "%s: %s has no working proxy among %+v", story, host, l.Processes(host))
+}
+
+// rebootEverywhere kills a command after each of its writes to the host or its Node. The host reboots in the same
+// instant, so that its watchdog has no time to act.
+func rebootEverywhere(l *lab, command, host string, check func(killed *lab, story string)) {
+	for point := int32(1); ; point++ {
+		killed, story := l.clone(), ""
+		var writes atomic.Int32
+		killed.tryWith(l.t.Context(), func(write sim.Write) error {
+			concernsHost := write.Host == host || write.Ref == kube.Node(host)
+			if !write.Done || !concernsHost || writes.Add(1) != point {
+				return nil
+			}
+			story = "rebooted after " + write.String()
+			killed.Reboot(host)
+			return sim.ErrKilled
+		}, command)
+		if story == "" {
+			require.Greater(l.t, point, int32(4), "too few write points were found")
+			return
+		}
+		check(killed, story)
+	}
 }
 
 func TestARebootAfterEveryWriteLeavesAProxy(t *testing.T) {
@@ -70,8 +94,7 @@ func TestARebootAfterEveryWriteLeavesAProxy(t *testing.T) {
 		}
 		m.each(t, func(l *lab) {
 			command := m.command + " --limit w1"
-			killEverywhere(l, command, func(killed *lab, story string) {
-				killed.Reboot("w1")
+			rebootEverywhere(l, command, "w1", func(killed *lab, story string) {
 				time.Sleep(10 * time.Second)
 				killed.serves("w1", story)
 				o := killed.try(command)

@@ -18,6 +18,9 @@ import (
 var ErrGateLost = errors.New("was written anew in mid-run, as `kubeadm upgrade` and `kubeadm init phase addon` do, and lost the gate " +
 	"that keeps it off the nodes with the label " + layout.SlotLabel)
 
+// CanPlanAgain reports whether the run ended for a lost gate, and not also because someone took the lock to stop it.
+func (r Result) CanPlanAgain() bool { return errors.Is(r.Err, ErrGateLost) && !lostLock(r.Err) }
+
 // gateWatch looks at the installers' DaemonSets while the nodes have their turns.
 type gateWatch struct {
 	quit, ended chan struct{}
@@ -85,6 +88,9 @@ func (r *run) checkGate(ctx context.Context, gate tasks.Regate, lost chan struct
 	live, err := r.API.Within(0).Fetch(ctx, gate.Ref)
 	if err != nil || live == nil || tasks.IsGated(live) {
 		return // an outage of the API is for the steps to report
+	}
+	if r.lock.Confirm(ctx) != nil {
+		return // the run that has taken the lock from us may have lifted the gate on purpose, as a rollback does
 	}
 	if !closed(lost) {
 		close(lost)

@@ -129,13 +129,16 @@ func (r *run) phases(ctx context.Context, env *tasks.Env, host *HostResult) bool
 			continue
 		}
 		// Without the lock the node is no longer ours to touch. Its watchdog looks after it.
-		lostLock := errors.Is(err, record.ErrLockLost) || errors.Is(err, hostscript.ErrFenced)
-		if !phase.Settled && !lostLock {
+		if !phase.Settled && !lostLock(err) {
 			host.PutBack = r.putBack(ctx, env, host, host.Plan.Phases[:i+1]) && len(phase.Undo) > 0
 		}
 		return false
 	}
 	return true
+}
+
+func lostLock(err error) bool {
+	return errors.Is(err, record.ErrLockLost) || errors.Is(err, hostscript.ErrFenced)
 }
 
 // putBack undoes the phases that have begun, the last one first, and reports whether that worked.

@@ -191,7 +191,8 @@ func (p *placement) idleManifests(n *facts.Node, to layout.Node) []layout.Manife
 
 	manifests := n.WithRole(layout.Addon)
 	if besideProxy || underShadow {
-		manifests = append(manifests, n.WithRole(layout.Dormant)...)
+		isStandby := func(m layout.Manifest) bool { return hostscript.IsStandby(m.File) } // a reboot has left it, and it is ours
+		manifests = append(manifests, slices.DeleteFunc(n.WithRole(layout.Dormant), isStandby)...)
 	}
 	if needsShadow {
 		manifests = append(manifests, shadow(dir))

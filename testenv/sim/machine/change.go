@@ -102,7 +102,7 @@ func (m *Machine) tidy(out *output, s Script) {
 		m.watchdog = watchdog{}
 		out.line("changed")
 	}
-	if m.RemoveAll(standbyRecord) {
+	if m.removeStandby() {
 		out.line("changed")
 	}
 	keep := strings.Fields(s.vars["keep"])

@@ -27,7 +27,8 @@ func (m *Machine) runs(form Form) bool {
 
 // StartUnit is `systemctl start`, which a failed condition turns into nothing.
 func (m *Machine) StartUnit() {
-	if m.File(m.mask()).Data == nil && !m.runs(Systemd) {
+	mayStart := m.File(m.mask()).Data == nil || m.exists(standbyUnit)
+	if mayStart && !m.runs(Systemd) {
 		m.RunExternal(Systemd, m.Unit.Version, m.Unit.Mode)
 	}
 }

@@ -9,7 +9,15 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/netfiltertest"
 )
 
-const standbyRecord = hostscript.Home + "/standby"
+const (
+	standbyRecord = hostscript.Home + "/standby"
+	standbyUnit   = hostscript.Home + "/standby-unit" // the simulator writes it only at the reboot, when it takes effect
+)
+
+func (m *Machine) removeStandby() (existed bool) {
+	m.RemoveAll(standbyUnit)
+	return m.RemoveAll(standbyRecord)
+}
 
 // watchdog follows arm.sh, with a round each second.
 type watchdog struct {
@@ -54,7 +62,7 @@ func (m *Machine) arm(s Script) {
 		fired:     earlier.fired,
 		hasRules:  earlier.hasRules || s.vars["rules"] != "",
 	}
-	m.RemoveAll(standbyRecord)
+	m.removeStandby()
 	if s.vars["standby"]+s.vars["unit"] != "" && !m.DiskFull {
 		m.mkdir(hostscript.Home, "700")
 		m.Put(hostscript.Private(standbyRecord, []byte("the path\n")))
@@ -71,8 +79,8 @@ func (m *Machine) wakeStandby() {
 		file := w.fallback()
 		file.Path = w.orders.vars["standby"]
 		m.Put(file)
-	} else if !m.runs(Systemd) {
-		m.RunExternal(Systemd, m.Unit.Version, m.Unit.Mode)
+	} else {
+		m.Put(hostscript.Private(standbyUnit, []byte(m.Unit.Name)))
 	}
 }
 
@@ -115,7 +123,7 @@ func (m *Machine) tickWatchdog() {
 	}
 	w.standbyEmpty = newProxyRuns
 	if w.unheard >= w.orders.number("lifetime") {
-		m.RemoveAll(standbyRecord)
+		m.removeStandby()
 		*w = watchdog{}
 	}
 }
