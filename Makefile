@@ -12,7 +12,7 @@ RACE := CGO_ENABLED=1 CC=cc $(GO) test -timeout 20m -race
 WHOLE := ./internal/cli ./testenv/scenario
 CONCURRENT := StagedDuring|ManyNodesWait|OneZone|PodsStayWithinForks|OneCommandSwitches|FailureOnTheSecondNode|Interrupt|CtrlC|LiveProgress|Pause$$
 
-.PHONY: build demo test lint e2e chaos calico fuzz bench dist image
+.PHONY: build demo test mixed lint e2e chaos calico fuzz bench dist image
 
 build: ## bin/kpmigrate
 	@sh scripts/setup.sh go
@@ -22,12 +22,16 @@ demo: build ## a tour on a local cluster
 	$(GO) run ./cmd/demo
 
 # The cluster's tests measure time, so they get the machine to themselves.
-test: ## what CI runs
+test: ## the tests without a build tag
 	@sh scripts/setup.sh test
 	$(RACE) $$(go list ./... | grep -vxF "$$(go list $(WHOLE) $(CLUSTER))")
 	$(RACE) -run '$(CONCURRENT)' $(WHOLE)
 	$(GO) test -timeout 20m -skip '$(CONCURRENT)' $(WHOLE)
 	$(GO) test -timeout 45m -count 1 -v $(CLUSTER)
+
+mixed: ## a change of mode and its rollback on Debian 12, Debian 11 and a host like Flatcar, over IPv6
+	@sh scripts/setup.sh test
+	$(GO) test -timeout 20m -count 1 -v -tags e2e -run 'TestMatrix/ipv6,debian12,debian11,flatcar/ssh/nftables' $(CLUSTER)
 
 # The linter's cache holds paths, so each checkout has its own: results from one that is gone would fail this one.
 lint: ## go vet, golangci-lint, shellcheck and govulncheck

@@ -17,6 +17,7 @@ func threeHosts(cp1, w1, w2 cluster.Host) map[string]cluster.Host {
 }
 
 // Two clusters hold every kind of host between them, and each is started in every IP family.
+// `make mixed` picks one of these subtests by its name.
 func TestMatrix(t *testing.T) {
 	for _, family := range []cluster.Family{cluster.IPv4, cluster.DualStack, cluster.IPv6} {
 		for _, hosts := range []map[string]cluster.Host{
