@@ -201,7 +201,7 @@ func TestNeighboursThatWouldBreak(t *testing.T) {
 					l.refused("run"+arguments, c.says, "--allow="+c.trap)
 					arguments += " --allow " + c.trap
 				}
-				assert.Contains(l.t, l.must("plan -v"+arguments).String(), c.says)
+				assert.Contains(l.t, l.must("plan -o json"+arguments).String(), c.says)
 			})
 		})
 	}
