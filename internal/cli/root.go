@@ -210,8 +210,7 @@ func (a *app) addOutputFlags(flags *pflag.FlagSet) {
 }
 
 func (a *app) setUp() error {
-	switch {
-	case a.timeout < 0:
+	if a.timeout < 0 {
 		return errors.New("--timeout must be above zero")
 	}
 	// The API client logs at Debug and SSH just above it, so each -v adds one source.

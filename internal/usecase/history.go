@@ -18,7 +18,7 @@ func (s *Session) Record(ctx context.Context) (record.Record, error) {
 
 // apiUser is empty where the API does not say, as before Kubernetes 1.28. That is no reason to stop a run.
 func (s *Session) apiUser(ctx context.Context) string {
-	name, err := s.API.Reader.WhoAmI(ctx)
+	name, err := s.API.WhoAmI(ctx)
 	if err != nil {
 		s.Log.Info("the API does not say who we are", "error", err)
 	}

@@ -25,14 +25,11 @@ func serviceNamed(name, spec string) string {
 	return `{apiVersion: v1, kind: Service, metadata: {name: ` + name + `}, spec: {` + spec + `}}`
 }
 
-// addAddress gives a node's eth0 one more address until the test ends, as keepalived would. It returns the function that
-// takes the address away earlier.
-func (l *lab) addAddress(node, address string) (remove func()) {
+// addAddress gives a node's eth0 one more address until the test ends, as keepalived would.
+func (l *lab) addAddress(node, address string) {
 	l.t.Helper()
 	l.sh(node, `ip addr add "$1/24" dev eth0`, address)
-	remove = func() { l.sh(node, `ip addr del "$1/24" dev eth0 2>/dev/null || :`, address) }
-	l.t.Cleanup(remove)
-	return remove
+	l.t.Cleanup(func() { l.sh(node, `ip addr del "$1/24" dev eth0 2>/dev/null || :`, address) })
 }
 
 // healthChecks returns what a balancer would hear from each node on the port of ingress, at the first try.

@@ -56,9 +56,10 @@ func TestFailedChangesInARowAreEachPutBack(t *testing.T) {
 	}
 }
 
-// serves requires that the host has a synced proxy.
-func (l *lab) serves(host, story string) {
+// w1Serves requires that w1 has a synced proxy.
+func (l *lab) w1Serves(story string) {
 	l.t.Helper()
+	const host = "w1"
 	synced := slices.ContainsFunc(l.Processes(host), func(p machine.Process) bool { return p.Synced && !p.Stale })
 	require.True(l.t, synced, "%s: %s has no working proxy among %+v", story, host, l.Processes(host))
 }
@@ -96,7 +97,7 @@ func TestARebootAfterEveryWriteLeavesAProxy(t *testing.T) {
 			command := m.command + " --limit w1"
 			rebootEverywhere(l, command, "w1", func(killed *lab, story string) {
 				time.Sleep(10 * time.Second)
-				killed.serves("w1", story)
+				killed.w1Serves(story)
 				o := killed.try(command)
 				require.Zero(l.t, o.code, "%s\n%s", story, o.log())
 				time.Sleep(3 * time.Second)
@@ -128,7 +129,7 @@ func TestANodeThatHearsNothingTakesTheBridgeOut(t *testing.T) {
 			return sim.ErrKilled
 		}, "run --change-mode --limit w1")
 		assert.False(l.t, <-after30s)
-		l.serves("w1", "after the kill")
+		l.w1Serves("after the kill")
 	})
 }
 
@@ -145,7 +146,7 @@ func TestANodeThatHearsNothingGivesUpOnAProxyThatNeverSyncs(t *testing.T) {
 			return nil
 		}, "run --limit w1")
 		time.Sleep(90 * time.Second)
-		l.serves("w1", "after a minute")
+		l.w1Serves("after a minute")
 		assert.Equal(l.t, 2, l.Stats("w1").Starts, "the new proxy, and then the fallback")
 	})
 }
@@ -171,7 +172,7 @@ func TestWithoutAFallback(t *testing.T) {
 		with("one write moves the node", func(l *lab) {
 			killEverywhere(l, "run --limit w1", func(killed *lab, story string) {
 				time.Sleep(5 * time.Second)
-				killed.serves("w1", story)
+				killed.w1Serves(story)
 			})
 			o := l.must("run --limit w1")
 			assert.NotContains(l.t, o.String(), "ok w1: try the token", "a check that was not made has not passed")

@@ -52,7 +52,10 @@ func (c cluster) AgentSettings(pod *corev1.Pod) machine.AgentSettings {
 func (c cluster) felixSettings() machine.AgentSettings {
 	spec := map[string]string{}
 	for name, value := range *kube.MustAs[map[string]kube.Object](c.w.raw(FelixConfigurations.In("", "default")).Field("spec")) {
-		spec[name] = cmp.Or(*kube.MustAs[string](value), string(value))
+		spec[name] = string(value) // a number or a boolean
+		if text, err := kube.As[string](value); err == nil {
+			spec[name] = *text
+		}
 	}
 	serves := spec["bpfEnabled"] == "true"
 	return machine.AgentSettings{

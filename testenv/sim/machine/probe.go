@@ -52,7 +52,7 @@ func parseTry(line string) probe.Try {
 // connect is the nth such try. A Service's own addresses go through this host's kernel.
 func (m *Machine) connect(api API, try probe.Try, nth int) probe.Answer {
 	address := try.To.Addr().String()
-	works := true
+	var works bool
 	switch {
 	case address == "127.0.0.1":
 		works = slices.Contains(m.kernel.modes, "iptables")

@@ -21,14 +21,14 @@ type Restarter interface{ Restarted(m *Machine) }
 
 func (m *Machine) mask() string { return "/etc/systemd/system/" + m.Unit.Name + ".d/zz-kpmigrate.conf" }
 
-func (m *Machine) runs(form Form) bool {
-	return slices.ContainsFunc(m.workloads, func(w workload) bool { return w.form == form && w.phase != stopping })
+func (m *Machine) unitRuns() bool {
+	return slices.ContainsFunc(m.workloads, func(w workload) bool { return w.form == Systemd && w.phase != stopping })
 }
 
 // StartUnit is `systemctl start`, which a failed condition turns into nothing.
 func (m *Machine) StartUnit() {
 	mayStart := m.File(m.mask()).Data == nil || m.exists(standbyUnit)
-	if mayStart && !m.runs(Systemd) {
+	if mayStart && !m.unitRuns() {
 		m.RunExternal(Systemd, m.Unit.Version, m.Unit.Mode)
 	}
 }
@@ -40,7 +40,7 @@ func (m *Machine) EndExternal() {
 }
 
 func (m *Machine) turnUnit(out *output, on bool) error {
-	if masked := m.File(m.mask()).Data != nil; masked != on && m.runs(Systemd) == on {
+	if masked := m.File(m.mask()).Data != nil; masked != on && m.unitRuns() == on {
 		return nil
 	}
 	switch {
@@ -82,7 +82,7 @@ func (m *Machine) reportEmbedded(out *output) {
 func (m *Machine) reportUnits(out *output) {
 	if m.Unit.Name != "" {
 		out.line("unit-enabled", m.Unit.Name)
-		if m.runs(Systemd) {
+		if m.unitRuns() {
 			out.line("unit", m.Unit.Name)
 			out.line("unit-command", encode(strings.Join(m.Unit.Command, "\x00")+"\x00"))
 		}
