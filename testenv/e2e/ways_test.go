@@ -232,7 +232,7 @@ func TestNoApplicationAcceptsAConnection(t *testing.T) {
 	l.succeeds("run", "--to", static)
 	t.Cleanup(func() {
 		for _, node := range l.Nodes() {
-			l.sh(node, "nft delete table ip kube-proxy; nft delete table ip6 kube-proxy; :")
+			l.sh(node, "nft delete table ip kube-proxy || :; nft delete table ip6 kube-proxy || :")
 		}
 	})
 	l.succeeds("run", "--mode", "nftables")
