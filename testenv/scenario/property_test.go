@@ -37,8 +37,9 @@ type story struct {
 // TestWhatAlwaysHolds checks the promises listed in docs/architecture.md after every event of random stories.
 // Every fourth goes through pods.
 func TestWhatAlwaysHolds(t *testing.T) {
-	// Few stories reach these: kops starts a proxy on a node that joins after a removal, or an upgrade on a labelled one.
-	for _, seed := range seedsAnd(142, 149, 743, 874, 988) {
+	// Few stories reach these: kops starts a proxy on a node that joins after a removal, or an upgrade on a labelled one;
+	// a run takes a canary back, and retires the installer for another reason.
+	for _, seed := range seedsAnd(50, 142, 149, 743, 874, 988) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := newStory(seed, 0)
 			s.live(t, func() {

@@ -217,7 +217,10 @@ func (s *settler) leavesChangeUnfinished() bool {
 	if begun == nil || !s.installerMakesDaemonSet() {
 		return false
 	}
-	return slices.ContainsFunc(begun.Left, func(n *facts.Node) bool { return begun.Lacks(s.end.Nodes[n.UID]) })
+	// This run may finish the change, or take the canaries back to where they were.
+	willLack := func(n *facts.Node) bool { return begun.Lacks(s.end.Nodes[n.UID]) }
+	willKeep := func(n *facts.Node) bool { return !willLack(n) }
+	return slices.ContainsFunc(begun.Left, willLack) && slices.ContainsFunc(begun.Done, willKeep)
 }
 
 // transitSpec is the installer's proxy if the nodes must reach it by way of a pool, and otherwise empty.
