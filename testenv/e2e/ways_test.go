@@ -5,7 +5,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/netip"
 	"path/filepath"
 	"strings"
@@ -80,7 +79,7 @@ func (l shopLab) awaitCheck() {
 	})
 }
 
-func (l shopLab) serve(node string, port int) net.Listener {
+func (l shopLab) serve(node string, port int) {
 	listener, err := l.Listen(node, fmt.Sprint(":", port))
 	l.must(err)
 	l.t.Cleanup(func() { listener.Close() })
@@ -94,7 +93,6 @@ func (l shopLab) serve(node string, port int) net.Listener {
 			conn.Close()
 		}
 	}()
-	return listener
 }
 
 func (l shopLab) onEachNode() (endpoints []discoveryv1.Endpoint) {
