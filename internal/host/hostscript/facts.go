@@ -67,7 +67,7 @@ var factScripts = sync.OnceValue(func() map[Rules]string {
 	texts := map[Rules]string{}
 	for _, rules := range []Rules{RulesAlways, RulesIfAtRisk} {
 		texts[rules] = shell.Script("facts", shell.Vars{"rules": string(rules)},
-			examineCode(), netfilter.SurveyFunctions(), code()["services.sh"], code()["facts.sh"])
+			examineCode(), netfilter.SurveyFunctions(), code()["findunits.sh"], code()["facts.sh"])
 	}
 	return texts
 })

@@ -1,6 +1,7 @@
 package hostscript
 
 import (
+	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // Proxies describes the kube-proxy processes. With several, the metrics are of whichever holds the port.
@@ -83,4 +85,10 @@ func (p *Proxies) readMetric(line string) {
 			}
 		}
 	}
+}
+
+// Embedded asks the default metrics port. The answer has a Mode if a proxy runs, and never a process.
+func Embedded(ctx context.Context, host remote.Runner) (Proxies, error) {
+	r, err := shell.Call(ctx, host, script("embedded", nil, "proxies"))
+	return parseProxies(r), err
 }

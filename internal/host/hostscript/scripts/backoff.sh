@@ -4,6 +4,8 @@
 # start for a restart, and from the second one in ten minutes it waits 10 s, 20 s and so on up to 5 minutes (doBackOff in
 # kubernetes/pkg/kubelet/kuberuntime). Its own garbage collection removes such a container only once a minute.
 # Needs:  proxies.sh
+# Input:  none
+# Output: none
 # shellcheck shell=sh disable=SC2034,SC2154
 
 # dead_containers prints the ID of each container that is left of a static proxy which has ended. The kubelet links

@@ -6,7 +6,7 @@
 #         manifest|addon PATH_BASE64 MODE UID:GID BASE64
 #         spec ID BASE64, file SHA256  PATH, credential BASE64, armed
 #         disguised TEXT
-#         the lines of services.sh, proxies.sh, examine.sh and the netfilter survey; then "end"
+#         the lines of findunits.sh, proxies.sh, examine.sh and the netfilter survey; then "end"
 # shellcheck shell=sh disable=SC2034,SC2154
 
 # report KEY BASE64 joins the lines that base64 printed.
@@ -143,7 +143,7 @@ report_kubelet
 report_manifests
 report_addons
 report_our_files
-report_service "$proxies" "$installers"
+report_units "$proxies" "$installers"
 examine "$proxies"
 [ -n "$proxies" ] || report_disguised
 report_rules

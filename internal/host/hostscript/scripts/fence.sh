@@ -1,5 +1,7 @@
 # Goes before a run's scripts. It refuses a run that has lost the lock to a later one, and holds off other writers until
 # the script ends.
+# Input:  $lock, which tells one cluster's lock from another; $epoch, of this holding
+# Output: none. It exits with 77 if a later run has been here.
 # shellcheck shell=sh disable=SC2154
 fence=/run/kpmigrate/fence
 umask 077

@@ -5,6 +5,8 @@
 # mount. A second hard link, whose name the kubelet ignores, lets us fill and empty the file under the mount.
 #
 # Where the fallback is a systemd unit, the stand-by is a plain file. While it is filled, the unit's mask lets it start at boot.
+# Input:  none
+# Output: none
 # shellcheck shell=sh disable=SC2154
 standby_record=$home/standby # holds the path
 standby_unit=$home/standby-unit

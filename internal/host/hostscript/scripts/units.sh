@@ -1,5 +1,7 @@
 # Switches a proxy's own systemd unit off and on. `systemctl mask` would not do: it refuses a unit in /etc, and the
 # installer's next run writes over its link. A drop-in outlasts that, and makes a start succeed without starting anything.
+# Input:  none
+# Output: "changed", from unit_on and unit_off
 # shellcheck shell=sh disable=SC2154
 mask_of() { mask=/etc/systemd/system/$1.d/zz-kpmigrate.conf; }
 unit_runs() { case $(systemctl is-active "$1") in inactive | failed | unknown) return 1 ;; esac; }

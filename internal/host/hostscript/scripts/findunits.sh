@@ -12,8 +12,8 @@ unit_of() {
   [ -n "$unit" ]
 }
 
-# report_service PROXY_PIDS INSTALLER_PIDS
-report_service() {
+# report_units PROXY_PIDS INSTALLER_PIDS
+report_units() {
   [ -d /run/systemd/system ] || return 0
   for pid in $1; do
     unit_of "$pid" || continue

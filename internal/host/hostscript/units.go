@@ -48,9 +48,3 @@ func Restart(ctx context.Context, host remote.Runner, unit string, proxyReturns 
 	_, err := shell.Call(ctx, host, script("restart", vars))
 	return err
 }
-
-// Embedded asks the default metrics port. The answer has a Mode if a proxy runs, and never a process.
-func Embedded(ctx context.Context, host remote.Runner) (Proxies, error) {
-	r, err := shell.Call(ctx, host, script("embedded", nil, "proxies"))
-	return parseProxies(r), err
-}
