@@ -28,7 +28,8 @@ func (m move) giveCredential() steps {
 	return list
 }
 
-// revokeSpareCredentials leaves the node the one that its static proxy uses, if it has such a proxy.
+// revokeSpareCredentials revokes all of a node's tokens but the one that its static proxy uses. A node that ends on a
+// DaemonSet keeps none, since its token served only the fallback.
 func (m move) revokeSpareCredentials() steps {
 	var keep string
 	if len(m.To.OwnSpecs()) > 0 {
@@ -42,6 +43,6 @@ func (m move) revokeSpareCredentials() steps {
 	hasCertificate := m.Node.Seen.Digests[proxy.CertificateFile] != ""
 	removeCertificate := tasks.Manifest{After: hostscript.File{Path: proxy.CertificateFile}, Force: true}
 	return slices.Concat(
-		when(len(spare) > 0, step(tasks.Revoke{Secrets: slices.Compact(spare)}, "a copy must be of no use")),
-		when(usesToken && hasCertificate, step(removeCertificate, "the token has taken its place")))
+		when(len(spare) > 0, step(tasks.Revoke{Secrets: slices.Compact(spare)}, "a token never expires, so anyone who had copied one could use it for good")),
+		when(usesToken && hasCertificate, step(removeCertificate, "the proxy now uses a token in place of this certificate")))
 }

@@ -12,7 +12,7 @@ import (
 
 // The steps of a change of mode. goal.ModeChange has the table that says which a pair of modes needs.
 
-const whyDrain = "they break when their virtual servers go"
+const whyDrain = "open connections break when their virtual servers go"
 
 func (m move) diverts() bool { return m.ModeChange().Carrier == goal.Diversion }
 
@@ -44,13 +44,13 @@ func (m move) bridgeModes() steps {
 	return step(m.bridge(change.From, guardForeign), "new connections need rules until the new proxy's first sync")
 }
 
-// bridgeBack is for a put-back that comes after the clean-up has taken the first bridge away.
+// bridgeBack copies the failed proxy's rules for a put-back, if the clean-up has already taken the first bridge away.
 func (m move) bridgeBack() steps {
 	change := m.ModeChange()
 	if !change.Wipes {
 		return nil
 	}
-	return step(tasks.UnlessBridged{Task: m.bridge(change.To, false)}, "the old proxy deletes them before it writes its own")
+	return step(tasks.UnlessBridged{Task: m.bridge(change.To, false)}, "the old proxy deletes the new mode's rules before it writes its own")
 }
 
 func (m move) bridge(from string, guardForeign bool) tasks.Task {
@@ -106,5 +106,5 @@ func (m move) drainIPVSForRemoval() steps {
 }
 
 func (m move) awaitNetwork() steps {
-	return when(m.ChangesMode(), step(tasks.AwaitNetwork{}, "if it does not, the run stops at this node"))
+	return when(m.ChangesMode(), step(tasks.AwaitNetwork{}, "a plugin may restart or fail when the mode changes; then the run stops at this node"))
 }

@@ -76,7 +76,7 @@ func (m *move) planNode(cluster *shared) *plan.NodePlan {
 		m.secret = m.TokenSecret()
 	}
 	n.Phases = choose(m.Change)(*m)
-	if last := m.settleService(); len(last) > 0 {
+	if last := m.settleUnit(); len(last) > 0 {
 		n.Phases = append(n.Phases, settled(last))
 	}
 	n.Restarts = m.RestartsUnit()

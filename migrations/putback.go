@@ -20,7 +20,7 @@ func (m move) reversed() move {
 }
 
 func (m move) stopNewProxy() steps {
-	gone := tasks.AwaitGone{Pods: true, Name: m.Safe.State == layout.Static}
+	gone := tasks.AwaitGone{AwaitsPods: true, AwaitsFreeName: m.Safe.State == layout.Static}
 	return slices.Concat(
 		when(len(m.Fallback) > 0, step(tasks.Briefly{Task: tasks.Rearm{}}, "the node is about to have no proxy again")),
 		m.bridgeBack(),
@@ -41,7 +41,7 @@ func (m move) abandon() steps {
 	left.To = layout.Node{Manifests: slices.Concat(m.Safe.Manifests, ours)}
 	return slices.Concat(
 		m.endDiversion(),
-		step(tidy(left.To), "the handover is over"),
+		step(tidy(left.To), whyTidy),
 		when(len(left.To.OwnSpecs()) == 0, left.revokeSpareCredentials()),
 		m.uncordon())
 }

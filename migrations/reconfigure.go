@@ -9,7 +9,8 @@ import (
 )
 
 // reconfigureDaemonSet changes version, mode or settings by moving the node to another DaemonSet. The old one stays
-// for a put-back. A node that can have no fallback is moved by one write to its label.
+// for a put-back. The label goes to "off" first, so that the old pod has gone before the new one starts. A node that can
+// have no fallback must not be left at "off" by a killed run, and so gets its new label in one write.
 func reconfigureDaemonSet() route {
 	return route{from: layout.DaemonSet, to: layout.DaemonSet, runbook: handover}
 }
@@ -31,7 +32,7 @@ func reconfigureWithoutShell(m move) []plan.Phase {
 }
 
 func (m move) swapPods() steps {
-	var gone tasks.Task = tasks.AwaitGone{Pods: true}
+	var gone tasks.Task = tasks.AwaitGone{AwaitsPods: true}
 	if m.force {
 		gone = tasks.Briefly{Task: gone}
 	}

@@ -23,11 +23,11 @@ func (m move) pullImage() steps {
 		return nil
 	}
 	task := tasks.Pull{Image: image}
-	if m.To.Daemon { // a static pod has neither
+	if m.To.Daemon { // a static pod can have no service account and no pull secrets
 		task.Account = m.Specs[m.To.Spec].ServiceAccount()
 		task.PullSecrets = m.New().PullSecrets
 	}
-	return step(task, "the old proxy stops only once the node has it")
+	return step(task, "the old proxy stops only once the node has the new image")
 }
 
 func (m move) checkKubelet() steps {
@@ -37,7 +37,7 @@ func (m move) checkKubelet() steps {
 		// A broken node has no proxy to serve it while we wait for the kubelet to forget a container.
 		task.Reused = m.reusesManifest() && m.From.State != layout.Broken
 	}
-	return when(m.Swaps, step(task, "it must act at once"))
+	return when(m.Swaps, step(task, "a stalled kubelet would leave the node without a proxy"))
 }
 
 // reusesManifest reports whether the node's kubelet may remember the new static pod.
@@ -52,7 +52,7 @@ func (m move) cordon() steps {
 	if m.Request.Cordon || m.Request.Drain && m.Removes() {
 		cordon = step(tasks.Cordon{Always: true}, "as asked")
 	}
-	return when(m.Swaps, append(step(tasks.NoteWorkloads{}, "later steps depend on whether it is full"), cordon...))
+	return when(m.Swaps, append(step(tasks.NoteWorkloads{}, "a full node needs a cordon, and the network agents that are ready now must survive a change of mode"), cordon...))
 }
 
 // Stopping the old proxy.
@@ -67,10 +67,12 @@ func (m move) removeIdleManifests() (list steps) {
 	return when(m.Swaps, list)
 }
 
+// labelOff gives the node a label that no DaemonSet selects. With the new label at once, the next DaemonSet could start
+// its pod while the old proxy still holds the ports and its room on the node.
 func (m move) labelOff() steps {
-	why := "it marks the handover"
+	why := "if this run dies, the label tells the next one that the node is in mid-handover"
 	if m.From.Daemon {
-		why = "the DaemonSet then takes its pod off this node only"
+		why = "the DaemonSet then takes its pod off this node, and no other starts one before that has gone"
 	}
 	var task tasks.Task = tasks.Label{Before: m.labels, After: m.between}
 	switch {
@@ -92,9 +94,9 @@ func (m move) removeManifest() (list steps) {
 func (m move) awaitOldProxyGone() steps {
 	crashed := m.From.State == layout.Broken && m.From.Labels.Slot != layout.SlotOff
 	task := tasks.AwaitGone{
-		Pods:   !m.From.State.Runs() || m.Node.Orphaned(),
-		Forget: crashed && m.reusesManifest(),
-		Name:   m.To.State == layout.Static,
+		AwaitsPods:       !m.From.State.Runs() || m.Node.Orphaned(),
+		AwaitsForgetting: crashed && m.reusesManifest(),
+		AwaitsFreeName:   m.To.State == layout.Static,
 	}
 	return when(m.From.State != layout.None, step(task, "its rules keep serving meanwhile"))
 }
@@ -141,7 +143,7 @@ func (m move) awaitFirstSync() steps {
 		NoMetrics:    settings.Image != "" && settings.MetricsAddress == "",
 		KeepFallback: inUnit || isFallback,
 		PutBack:      m.force,
-	}, "ready is not synced; if it fails, the old proxy is put back")
+	}, "a pod is ready before it has written its rules; without a sync, the old proxy is put back")
 }
 
 // families are the node's first IP family, and its second if the old proxy serves that too.
@@ -157,8 +159,10 @@ func families(n *facts.Node) []corev1.IPFamily {
 
 // After the handover.
 
+const whyTidy = "the handover is over, so this also stops the node's watchdog"
+
 func (m move) disarm() steps {
-	return append(step(tidy(m.To), "the handover is over"), m.revokeSpareCredentials()...)
+	return append(step(tidy(m.To), whyTidy), m.revokeSpareCredentials()...)
 }
 
 func (move) uncordon() steps { return step(tasks.Uncordon{}, "the handover is over") }

@@ -36,9 +36,10 @@ func turn(wanted layout.Unit, why string) steps {
 		step(tasks.Restart{Wanted: wanted}, "it reads the switch only when it starts"))
 }
 
-// settleService turns a unit that the runbook has not: one that only writes a manifest, which the node no longer needs,
-// or one that a killed run left half turned.
-func (m move) settleService() steps {
+// settleUnit switches a unit that stopping and starting the proxy has not already switched. There are two cases: RKE2's
+// unit, which runs no proxy itself and only writes a manifest that the node no longer needs; and a unit that a killed
+// run left half switched, such as one that is masked but still runs.
+func (m move) settleUnit() steps {
 	turned := m.Swaps && (m.From.Unit.HasProxy() || m.To.Unit.HasProxy())
 	return when(m.TurnsUnit() && !turned, turn(m.To.Unit, "an interrupted run left it half done"))
 }

@@ -16,12 +16,12 @@ const housekeeping = 5 * time.Second
 
 // AwaitGone waits until no proxy runs.
 type AwaitGone struct {
-	// Pods also waits for the pods, since a proxy that was not healthy may have no process to wait for.
-	Pods bool
-	// Forget waits on until the kubelet has forgotten the pod, or it would not try the same manifest again.
-	Forget bool
-	// Name waits on until the pod's name is free. A static pod that comes sooner is put off for 10 to 15 s.
-	Name bool
+	// AwaitsPods also waits for the pods, since a proxy that was not healthy may have no process to wait for.
+	AwaitsPods bool
+	// AwaitsForgetting waits on until the kubelet has forgotten the pod, or it would not try the same manifest again.
+	AwaitsForgetting bool
+	// AwaitsFreeName waits on until the pod's name is free. A static pod that comes sooner is put off for 10 to 15 s.
+	AwaitsFreeName bool
 }
 
 // Describe implements Task.
@@ -53,7 +53,7 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 			lastRan = time.Now()
 		}
 		// On a full node the room is free only once the kubelet has let go of the pod.
-		if t.Pods || env.full && !runs {
+		if t.AwaitsPods || env.full && !runs {
 			err = env.checkPodsGone(ctx)
 		}
 		switch {
@@ -63,7 +63,7 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 			return err
 		case time.Since(nameLastTaken) < lastSteps && time.Since(lastRan) < housekeeping:
 			return wait.Pendingf("the kubelet has not finished with the old pod")
-		case t.Forget && time.Since(start) < min(housekeeping, env.Timeout):
+		case t.AwaitsForgetting && time.Since(start) < min(housekeeping, env.Timeout):
 			return wait.Pendingf("the kubelet may not have forgotten the pod")
 		}
 		return nil
@@ -72,7 +72,7 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 
 // look also takes back a fallback that has started while the run was held up.
 func (t AwaitGone) look(ctx context.Context, env *Env) (beat hostscript.Beat, err error) {
-	if t.Name {
+	if t.AwaitsFreeName {
 		beat, err = hostscript.PulseForName(ctx, env.Host)
 	} else {
 		beat, err = hostscript.Pulse(ctx, env.Host, false)

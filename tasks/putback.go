@@ -79,7 +79,7 @@ func (t Revive) rename(ctx context.Context, env *Env) error {
 	renamed.Path = path.Join(path.Dir(t.After.Path), prefix+strings.ToLower(rand.Text()[:8])+".yaml")
 	for _, task := range []Task{
 		Manifest{After: hostscript.File{Path: t.After.Path}, Force: true},
-		Briefly{AwaitGone{Name: true}},
+		Briefly{AwaitGone{AwaitsFreeName: true}},
 		Manifest{After: renamed, Force: true},
 	} {
 		_, err := task.Apply(ctx, env)

@@ -21,7 +21,8 @@ var ErrGateLost = errors.New("was written anew in mid-run, as `kubeadm upgrade` 
 // CanPlanAgain reports whether the run ended for a lost gate, and not also because someone took the lock to stop it.
 func (r Result) CanPlanAgain() bool { return errors.Is(r.Err, ErrGateLost) && !lostLock(r.Err) }
 
-// gateWatch looks at the installers' DaemonSets while the nodes have their turns.
+// gateWatch looks at the installers' DaemonSets while the nodes have their turns. A gate is the node affinity that
+// layout.Gate adds to such a DaemonSet, which keeps its pods off every node that has our label.
 type gateWatch struct {
 	quit, ended chan struct{}
 	lost        chan struct{} // closed once a gate was found missing

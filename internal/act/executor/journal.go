@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
@@ -39,19 +42,27 @@ func (r *run) begin(ctx context.Context) (stored record.Record, err error) {
 		own.Marks = planned.Marks()
 	}
 	attempt.Summary = planned.Summary()
-	planned.Journal.Asked = r.Asked
-	for _, n := range planned.Nodes {
-		if _, touched := planned.Journal.Start.Nodes[n.Node.UID]; touched {
-			planned.Journal.Machines[n.Node.UID] = n.Node.Object.Status.NodeInfo.MachineID
-		}
-	}
 	stored = r.world.Record.Begin(own, attempt, planned.AlsoUndoes, planned.Wanted)
 	target := stored.Find(planned.RunID)
-	target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, planned.Journal)
+	target.Chunks, err = record.SaveJournal(ctx, r.API, target.ID, r.journal())
 	if err != nil {
 		return stored, err
 	}
 	return stored, record.Save(ctx, r.API, stored)
+}
+
+// journal is a copy of the plan's, with what this attempt adds: the request, and each touched host's machine ID.
+func (r *run) journal() *record.Journal {
+	journal := *r.planned.Journal
+	journal.Asked = r.Asked
+	journal.Machines = map[types.UID]string{}
+	maps.Copy(journal.Machines, r.planned.Journal.Machines)
+	for _, n := range r.planned.Nodes {
+		if _, touched := journal.Start.Nodes[n.Node.UID]; touched {
+			journal.Machines[n.Node.UID] = n.Node.Object.Status.NodeInfo.MachineID
+		}
+	}
+	return &journal
 }
 
 func (r *run) end(ctx context.Context, stored record.Record, succeeded bool) error {

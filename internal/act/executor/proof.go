@@ -88,6 +88,9 @@ func (r *run) peersOf(host *HostResult) []probe.Outsider {
 // peerOf is the place of a host's peer, which may lie past the end of the list. The peer is in the other half of the list, so
 // it is not in the window with the host. A large fleet's half shares as many peers as it has nodes at work, taken from the
 // middle of the other half, so that their connections stay open.
+//
+// With 1,000 hosts and 50 forks, hosts 0 to 499 share the peers 725 to 774. Hosts 500 to 999 share 1,225 to 1,274, which
+// the caller wraps round to 225 to 274.
 func peerOf(host, hosts, forks int) int {
 	half := max(1, hosts/2)
 	shared := max(1, forks)
