@@ -58,7 +58,7 @@ func TestASettingForAllLeavesKubeadmTheOwner(t *testing.T) {
 	assert.Contains(t, l.kubectl("-n", system, "get", "configmap/kube-proxy", "-o", `jsonpath={.data.config\.conf}`), "syncPeriod: 41s")
 	assert.JSONEq(t, `"41s"`, string(l.configz("w2")["SyncPeriod"]))
 	l.isSettled(setting...)
-	l.succeeds("status").says("keeps iptables.syncPeriod")
+	assert.NotContains(t, l.succeeds("status").stdout, "syncPeriod", "what a flag asked for is not offered for undoing")
 	l.seamless(func() { l.rollsBackTo(start) })
 	assert.JSONEq(t, `"30s"`, string(l.configz("w2")["SyncPeriod"]))
 }
