@@ -26,17 +26,20 @@
 //     before it writes its own; label the node "off", then with the pool's name; clean the old rules; probe again.
 //   - endTransit: kubeadm's ConfigMap gets the mode, which its upgrades keep. Both DaemonSets go, and leave their pods.
 //   - placeDefaults: kubeadm's DaemonSet is made anew, without the gate, and adopts the pods, so none restarts again.
-//   - deleteUnused, labelLate: the account and the labels go.
+//   - deleteUnused, decideLateLabels: the account and the labels go. The pool's ConfigMap stays, since the adopted
+//     pods mount it until something replaces them.
 //
 // # Glossary
 //
 //   - accounted: of a cluster, that we know what each of its Nodes runs. Only then is anything shared deleted.
 //   - adopt: a DaemonSet takes over the running pods of one that was deleted, and restarts none.
 //   - begun: of a change, that a run under --limit has made it on some nodes, and others still lack it.
+//   - bridge: a frozen copy of the old mode's rules, which serves until the new mode's are written.
 //   - control: a field of a replacement's own objects that a run may write.
 //   - default: the DaemonSet that serves nodes without a slot: the installer's, or our kube-proxy-default.
 //   - detour: the first part of a run that must take the proxies out of IPVS mode before it can switch to Calico.
 //   - dormant: of a manifest, that it starts nothing, being unreadable or hidden by a later file with its pod name.
+//   - exposed: of a node, that it has no slot, so a default DaemonSet would start a proxy that it is not meant to have.
 //   - fallback: the static pod that a node's watchdog starts if the run dies in mid-handover.
 //   - form: the way in which a proxy is run: by a DaemonSet, from a static manifest, or by a systemd unit.
 //   - gate: the affinity that keeps a default DaemonSet off every node that has a slot.
@@ -48,6 +51,7 @@
 //   - park: to keep a DaemonSet off all nodes, for an installer that fails when it is missing.
 //   - pass over: to go on without a node that is not ready. The first run after its return catches it up.
 //   - pool: a DaemonSet of ours for one spec. It never changes, and serves the nodes whose slot is its name.
+//   - put-back: the steps that return a node to its old proxy, within the run, when the new one fails.
 //   - retire: to take the proxy from its installer: its objects go, its switch is set, and a policy refuses its pods.
 //   - scaffolding: objects that exist only during a run, such as the account of the fallbacks.
 //   - settled: of a phase, that it comes after the new proxy has proved itself, so its failure undoes nothing.
@@ -55,8 +59,10 @@
 //   - slot: the value of the Node label kpmigrate.io/proxy, which decides which DaemonSet runs there.
 //   - spec: a proxy's image, command and configuration, whatever its form. Its ID is a hash of these.
 //   - stand-by: a hidden copy of the fallback, which starts if the node reboots in mid-handover.
+//   - switch: an installer's own setting that stops it from re-creating kube-proxy. A switchover turns a replacement on or off.
 //   - transit: the pool by way of which nodes go when the installer's own proxy changes. The installer adopts its pods.
-//   - unit: the systemd unit that runs a proxy, or k3s's or RKE2's, whose switch takes a restart.
+//   - turn: the time in which a run carries out one node's runbook. Only staging may come before it.
+//   - unit: the systemd unit that runs a proxy, or k3s's or RKE2's, which must restart to turn its proxy on or off.
 //   - wish: the form and spec that one node should run, with where that was asked for.
 //   - writer: an installer that writes a static manifest at each boot and on each new node, such as kops.
 package migrations

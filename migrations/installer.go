@@ -17,7 +17,7 @@ import (
 
 const (
 	whyGate       = "a node's label then decides whether it runs there"
-	whyMadeAnew   = "as it is, it would adopt our pods only to delete them"
+	whyMadeAnew   = "it is made anew, since only a new DaemonSet can adopt our pods without restarting them"
 	whyHandedBack = "the installer's DaemonSet takes over"
 )
 
@@ -144,7 +144,7 @@ func (s *shared) setPolicy() (list steps) {
 
 func (s *shared) setSwitches() (list steps) {
 	for _, name := range slices.Sorted(maps.Keys(s.now.Switches)) {
-		task := tasks.Switch{Place: s.World.SwitchPlace[name], Before: s.now.Switches[name], After: s.goal.Switches[name]}
+		task := tasks.SetSwitch{Place: s.World.SwitchPlace[name], Before: s.now.Switches[name], After: s.goal.Switches[name]}
 		why := "upgrades look after kube-proxy again"
 		if task.After == task.Place.On {
 			why = "an upgrade then leaves kube-proxy alone"

@@ -8,8 +8,9 @@ import (
 // A default DaemonSet starts a proxy on every unlabelled node, also on one that runs something else. Such a node takes
 // a label before that DaemonSet comes, and gives it up only after it has gone.
 
-// labelEarly sets the labels that the node has when its turn comes, and those that a put-back gives it.
-func (m *move) labelEarly(cluster *shared) steps {
+// decideEarlyLabels sets m.labels, which the node has when its turn comes, and m.Safe.Labels, which a put-back gives it.
+// It returns the step that writes the former.
+func (m *move) decideEarlyLabels(shared *shared) steps {
 	m.labels = m.From.Labels
 	var why string
 	switch {
@@ -20,7 +21,7 @@ func (m *move) labelEarly(cluster *shared) steps {
 	case m.From.Exposed():
 		if !m.Swaps {
 			m.labels.Slot = m.To.Labels.Slot
-		} else if cluster.opensDefault {
+		} else if shared.opensDefault {
 			m.labels.Slot = string(m.From.State)
 		}
 		why = "no DaemonSet may start a proxy there"
@@ -35,7 +36,7 @@ func (m *move) labelEarly(cluster *shared) steps {
 		before.Slot = m.Node.SpareSlot
 		why = "its pool has gone"
 	}
-	if m.Safe.Exposed() && cluster.hasDefault {
+	if m.Safe.Exposed() && shared.hasDefault {
 		m.Safe.Labels.Slot = string(m.Safe.State)
 	}
 	return label(before, m.labels, why)
@@ -47,13 +48,14 @@ func (m move) runsOnlyAnIntruder() bool {
 	return intruded && m.Swaps && m.To.State.Runs()
 }
 
-// labelLate takes away a label that the goal lacks, and that the node needs until the shared objects are final.
-func (m *move) labelLate(cluster *shared) steps {
+// decideLateLabels adds to m.To a label that the goal lacks, but that the node needs until the shared objects are final.
+// It returns the step that then takes the label away.
+func (m *move) decideLateLabels(shared *shared) steps {
 	final := m.Goal.Nodes[m.Node.UID].Labels
 	if m.Goal.Transit != "" && m.To.Labels.Slot == m.Goal.Transit {
 		return label(m.To.Labels, final, "the installer's DaemonSet has adopted its pod")
 	}
-	if !m.To.Exposed() || !cluster.hasDefault {
+	if !m.To.Exposed() || !shared.hasDefault {
 		return nil
 	}
 	m.To.Labels.Slot = m.labels.Slot

@@ -16,15 +16,15 @@ import (
 
 // Steps finds the steps from the present to a goal, and writes the journal that can undo them. doc.go has their order.
 func Steps(b *basis.Basis, g *goal.Goal) plan.Work {
-	cluster := newShared(b, g)
-	agents := newSwitchover(b, g)
+	shared := newShared(b, g)
+	switchover := newSwitchover(b, g)
 	work := plan.Work{Trials: map[string]kube.Object{}, Coverage: coverage(g)}
-	work.Prepare = slices.Concat(agents.prepare(), cluster.prepare())
+	work.Prepare = slices.Concat(switchover.prepare(), shared.prepare())
 
 	journal := record.NewJournal(b.World.Record.Wanted)
 	for _, c := range g.Changes {
-		m := move{Change: c, switchover: agents}
-		node := m.planNode(cluster)
+		m := move{Change: c, switchover: switchover}
+		node := m.planNode(shared)
 		work.Nodes = append(work.Nodes, node)
 		work.Removes = work.Removes || m.stopsProxyForGood()
 		m.addTrials(work.Trials)
@@ -36,17 +36,17 @@ func Steps(b *basis.Basis, g *goal.Goal) plan.Work {
 	// Nothing is taken away while a node that may need it is out of reach.
 	if g.Complete {
 		hasOtherWork := len(work.Prepare)+len(journal.Start.Nodes) > 0 || g.Record.Needed || b.Request.HandBack
-		finish := cluster.finish()
-		if hasOtherWork || !onlySweeps(finish) {
+		finish := shared.finish()
+		if hasOtherWork || !onlyDeletesOurConfigMaps(finish) {
 			work.Finish = finish
 		}
-		work.Finish = slices.DeleteFunc(append(work.Finish, agents.finish()...), cluster.isEcho)
+		work.Finish = slices.DeleteFunc(append(work.Finish, switchover.finish()...), shared.isEcho)
 	}
 
 	journal.Start.Objects = b.World.Objects
 	journal.Start.Switches = b.World.Switches
-	journal.Objects = cluster.written
-	journal.Replacement = agents.journalled()
+	journal.Objects = shared.written
+	journal.Replacement = switchover.journalled()
 	work.Journal = b.Earlier.Then(journal)
 	return work
 }
@@ -54,20 +54,22 @@ func Steps(b *basis.Basis, g *goal.Goal) plan.Work {
 // move is a change on its way through a runbook.
 type move struct {
 	goal.Change
-	switchover *switchover
-	labels     layout.Labels // when the node's turn comes
-	between    layout.Labels // from the old proxy's end to the new one's start
-	secret     string        // of the token that it gives the node, if any
-	force      bool          // it undoes a failure, and so assumes nothing of the node
+	switchover  *switchover
+	labels      layout.Labels // when the node's turn comes
+	between     layout.Labels // from the old proxy's end to the new one's start
+	secret      string        // of the token that it gives the node, if any
+	puttingBack bool          // it undoes a failed handover, and so assumes nothing of the node
 }
 
-func (m *move) planNode(cluster *shared) *plan.NodePlan {
+func (m *move) planNode(shared *shared) *plan.NodePlan {
 	n := &plan.NodePlan{Node: m.Node, To: m.To.State, Source: m.Wish.Source, Swaps: m.Swaps}
 	if m.Node.Access == facts.Unread || m.Node.LeftAlone() {
 		return n
 	}
-	n.Early = slices.Concat(m.labelEarly(cluster), m.makeManifestDir(), m.deleteStrayWitness())
-	n.Late = slices.Concat(m.labelLate(cluster), m.updateAddons())
+	// The order matters. The first call sets m.labels and m.Safe's label, the second reads m.labels and sets m.To's
+	// label, and the runbook is made from all three.
+	n.Early = slices.Concat(m.decideEarlyLabels(shared), m.makeManifestDir(), m.deleteStrayWitness())
+	n.Late = slices.Concat(m.decideLateLabels(shared), m.updateAddons())
 	m.between = m.labels
 	if m.Swaps && m.From.State != layout.None {
 		m.between = layout.Labels{Slot: layout.SlotOff}
@@ -120,9 +122,9 @@ func addToJournal(journal *record.Journal, c goal.Change) {
 	}
 }
 
-// onlySweeps holds for steps that only delete ConfigMaps of ours. Adopted pods mounted those until an upgrade replaced
-// the pods. That is no drift, so it waits for a run that has other work.
-func onlySweeps(list steps) bool {
+// onlyDeletesOurConfigMaps recognises the work left when an upgrade has replaced adopted pods: nothing mounts their
+// pool's ConfigMap any more. That is no drift, so the deletion waits for a run that has other work.
+func onlyDeletesOurConfigMaps(list steps) bool {
 	for _, step := range list {
 		object, _ := step.Task.(tasks.Object)
 		if object.Ref.Kind != kube.ConfigMaps || object.After != nil || !layout.Ours(object.Before) {

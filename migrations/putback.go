@@ -15,7 +15,7 @@ func (m move) reversed() move {
 	back.From, back.To = m.To, m.Safe
 	back.labels = m.To.Labels
 	back.between = layout.Labels{Slot: layout.SlotOff}
-	back.force = true
+	back.puttingBack = true
 	return back
 }
 

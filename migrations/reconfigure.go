@@ -33,7 +33,7 @@ func reconfigureWithoutShell(m move) []plan.Phase {
 
 func (m move) swapPods() steps {
 	var gone tasks.Task = tasks.AwaitGone{AwaitsPods: true}
-	if m.force {
+	if m.puttingBack {
 		gone = tasks.Briefly{Task: gone}
 	}
 	return slices.Concat(
@@ -49,6 +49,6 @@ func (m move) leaveDaemonSet() tasks.LeaveDaemonSet {
 		Next:     m.To.Labels,
 		Restart:  m.labels.Slot == m.To.Labels.Slot,
 		Expected: m.LacksFallback() || m.Node.APIOnly(),
-		PutBack:  m.force,
+		PutBack:  m.puttingBack,
 	}
 }

@@ -98,13 +98,21 @@ func (s *shared) addPools() (list steps) {
 	return list
 }
 
-// addScaffolding makes what deleteUnused takes away again: the transit pool, and the account of the static pods that
-// the nodes' watchdogs would start.
+// addScaffolding makes what deleteUnused takes away again: the transit pool, a rollback's pools for put-backs, and the
+// account of the static pods that the nodes' watchdogs would start.
 func (s *shared) addScaffolding() (list steps) {
 	for _, ref := range refsOf(s.goal.Scaffolding, layout.ManagedKinds()...) {
-		if s.now.Objects[ref] == nil {
-			list = append(list, s.put(ref, s.goal.Scaffolding[ref], "the nodes need it until the run ends")...)
+		if s.now.Objects[ref] != nil {
+			continue
 		}
+		why := "the nodes try the new proxy in this pool one by one, before the installer's DaemonSet gets it"
+		switch {
+		case layout.NewAccount()[ref] != nil:
+			why = "if the run dies, a node's watchdog starts a static proxy, which needs an account"
+		case s.Rollback:
+			why = "a node that fails is put back into this pool"
+		}
+		list = append(list, s.put(ref, s.goal.Scaffolding[ref], why)...)
 	}
 	return list
 }

@@ -78,15 +78,15 @@ func (m move) labelOff() steps {
 	switch {
 	case m.BetweenDaemonSets():
 		task = m.leaveDaemonSet()
-	case m.force && !m.From.Daemon:
+	case m.puttingBack && !m.From.Daemon:
 		task = tasks.Briefly{Task: task}
 	}
-	return when(m.force || m.labels != m.between, step(task, why))
+	return when(m.puttingBack || m.labels != m.between, step(task, why))
 }
 
 func (m move) removeManifest() (list steps) {
 	for _, manifest := range m.From.WithRole(layout.Running) {
-		list = append(list, erase(manifest, m.force, "the kubelet then stops the proxy")...)
+		list = append(list, erase(manifest, m.puttingBack, "the kubelet then stops the proxy")...)
 	}
 	return list
 }
@@ -109,9 +109,9 @@ func (m move) writeManifest() (list steps) {
 		if manifest.Role == layout.Addon {
 			continue
 		}
-		written := write(manifest, m.force || m.Removes())
-		if manifest.Role == layout.Running && (m.force || m.reusesManifest()) {
-			written[0].Task = tasks.Revive{Manifest: written[0].Task.(tasks.Manifest), MayRename: m.force, Foreign: manifest.Foreign()}
+		written := write(manifest, m.puttingBack || m.Removes())
+		if manifest.Role == layout.Running && (m.puttingBack || m.reusesManifest()) {
+			written[0].Task = tasks.Revive{Manifest: written[0].Task.(tasks.Manifest), MayRename: m.puttingBack, Foreign: manifest.Foreign()}
 		}
 		list = append(list, written...)
 	}
@@ -123,7 +123,7 @@ func (m move) labelNew() steps {
 	if m.To.Daemon && m.Swaps {
 		why = "the DaemonSet then starts its pod"
 	}
-	return when(m.force || m.between != m.To.Labels, step(tasks.Label{Before: m.between, After: m.To.Labels}, why))
+	return when(m.puttingBack || m.between != m.To.Labels, step(tasks.Label{Before: m.between, After: m.To.Labels}, why))
 }
 
 func (m move) awaitFirstSync() steps {
@@ -137,12 +137,12 @@ func (m move) awaitFirstSync() steps {
 	return step(tasks.AwaitSync{
 		Static:       !m.To.Daemon && !inUnit,
 		Unit:         inUnit,
-		Reused:       m.force || m.reusesManifest(),
+		Reused:       m.puttingBack || m.reusesManifest(),
 		Mode:         settings.Mode,
 		Families:     families(m.Node),
 		NoMetrics:    settings.Image != "" && settings.MetricsAddress == "",
 		KeepFallback: inUnit || isFallback,
-		PutBack:      m.force,
+		PutBack:      m.puttingBack,
 	}, "a pod is ready before it has written its rules; without a sync, the old proxy is put back")
 }
 

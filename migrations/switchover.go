@@ -53,7 +53,7 @@ func newSwitchover(b *basis.Basis, g *goal.Goal) *switchover {
 
 // prepare comes before any proxy stops or starts.
 func (s *switchover) prepare() steps {
-	if !s.r.Has(replacement.Switch) {
+	if !s.r.Has(replacement.Serve) {
 		return nil
 	}
 	return slices.Concat(s.giveAddress(), s.switchAllOn(), s.openOverride(), s.spareRules())
@@ -61,7 +61,7 @@ func (s *switchover) prepare() steps {
 
 // finish comes after the last node, and so switches nothing off before every proxy has synced.
 func (s *switchover) finish() steps {
-	if !s.r.Has(replacement.Switch) {
+	if !s.r.Has(replacement.Serve) {
 		return s.returnHealthPorts(s.restoredNodes())
 	}
 	return slices.Concat(s.switchOff(), s.settle())
@@ -161,7 +161,7 @@ func (s *switchover) switchAllOn() steps {
 	// An agent that serves already gives no sign of new options but its restart.
 	reconfigures := s.r.On && !s.r.HasOptions(s.goal.Switchover.Options)
 	write := s.set(s.goal.Switchover.To, "on all nodes at once; kube-proxy keeps its rules meanwhile",
-		replacement.CleanUp, replacement.HealthPort, replacement.Behaviour, replacement.Switch)
+		replacement.CleanUp, replacement.HealthPort, replacement.Behaviour, replacement.Serve)
 	if len(write)+len(s.agents(s.lacking(replacement.Serving))) == 0 {
 		return nil
 	}
@@ -186,11 +186,11 @@ func (s *switchover) switchAllOn() steps {
 // switchBack undoes switchAllOn, as long as every node still has its proxy.
 func (s *switchover) switchBack(nodes []string) steps {
 	without := func(n *facts.Node) bool { return n.State == layout.None || n.Labels.Slot == layout.SlotOff }
-	if slices.ContainsFunc(s.World.Nodes, without) || s.r.IsSet(s.goal.Switchover.Start, replacement.Switch) {
+	if slices.ContainsFunc(s.World.Nodes, without) || s.r.IsSet(s.goal.Switchover.Start, replacement.Serve) {
 		return nil
 	}
 	const why = "kube-proxy still has its rules"
-	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Switch), s.awaitOff(nodes, why), s.returnHealthPorts(nodes))
+	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Serve), s.awaitOff(nodes, why), s.returnHealthPorts(nodes))
 }
 
 func (s *switchover) probeBefore(nodes []string) steps {
@@ -247,13 +247,13 @@ func (s *switchover) switchOff() steps {
 		return s.returnHealthPorts(s.restoredNodes())
 	}
 	const why = "every node that needs one has a synced proxy"
-	roles := []replacement.Role{replacement.Switch}
+	roles := []replacement.Role{replacement.Serve}
 	for _, c := range s.r.Controls(replacement.CleanUp, replacement.HealthPort, replacement.Behaviour, replacement.Override) {
-		if c.Role == replacement.Override || c.Ref == s.r.Controls(replacement.Switch)[0].Ref {
+		if c.Role == replacement.Override || c.Ref == s.r.Controls(replacement.Serve)[0].Ref {
 			roles = append(roles, c.Role)
 		}
 	}
-	switched := s.r.IsSet(s.now, replacement.Switch)
+	switched := s.r.IsSet(s.now, replacement.Serve)
 	hasProxy := func(n *facts.Node) bool { return n.Managed() && !s.goal.LacksProxy(n) }
 	nodes := s.agents(func(n *facts.Node) bool { return hasProxy(n) && (switched || selected(n) || s.r.Serves(n.Name)) })
 	takers := nodes
@@ -268,7 +268,7 @@ func (s *switchover) switchOff() steps {
 func (s *switchover) settle() steps {
 	const why = "the move is over"
 	return slices.Concat(
-		s.set(s.goal.Switchover.To, "nodes that join or restart need it too", replacement.HealthPort, replacement.Behaviour, replacement.Switch),
+		s.set(s.goal.Switchover.To, "nodes that join or restart need it too", replacement.HealthPort, replacement.Behaviour, replacement.Serve),
 		s.set(s.goal.Switchover.To, why), when(!s.goal.Switchover.Disables, s.unselect()))
 }
 

@@ -110,14 +110,14 @@ func put(ctx context.Context, api kube.Client, ref kube.Ref, live, object kube.O
 	return api.Update(ctx, ref, object.With(live.Meta().ResourceVersion, "metadata", "resourceVersion"))
 }
 
-// Switch sets an installer's own setting.
-type Switch struct {
+// SetSwitch sets an installer's own setting.
+type SetSwitch struct {
 	Place         installer.Switch
 	Before, After string
 }
 
 // Describe implements Task.
-func (t Switch) Describe() Description {
+func (t SetSwitch) Describe() Description {
 	d := Description{Action: "restore " + t.Place.Title, Diff: func() (string, string) { return t.Before, t.After }}
 	if t.After == t.Place.On {
 		d.Action = "set " + t.Place.Title
@@ -129,7 +129,7 @@ func (t Switch) Describe() Description {
 }
 
 // Apply implements Task.
-func (t Switch) Apply(ctx context.Context, env *Env) (bool, error) {
+func (t SetSwitch) Apply(ctx context.Context, env *Env) (bool, error) {
 	if t.Place.Management {
 		return t.Place.Write(ctx, env.Management, t.After)
 	}

@@ -20,7 +20,7 @@ func addRequestFlags(flags *pflag.FlagSet, takes func(request.Flag) bool) {
 			continue
 		}
 		switch {
-		case row.IsSwitch():
+		case row.IsBool():
 			flags.BoolP(row.Name, row.Shorthand, false, row.Usage)
 		case row.Repeats():
 			flags.StringArrayP(row.Name, row.Shorthand, nil, row.Usage)

@@ -35,7 +35,7 @@ func NewJournal(wanted Wanted) *Journal {
 		Version: formatVersion,
 		Start: layout.Layout{
 			Nodes: map[types.UID]layout.Node{}, Specs: map[string]proxy.Spec{},
-			Objects: map[kube.Ref]kube.Object{}, Switches: map[layout.Switch]string{},
+			Objects: map[kube.Ref]kube.Object{}, Switches: map[layout.SwitchName]string{},
 		},
 		Wanted:      wanted,
 		Objects:     map[kube.Ref][]kube.Object{},

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedcheck"
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -71,20 +71,15 @@ func (s *Session) checkNodes(ctx context.Context, w *facts.World, nodes []*facts
 	withShell := slices.DeleteFunc(slices.Clone(nodes), func(n *facts.Node) bool { return n.Access != facts.Shell })
 	outsiders := s.outsiders()
 	checked := make([]report.NodeSweep, len(nodes))
-	var group errgroup.Group
-	group.SetLimit(s.workers())
-	for i, n := range nodes {
-		group.Go(func() error {
-			progress.Event(executor.Event{Kind: executor.Started, Host: n.DisplayName(), Text: "try every way in"})
-			v := w.Vantage(n, nil)
-			v.Outsiders = append(s.neighbour(withShell, n, i), outsiders...)
-			checked[i] = s.checkNode(ctx, w, n, v, since.Earlier(n.Name, n.IPs()))
-			progress.Event(executor.Event{Kind: executor.OK, Host: n.DisplayName()})
-			progress.Event(executor.Event{Kind: executor.HostDone, Host: n.DisplayName()})
-			return nil
-		})
-	}
-	_ = group.Wait() // each node holds its own error
+	parallel.Do(s.workers(), nodes, func(n *facts.Node) {
+		i := slices.Index(nodes, n)
+		progress.Event(executor.Event{Kind: executor.Started, Host: n.DisplayName(), Text: "try every way in"})
+		v := w.Vantage(n, nil)
+		v.Outsiders = append(s.neighbour(withShell, n, i), outsiders...)
+		checked[i] = s.checkNode(ctx, w, n, v, since.Earlier(n.Name, n.IPs()))
+		progress.Event(executor.Event{Kind: executor.OK, Host: n.DisplayName()})
+		progress.Event(executor.Event{Kind: executor.HostDone, Host: n.DisplayName()})
+	})
 	return checked
 }
 

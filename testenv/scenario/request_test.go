@@ -146,7 +146,7 @@ func (l *lab) flagReachesTheJobOrIsRefused(flag request.Flag, typed, value strin
 	switch {
 	case flag.Also&request.CronJob == 0:
 		l.refused("cronjob --image example.test/kpmigrate:1 "+typed, "and not with cronjob")
-	case flag.Part == request.Wish && !flag.IsSwitch():
+	case flag.Part == request.Wish && !flag.IsBool():
 		declared := value[strings.Index(value, "=")+1:]
 		assert.Contains(l.t, l.cronJob(typed).inventory, declared, "the job's inventory")
 	default:

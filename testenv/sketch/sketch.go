@@ -37,8 +37,8 @@ func parse(text string) kube.Object {
 func Kubeadm() World {
 	w := World{&facts.World{
 		Version: Version, Address: "https://api.test:6443", CA: []byte("CA"), HasPolicies: true,
-		Installers: []installer.Installer{*installer.Named("kubeadm")}, Switches: map[layout.Switch]string{"kubeadm": "off"},
-		SwitchPlace: map[layout.Switch]installer.Switch{"kubeadm": {On: "on", Off: "off"}},
+		Installers: []installer.Installer{*installer.Named("kubeadm")}, Switches: map[layout.SwitchName]string{"kubeadm": "off"},
+		SwitchPlace: map[layout.SwitchName]installer.Switch{"kubeadm": {On: "on", Off: "off"}},
 		Objects:     map[kube.Ref]kube.Object{}, Specs: map[string]proxy.Spec{},
 		Daemons: map[kube.Ref]*facts.Daemon{}, Journals: map[string]*record.Journal{},
 	}}

@@ -90,7 +90,7 @@ func (c Change) swaps() bool {
 // restartMayMend holds for a broken proxy, unless its fault is one that a restart would not change.
 func (c Change) restartMayMend() bool {
 	mends := c.From.State != c.To.State && (c.To.State.Runs() || c.To.State == layout.None)
-	return mends && !c.Node.Verdict.Lasting()
+	return mends && !c.Node.Verdict.SurvivesRestart()
 }
 
 // losesData recognises a pod that one DaemonSet adopted from another, and that could not restart once the data that it

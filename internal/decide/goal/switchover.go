@@ -31,7 +31,7 @@ func (s Switchover) Drives() bool { return s.Enables || s.Disables }
 func (g *Goal) switchover() Switchover {
 	b := g.basis
 	r := b.World.Replacement
-	if !r.Has(replacement.Switch) {
+	if !r.Has(replacement.Serve) {
 		return Switchover{}
 	}
 	var earlier replacement.Values
@@ -49,7 +49,7 @@ func (g *Goal) switchover() Switchover {
 		s = g.switchOn(s)
 	}
 	// Our own Override says that a move is under way, whatever this run was asked.
-	if r.IsSet(r.Values(), replacement.Override) && !r.IsSet(s.To, replacement.Switch) {
+	if r.IsSet(r.Values(), replacement.Override) && !r.IsSet(s.To, replacement.Serve) {
 		s.Disables = true
 	}
 	if g.proxiesNeedTheirRules(s) {
@@ -76,12 +76,12 @@ func (g *Goal) switchOn(s Switchover) Switchover {
 	}
 	switch {
 	case !r.Has(replacement.Override): // Calico: all nodes at once
-		r.Set(s.To, replacement.CleanUp, replacement.HealthPort, replacement.Switch)
+		r.Set(s.To, replacement.CleanUp, replacement.HealthPort, replacement.Serve)
 		r.SetOptions(s.To, s.Options)
 	case slices.ContainsFunc(g.basis.World.Nodes, keepsProxy): // Cilium, on the nodes with our label only
 		r.SetOverride(s.To, s.Options)
 	default: // Cilium, for good
-		r.Set(s.To, replacement.HealthPort, replacement.Switch)
+		r.Set(s.To, replacement.HealthPort, replacement.Serve)
 		r.SetOptions(s.To, s.Options)
 		s.To[r.Controls(replacement.Override)[0].Key()] = nil
 	}
@@ -106,13 +106,13 @@ func (g *Goal) returnTo(s Switchover, earlier replacement.Values) Switchover {
 	r := g.basis.World.Replacement
 	to := maps.Clone(s.To)
 	maps.Copy(to, earlier)
-	on := r.IsSet(to, replacement.Switch)
+	on := r.IsSet(to, replacement.Serve)
 	someLackProxy := g.anyLacksProxy()
 	if !g.Complete || someLackProxy && !on && !r.Has(replacement.Override) {
 		return s
 	}
 	s.To = to
-	if r.Knows(earlier, replacement.Switch) {
+	if r.Knows(earlier, replacement.Serve) {
 		s.Enables = someLackProxy && (on || r.IsSet(to, replacement.Override))
 		s.Disables = !on
 	}
@@ -141,7 +141,7 @@ func (g *Goal) beforeRemovals(unfinished replacement.Values) replacement.Values 
 // continues, starts. Calico would delete that proxy's rules unless its clean-up is off.
 func (g *Goal) proxiesNeedTheirRules(s Switchover) bool {
 	r := g.basis.World.Replacement
-	staysOn := r.IsSet(s.To, replacement.Switch) || r.On && !s.Disables
+	staysOn := r.IsSet(s.To, replacement.Serve) || r.On && !s.Disables
 	if !r.Has(replacement.CleanUp) || !staysOn {
 		return false
 	}
@@ -172,7 +172,7 @@ func (c Change) SwitchesOn() bool {
 		return false
 	}
 	// A rollback to the middle of a move hands the nodes that stay without a proxy back to the Override.
-	losesSwitch := r.IsSet(r.Values(), replacement.Switch) && !r.IsSet(c.Goal.Switchover.To, replacement.Switch)
+	losesSwitch := r.IsSet(r.Values(), replacement.Serve) && !r.IsSet(c.Goal.Switchover.To, replacement.Serve)
 	unfinished := c.Removes() || r.Lacks(c.Node.Name, replacement.Answering).Reason != ""
 	return unfinished || losesSwitch
 }
@@ -183,6 +183,6 @@ func (c Change) Selects() bool {
 		return false
 	}
 	r := c.World.Replacement
-	onForAll := r.IsSet(r.Values(), replacement.Switch) && r.IsSet(r.Values(), replacement.HealthPort) && r.HasOptions(c.Goal.Switchover.Options)
-	return !onForAll || !r.IsSet(c.Goal.Switchover.To, replacement.Switch)
+	onForAll := r.IsSet(r.Values(), replacement.Serve) && r.IsSet(r.Values(), replacement.HealthPort) && r.HasOptions(c.Goal.Switchover.Options)
+	return !onForAll || !r.IsSet(c.Goal.Switchover.To, replacement.Serve)
 }

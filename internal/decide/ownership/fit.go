@@ -23,15 +23,15 @@ const someUnread = "some Nodes were not read"
 type Fit struct {
 	InstallerKeeps bool
 	Obstacle       string // why it cannot
-	// Lasting is set when this run's flags or the inventory ask for something that the installer could never hold, even
-	// if every node had it.
-	Lasting bool
-	// Rewritten is set when the installer's objects get another image or configuration for that.
+	// NeverFits is set when the obstacle is what was asked for, such as a patch, and not that the nodes differ for now.
+	// Finishing a canary's change would then not remove it.
+	NeverFits bool
+	// Rewritten is set when the installer keeps the proxy, but its objects must get another image or configuration.
 	Rewritten bool
 	// Objects and Switches are those that the nodes are placed among: the installer's as it will have them if it keeps
 	// the proxy, and otherwise the present ones.
 	Objects  map[kube.Ref]kube.Object
-	Switches map[layout.Switch]string
+	Switches map[layout.SwitchName]string
 	Findings finding.List
 }
 
@@ -47,7 +47,7 @@ type fitter struct {
 func FitOf(b *basis.Basis, wishes wish.Wishes) Fit {
 	f := &fitter{Basis: b, wishes: wishes, objects: maps.Clone(b.World.Objects)}
 	fit := Fit{Obstacle: f.tryInstaller(), Objects: b.World.Objects, Switches: b.World.Switches}
-	fit.Lasting = fit.Obstacle != "" && (f.asksForAnotherForm() || f.lostInAnUpgrade() != "")
+	fit.NeverFits = fit.Obstacle != "" && (f.asksForAnotherForm() || f.lostInAnUpgrade() != "")
 	if fit.Obstacle != "" && b.Request.HandBack {
 		fit.Findings = finding.Refusef("cannot-hand-back", finding.Cluster, "cannot hand the proxy back: %s", fit.Obstacle)
 	}
@@ -268,7 +268,7 @@ func (f *fitter) removeOurDefences() {
 }
 
 // originalSwitches are the installers' switches as they were before we set them.
-func (f *fitter) originalSwitches() map[layout.Switch]string {
+func (f *fitter) originalSwitches() map[layout.SwitchName]string {
 	origin := f.World.Journals[f.World.Record.Wanted.Origin]
 	if origin == nil {
 		return f.World.Switches

@@ -6,7 +6,7 @@ import (
 )
 
 // gateInstaller keeps the installers' DaemonSets off the labelled nodes, and leaves them the rest.
-func (s *settler) gateInstaller() {
+func (s *endState) gateInstaller() {
 	anyLabelled := layout.AnyLabelled(s.end.Nodes)
 	active := layout.Active(s.end.Objects)
 	for _, daemon := range layout.ForeignDaemonSets(s.end.Objects) {
@@ -30,7 +30,7 @@ func (s *settler) gateInstaller() {
 
 // labelExposedNodes protects nodes from a default DaemonSet that is about to come. It would start a second proxy on an
 // unlabelled node with an installer's static pod, say. The result says whether any node got a label.
-func (s *settler) labelExposedNodes(reached func(*facts.Node) bool) bool {
+func (s *endState) labelExposedNodes(reached func(*facts.Node) bool) bool {
 	labelled := false
 	for _, n := range s.World.Nodes {
 		end := s.end.Nodes[n.UID]
@@ -43,4 +43,4 @@ func (s *settler) labelExposedNodes(reached func(*facts.Node) bool) bool {
 	return labelled
 }
 
-func (s *settler) hasDefault() bool { return s.end.Objects[layout.Default()] != nil }
+func (s *endState) hasDefault() bool { return s.end.Objects[layout.Default()] != nil }

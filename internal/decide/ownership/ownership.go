@@ -91,7 +91,7 @@ func table() []transition {
 		{from: notRetired, move: Transit, to: Installer, afterKill: onlyTheGate},
 		{from: notRetired, move: Gate, to: Gated, afterKill: onlyTheGate},
 		{from: notRetired, move: Hide, to: Gated},
-		// The record says Retired from before the first step, so the run after a kill takes the last row.
+		// The record says Retired from before the first step, so after a kill the next run is Retire from Retired.
 		{from: notRetired, move: Retire, to: Retired, effect: takenOver, afterKill: onlyTheGate},
 
 		{from: retired, move: Leave, to: Retired},
@@ -145,7 +145,7 @@ func StateOf(wanted record.Wanted, nodes map[types.UID]layout.Node) State {
 
 // Decide picks the move for the nodes as they are placed.
 func Decide(b *basis.Basis, wishes wish.Wishes, fit Fit, placed layout.Layout) Decision {
-	s := &settler{Basis: b, wishes: wishes, end: basis.Copy(placed)}
+	s := &endState{Basis: b, wishes: wishes, end: basis.Copy(placed)}
 	d := Decision{
 		From:          StateOf(b.World.Record.Wanted, b.World.Layout().Nodes),
 		Obstacle:      fit.Obstacle,
@@ -154,7 +154,7 @@ func Decide(b *basis.Basis, wishes wish.Wishes, fit Fit, placed layout.Layout) D
 	if fit.InstallerKeeps {
 		d.TransitSpec = s.transitSpec(fit)
 	}
-	d.AwaitsCanary = d.From != Retired && !fit.Lasting && s.leavesChangeUnfinished()
+	d.AwaitsCanary = d.From != Retired && !fit.NeverFits && s.leavesChangeUnfinished()
 	d.Move = s.chooseMove(fit, d.TransitSpec, d.AwaitsCanary)
 	for _, row := range table() {
 		if row.move == d.Move && slices.Contains(row.from, d.From) {
@@ -187,15 +187,15 @@ func OfRollback(b *basis.Basis, end record.Wanted, nodes map[types.UID]layout.No
 	return d
 }
 
-// settler works out what a move leaves, in a layout of its own.
-type settler struct {
+// endState is the layout that a move leaves, while it is being worked out.
+type endState struct {
 	*basis.Basis
 	wishes   wish.Wishes
 	end      layout.Layout
 	findings finding.List
 }
 
-func (s *settler) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Move {
+func (s *endState) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Move {
 	mustOutlastUpgrades := layout.AnyLabelled(s.end.Nodes) || s.wishes.Record.Ahead.Owned || s.wishes.RemovesEverywhere()
 	switch {
 	case transitSpec != "":
@@ -212,7 +212,7 @@ func (s *settler) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Mov
 	return Retire
 }
 
-func (s *settler) leavesChangeUnfinished() bool {
+func (s *endState) leavesChangeUnfinished() bool {
 	begun := s.Begun()
 	if begun == nil || !s.installerMakesDaemonSet() {
 		return false
@@ -224,7 +224,7 @@ func (s *settler) leavesChangeUnfinished() bool {
 }
 
 // transitSpec is the installer's proxy if the nodes must reach it by way of a pool, and otherwise empty.
-func (s *settler) transitSpec(fit Fit) string {
+func (s *endState) transitSpec(fit Fit) string {
 	daemons := layout.Active(fit.Objects)
 	if len(daemons) != 1 || !daemons[0].NeedsGate() {
 		return ""

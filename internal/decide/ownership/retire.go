@@ -16,7 +16,7 @@ import (
 )
 
 // canRetire holds when our one default DaemonSet can take over the nodes that the installers still serve.
-func (s *settler) canRetire() bool {
+func (s *endState) canRetire() bool {
 	if !s.World.Accounted() || len(s.World.Committed()) > 0 {
 		return false
 	}
@@ -30,12 +30,12 @@ func (s *settler) canRetire() bool {
 }
 
 // installerMakesDaemonSet reports whether there is, was or could be a DaemonSet of the installer's.
-func (s *settler) installerMakesDaemonSet() bool {
+func (s *endState) installerMakesDaemonSet() bool {
 	return len(s.daemonSetsToRetire()) > 0 || s.World.Record.Wanted.Origin != "" || s.World.HasInstaller(makesDaemonSet)
 }
 
 // serving lists the installers' DaemonSets that still have nodes in the end.
-func (s *settler) serving() []layout.Daemon {
+func (s *endState) serving() []layout.Daemon {
 	if s.hasDefault() {
 		return nil
 	}
@@ -53,12 +53,12 @@ func (s *settler) serving() []layout.Daemon {
 }
 
 // installerNeedsObjects holds for kubespray, whose playbooks fail without the DaemonSet and its ConfigMap.
-func (s *settler) installerNeedsObjects() bool {
+func (s *endState) installerNeedsObjects() bool {
 	return s.World.HasInstaller(func(i installer.Installer) bool { return i.NeedsObjects })
 }
 
 // daemonSetsToRetire includes one that is gone, if the installer needs it back.
-func (s *settler) daemonSetsToRetire() []layout.Daemon {
+func (s *endState) daemonSetsToRetire() []layout.Daemon {
 	daemons := layout.ForeignDaemonSets(s.end.Objects)
 	if len(daemons) == 0 && s.installerNeedsObjects() && s.Origin() != nil {
 		return layout.ForeignDaemonSets(s.Origin().Start.Objects)
@@ -68,7 +68,7 @@ func (s *settler) daemonSetsToRetire() []layout.Daemon {
 
 // replaceInstaller puts our default DaemonSet in the place of the installer's objects, and returns the names of the
 // DaemonSets that go.
-func (s *settler) replaceInstaller() (retired []string) {
+func (s *endState) replaceInstaller() (retired []string) {
 	defaultInUse := s.decideDefault()
 	keepsObjects := s.installerNeedsObjects()
 	for _, daemon := range s.daemonSetsToRetire() {
@@ -95,7 +95,7 @@ func (s *settler) replaceInstaller() (retired []string) {
 // refuseInstaller adds two more defences to the removal of the installer's objects, because each alone is known to
 // fail (kubespray#11227, kubernetes#129415): a policy refuses the pods of a DaemonSet that comes back, and the
 // installer's own switch is set.
-func (s *settler) refuseInstaller(retired []string) {
+func (s *endState) refuseInstaller(retired []string) {
 	if s.World.HasPolicies {
 		refused := slices.Concat(layout.Refused(s.end.Objects), retired, []string{layout.InstallerName})
 		basis.Ensure(s.end.Objects, layout.NewPolicy(refused))
@@ -115,7 +115,7 @@ func (s *settler) refuseInstaller(retired []string) {
 
 // decideDefault sets our DaemonSet for unlabelled nodes, which is what gives a node that joins its proxy. It reports
 // whether any node is on it now.
-func (s *settler) decideDefault() (inUse bool) {
+func (s *endState) decideDefault() (inUse bool) {
 	spec, inUse := s.defaultSpec()
 	existing := s.World.Daemons[layout.Default()]
 	switch {
@@ -133,13 +133,13 @@ func (s *settler) decideDefault() (inUse bool) {
 	return inUse
 }
 
-func (s *settler) addDefault(spec string, placedLike *corev1.PodSpec) {
+func (s *endState) addDefault(spec string, placedLike *corev1.PodSpec) {
 	s.findings = append(s.findings, s.AddDaemonSet(s.end.Objects, layout.DefaultName, spec, placedLike)...)
 	s.labelExposedNodes(func(*facts.Node) bool { return true })
 }
 
 // defaultSpec is the proxy of the nodes on the default DaemonSet, or else of most others.
-func (s *settler) defaultSpec() (spec string, inUse bool) {
+func (s *endState) defaultSpec() (spec string, inUse bool) {
 	onDefault := map[string]int{}
 	withProxy := map[string]int{}
 	for _, n := range s.World.Nodes {
@@ -159,7 +159,7 @@ func (s *settler) defaultSpec() (spec string, inUse bool) {
 	return cmp.Or(facts.Commonest(onDefault), facts.Commonest(withProxy), s.Usual()), inUse
 }
 
-func (s *settler) joinersNeedDefault() bool {
+func (s *endState) joinersNeedDefault() bool {
 	switch {
 	case s.wishes.RemovesEverywhere():
 		return false
@@ -177,7 +177,7 @@ func (s *settler) joinersNeedDefault() bool {
 }
 
 // installersPlacement is the pod of the DaemonSet whose nodes our default takes over, or nil.
-func (s *settler) installersPlacement() *corev1.PodSpec {
+func (s *endState) installersPlacement() *corev1.PodSpec {
 	serving := s.serving()
 	daemons := layout.ForeignDaemonSets(s.end.Objects)
 	switch {

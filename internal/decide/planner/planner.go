@@ -107,9 +107,9 @@ func newPlan(b *basis.Basis, end *goal.Goal, work plan.Work, found finding.List)
 
 // driftsWithoutSteps holds where the cluster is not as it is meant to be, though the plan may change nothing.
 func driftsWithoutSteps(b *basis.Basis, found finding.List) bool {
-	needsAWord := []finding.Code{wish.CodeModeUnfinished, wish.CodeWantedBack, preflight.CodeEditNotInForce}
+	driftCodes := []finding.Code{wish.CodeModeUnfinished, wish.CodeWantedBack, preflight.CodeEditNotInForce}
 	halfDone := b.World.Record.Unfinished() != nil || !b.World.Limited && b.Begun() != nil
-	return halfDone || slices.ContainsFunc(needsAWord, found.Has)
+	return halfDone || slices.ContainsFunc(driftCodes, found.Has)
 }
 
 // Review returns the plan of a command that is about to print or run it. It adds what depends on that moment, and what
@@ -120,7 +120,7 @@ func (r Result) Review(m preflight.Moment, again func(flags ...string) string) *
 		found = m.WrongCluster // all else is about a cluster that was not meant
 	}
 	if !found.Refused() {
-		found = append(found, preflight.Costs(r.Basis, r.Goal)...)
+		found = append(found, preflight.Consequences(r.Basis, r.Goal)...)
 	}
 	reviewed := *r.Plan
 	reviewed.Findings = found.Merged().Spelled(again)

@@ -46,7 +46,7 @@ func replacementIsNotReady(c goal.Change) finding.List {
 			"a --node-hook cannot switch %s on: while the nodes differ, traffic between them fails. Pass --enable-replacement instead", r.Name)
 	case c.Request.NodeHook != "":
 		return nil
-	case r.Has(replacement.Switch) && r.IsOff(c.Node.Name):
+	case r.Has(replacement.Serve) && r.IsOff(c.Node.Name):
 		reason += "; or pass --enable-replacement, which makes the whole switch"
 	}
 	return finding.Refusef(code, c.Node.DisplayName(), "%s cannot take over: %s", r.Name, reason)

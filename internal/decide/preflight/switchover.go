@@ -23,7 +23,7 @@ func nothingToEnable(c Cluster) finding.List {
 		return nil
 	case r == nil:
 		return finding.Refusef(code, finding.Cluster, "--enable-replacement found neither Calico nor Cilium")
-	case !r.Has(replacement.Switch):
+	case !r.Has(replacement.Serve):
 		return finding.Refusef(code, finding.Cluster,
 			"--enable-replacement can switch Cilium, and Calico with a FelixConfiguration named default, but not this %s: switch it on yourself", r.Name)
 	case c.Earlier == nil:
@@ -32,8 +32,8 @@ func nothingToEnable(c Cluster) finding.List {
 	return nil
 }
 
-// allNodesSwitch covers a plugin that is switched as a whole, and so also on nodes that the run leaves alone.
-func allNodesSwitch(c Cluster) (found finding.List) {
+// replacementOnAllNodes covers a plugin that is switched as a whole, and so also on nodes that the run leaves alone.
+func replacementOnAllNodes(c Cluster) (found finding.List) {
 	r := c.World.Replacement
 	if !c.Goal.Switchover.Enables || r.Has(replacement.Override) {
 		return nil
@@ -51,7 +51,7 @@ func allNodesSwitch(c Cluster) (found finding.List) {
 			found = append(found, finding.Warnf("switches-outside-run", n.DisplayName(),
 				"switches to %s with all the others, but keeps its proxy, and its agent cannot be asked", r.Name)...)
 		}
-		found = append(found, cannotSwitch(c.Basis, n)...)
+		found = append(found, blocksReplacement(c.Basis, n)...)
 	}
 	return found
 }
@@ -103,9 +103,9 @@ func operatorParksTheProxy(c Cluster) finding.List {
 		"Tigera's operator stops kube-proxy on every node as soon as eBPF is on, so no proxy could be started or put back: first set %s to Disabled", r.ParksProxy)
 }
 
-func nodeCannotSwitch(c goal.Change) finding.List { return cannotSwitch(c.Basis, c.Node) }
+func nodeBlocksReplacement(c goal.Change) finding.List { return blocksReplacement(c.Basis, c.Node) }
 
-func cannotSwitch(b *basis.Basis, n *facts.Node) finding.List {
+func blocksReplacement(b *basis.Basis, n *facts.Node) finding.List {
 	r := b.World.Replacement
 	unready := r.Lacks(n.Name, replacement.Ready)
 	// An agent that an unfinished run has just restarted is waited for.
@@ -138,9 +138,9 @@ func replacementFightsTheProxy(c goal.Change) finding.List {
 	return nil
 }
 
-// Costs says what a plan does to connections, and what the operator has to do afterwards. It is of no use where the
+// Consequences says what a plan does to connections, and what the operator has to do afterwards. It is of no use where the
 // plan is refused, or only serves to describe the cluster.
-func Costs(b *basis.Basis, g *goal.Goal) (found finding.List) {
+func Consequences(b *basis.Basis, g *goal.Goal) (found finding.List) {
 	const code = "connections-break"
 	r := b.World.Replacement
 	removes := slices.ContainsFunc(g.Changes, goal.Change.LosesItsOwnProxy)
@@ -150,13 +150,13 @@ func Costs(b *basis.Basis, g *goal.Goal) (found finding.List) {
 	if r == nil || b.Request.Replacement != "" {
 		return nil
 	}
-	wasOn := r.IsSet(r.Values(), replacement.Switch)
-	willBeOn := r.IsSet(g.Switchover.To, replacement.Switch)
+	wasOn := r.IsSet(r.Values(), replacement.Serve)
+	willBeOn := r.IsSet(g.Switchover.To, replacement.Serve)
 	switch {
 	case slices.ContainsFunc(g.Changes, goal.Change.SwitchesOn) || g.Switchover.Enables && willBeOn != wasOn:
 		found = slices.Concat(
 			finding.Warnf(code, finding.Cluster, "%s", r.SwitchOn),
-			finding.Notef("make-switch-last", finding.Cluster, "so that an upgrade of %s does not switch it off again, set %s", r.Name, r.Lasting(g.Switchover.Options)))
+			finding.Notef("make-switch-last", finding.Cluster, "so that an upgrade of %s does not switch it off again, set %s", r.Name, r.UpgradeSettings(g.Switchover.Options)))
 	case removes && r.Removal != "":
 		found = finding.Warnf(code, finding.Cluster, "%s", r.Removal)
 	}

@@ -15,13 +15,13 @@ type Units struct {
 	Command   []string // of that unit's process, if it has one
 	Masked    bool
 	Installer string // the unit of k3s or RKE2
-	Switch    string // the drop-in that we have added to the installer's configuration
+	DropIn    string // the drop-in that we have added to the installer's configuration
 }
 
 func parseUnits(r shell.Reply) Units {
 	units := Units{
 		Proxy:  strings.Clone(cmp.Or(r.Last("unit"), r.Last("unit-masked"), r.Last("unit-enabled"))),
-		Masked: r.Has("unit-masked"), Installer: strings.Clone(r.Last("installer-unit")), Switch: strings.Clone(r.Last("installer-switch")),
+		Masked: r.Has("unit-masked"), Installer: strings.Clone(r.Last("installer-unit")), DropIn: strings.Clone(r.Last("installer-switch")),
 	}
 	if command, err := shell.Decode(r.Last("unit-command")); err == nil && len(command) > 0 {
 		units.Command = strings.Split(strings.TrimSuffix(string(command), "\x00"), "\x00")

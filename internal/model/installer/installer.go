@@ -59,7 +59,7 @@ type Installer struct {
 	NeedsObjects   bool // it fails without the DaemonSet and the ConfigMap
 
 	// Switch is the name under which journals hold its setting in the API.
-	Switch layout.Switch
+	Switch layout.SwitchName
 	// Places lists where that setting may be, given the annotations of a Node that it manages.
 	Places func(annotations map[string]string) []Switch
 	// Threat says how it could bring its proxy back to a cluster that it manages. Empty means that it cannot.

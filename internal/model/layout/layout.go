@@ -53,11 +53,11 @@ type Layout struct {
 	Nodes    map[types.UID]Node       `json:"nodes"`
 	Specs    map[string]proxy.Spec    `json:"specs"`    // by ID
 	Objects  map[kube.Ref]kube.Object `json:"objects"`  // what all nodes share, as declared
-	Switches map[Switch]string        `json:"switches"` // the installers' own settings that are within reach
+	Switches map[SwitchName]string    `json:"switches"` // the installers' own settings that are within reach
 }
 
-// Switch is an installer's setting that keeps it from re-creating kube-proxy.
-type Switch string
+// SwitchName is the key of an installer.Switch, the setting that keeps an installer from re-creating kube-proxy.
+type SwitchName string
 
 // Node is the arrangement of one node.
 type Node struct {

@@ -80,7 +80,7 @@ func (r *Replacement) Keep(node string, loss dataplane.Effect, written Options) 
 
 // CanKeep reports whether a move would write an option to keep the feature.
 func (r *Replacement) CanKeep(feature dataplane.Feature) bool {
-	if !r.Has(Switch) {
+	if !r.Has(Serve) {
 		return false
 	}
 	loss := dataplane.Effect{Feature: feature, Addresses: []dataplane.Address{{Ethernet: true}}}
@@ -108,8 +108,8 @@ func (r *Replacement) SetOverride(values Values, written Options) {
 	}
 }
 
-// Lasting names the settings that keep an upgrade of the plugin from undoing a move with these options.
-func (r *Replacement) Lasting(written Options) string {
+// UpgradeSettings names the settings that keep an upgrade of the plugin from undoing a move with these options.
+func (r *Replacement) UpgradeSettings(written Options) string {
 	var kept []string
 	for _, c := range r.Controls(Behaviour) {
 		if value, isWritten := written[c.Field()]; isWritten {

@@ -288,7 +288,7 @@ func (c calico) manifestControls(template agent) []Control {
 	}
 	controls = append(controls, c.felixControl(CleanUp, felixCleanUp, "false"))
 	controls = append(controls, c.behaviourControls(felixHealthPort)...)
-	return append(controls, c.felixControl(Switch, felixSwitch, "true"))
+	return append(controls, c.felixControl(Serve, felixSwitch, "true"))
 }
 
 func (c calico) operatorControls(setsPort bool) []Control {
@@ -299,7 +299,7 @@ func (c calico) operatorControls(setsPort bool) []Control {
 	} else {
 		controls = append(controls, c.behaviourControls(felixHealthPort)...)
 	}
-	plane := Control{Role: Switch, Ref: installations.In("", "default"), Path: []string{"spec", "calicoNetwork", "linuxDataplane"}, On: kube.Encode("BPF")}
+	plane := Control{Role: Serve, Ref: installations.In("", "default"), Path: []string{"spec", "calicoNetwork", "linuxDataplane"}, On: kube.Encode("BPF")}
 	if now := c.network().LinuxDataplane; now != "" {
 		plane.Now = kube.Encode(now)
 	}

@@ -247,7 +247,7 @@ func (c cilium) controls(template agent) ([]Control, Options) {
 	for _, key := range ciliumKeepers() {
 		controls = append(controls, inConfigMap(Behaviour, key, ""))
 	}
-	return append(controls, inConfigMap(Switch, ciliumSwitch, on)), options
+	return append(controls, inConfigMap(Serve, ciliumSwitch, on)), options
 }
 
 // ownOverride is the spec of a CiliumNodeConfig that gives the options to the Nodes with our label.

@@ -27,8 +27,8 @@ const (
 	HealthPort
 	// Behaviour is an option that keeps something which works under kube-proxy. It is written only where that is used.
 	Behaviour
-	// Switch makes them serve Services on every node.
-	Switch
+	// Serve makes them serve Services on every node.
+	Serve
 	// Override makes them serve on the Nodes with Label. A plugin that has one moves node by node.
 	Override
 )

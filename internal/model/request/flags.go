@@ -217,8 +217,8 @@ func Lookup(name string) (Flag, bool) {
 	return table[i], true
 }
 
-// IsSwitch reports whether the flag takes no value.
-func (f Flag) IsSwitch() bool {
+// IsBool reports whether the flag takes no value.
+func (f Flag) IsBool() bool {
 	_, isToggle := f.value(&Request{}).(*toggle)
 	return isToggle
 }

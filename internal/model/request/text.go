@@ -148,7 +148,7 @@ func (f Flags) Args() []string {
 		name := "--" + flag.Name
 		for _, text := range f[flag.Name] {
 			switch {
-			case !flag.IsSwitch():
+			case !flag.IsBool():
 				args = append(args, name, text)
 			case text == "true":
 				args = append(args, name)

@@ -8,8 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -68,8 +67,7 @@ func (w *World) readHosts(ctx context.Context, source Source, known func() (node
 		}
 		return w.probe(ctx, source.API, host, r, awaitAPI)
 	}
-	var group errgroup.Group
-	group.SetLimit(max(1, source.Forks))
+	var toRead []*reading
 	for i := range source.Hosts {
 		r := &readings[i]
 		r.host = &source.Hosts[i]
@@ -77,32 +75,30 @@ func (w *World) readHosts(ctx context.Context, source Source, known func() (node
 			continue
 		}
 		r.skipped = hasNoHostToAsk(w.index.find(*r))
-		if r.skipped {
-			continue
+		if !r.skipped {
+			toRead = append(toRead, r)
 		}
+	}
+	parallel.Do(source.Forks, toRead, func(r *reading) {
 		rules := hostscript.RulesIfAtRisk
 		if w.rulesOn[r.host.Name] {
 			rules = hostscript.RulesAlways
 		}
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, readTimeout)
-			defer cancel()
-			source.Visit(*r.host, func(host remote.Runner) {
-				_ = wait.Retry(ctx, patience, func(ctx context.Context) error { // the cause is in r.err
-					r.err = visit(ctx, host, r, rules)
-					if errors.Is(r.err, remote.ErrInterrupted) {
-						return wait.Pending(r.err)
-					}
-					return nil
-				})
-				if r.err != nil {
-					r.seen = nil
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
+		defer cancel()
+		source.Visit(*r.host, func(host remote.Runner) {
+			_ = wait.Retry(ctx, patience, func(ctx context.Context) error { // the cause is in r.err
+				r.err = visit(ctx, host, r, rules)
+				if errors.Is(r.err, remote.ErrInterrupted) {
+					return wait.Pending(r.err)
 				}
+				return nil
 			})
-			return nil
+			if r.err != nil {
+				r.seen = nil
+			}
 		})
-	}
-	_ = group.Wait() // each reading holds its own error
+	})
 	return readings
 }
 

@@ -64,7 +64,7 @@ func (n *Node) system() map[string]string {
 }
 
 // readSwitch takes the first of the places that can hold the setting.
-func (w *World) readSwitch(ctx context.Context, source Source, name layout.Switch, places []installer.Switch) error {
+func (w *World) readSwitch(ctx context.Context, source Source, name layout.SwitchName, places []installer.Switch) error {
 	api := &source.API
 	elsewhere := places[0].Management
 	if elsewhere {

@@ -77,7 +77,7 @@ func (w *World) allServersAreOff() bool {
 func installersUnit(n *Node, owner *installer.Installer, start installer.Start) layout.Unit {
 	unit := layout.Unit{
 		Name: n.Seen.Units.Installer, Kind: owner.Unit, Installer: owner.Name, Agent: !start.Server,
-		DropIn: n.Seen.Units.Switch == owner.DropIn(), Enabled: start.Server && !start.Disabled,
+		DropIn: n.Seen.Units.DropIn == owner.DropIn(), Enabled: start.Server && !start.Disabled,
 	}
 	if owner.Unit == layout.Embeds {
 		// Only an answer on its port proves a proxy, and only silence there could prove that it has gone.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
@@ -66,9 +66,8 @@ func (j judge) examine(n *Node, form layout.State) {
 func (w *World) askThroughAPI(ctx context.Context, source Source) {
 	const patience = 10 // health ports that do not answer, before a firewall is taken to hide them all
 	entries := newEntries(source.Hosts, w.Limited)
-	var silent, answered atomic.Int32
-	var group errgroup.Group
-	group.SetLimit(max(1, source.Forks))
+	var nodes []*Node
+	questions := map[*Node]health.Pod{}
 	for _, n := range w.Nodes {
 		pods := n.livePods()
 		if len(pods) != 1 || !pods[0].Ready || n.LeftAlone() || n.Silent {
@@ -82,21 +81,22 @@ func (w *World) askThroughAPI(ctx context.Context, source Source) {
 		if owner := w.ownerOf(pod); owner != nil {
 			settings = w.Specs[owner.SpecID].Settings()
 		}
-		group.Go(func() error {
-			asked := pod.ToAsk(settings, n.IPs())
-			if silent.Load() >= patience && answered.Load() == 0 {
-				asked.HealthPort = 0
-			}
-			n.apiReport = health.Ask(ctx, source.API, asked)
-			if n.apiReport.PortErr != nil {
-				silent.Add(1)
-			} else if asked.HealthPort != 0 {
-				answered.Add(1)
-			}
-			return nil
-		})
+		nodes = append(nodes, n)
+		questions[n] = pod.ToAsk(settings, n.IPs())
 	}
-	_ = group.Wait() // each report holds its own errors
+	var silent, answered atomic.Int32
+	parallel.Do(source.Forks, nodes, func(n *Node) {
+		asked := questions[n]
+		if silent.Load() >= patience && answered.Load() == 0 {
+			asked.HealthPort = 0
+		}
+		n.apiReport = health.Ask(ctx, source.API, asked)
+		if n.apiReport.PortErr != nil {
+			silent.Add(1)
+		} else if asked.HealthPort != 0 {
+			answered.Add(1)
+		}
+	})
 }
 
 // ToAsk says how to ask the pod through the API, on a node with these addresses.

@@ -44,8 +44,8 @@ type World struct {
 
 	Objects     map[kube.Ref]kube.Object
 	Specs       map[string]proxy.Spec
-	Switches    map[layout.Switch]string
-	SwitchPlace map[layout.Switch]installer.Switch
+	Switches    map[layout.SwitchName]string
+	SwitchPlace map[layout.SwitchName]installer.Switch
 	Daemons     map[kube.Ref]*Daemon
 	Borrowed    map[kube.Ref]string   // ConfigMaps and Secrets that another DaemonSet mounts, and which one
 	HasPolicies bool                  // the API serves admission policies

@@ -44,8 +44,8 @@ type Verdict struct {
 // Healthy reports whether no fault was found.
 func (v Verdict) Healthy() bool { return v.Kind == 0 }
 
-// Lasting reports whether a restart is of no use.
-func (v Verdict) Lasting() bool { return v.Kind == Settings || v.Kind == Permission }
+// SurvivesRestart reports whether a restart is of no use.
+func (v Verdict) SurvivesRestart() bool { return v.Kind == Settings || v.Kind == Permission }
 
 // Acceptable reports whether an operator could mean to live with the fault.
 func (v Verdict) Acceptable() bool { return v.Kind == Settings || v.Kind == Traffic }
