@@ -35,14 +35,21 @@ type suspect struct {
 	// workedHere is set if the way answered the same client before.
 	workedHere bool
 
-	alive  float64 // the share of its endpoints that answered directly at the last look
-	steady int     // looks in a row that showed the fault
+	alive    float64 // the share of its endpoints that answered directly at the last look
+	allAlive bool    // every one of them did
+	steady   int     // looks in a row that showed the fault
 }
 
 // blame returns the suspects that are the node's fault.
 func (p *prober) blame(ctx context.Context, api kube.Reader, suspects []suspect) ([]Finding, error) {
 	for i := range suspects {
 		suspects[i].alive = 1
+	}
+	if p.outage {
+		lost, err := p.confirmOutage(ctx, api, slices.Clone(suspects))
+		if err != nil || len(lost) > 0 {
+			return lost, err
+		}
 	}
 	for look := 1; len(suspects) > 0; look++ {
 		select {
@@ -57,7 +64,7 @@ func (p *prober) blame(ctx context.Context, api kube.Reader, suspects []suspect)
 			suspects, err = p.refresh(ctx, api, suspects)
 		}
 		if err == nil {
-			suspects, err = p.look(ctx, suspects)
+			suspects, err = p.look(ctx, suspects, gentle)
 		}
 		if err != nil {
 			return nil, err
@@ -70,6 +77,23 @@ func (p *prober) blame(ctx context.Context, api kube.Reader, suspects []suspect)
 		}
 	}
 	return nil, nil
+}
+
+// confirmOutage is the short way for a node that serves nothing, where each second of doubt is one more without Services. One
+// look is enough if the API or DNS still gives the node no answer while all its endpoints do. Otherwise the result is empty.
+func (p *prober) confirmOutage(ctx context.Context, api kube.Reader, suspects []suspect) ([]Finding, error) {
+	suspects, err := p.refresh(ctx, api, suspects)
+	if err == nil {
+		suspects, err = p.look(ctx, suspects, func(int) Pace { return brisk() })
+	}
+	if err != nil {
+		return nil, err
+	}
+	certain := slices.DeleteFunc(suspects, func(s suspect) bool { return s.good > 0 || !s.allAlive })
+	if !slices.ContainsFunc(certain, func(s suspect) bool { return isRepeated(s.Way) && s.From == ways.FromNode }) {
+		return nil, nil
+	}
+	return findingsOf(certain), nil
 }
 
 func findingsOf(suspects []suspect) []Finding {
@@ -128,7 +152,7 @@ func sameEndpoints(a, b []ways.Endpoint) bool {
 }
 
 // look tries the suspects and their endpoints once more, and keeps those that are still unexplained.
-func (p *prober) look(ctx context.Context, suspects []suspect) ([]suspect, error) {
+func (p *prober) look(ctx context.Context, suspects []suspect, pace func(tries int) Pace) ([]suspect, error) {
 	var r round
 	for _, s := range suspects {
 		r.add(s.Way, s.triesNeeded())
@@ -139,7 +163,7 @@ func (p *prober) look(ctx context.Context, suspects []suspect) ([]suspect, error
 			}
 		}
 	}
-	if err := p.run(ctx, &r, gentle); err != nil {
+	if err := p.run(ctx, &r, pace); err != nil {
 		return nil, err
 	}
 	var kept []suspect
@@ -203,6 +227,7 @@ func (s suspect) directTimes() int {
 // explainedByEndpoints reports whether the direct tries of the round account for the way's failures. It sets s.alive.
 func (s *suspect) explainedByEndpoints(r *round) bool {
 	alive, flaky, known := s.aliveShare(r)
+	s.allAlive = known && alive == 1
 	switch {
 	case !known:
 		// Without a shell or a client, all that we know is that the API calls the endpoints ready.

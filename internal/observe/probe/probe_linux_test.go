@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 const (
@@ -201,6 +202,25 @@ func TestTroubledBackEndsAreNoAlarm(t *testing.T) {
 			n.requireUnseen()
 		})
 	}
+}
+
+func TestANodeThatServesNothingIsBlamedAfterOneMoreLook(t *testing.T) {
+	t.Parallel()
+	n := newNetwork(t)
+	withCart(n)
+	withAPI(n)
+	v := n.vantage("perl")
+	before := n.take(v)
+	shell, trips := v.Node, 0
+	v.Node = remote.RunnerFunc(func(ctx context.Context, script string) ([]byte, error) {
+		trips++
+		return shell.Run(ctx, script)
+	})
+	n.program()
+	lost := n.lost(before, v)
+	assert.Contains(t, lost, "default/kubernetes (cluster-ip 10.96.0.1:443) from the node does not answer")
+	assert.Contains(t, lost, "shop/cart (cluster-ip 10.96.0.7:80) from a pod does not answer")
+	assert.Equal(t, 2, trips)
 }
 
 func TestADeadEndpointHidesNoLoss(t *testing.T) {

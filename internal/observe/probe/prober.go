@@ -118,6 +118,7 @@ type prober struct {
 	apiAddress     netip.AddrPort      // of its Service
 	wantsListeners bool
 	inRun          bool // the node waits to be put back, and the list may be old
+	outage         bool // in a run, the last sweep found that the node serves nothing
 }
 
 // run makes the round's tries. It fails only if the node cannot be asked.
@@ -209,6 +210,10 @@ func (p *prober) try(ctx context.Context, list []ways.Way) ([]Finding, error) {
 			again = append(again, i)
 		}
 	}
+	p.outage = p.inRun && isOutage(findings)
+	if p.outage {
+		return findings, nil
+	}
 	if err := p.run(ctx, &second, gentle); err != nil {
 		return nil, err
 	}
@@ -219,6 +224,21 @@ func (p *prober) try(ctx context.Context, list []ways.Way) ([]Finding, error) {
 		}
 	}
 	return findings, nil
+}
+
+// isOutage reports whether nothing answers the node, not even one of the many tries of the API or DNS.
+func isOutage(findings []Finding) bool {
+	essentialIsDead := false
+	for _, finding := range findings {
+		if finding.From != ways.FromNode {
+			continue
+		}
+		if finding.good > 0 {
+			return false
+		}
+		essentialIsDead = essentialIsDead || isRepeated(finding.Way) && finding.State.Fails()
+	}
+	return essentialIsDead
 }
 
 // tryChoosingPod is try for the ways that pick keeps. If the pod turns out to be of no use, as one in a mesh is, the next
