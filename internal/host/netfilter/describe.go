@@ -18,7 +18,7 @@ func Describe(ctx context.Context, runner remote.Runner, scope Scope) (string, e
 	var out strings.Builder
 	list := func(prefix string, items ...string) {
 		for _, item := range items {
-			out.WriteString(prefix + " " + display.OneLine(item) + "\n")
+			out.WriteString(prefix + " " + display.Safe(item) + "\n")
 		}
 	}
 	p := n.plan
