@@ -41,7 +41,7 @@ func TestADeadNodeIsPassedOverAndCaughtUp(t *testing.T) {
 		l.succeeds("status").says("w2: is passed over")
 		l.succeeds("run", "--mode", "nftables").says("Left for later: w2")
 		l.reportsMode("nftables", "cp1", "w1")
-		l.isSettled()
+		l.succeeds("run").says("changed: 0, failed: 0")
 	})
 	l.must(l.Reboot(l.ctx, "w2"))
 	l.kubectl("wait", "node/w2", "--for=condition=Ready", "--timeout", patience.String())

@@ -92,7 +92,7 @@ func TestTheRequestSurvives(t *testing.T) {
 func TestWhatAFlagAskedForStays(t *testing.T) {
 	l := sharedLab(t)
 	start := l.contents()
-	l.succeeds("run", "--mode", "nftables", "--set", "iptables.syncPeriod=41s")
+	l.succeeds("run", "--mode", "nftables", "--set", "nftables.syncPeriod=41s")
 	assert.Equal(t, `"41s"`, string(l.configz("w1")["SyncPeriod"]))
 	assert.Equal(t, "nftables", l.status()["w1"].Mode)
 	status := l.succeeds("status")
