@@ -64,7 +64,7 @@ func TestOneWriteMovesANodeWithoutStaticPods(t *testing.T) {
 	}, "w2")
 	l.runs(forms{"w2": daemonSet})
 	assert.NotEqual(t, before, l.proxies()["w2"])
-	assert.Contains(t, string(l.configz("w2")["IPTables"]), "17s")
+	assert.JSONEq(t, `"17s"`, string(l.configz("w2")["SyncPeriod"]))
 }
 
 func (l *lab) answersSSH(node string) bool {
@@ -175,7 +175,6 @@ func TestKubeadmWritesItsDaemonSetInMidRun(t *testing.T) {
 	}
 	t.Run("a change of mode", func(t *testing.T) {
 		l := sharedLab(t)
-		t.Cleanup(func() { l.must(l.SetMode(l.ctx, cluster.IPTables)) })
 		interfered(l, "--mode", "nftables")
 		l.runs(l.all(daemonSet))
 		l.runsMode(cluster.NFTables, l.Nodes()...)
