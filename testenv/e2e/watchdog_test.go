@@ -167,6 +167,10 @@ func TestARebootBetweenAUnitAndADaemonSet(t *testing.T) {
 
 func TestKubeadmWritesItsDaemonSetInMidRun(t *testing.T) {
 	interfered := func(l *lab, args ...string) {
+		// Earlier tests have edited the pod. Start from kubeadm's own, so that its next write takes only the gate away.
+		l.must(l.InstallAddon(l.ctx))
+		l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
+		l.awaitForms(l.all(daemonSet))
 		l.start("run", append(args, "--serial", "1")...).
 			at("changed +w2: start a watchdog", func() { l.must(l.InstallAddon(l.ctx)) }).
 			wait().exits(0).says("lost the gate")

@@ -96,6 +96,32 @@ func TestAGateThatIsLostInMidRunIsPutBack(t *testing.T) {
 	}
 }
 
+func TestAnInstallerThatChangesThePodInMidRun(t *testing.T) {
+	installers := kube.DaemonSets.In(kube.System, layout.InstallerName)
+	interfered := func(l *lab, command string) outcome {
+		return l.tryWith(l.t.Context(), once("patch node w2", func() {
+			l.Patch(installers, "{spec: {template: {spec: {affinity: null, terminationGracePeriodSeconds: 7}}}}")
+		}), command)
+	}
+	t.Run("keeps the proxy, and the run stops", func(t *testing.T) {
+		within(t, sim.Options{}, func(l *lab) {
+			o := interfered(l, "run --set iptables.syncPeriod=7s --serial 1")
+			require.Equal(l.t, 1, o.code, o.log())
+			assert.Regexp(l.t, "change who manages kube-proxy.*kpmigrate run -i", o.String())
+			assert.NotNil(l.t, l.Object(installers))
+			assert.Nil(l.t, l.Object(layout.Policy()))
+			l.expect(allDaemons)
+		})
+	})
+	t.Run("unless a finished node has lost its rules", func(t *testing.T) {
+		within(t, sim.Options{}, func(l *lab) {
+			o := interfered(l, "run --mode nftables --serial 1")
+			require.Zero(l.t, o.code, o.log())
+			l.runsMode("nftables")
+		})
+	})
+}
+
 func TestMaxFailures(t *testing.T) {
 	for name, c := range map[string]struct {
 		broken      []string
