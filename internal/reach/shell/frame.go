@@ -23,7 +23,8 @@ var ErrTooMuchOutput = fmt.Errorf("the host sent more than %d MiB of output", Ma
 type shell struct {
 	stdin          io.Writer
 	stdout, stderr inbox
-	tty            bool // then both streams arrive on stdout
+	tty            bool            // then both streams arrive on stdout
+	connection     context.Context // life ends with it, but a moment later
 	life           context.Context
 	end            context.CancelCauseFunc
 }
@@ -36,7 +37,7 @@ type inbox struct {
 }
 
 func newShell(p *Process, tty bool) *shell {
-	s := &shell{stdin: p.Stdin, tty: tty}
+	s := &shell{stdin: p.Stdin, tty: tty, connection: p.Life}
 	s.life, s.end = context.WithCancelCause(p.Life)
 	context.AfterFunc(s.life, p.Close)
 	s.stdout.chunks, s.stderr.chunks = s.pump(p.Stdout), s.pump(p.Stderr)
@@ -119,12 +120,21 @@ func (s *shell) readUntil(ctx context.Context, in *inbox, marker string) ([]byte
 			return before, nil
 		}
 		if in.chunks == nil {
-			return nil, remote.Interrupted("the connection or the shell ended")
+			return nil, s.whyEnded()
 		}
 		if err := s.receive(ctx); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// whyEnded explains the end of the output. A connection that we give up, as after unanswered keep-alives, closes its
+// streams too, and that may be noticed first.
+func (s *shell) whyEnded() error {
+	if s.connection.Err() != nil {
+		return remote.Stopped(s.connection)
+	}
+	return remote.Interrupted("the connection or the shell ended")
 }
 
 // alive reports whether the shell can take a script. It drops what stray background processes have printed.
