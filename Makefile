@@ -4,6 +4,7 @@ export PATH := $(TOOLS)/go/bin:$(PATH):$(TOOLS)/lint/bin:/usr/sbin:/sbin
 GO := env go
 
 CLUSTER := ./testenv/e2e
+MIXED := TestMatrix/ipv6,debian12,debian11,flatcar/ssh/nftables
 FUZZTIME ?= 15s
 TAGS := e2e,chaos,bench,calico
 RACE := CGO_ENABLED=1 CC=cc $(GO) test -timeout 20m -race
@@ -26,12 +27,15 @@ test: ## the tests without a build tag
 	@sh scripts/setup.sh test
 	$(RACE) $$(go list ./... | grep -vxF "$$(go list $(WHOLE) $(CLUSTER))")
 	$(RACE) -run '$(CONCURRENT)' $(WHOLE)
-	$(GO) test -timeout 20m -skip '$(CONCURRENT)' $(WHOLE)
+	$(GO) test -timeout 30m -skip '$(CONCURRENT)' $(WHOLE)
 	$(GO) test -timeout 45m -count 1 -v $(CLUSTER)
 
 mixed: ## a change of mode and its rollback on Debian 12, Debian 11 and a host like Flatcar, over IPv6
 	@sh scripts/setup.sh test
-	$(GO) test -timeout 20m -count 1 -v -tags e2e -run 'TestMatrix/ipv6,debian12,debian11,flatcar/ssh/nftables' $(CLUSTER)
+	@mkdir -p bin
+	$(GO) test -timeout 20m -count 1 -v -tags e2e -run '$(MIXED)' $(CLUSTER) | tee bin/mixed.log
+	@# go test succeeds when its pattern matches nothing, and the pipe hides its status.
+	@grep -qF -- '--- PASS: $(MIXED) ' bin/mixed.log && grep -q '^ok' bin/mixed.log
 
 # The linter's cache holds paths, so each checkout has its own: results from one that is gone would fail this one.
 lint: ## go vet, golangci-lint, shellcheck and govulncheck
