@@ -107,6 +107,9 @@ func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
 	if ds.Status.ObservedGeneration < ds.Generation {
 		return wait.Pendingf("the controller manager has not seen the change to %s", t.Ref)
 	}
+	if err := checkAdopted(ctx, env, ds); err != nil {
+		return err
+	}
 	updated, all := ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled
 	if updated < all {
 		left, err := restamp(ctx, env, ds)
@@ -123,6 +126,29 @@ func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
 		return wait.Pending(err)
 	}
 	return err
+}
+
+// checkAdopted holds a new DaemonSet back until its status counts the pods that it is to adopt. Before that, "0 of 0 up
+// to date" would pass for done, and the pods, once adopted, would be replaced.
+func checkAdopted(ctx context.Context, env *Env, ds *appsv1.DaemonSet) error {
+	if ds.Generation > 1 {
+		return nil
+	}
+	nodes := map[string]bool{}
+	err := kube.Each(ctx, env.API.Reader, selected(kube.Pods, ds), func(pod *corev1.Pod) {
+		adoptable := metav1.GetControllerOf(pod) == nil || metav1.IsControlledBy(pod, ds)
+		if adoptable && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && !kube.PodHasEnded(pod) {
+			nodes[pod.Spec.NodeName] = true
+		}
+	})
+	if err != nil {
+		return err
+	}
+	counted := int(ds.Status.CurrentNumberScheduled + ds.Status.NumberMisscheduled)
+	if counted < len(nodes) {
+		return wait.Pendingf("daemonset %s has adopted the pods of %d of %d nodes", ds.Name, counted, len(nodes))
+	}
+	return nil
 }
 
 func selected(kind kube.Kind, ds *appsv1.DaemonSet) kube.Query {
