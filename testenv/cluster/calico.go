@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -68,6 +70,24 @@ func (c *Cluster) InstallCalico(ctx context.Context, folder string) error {
 		}
 	}
 	return c.usePodNetworkOfCalico(ctx)
+}
+
+// SpoilCalicosPrograms empties the BPF objects that Felix attaches to interfaces, so that it starts in eBPF mode and
+// then cannot load them, as on a kernel that refuses them. The function that it returns brings them back from the folder.
+func (c *Cluster) SpoilCalicosPrograms(folder string) (mend func(context.Context) error, err error) {
+	objects := c.path("shared", "calico", "bpf")
+	attached, err := filepath.Glob(filepath.Join(objects, "*_[hw]ep_*.o"))
+	if err != nil || len(attached) == 0 {
+		return nil, cmp.Or(err, fmt.Errorf("%s has none of Felix's objects for interfaces", objects))
+	}
+	for _, object := range attached {
+		if err := os.Truncate(object, 0); err != nil {
+			return nil, err
+		}
+	}
+	return func(ctx context.Context) error {
+		return run(exec.CommandContext(ctx, "cp", "-rLT", filepath.Join(folder, "bpf"), objects))
+	}, nil
 }
 
 // checkOwnCgroup makes sure that what a node takes for the root of cgroup v2 is a group that the lab made for it.

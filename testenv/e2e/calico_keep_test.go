@@ -3,40 +3,196 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
-func TestRealCalicoKeepsEveryHealthPort(t *testing.T) {
-	l := calicoLab(t)
-	l.keepsHealthChecks(func() {
-		for _, node := range l.Nodes() {
-			l.sh(node, `curl -fsSm3 "http://$1:10256/healthz"`, l.Address(node))
+// outside stands for the operator's machine, where a node's name could stand.
+const outside = "outside"
+
+// route is a plain TCP connection, which owes nothing to kpmigrate's own probe.
+type route struct {
+	from    string // a node, or outside
+	address string
+	port    int
+}
+
+func (l *lab) connects(p route) bool {
+	ctx, cancel := context.WithTimeout(l.ctx, 2*time.Second)
+	defer cancel()
+	port := strconv.Itoa(p.port)
+	if p.from != outside {
+		_, err := l.Run(l.ctx, p.from, `timeout 2 bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2"`, p.address, port)
+		return err == nil
+	}
+	conn, err := l.Dial(ctx, "tcp", net.JoinHostPort(p.address, port))
+	return err == nil && conn.Close() == nil
+}
+
+// alwaysConnects tries often enough to meet each of three endpoints.
+func (l *lab) alwaysConnects(p route) bool {
+	for range 12 {
+		if !l.connects(p) {
+			return false
 		}
+	}
+	return true
+}
+
+func (l *lab) awaitRoute(p route) {
+	l.t.Helper()
+	l.eventually(func() error {
+		if !l.alwaysConnects(p) {
+			return fmt.Errorf("%+v does not always connect", p)
+		}
+		return nil
 	})
 }
 
-func TestRealCalicosLossesAreForeseen(t *testing.T) {
-	l := calicoLab(t)
-	l.foreseesCalicosLosses()
-	l.fails("run", append(switchover(), "--limit", "w1")...).says("all nodes at once")
+func TestRealCalicoKeepsEveryWayInAndNoApplicationNotices(t *testing.T) {
+	l := openShop(calicoLab(t))
+	web := l.webPodOn("w1")
+	opened := l.passiveOpens(web)
+	ownPorts := l.healthChecks(10256)
+	saved := filepath.Join(t.TempDir(), "before.json")
+	l.succeeds("check", "--out", saved)
+
+	// The shop has a floating address, which only the other nodes lose.
+	args := switchover("--allow=broken-services=secondary-node-port")
+	l.foresees("peer-addresses", switchover(), floatingAddress)
+	l.keepsHealthChecks(args, func() {
+		assert.Equal(t, ownPorts, l.healthChecks(10256), "port 10256 under Felix")
+		l.part("status, plan and check", func(l *lab) {
+			l.succeeds("status")
+			l.succeeds("plan", "--detailed-exitcode")
+			l.succeeds("check", "--since", saved)
+		})
+		assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+		assert.Equal(t, opened, l.passiveOpens(web), "connections that a pod's kernel completed")
+
+		assert.True(t, l.alwaysConnects(route{outside, floatingAddress, cluster.WebNodePort}), "a NodePort on the floating address")
+		assert.True(t, l.connects(route{"w1", web.Status.PodIP, 8080}))
+		assert.NotEqual(t, opened, l.passiveOpens(web), "a plain connection is counted")
+		opened = l.passiveOpens(web)
+	})
+	assert.Equal(t, ownPorts, l.healthChecks(10256), "port 10256 under kube-proxy again")
+	l.succeeds("check", "--since", saved)
+	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+	assert.Equal(t, opened, l.passiveOpens(web), "connections that a pod's kernel completed")
 }
 
-func TestRealCalicoServesANICOfAnyName(t *testing.T) {
+// guardedPort is the NodePort of addGuardedService.
+const guardedPort = 30082
+
+// addGuardedService makes default/guarded, whose one pod is on w1 and has the label app=guarded for the policy to select.
+func (l *lab) addGuardedService(policy string) {
+	l.t.Helper()
+	l.create(policy)
+	l.create(`{apiVersion: v1, kind: Pod, metadata: {name: guarded, labels: {app: guarded}}, spec: {nodeName: w1,
+  terminationGracePeriodSeconds: 0, containers: [{name: web, image: "example.test/busybox:1", command: [httpd, -f, -p, "8080"]}]}}`)
+	l.create(serviceNamed("guarded", fmt.Sprintf("type: NodePort, selector: {app: guarded}, ports: [{port: 8080, nodePort: %d}]", guardedPort)))
+}
+
+// TestRealCalicoLosesWhatThePlanForesees holds each refusal against the real loss: a plan that cries wolf is wrong too.
+func TestRealCalicoLosesWhatThePlanForesees(t *testing.T) {
+	const localPort, second = 30081, "10.77.0.99"
 	l := calicoLab(t)
-	rename := func(from, to string) {
-		// The routes of a link go when it is taken down.
-		l.sh("w1", `routes=$(ip route show dev "$1" | grep via); ip link set "$1" down && ip link set "$1" name "$2" up &&
-			echo "$routes" | while read -r route; do ip route replace $route dev "$2"; done`, from, to)
-		l.must(l.AwaitServices(l.ctx))
+	probe, err := l.StartProbe(l.ctx, "cp1") // for its Service, whose endpoints are outside the cluster
+	l.must(err)
+	defer probe.Stop()
+	l.addGuardedService(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: inside}, spec: {podSelector: {matchLabels: {app: guarded}},
+  ingress: [{from: [{ipBlock: {cidr: 10.244.0.0/16}}, {ipBlock: {cidr: 10.77.0.0/24, except: [10.77.0.1/32]}}]}]}}`)
+	l.create(serviceNamed("local", fmt.Sprintf("type: NodePort, internalTrafficPolicy: Local, ports: [{port: 8080, nodePort: %d}]", localPort)))
+	l.create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: local, labels: {kubernetes.io/service-name: local}},
+  addressType: IPv4, endpoints: [{addresses: [` + l.webPodOn("w1").Status.PodIP + `], nodeName: w1}], ports: [{port: 8080}]}`)
+	l.addAddress("w2", second)
+
+	losses := []struct {
+		feature, names string
+		route          route
+	}{
+		{"node-as-source", "default/guarded", route{outside, l.Address("w1"), guardedPort}},
+		{"internal-local-node-ports", "default/local", route{outside, l.Address("w2"), localPort}},
+		{"outside-endpoints", "default/" + cluster.ProbeService, route{outside, l.Address("w1"), cluster.ProbeNodePort}},
+		{"peer-addresses", second, route{"w1", second, cluster.WebNodePort}},
+		{"localhost-node-ports", "default/web", route{"w1", "127.0.0.1", cluster.WebNodePort}},
 	}
-	rename("eth0", "lan0")
-	defer rename("lan0", "eth0")
+	for _, loss := range losses {
+		l.awaitRoute(loss.route)
+		l.foresees(loss.feature, switchover(), loss.names)
+	}
+
+	saved := filepath.Join(t.TempDir(), "before.json")
+	l.succeeds("check", "--out", saved)
+	l.succeeds("run", switchover(allowProbe, "--allow=broken-services=default/guarded,default/local,secondary-node-port", "--allow=localhost-nodeports")...)
+	for _, loss := range losses {
+		assert.False(t, l.connects(loss.route), "%s is not lost", loss.feature)
+	}
+	for _, kept := range []route{{"w2", l.Address("w1"), guardedPort}, {outside, l.Address("w1"), localPort}, {outside, second, cluster.WebNodePort}} {
+		assert.True(t, l.alwaysConnects(kept), "%+v", kept)
+	}
+
+	l.part("check sees them too, although the nodes balance their own connections", func(l *lab) {
+		l.fails("check", "--since", saved).says("default/guarded", "default/local", "from outside")
+	})
+
+	l.succeeds("rollback")
+	for _, loss := range losses {
+		assert.True(t, l.alwaysConnects(loss.route), "%s is not back", loss.feature)
+	}
+}
+
+// renameNIC lasts until the test ends.
+func (l *lab) renameNIC(node, name string) {
+	l.t.Helper()
+	// The routes of a link go when it is taken down.
+	const rename = `routes=$(ip route show dev "$1" | grep via); ip link set "$1" down && ip link set "$1" name "$2" up &&
+		echo "$routes" | while read -r route; do ip route replace $route dev "$2"; done`
+	l.sh(node, rename, "eth0", name)
+	l.t.Cleanup(func() { l.sh(node, rename, name, "eth0") })
+	l.awaitRoute(route{outside, l.Address(node), cluster.WebNodePort})
+}
+
+func TestRealCalicoIsGivenANICOfAnyNameAndSparesAMesh(t *testing.T) {
+	l := calicoLab(t)
+	l.renameNIC("w1", "lan0")
+	l.create(meshedPod)
 	start := l.felixSpec()
 	l.succeeds("run", switchover()...)
 	assert.Contains(t, l.felixSpec(), `|^lan0$`)
+	assert.Contains(t, l.felixSpec(), `"bpfConnectTimeLoadBalancing":"Disabled"`)
+	for _, node := range l.Nodes() {
+		assert.True(t, l.alwaysConnects(route{outside, l.Address(node), cluster.WebNodePort}), node)
+	}
 	l.servicesWork()
 	l.succeeds("rollback")
 	assert.Equal(t, start, l.felixSpec())
+	l.servicesWork()
+}
+
+// TestRealCalicoFoolsNoProbeFromOutside has a loss that no plan foresees, since the policy is of Calico's own kind. Only
+// a client that is really outside meets it: another node balances its own connections, and is admitted.
+func TestRealCalicoFoolsNoProbeFromOutside(t *testing.T) {
+	l := calicoLab(t)
+	l.addGuardedService(`{apiVersion: crd.projectcalico.org/v1, kind: NetworkPolicy, metadata: {name: default.inside}, spec: {tier: default,
+  selector: "app == 'guarded'", types: [Ingress], ingress: [{action: Allow, source: {notNets: [10.77.0.1/32]}}]}}`)
+	fromOutside := route{outside, l.Address("w1"), guardedPort}
+	l.awaitRoute(fromOutside)
+	felix, proxies := l.felixSpec(), l.proxies()
+
+	l.fails("run", switchover()...).says("default/guarded", "from outside")
+	assert.Equal(t, proxies, l.proxies())
+	l.usesEBPF(false)
+	assert.True(t, l.alwaysConnects(fromOutside))
+	l.succeeds("rollback")
+	assert.Equal(t, felix, l.felixSpec())
 }

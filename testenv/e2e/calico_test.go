@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -15,35 +14,6 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
-
-// calicoLab returns a cluster whose network is real Calico. One that `testenv up` started stays so.
-func calicoLab(t *testing.T) *lab {
-	t.Helper()
-	folder := os.Getenv(cluster.CalicoVariable)
-	if folder == "" {
-		t.Fatalf("NOT RUN: %s does not name a folder with Calico's programs; docs/dev/testenv.md says what it must hold", cluster.CalicoVariable)
-	}
-	l := defaultLab(t)
-	if l.kubectl("-n", system, "get", "daemonsets", "-l", "k8s-app=calico-node", "-o", "name") == "" {
-		l.must(l.InstallCalico(l.ctx, folder))
-	}
-	l.must(l.DialFromCgroups())
-	return l
-}
-
-// usesEBPF goes by the device that Felix makes in that mode alone.
-func (l *lab) usesEBPF(want bool) {
-	l.t.Helper()
-	for _, node := range l.Nodes() {
-		assert.Equal(l.t, want, strings.Contains(l.sh(node, "ip route"), "bpfin.cali"), "eBPF on %s", node)
-	}
-}
-
-// servicesWork sends traffic for a while, all of which must arrive.
-func (l *lab) servicesWork() {
-	l.t.Helper()
-	l.harmless(func() { time.Sleep(3 * time.Second) })
-}
 
 // sum adds up the nodes' counts.
 func sum(report cluster.Report) (requests, failures, broken int) {
@@ -74,9 +44,9 @@ func (l *lab) inTwoParts(line, command string, args ...string) (before, after in
 func TestRealCalicoThereAndBack(t *testing.T) {
 	l := calicoLab(t)
 	l.servicesWork()
-	felix := l.kubectl("get", "felixconfiguration/default", "-o", "jsonpath={.spec}")
+	felix := l.felixSpec()
 
-	_, failed := l.inTwoParts("on each node, probe them again", "run", switchover()...)
+	_, failed := l.inTwoParts("on each node, probe them again", "run", switchover(allowProbe)...)
 	assert.Zero(t, failed, "new connections that the removal failed")
 	l.isClean(l.Nodes()...)
 	l.usesEBPF(true)
@@ -87,7 +57,41 @@ func TestRealCalicoThereAndBack(t *testing.T) {
 	l.runs(l.all(daemonSet))
 	l.usesEBPF(false)
 	l.servicesWork()
-	assert.Equal(t, felix, l.kubectl("get", "felixconfiguration/default", "-o", "jsonpath={.spec}"))
+	assert.Equal(t, felix, l.felixSpec())
+}
+
+// TestRealCalicoThatCannotLoadIsSwitchedOffSoon also covers the steps before the switch, since it needs them anyway.
+func TestRealCalicoThatCannotLoadIsSwitchedOffSoon(t *testing.T) {
+	l := calicoLab(t)
+	l.forgetAPIAddress()
+	felix, proxies := l.felixSpec(), l.proxies()
+	l.part("a limit is refused", func(l *lab) {
+		l.storesNothing(func() { l.fails("run", switchover("--limit", "w1")...).says("all nodes at once") })
+		assert.Equal(l.t, felix, l.felixSpec())
+	})
+
+	mend, err := l.SpoilCalicosPrograms(os.Getenv(cluster.CalicoVariable))
+	l.must(err)
+	t.Cleanup(func() { l.must(mend(l.ctx)) })
+	agents := l.watchAgents()
+	l.measure(func() {
+		run := l.start("run", switchover(allowProbe, "--serial=100%", "--wait-timeout=3m", "-v")...).until("set bpfEnabled: true")
+		switched := time.Now()
+		started, mostUnavailable := agents()
+		assert.Equal(t, len(l.Nodes()), started, "agents that were restarted")
+		assert.Equal(t, 1, mostUnavailable, "agents unavailable at once, which the manifest's maxUnavailable limits")
+
+		run.until("unset bpfEnabled")
+		outage := time.Since(switched)
+		t.Logf("eBPF was on for %s", outage.Round(time.Second))
+		assert.Less(t, outage, time.Minute)
+		run.wait().exits(1).says("traffic has failed")
+	})
+	assert.Equal(t, proxies, l.proxies())
+	l.usesEBPF(false)
+	l.servicesWork()
+	l.succeeds("rollback")
+	assert.Equal(t, felix, l.felixSpec())
 }
 
 func TestRealCalicoKilled(t *testing.T) {
@@ -107,7 +111,7 @@ func TestRealCalicoKilled(t *testing.T) {
 		delay := time.Duration(random.Int64N(int64(2 * time.Second))).Round(time.Millisecond)
 		l.step(fmt.Sprintf("%s %s after %s", story.killed, delay, story.after), func(l *lab) {
 			l.measure(func() {
-				args := switchover()
+				args := switchover(allowProbe)
 				if story.killed == "rollback" {
 					l.succeeds("run", args...)
 					args = nil
@@ -133,16 +137,16 @@ func TestRealCalicoAfterKubespraysUpgrade(t *testing.T) {
 	l := calicoLab(t)
 	l.succeeds("run", switchover()...)
 	// It was not kpmigrate that made this cluster, and Felix has its default clean-up.
-	l.kubectl("patch", "felixconfiguration/default", "--type=merge", "-p", `{"spec": {"bpfKubeProxyIptablesCleanupEnabled": null}}`)
+	l.patchFelix(`{"bpfKubeProxyIptablesCleanupEnabled": null}`)
 	l.kubectl("-n", system, "delete", "configmap/kpmigrate", "validatingadmissionpolicybinding/kpmigrate", "validatingadmissionpolicy/kpmigrate")
 	l.kubectl("label", "nodes", "--all", "kpmigrate.io/proxy-")
 	inventory := "--inventory=" + l.file("kubespray.yaml", "all: {vars: {kube_network_plugin: calico, calico_bpf_enabled: true}}\n")
 	l.must(l.InstallAddon(l.ctx))
 	l.must(l.AwaitProxies(l.ctx))
-	l.kubectl("-n", system, "wait", "--for=condition=Ready", "pods", "-l", "k8s-app=calico-node", "--timeout=2m")
+	l.awaitFelix(true)
 
 	l.start("plan", inventory, "--detailed-exitcode").wait().exits(2).says("calico_bpf_enabled")
-	l.connectable(func() { l.succeeds("run", inventory, "--to", none, "--yes") })
+	l.connectable(func() { l.succeeds("run", inventory, "--to", none, "--yes", allowProbe) })
 	l.isClean(l.Nodes()...)
 	l.startsNoProxy(func() {
 		l.must(l.InstallAddon(l.ctx))

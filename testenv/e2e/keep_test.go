@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -32,35 +31,37 @@ func (l *lab) addAddress(node, address string) {
 	l.t.Cleanup(func() { l.sh(node, `ip addr del "$1/24" dev eth0 2>/dev/null || :`, address) })
 }
 
-// healthChecks returns what a balancer would hear from each node on the port of ingress, at the first try.
-func (l *lab) healthChecks() map[string]string {
+// healthChecks returns what a balancer would hear from each node on a health port, at the first try.
+func (l *lab) healthChecks(port int) map[string]string {
 	l.t.Helper()
 	statuses := map[string]string{}
 	for _, node := range l.Nodes() {
+		url := fmt.Sprintf("http://%s:%d/healthz", l.Address(node), port)
 		// curl's failure shows as the status 000.
-		status, _ := l.Command(l.ctx, "curl", "-sm5", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", "http://"+l.Address(node)+":32000/healthz").Output()
+		status, _ := l.Command(l.ctx, "curl", "-sm5", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", url).Output()
 		statuses[node] = string(status)
 	}
 	return statuses
 }
 
 // keepsHealthChecks switches to the replacement and back, and checks the port of ingress after each.
-func (l *lab) keepsHealthChecks(whileSwitched func()) {
+func (l *lab) keepsHealthChecks(args []string, whileSwitched func()) {
 	l.t.Helper()
+	const port = 32000
 	l.create(ingress)
 	var before map[string]string
 	l.eventually(func() error {
-		before = l.healthChecks()
+		before = l.healthChecks(port)
 		if before["w1"] != "200" || before["w2"] == "000" || before["cp1"] == "000" {
 			return fmt.Errorf("the health checks answer %v", before)
 		}
 		return nil
 	})
-	l.succeeds("run", switchover()...)
-	assert.Equal(l.t, before, l.healthChecks(), "under the replacement")
+	l.succeeds("run", args...)
+	assert.Equal(l.t, before, l.healthChecks(port), "under the replacement")
 	whileSwitched()
 	l.succeeds("rollback")
-	assert.Equal(l.t, before, l.healthChecks(), "under kube-proxy again")
+	assert.Equal(l.t, before, l.healthChecks(port), "under kube-proxy again")
 	assert.NotContains(l.t, l.kubectl("-n", system, "get", "services"), "kpmigrate")
 }
 
@@ -83,21 +84,4 @@ func (l *lab) foresees(feature string, args []string, phrases ...string) {
 func (l *lab) felixSpec() string {
 	l.t.Helper()
 	return l.kubectl("get", "felixconfiguration/default", "-o", "jsonpath={.spec}")
-}
-
-// foreseesCalicosLosses plans a switch beside each thing that was seen to stop under Calico eBPF.
-func (l *lab) foreseesCalicosLosses() {
-	l.create(strings.Join([]string{
-		serviceNamed("local", "type: NodePort, internalTrafficPolicy: Local, selector: {app: web}, ports: [{port: 80, targetPort: 8080}]"),
-		serviceNamed("database", "type: NodePort, ports: [{port: 5432}]"),
-		`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: database, labels: {kubernetes.io/service-name: database}},
-  addressType: IPv4, endpoints: [{addresses: [10.77.0.1]}], ports: [{port: 5432}]}`,
-		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: inside},
-  spec: {podSelector: {matchLabels: {app: web}}, ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8}}]}]}}`,
-	}, "\n---\n"))
-	l.addAddress("w2", "10.77.0.99")
-	l.foresees("internal-local-node-ports", switchover(), "default/local")
-	l.foresees("outside-endpoints", switchover(), "default/database")
-	l.foresees("node-as-source", switchover(), "default/web")
-	l.foresees("peer-addresses", switchover(), "10.77.0.99")
 }

@@ -92,12 +92,12 @@ func TestCiliumsStandInKeepsAMeshAndHealthChecks(t *testing.T) {
 	})
 	l.step("a floating address", func(l *lab) {
 		l.addAddress("w1", "10.77.0.99")
-		l.succeeds("plan", append(switchover(), "-o", "json")...).says("nodeport-addresses")
+		l.succeeds("plan", switchover("-o", "json")...).says("nodeport-addresses")
 	})
 	l.kubectl("-n", system, "patch", "configmap/cilium-config", "-p", `{"data": {"enable-health-check-nodeport": "false"}}`)
 	l.create(meshedPod)
 	start := config()
-	l.keepsHealthChecks(func() {
+	l.keepsHealthChecks(switchover(), func() {
 		assert.Contains(t, config(), `"bpf-lb-sock-hostns-only":"true"`)
 		assert.Contains(t, config(), `"enable-health-check-nodeport":"true"`)
 	})
@@ -127,10 +127,27 @@ func (l *lab) balanceOnLoopback(node string) {
 	}()
 }
 
+// foreseesCalicosLosses plans a switch beside each thing that was seen to stop under Calico eBPF.
+func (l *lab) foreseesCalicosLosses() {
+	l.create(strings.Join([]string{
+		serviceNamed("local", "type: NodePort, internalTrafficPolicy: Local, selector: {app: web}, ports: [{port: 80, targetPort: 8080}]"),
+		serviceNamed("database", "type: NodePort, ports: [{port: 5432}]"),
+		`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: database, labels: {kubernetes.io/service-name: database}},
+  addressType: IPv4, endpoints: [{addresses: [10.77.0.1]}], ports: [{port: 5432}]}`,
+		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: inside},
+  spec: {podSelector: {matchLabels: {app: web}}, ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8}}]}]}}`,
+	}, "\n---\n"))
+	l.addAddress("w2", "10.77.0.99")
+	l.foresees("internal-local-node-ports", switchover(), "default/local")
+	l.foresees("outside-endpoints", switchover(), "default/database")
+	l.foresees("node-as-source", switchover(), "default/web")
+	l.foresees("peer-addresses", switchover(), "10.77.0.99")
+}
+
 func TestCalicosStandInKeepsAMeshHealthChecksAndTheProxysAddress(t *testing.T) {
 	l := labWith(t, cluster.Calico)
 	l.step("losses", func(l *lab) { l.foreseesCalicosLosses() })
-	l.fails("run", append(switchover(), "--limit", "w1")...).says("all nodes at once", "Nothing was changed")
+	l.fails("run", switchover("--limit", "w1")...).says("all nodes at once", "Nothing was changed")
 
 	l.balanceOnLoopback("w1")
 	l.balanceOnLoopback("w2")
@@ -142,7 +159,7 @@ func TestCalicosStandInKeepsAMeshHealthChecksAndTheProxysAddress(t *testing.T) {
 
 	l.create(meshedPod)
 	start := l.felixSpec()
-	l.keepsHealthChecks(func() {
+	l.keepsHealthChecks(switchover(), func() {
 		assert.Contains(t, l.felixSpec(), `"bpfConnectTimeLoadBalancing":"Disabled"`)
 		assert.Equal(t, "127.0.0.1", l.kubectl("-n", system, "get", "configmap/kubernetes-services-endpoint", "-o", "jsonpath={.data.KUBERNETES_SERVICE_HOST}"))
 	})
@@ -152,7 +169,7 @@ func TestCalicosStandInKeepsAMeshHealthChecksAndTheProxysAddress(t *testing.T) {
 func TestAFelixThatCannotLoadIsSwitchedOffSoon(t *testing.T) {
 	l := labWith(t, cluster.Calico)
 	l.patchFelix(`{"cannotLoad": true}`)
-	run := l.start("run", append(switchover(), "--wait-timeout", "3m", "-v")...).until("set bpfEnabled: true")
+	run := l.start("run", switchover("--wait-timeout", "3m", "-v")...).until("set bpfEnabled: true")
 	switched := time.Now()
 	run.until("unset bpfEnabled")
 	outage := time.Since(switched)

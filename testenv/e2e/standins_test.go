@@ -13,23 +13,18 @@ import (
 
 func TestSwitchToCalicosStandIn(t *testing.T) {
 	l := labWith(t, cluster.Calico)
-	l.switchesAndReturns(func() {})
+	l.switchesAndReturns(switchover(allowProbe), func() {})
 	assert.NotContains(t, l.kubectl("get", "felixconfiguration/default", "-o", "jsonpath={.spec}"), "bpf")
 }
 
 func TestSwitchToCiliumsStandIn(t *testing.T) {
 	l := labWith(t, cluster.Cilium)
-	l.switchesAndReturns(func() {
+	l.switchesAndReturns(switchover(), func() {
 		assert.Empty(t, l.kubectl("-n", system, "get", "ciliumnodeconfigs", "-o", "name"))
 		assert.Empty(t, l.kubectl("get", "nodes", "-l", "kpmigrate.io/replacement", "-o", "name"))
 		assert.JSONEq(t, `{"kube-proxy-replacement": "true", "kube-proxy-replacement-healthz-bind-address": "0.0.0.0:10256"}`,
 			l.kubectl("-n", system, "get", "configmap/cilium-config", "-o", "jsonpath={.data}"))
 	})
-}
-
-func (l *lab) patchFelix(spec string) {
-	l.t.Helper()
-	l.kubectl("patch", "felixconfiguration/default", "--type=merge", "-p", `{"spec": `+spec+`}`)
 }
 
 func TestCalicosStandInSwitchedByHand(t *testing.T) {
@@ -46,7 +41,7 @@ func TestCalicosStandInSwitchedByHand(t *testing.T) {
 	l.step("a removal waits for Felix inside its ready pod", func(l *lab) {
 		l.connectable(func() {
 			l.patchFelix(`{"bpfEnabled": true}`)
-			l.succeeds("run", "--to", none, "--yes")
+			l.succeeds("run", "--to", none, "--yes", allowProbe)
 		})
 	})
 	l.step("a restored proxy keeps its rules", func(l *lab) {

@@ -11,8 +11,17 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
-func switchover() []string {
-	return []string{"--to", none, "--enable-replacement", "--yes"}
+func switchover(more ...string) []string {
+	return append([]string{"--to", none, "--enable-replacement", "--yes"}, more...)
+}
+
+// allowProbe is for a switch to Calico under the traffic probe. Its back ends are outside the cluster, so its NodePort
+// stops for outside clients. The probe itself connects from the nodes, and still counts every failure.
+const allowProbe = "--allow=broken-services=default/" + cluster.ProbeService
+
+func (l *lab) patchFelix(spec string) {
+	l.t.Helper()
+	l.kubectl("patch", "felixconfiguration/default", "--type=merge", "-p", `{"spec": `+spec+`}`)
 }
 
 // labWith returns the shared cluster with a stand-in for the plugin.
@@ -35,17 +44,17 @@ func (l *lab) standInServes(node string) bool {
 }
 
 // switchesAndReturns moves to a stand-in and back, and fails no new connection on either way.
-func (l *lab) switchesAndReturns(between func()) {
+func (l *lab) switchesAndReturns(args []string, between func()) {
 	l.t.Helper()
 	start := l.contents()
 	l.connectable(func() {
-		l.succeeds("run", switchover()...)
+		l.succeeds("run", args...)
 		l.runs(l.all(none))
 		for _, node := range l.Nodes() {
 			assert.True(l.t, l.standInServes(node), node)
 			l.sh(node, `curl -fsSm3 --retry 3 --retry-connrefused "http://$1:10256/healthz"`, l.Address(node))
 		}
-		l.isSettled(switchover()...)
+		l.isSettled(args...)
 		between()
 		l.rollsBackTo(start)
 	})
