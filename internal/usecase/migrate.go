@@ -8,14 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/go-multierror"
-
 	"github.com/kpmigrate/kpmigrate/internal/act/executor"
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
-	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -48,7 +45,6 @@ type Invocation struct {
 
 	secondPart bool // the first part of the run is done
 	replans    int  // how often the run has been planned again because an installer interfered
-	cutShort   *cutShort
 }
 
 func (r *Invocation) rollsBackOnFailure() bool { return r.OnFailure == request.OnFailureRollback }
@@ -136,10 +132,6 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 	if err := r.checkComplete(planned); err != nil {
 		return nil, err
 	}
-	if earlier := r.cutShort; earlier != nil && earlier.forbids(planned) {
-		earlier.result.Err = multierror.Append(earlier.result.Err, errOtherOwner)
-		return s.conclude(ctx, r, earlier.planned, earlier.result)
-	}
 	s.printPlan(ctx, r, w, planned)
 	switch {
 	case planned.Refused() && r.DryRun:
@@ -157,7 +149,7 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 		result = s.execute(ctx, r, lease, w, planned)
 	}
 	if result.CanPlanAgain() && r.replans < maxReplans && ctx.Err() == nil {
-		return s.planAgain(ctx, *r, &cutShort{planned, result})
+		return s.planAgain(ctx, *r, planned)
 	}
 	document, err := s.conclude(ctx, r, planned, result)
 	if err != nil || !planned.Continues {
@@ -181,33 +173,11 @@ func (s *Session) confirm(ctx context.Context, planned *plan.Plan) error {
 // maxReplans ends a run whose installer keeps writing its DaemonSet, as a controller would.
 const maxReplans = 2
 
-// cutShort is the attempt that an installer has interfered with.
-type cutShort struct {
-	planned *plan.Plan
-	result  executor.Result
-}
-
-// forbids holds where the new plan would change the proxy's owner, which the operator has not agreed to. But a node that
-// was done, and whose rules the installer's proxy has wiped, has no Services until the run goes on. That comes first.
-func (c *cutShort) forbids(again *plan.Plan) bool {
-	if again.OwnerEffect == "" || again.OwnerEffect == c.planned.OwnerEffect {
-		return false
-	}
-	wasDone := map[string]bool{}
-	for _, host := range c.result.Hosts {
-		wasDone[host.Plan.Node.Name] = host.Done && host.Plan.Swaps
-	}
-	return !slices.ContainsFunc(again.Nodes, func(n *plan.NodePlan) bool { return wasDone[n.Node.Name] && n.Node.State == layout.Broken })
-}
-
-var errOtherOwner = errors.New("going on would now change who manages kube-proxy, which the plan did not say. " +
-	"That happens when the installer has also changed the pod, such as its image. Read the new plan before you go on")
-
 // planAgain goes on with a run after an installer has started a second proxy on its nodes. The goal is the one that the
 // operator has agreed to.
-func (s *Session) planAgain(ctx context.Context, r Invocation, earlier *cutShort) (*report.Run, error) {
+func (s *Session) planAgain(ctx context.Context, r Invocation, earlier *plan.Plan) (*report.Run, error) {
 	s.Errs.Say("The installer has interfered, so the run looks at the nodes again.")
-	r.cutShort = earlier
+	r.KeepsOwner = earlier.OwnerEffect == ""
 	r.Saved = nil
 	r.replans++
 	s.Confirm = agreed

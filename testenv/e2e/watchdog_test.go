@@ -167,8 +167,8 @@ func TestARebootBetweenAUnitAndADaemonSet(t *testing.T) {
 
 func TestKubeadmWritesItsDaemonSetInMidRun(t *testing.T) {
 	interfered := func(l *lab, args ...string) {
-		// Earlier tests have edited the pod. Start from kubeadm's own, so that its next write takes only the gate away.
-		l.must(l.InstallAddon(l.ctx))
+		// With this edit, kubeadm's write changes the pod as well as the gate, as an upgrade does.
+		l.kubectl("-n", system, "patch", "daemonset/kube-proxy", "-p", `{"spec":{"template":{"spec":{"terminationGracePeriodSeconds":7}}}}`)
 		l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
 		l.awaitForms(l.all(daemonSet))
 		l.start("run", append(args, "--serial", "1")...).
@@ -182,6 +182,7 @@ func TestKubeadmWritesItsDaemonSetInMidRun(t *testing.T) {
 		interfered(l, "--mode", "nftables")
 		l.runs(l.all(daemonSet))
 		l.runsMode(cluster.NFTables, l.Nodes()...)
+		assert.Equal(t, "daemonset.apps/kube-proxy", strings.TrimSpace(l.kubectl("-n", system, "get", "daemonsets", "-o", "name")), "kubeadm keeps the proxy")
 	})
 	t.Run("a change of form", func(t *testing.T) {
 		l := sharedLab(t)

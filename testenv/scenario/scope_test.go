@@ -12,6 +12,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/tasks"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
@@ -96,28 +97,46 @@ func TestAGateThatIsLostInMidRunIsPutBack(t *testing.T) {
 	}
 }
 
-func TestAnInstallerThatChangesThePodInMidRun(t *testing.T) {
+func TestAnInstallerThatChangesThePodKeepsTheProxy(t *testing.T) {
 	installers := kube.DaemonSets.In(kube.System, layout.InstallerName)
-	interfered := func(l *lab, command string) outcome {
-		return l.tryWith(l.t.Context(), once("patch node w2", func() {
-			l.Patch(installers, "{spec: {template: {spec: {affinity: null, terminationGracePeriodSeconds: 7}}}}")
-		}), command)
+	const otherPod = "{spec: {template: {spec: {affinity: null, terminationGracePeriodSeconds: 7}}}}"
+	staysWithInstaller := func(l *lab, mode string) {
+		assert.Contains(l.t, string(l.Object(installers)), `"terminationGracePeriodSeconds":7`)
+		assert.Nil(l.t, l.Object(layout.Policy()))
+		l.expect(allDaemons)
+		l.runsMode(mode)
 	}
-	t.Run("keeps the proxy, and the run stops", func(t *testing.T) {
-		within(t, sim.Options{}, func(l *lab) {
-			o := interfered(l, "run --set iptables.syncPeriod=7s --serial 1")
-			require.Equal(l.t, 1, o.code, o.log())
-			assert.Regexp(l.t, "change who manages kube-proxy.*kpmigrate run -i", o.String())
-			assert.NotNil(l.t, l.Object(installers))
-			assert.Nil(l.t, l.Object(layout.Policy()))
-			l.expect(allDaemons)
+	for change, mode := range map[string]string{"--mode nftables": "nftables", "--set iptables.syncPeriod=7s": "iptables"} {
+		t.Run("in mid-run: "+change, func(t *testing.T) {
+			within(t, sim.Options{}, func(l *lab) {
+				o := l.tryWith(l.t.Context(), once("patch node w2", func() { l.Patch(installers, otherPod) }), "run --serial 1 "+change)
+				require.Zero(l.t, o.code, o.log())
+				staysWithInstaller(l, mode)
+				assert.False(l.t, tasks.IsGated(l.Object(installers)), o.log())
+				l.must("plan --detailed-exitcode")
+			})
 		})
-	})
-	t.Run("unless a finished node has lost its rules", func(t *testing.T) {
+		t.Run("after a canary: "+change, func(t *testing.T) {
+			within(t, sim.Options{}, func(l *lab) {
+				l.must("run --limit w1 " + change)
+				l.Patch(installers, otherPod)
+				l.settled()
+				l.must("run " + change)
+				staysWithInstaller(l, mode)
+				assert.False(l.t, tasks.IsGated(l.Object(installers)))
+			})
+		})
+	}
+	t.Run("also where it can no longer hold the result", func(t *testing.T) {
 		within(t, sim.Options{}, func(l *lab) {
-			o := interfered(l, "run --mode nftables --serial 1")
+			o := l.tryWith(l.t.Context(), once("patch node w2", func() {
+				l.Patch(installers, otherPod)
+				l.Patch(installers, "{spec: {template: {spec: {nodeSelector: {kubernetes.io/hostname: cp1}}}}}")
+			}), "run --serial 1 --mode nftables")
 			require.Zero(l.t, o.code, o.log())
-			l.runsMode("nftables")
+			assert.Contains(l.t, o.String(), "stays in charge until the next run")
+			staysWithInstaller(l, "nftables")
+			assert.Contains(l.t, l.must("plan").String(), "takes the proxy over")
 		})
 	})
 }

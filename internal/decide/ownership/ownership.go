@@ -204,7 +204,7 @@ func (s *endState) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Mo
 		return Keep
 	case !mustOutlastUpgrades:
 		return Leave
-	case !s.canRetire(), awaitsCanary:
+	case !s.canRetire(), awaitsCanary, s.Request.KeepsOwner && s.World.Record.Wanted.Origin == "":
 		return Gate
 	case !s.installerMakesDaemonSet() && !s.wishes.RemovesEverywhere():
 		return Hide

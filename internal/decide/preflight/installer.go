@@ -56,6 +56,8 @@ func gateWillBeOverwritten(c Cluster) finding.List {
 	until := "until a run covers every Node"
 	switch {
 	case !c.World.Accounted():
+	case c.Request.KeepsOwner:
+		until = "until the next run, whose plan will say who is to manage the proxy (" + c.Goal.Owner.Obstacle + ")"
 	case c.Goal.Owner.AwaitsCanary:
 		until = "until the change that was begun under --limit is finished or undone, or the inventory declares that the nodes differ"
 	default:

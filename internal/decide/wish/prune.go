@@ -53,20 +53,9 @@ func (d *decider) withResets(n *facts.Node, spec string) (*inventory.Host, strin
 // withoutPatches makes a proxy anew from the installer's original, with the version, mode and configuration that it has
 // now. A patch cannot be reversed, since nothing says what it replaced.
 func (d *decider) withoutPatches(spec string) (string, error) {
-	original, known := d.Specs[d.originalSpec()]
-	if !known {
+	original := d.originalSpec()
+	if original == "" {
 		return "", errors.New("the proxy from before them is not on record. Declare a patch that undoes them, or roll their run back")
 	}
-	now := d.Settings(spec)
-	fields := proxy.ChangedFields(d.Specs[spec], original)
-	delete(fields, settingMode)
-	overrides := proxy.Overrides{Mode: now.Mode, Config: fields.Config()}
-	if now.Version != original.Settings().Version {
-		var err error
-		overrides.Version, err = proxy.TagFor(original.Settings().Image, now.Version, d.World.Images)
-		if err != nil {
-			return "", err
-		}
-	}
-	return d.Override(original, overrides)
+	return d.replayed(original, spec, original)
 }

@@ -43,7 +43,7 @@ func (d *decider) withSettings(n *facts.Node, w Wish) Wish {
 	present := w.Spec
 	caughtUp := cmp.Or(d.missedSpec(n), present)
 	w.CatchesUp = caughtUp != present
-	host, basedOn := d.withResets(n, caughtUp)
+	host, basedOn := d.withResets(n, d.followingInstaller(n, caughtUp))
 	w.Spec = basedOn
 	w = d.applySettings(w, host, n.KubeletVersion(), d.weKeepItUpToDate(n, w))
 	if basedOn != present {

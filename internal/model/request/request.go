@@ -51,6 +51,10 @@ type Request struct {
 	// JobDeclares is a digest of the job's whole inventory, of which the run may read only a few hosts.
 	JobDeclares map[string]string
 
+	// KeepsOwner forbids taking the proxy from its installer. It is set when a run plans again after the operator has
+	// agreed to a plan without such a takeover.
+	KeepsOwner bool
+
 	deadlineAsTyped string // such as 90m
 }
 
