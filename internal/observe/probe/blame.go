@@ -186,7 +186,7 @@ func (p *prober) look(ctx context.Context, suspects []suspect, pace func(tries i
 func (s suspect) triesNeeded() int {
 	switch {
 	case isRepeated(s.Way):
-		return repeatedTries
+		return 2 * repeatedTries // with half as many, a node that loses every second connection passes one look in a hundred
 	case s.alive == 1:
 		return 2
 	}

@@ -52,7 +52,7 @@ type Pace struct {
 	Every time.Duration
 }
 
-// tryTimeout ends a try before the kernel would send its SYN again.
+// tryTimeout ends a try at about the time when the kernel sends its SYN again.
 const tryTimeout = time.Second
 
 // brisk is 10,000 tries a second. A burst is too small to fill even a short backlog.

@@ -169,6 +169,21 @@ func TestHalfOfAllConnectionsAndUDPAloneAreSeen(t *testing.T) {
 	}
 }
 
+func TestASecondSYNHidesNoLoss(t *testing.T) {
+	for _, interpreter := range []string{"perl", "python3"} {
+		t.Run(interpreter, func(t *testing.T) {
+			t.Parallel()
+			n := newNetwork(t)
+			withAPI(n)
+			v := n.vantage(interpreter)
+			before := n.take(v)
+			n.node.do(`nft 'add set inet proxy seen { type inet_service; flags dynamic; }
+				add rule inet proxy firewall ip daddr 10.96.0.1 tcp sport != @seen add @seen { tcp sport } drop'`)
+			assert.Equal(t, []string{"default/kubernetes (cluster-ip 10.96.0.1:443) from a pod does not answer"}, n.lost(before, v))
+		})
+	}
+}
+
 func TestTroubledBackEndsAreNoAlarm(t *testing.T) {
 	const balanced = "ip daddr 10.96.0.0/16 tcp dport 80 dnat ip to numgen random mod 8 map { 0: 10.9.0.1, 1: 10.9.0.2, " +
 		"2: 10.9.0.3, 3: 10.9.0.4, 4: 10.9.0.5, 5: 10.9.0.6, 6: 10.9.0.7, 7: 10.9.0.8 } : 8080"

@@ -6,7 +6,7 @@
 # These numbers are the same on every architecture that Kubernetes runs on.
 my ($AF_INET, $AF_INET6, $SOCK_STREAM, $SOCK_DGRAM, $SOCK_NONBLOCK) = (2, 10, 1, 2, 2048);
 my ($SOL_IP, $SOL_SOCKET, $SOL_TCP, $SOL_IPV6) = (0, 1, 6, 41);
-my ($SO_ERROR, $TCP_QUICKACK, $SO_LINGER, $SO_ORIGINAL_DST) = (4, 12, 13, 80);
+my ($SO_ERROR, $TCP_INFO, $TCP_QUICKACK, $SO_LINGER, $SO_ORIGINAL_DST) = (4, 11, 12, 13, 80);
 my ($ECONNREFUSED, $EINPROGRESS) = (111, 115);
 # The usual limit of open files is 1,024.
 my $MOST_OPEN = 900;
@@ -71,11 +71,15 @@ sub where_it_went {
   return host_of(getsockname $try->{socket}) eq host_of($far) ? 'own' : 'ok';
 }
 
+# was_sent_again reads tcpi_total_retrans. A second SYN hides the loss of the first, where the losses are to be counted.
+sub was_sent_again { unpack 'x100 L', getsockopt $_[0], $SOL_TCP, $TCP_INFO }
+
 sub connected {
   my ($try) = @_;
   my $socket = $try->{socket};
   my $error = unpack 'i', getsockopt $socket, $SOL_SOCKET, $SO_ERROR;
   return finish($try, failure($error)) if $error;
+  return finish($try, 'silent') if $try->{protocol} eq 'sturdy' && was_sent_again($socket);
   if ($try->{protocol} eq 'dns') {
     # Any DNS server answers by itself when it is asked for its own name, id.server (RFC 4892).
     syswrite $socket, "kp\0\0\0\1\0\0\0\0\0\0\2id\6server\0\0\20\0\3";

@@ -69,10 +69,16 @@ class Try:
             return "diverted"
         return "own" if self.packed(self.socket.getsockname()[0]) == host else "ok"
 
+    def was_sent_again(self):
+        info = self.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
+        return struct.unpack("100xI", info)[0] > 0
+
     def connected(self):
         error = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if error:
             self.finish(failure(error))
+        elif self.protocol == "sturdy" and self.was_sent_again():
+            self.finish("silent")
         elif self.protocol in QUESTIONS:
             self.socket.send(QUESTIONS[self.protocol])
             self.asked = True
