@@ -135,6 +135,13 @@ func cleanUpIsIncomplete(c goal.Change) (found finding.List) {
 	for _, reason := range leftovers.Missing {
 		found = append(found, finding.Refusef("cannot-clean", host, "cannot be cleaned: %s", reason)...)
 	}
+	switch {
+	case leftovers.Harmless == "":
+	case c.Swaps && !c.IsRecovery():
+		found = append(found, trap(c.Request, request.TrapLeftovers, host, "%s", leftovers.Harmless)...)
+	default:
+		found = append(found, finding.Warnf(request.TrapLeftovers, host, "%s", leftovers.Harmless)...)
+	}
 	for _, reason := range leftovers.Blind {
 		found = append(found, finding.Warnf("rules-unseen", host, "%s", reason)...)
 	}

@@ -100,6 +100,9 @@ func TestRemovalLeavesOnlyWhatIsForeign(t *testing.T) {
 					h.only(everyTool()...)
 					before = slices.Concat(before, h.counters()) // no program here can delete them
 				}
+				staysBehind := p.version == oldProxy && p.mode == "iptables"
+				assert.Equal(t, staysBehind, strings.Contains(h.survey().Leftovers(netfilter.Scope{}).Harmless, "install nfacct, perl or python3"))
+				assert.Empty(t, h.survey().Leftovers(netfilter.Scope{Keep: p.mode}).Harmless)
 				removed := h.clean(netfilter.Scope{})
 				assert.Contains(t, removed.Counts, netfilter.Count{Kind: conntrackKind, N: 3})
 				assert.Equal(t, []string{"dst=192.0.2.53"}, h.udpDestinations())

@@ -52,6 +52,8 @@ type Leftovers struct {
 	Kept    []string // kube-proxy's but needed by something else, and sysctls
 	Blind   []string // what could not be seen, and why
 	Missing []string // why Clean could not do its job, with the way out
+	// Harmless is what Clean cannot remove and can do without, with the way out.
+	Harmless string
 }
 
 // Total adds up the counts.
@@ -79,7 +81,9 @@ func (s Survey) Leftovers(scope Scope) Leftovers {
 	if s.savedFormat != "" {
 		l.add("unfinished clean-ups", 1)
 	}
-	l.Blind, l.Missing = s.blind(), s.missing(p, s.outlook(scope))
+	l.Blind = s.blind()
+	l.Missing = s.missing(p, s.outlook(scope))
+	l.Harmless = s.countersThatStay(p)
 	return l
 }
 

@@ -80,11 +80,8 @@ func install(tool string) string {
 func (s Survey) blind() []string {
 	var notes []string
 	for _, subject := range s.unseen {
-		switch {
-		case subject != "nfacct":
+		if subject != "nfacct" { // countersThatStay speaks of those
 			notes = append(notes, fmt.Sprintf("%s: the host has no program to read this; %s", subject, install(toolFor(subject))))
-		case len(s.tables) > 0: // only iptables mode makes counters
-			notes = append(notes, "iptables mode's two nfacct counters, which touch no traffic, stay until the next boot; to remove them, "+install(subject))
 		}
 	}
 	for _, id := range s.unreadable {
@@ -94,6 +91,17 @@ func (s Survey) blind() []string {
 		notes = append(notes, subject+": "+s.failures[subject])
 	}
 	return notes
+}
+
+// countersThatStay is empty unless the plan takes iptables mode's rules away, and nothing can delete their counters.
+// Not even `kube-proxy --cleanup` does.
+func (s Survey) countersThatStay(p *plan) string {
+	leavesIPTables := p.keep != iptablesMode && p.removes&iptablesMode != 0 && !s.ranIPVS()
+	if !leavesIPTables || !slices.Contains(s.unseen, "nfacct") {
+		return ""
+	}
+	return "nothing on the host can remove iptables mode's two nfacct counters, which would stay until the next boot and touch no traffic: " +
+		install("nfacct")
 }
 
 // needs maps each program that the plan depends on to what it is for.

@@ -26,6 +26,7 @@ const (
 	TrapInstallerOn    = "installer-still-on"
 	TrapSlowSync       = "slow-sync"
 	TrapNoWatchdog     = "no-watchdog"
+	TrapLeftovers      = "leftover-counters"
 )
 
 // Traps lists them by name.
@@ -35,6 +36,7 @@ func Traps() []string {
 		TrapBrokenServices,
 		TrapInstallerOn,
 		TrapIPVSToCalico,
+		TrapLeftovers,
 		TrapLocalhost,
 		TrapMeshBypass,
 		TrapHealthPort,
