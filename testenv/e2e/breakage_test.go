@@ -108,7 +108,7 @@ func breakages() []breakage {
 		{"the name of another node", edited(wrongName), `takes itself for node "w2"`, patch(wrongName), "takes itself for node", false},
 		{"a probe that kills it", edited(liveness(1, 1)), "restarts in a loop|CrashLoopBackOff", patch(liveness(10, 5)), "restart", false},
 		{"flushed rules", onW1("iptables -t nat -F KUBE-SERVICES", ":"), "rules are gone", patch(flushes("iptables -t nat -F KUBE-SERVICES")), "rules are gone", true},
-		{"rules that nothing jumps to", onW1(unhook, ":"), "Services fail.*does not answer", patch(flushes(unhook)), "stopped working", true},
+		{"rules that nothing jumps to", onW1(unhook, ":"), "OUTPUT no longer leads to KUBE-SERVICES", patch(flushes(unhook)), "OUTPUT no longer leads to KUBE-SERVICES", true},
 		{"frozen endpoints", onW1(faultRule(staleEndpoint), dropFaults), "default/web .* does not answer", patch(whileItRuns(staleEndpoint)), "stopped working", false},
 		{"no UDP", onW1(faultRule(dropsUDP), dropFaults), `kube-dns \(cluster-ip 10.96.0.10:53/UDP\)`, patch(whileItRuns(dropsUDP)), "UDP", false},
 		{"half of all connections", onW1(faultRule(dropsHalf), dropFaults), "answers only some connections", patch(whileItRuns(dropsHalf)), "stopped working", false},

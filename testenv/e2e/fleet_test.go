@@ -5,10 +5,15 @@ package e2e
 import (
 	"encoding/json"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/kpmigrate/kpmigrate/internal/record"
+	"github.com/kpmigrate/kpmigrate/internal/report"
+	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
 func (l *lab) reportsMode(mode string, nodes ...string) {
@@ -92,4 +97,84 @@ func TestARollbackReturnsToAProxyWithoutMetrics(t *testing.T) {
 	l.succeeds("rollback").says("goes back to a proxy that serves no metrics")
 	assert.Equal(t, "kube-proxy", l.proxyPods("w1")[0].OwnerReferences[0].Name)
 	l.followsServices()
+}
+
+func TestALaterFaultIsNotBlamedOnTheRun(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	l.succeeds("run", "--to", static, "--limit", "w1")
+	l.sh("w1", "iptables -t nat -F KUBE-SERVICES")
+	status := l.succeeds("status")
+	status.says("was healthy at the end of run")
+	assert.NotContains(t, status.stdout, "since run")
+	l.rollsBackTo(start)
+}
+
+func TestRulesThatAreLoadedAgainAreNoProxyThatCameBack(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	l.startReplacement()
+	l.sh("w1", "iptables-save >/run/saved-rules")
+	l.succeeds("run", removal()...)
+	l.sh("w1", "iptables-restore </run/saved-rules")
+	for _, command := range []string{"status", "plan"} {
+		said := l.succeeds(command)
+		assert.NotRegexp(t, `(?s)come\s+back|cordoned|interrupted`, said.stdout+said.stderr, command)
+	}
+	l.succeeds("run", "--replacement=other").says("runs no proxy, but has kube-proxy's rules")
+	l.isClean("w1")
+	l.rollsBackTo(start)
+}
+
+func (l *lab) lastOutcome() record.Outcome {
+	l.t.Helper()
+	return decode[report.History](l.succeeds("history", "-o", "json")).Runs[0].Outcome
+}
+
+func TestARunThatFailedItsLastLookStaysFailedUntilItIsChecked(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	replacement := l.startReplacement()
+	l.start("run", removal()...).
+		at("cp1: uncordon", func() { l.must(replacement.Omit(l.ctx, cluster.NodePorts)) }).
+		wait().exits(1).says("check that the node is still healthy", "default/web")
+	l.runs(l.all(none))
+
+	l.start("plan", "--detailed-exitcode").wait().exits(2)
+	l.fails("run").says("default/web")
+	assert.Equal(t, record.Failed, l.lastOutcome())
+
+	l.must(replacement.Omit(l.ctx, cluster.Nothing))
+	l.succeeds("run")
+	assert.Equal(t, record.Succeeded, l.lastOutcome())
+	l.succeeds("plan", "--detailed-exitcode")
+	l.rollsBackTo(start)
+}
+
+func TestAKilledRestoreLeavesNodesThatAreNotHealthy(t *testing.T) {
+	l := sharedLab(t)
+	l.succeeds("run", "--to", none, "--replacement=none", "--yes")
+	l.start("run", "--restore-proxy").until("w1: uncordon").signal(syscall.SIGKILL).wait()
+	status := l.succeeds("status")
+	status.says("Not healthy: cp1")
+	assert.NotEmpty(t, l.status()["cp1"].Reason)
+	l.start("plan", "--detailed-exitcode").wait().exits(2)
+	status.obey().exits(0)
+	l.runs(l.all(daemonSet))
+	l.followsServices()
+}
+
+func TestAPlanForAModeAndItsDiffEachFitAScreen(t *testing.T) {
+	const screen = 50
+	l := sharedLab(t)
+	l.storesNothing(func() {
+		ticket := l.succeeds("plan", "--mode", "nftables")
+		ticket.says(l.RESTConfig().Host, "iptables -> nftables", "First the canary w1", "kpmigrate rollback")
+		assert.LessOrEqual(t, strings.Count(ticket.stdout, "\n"), screen)
+
+		diff := l.succeeds("plan", "--mode", "nftables", "--diff")
+		assert.Regexp(t, `(?m)^ +\+ +mode: nftables$`, diff.stdout)
+		assert.NotContains(t, diff.stdout, "not shown")
+		assert.LessOrEqual(t, strings.Count(diff.stdout, "\n"), 2*screen)
+	})
 }

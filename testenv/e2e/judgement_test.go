@@ -58,7 +58,7 @@ func TestAReplacementThatCarriesOnlySomeTraffic(t *testing.T) {
 
 	l.must(replacement.Omit(l.ctx, cluster.UDP))
 	r := l.fails("run", removal()...)
-	r.says("kube-system/kube-dns (cluster-ip 10.96.0.10:53/UDP)", "put back", "over UDP or SCTP")
+	r.says("kube-system/kube-dns (cluster-ip 10.96.0.10:53/UDP)", "put back", "Not proved:", "default/signalling")
 	l.runs(l.all(daemonSet))
 
 	l.must(replacement.Omit(l.ctx, cluster.FromPods))

@@ -87,6 +87,39 @@ func TestEachKindOfWayThatASettingClosesIsRefused(t *testing.T) {
 	l.fails("run", l.forAll("kube_proxy_config: {nodePortAddresses: [primary]}"), "--allow=broken-services=default/web").says("shop/ssh")
 }
 
+// unforeseeable is a variable that gives the proxy a flag whose value the plan cannot know: the kubelet takes it from the pod.
+func unforeseeable(flag, value string) string {
+	return fmt.Sprintf(`kube_proxy_patches: [{"metadata": {"annotations": {"example.test/value": %q}}, "spec": {"containers": [{"name": "kube-proxy",
+		"env": [{"name": "VALUE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['example.test/value']"}}}],
+		"command": ["/usr/local/bin/kube-proxy", "--hostname-override=$(NODE_NAME)", "--kubeconfig=/var/lib/kube-proxy/kubeconfig.conf",
+			"--cluster-cidr=10.244.0.0/16", "--iptables-sync-period=10m", "--%s=$(VALUE)",
+			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"]}]}}]`, value, flag)
+}
+
+func TestEachKindOfWayThatASettingClosesIsCaught(t *testing.T) {
+	l := newShopLab(t)
+	start := l.contents()
+	for _, row := range []struct{ name, flag, value, says string }{
+		{"node-port", "nodeport-addresses", floatingAddress + "/32", "shop/ssh (node-port"},
+		{"local-node-port", "nodeport-addresses", "10.244.0.0/16", "shop/ingress"},
+		{"secondary-node-port", "nodeport-addresses", "10.77.0.0/26,127.0.0.0/8", "shop/ssh (secondary-node-port " + floatingAddress},
+		{"localhost-node-port", "iptables-localhost-nodeports", "false", "shop/ssh (localhost-node-port"},
+		{"health-port", "healthz-bind-address", "127.0.0.1:10256", "shop/cart (health-port"},
+		{"changes", "iptables-min-sync-period", "10m", "does not follow changes of Services"},
+	} {
+		l.part(row.name, func(part *lab) {
+			part.sh("w1", "curl -fsSm3 127.0.0.1:30080") // only ports that somebody uses are tried there
+			defer part.rollsBackTo(start)
+			part.stopsAtTheFirstNode(func() result { return part.start("run", part.forAll(unforeseeable(row.flag, row.value))).wait() }, row.says)
+		})
+	}
+	l.step("nothing", func(step *lab) {
+		step.succeeds("run", step.forAll(unforeseeable("iptables-min-sync-period", "1s")))
+		step.rollsBackTo(start)
+	})
+	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+}
+
 func TestOneServiceOfAThousandIsNamed(t *testing.T) {
 	l := newShopLab(t)
 	var group errgroup.Group
@@ -123,6 +156,36 @@ func TestNoApplicationAcceptsAConnection(t *testing.T) {
 	l.sh("w1", `curl -fsSm3 "$1:8080"; curl -sm3 "$2" || :`, web.Status.PodIP, "192.0.2.7")
 	assert.NotEqual(t, opened, l.passiveOpens(web), "a plain connection is counted")
 	assert.EqualValues(t, 1, l.accepted.Load(), "a plain connection is counted")
+}
+
+// From 9.8, sshd locks out a source that connects and does not log in.
+func TestOpenSSHLocksNobodyOut(t *testing.T) {
+	l := ownLab(t, cluster.Options{Workers: 1, Hosts: map[string]cluster.Host{"cp1": cluster.Debian13}})
+	const address = "10.96.0.22"
+	l.create(`{apiVersion: v1, kind: Service, metadata: {name: ssh}, spec: {type: NodePort, clusterIP: ` + address + `, ports: [{port: 22, nodePort: 30022}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: ssh, labels: {kubernetes.io/service-name: ssh}},
+  addressType: IPv4, ports: [{port: 22}], endpoints: [{addresses: [` + l.Address("cp1") + `], nodeName: cp1}]}`)
+	greeting := func() string {
+		out, _ := l.Run(l.ctx, "w1", `timeout 5 bash -c "head -n 1 </dev/tcp/$1/22"`, address) // a refusal is an answer too
+		return out
+	}
+	l.eventually(func() error {
+		if got := greeting(); !strings.HasPrefix(got, "SSH-2.0-OpenSSH_10") {
+			return fmt.Errorf("sshd says %q", got)
+		}
+		return nil
+	})
+	for range 15 {
+		l.succeeds("status")
+		l.succeeds("check")
+	}
+	assert.Contains(l.t, greeting(), "SSH-2.0")
+
+	for range 25 {
+		greeting()
+	}
+	assert.NotContains(l.t, greeting(), "SSH-2.0", "the control: as many plain connections lock the node out")
 }
 
 // TestTroubledBackEndsRaiseNoAlarm makes twenty moves. Each node has a back end with a backlog of 9, on many addresses.
