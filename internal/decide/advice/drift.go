@@ -80,6 +80,14 @@ func (s Situation) sharedDrift() finding.List {
 	return advise(code, nil, text, finding.Fix{Command: s.Onward()})
 }
 
+const (
+	codeInstallerReturned = "installer-returned"
+	codeObjectsMissing    = "objects-missing"
+	codeObjectsOutdated   = "objects-outdated"
+	codeObjectsUnused     = "objects-unused"
+	codeSwitchDiffers     = "switch-differs"
+)
+
 // sharedReason names the weightiest difference between the shared objects and the goal's.
 func (s Situation) sharedReason() (finding.Code, string) {
 	w := s.world()
@@ -88,9 +96,9 @@ func (s Situation) sharedReason() (finding.Code, string) {
 		switch {
 		case daemon.Parked():
 		case owner.From == ownership.Retired:
-			return "installer-returned", fmt.Sprintf("the installer has put %s back", daemon.Ref)
+			return codeInstallerReturned, fmt.Sprintf("the installer has put %s back", daemon.Ref)
 		case owner.To == ownership.Retired:
-			return "installer-can-return", "an upgrade could start the installer's proxy on every node, " +
+			return preflight.CodeInstallerCanReturn, "an upgrade could start the installer's proxy on every node, " +
 				"until a run without --limit has taken the proxy from the installer"
 		}
 	}
@@ -101,9 +109,9 @@ func (s Situation) sharedReason() (finding.Code, string) {
 		case wanted == nil:
 			spare = append(spare, ref.String())
 		case ref == layout.Policy() || ref == layout.PolicyBinding():
-			return "installer-can-return", "nothing stops an upgrade from starting the installer's proxy again"
+			return preflight.CodeInstallerCanReturn, "nothing stops an upgrade from starting the installer's proxy again"
 		case w.Objects[ref] == nil && ref.Kind == kube.DaemonSets && layout.Park(wanted).Equal(wanted):
-			return "objects-missing", "the installer's playbooks fail without its DaemonSet, which can be put back so that it starts no pod"
+			return codeObjectsMissing, "the installer's playbooks fail without its DaemonSet, which can be put back so that it starts no pod"
 		case w.Objects[ref] == nil:
 			missing = append(missing, ref.String())
 		default:
@@ -112,13 +120,13 @@ func (s Situation) sharedReason() (finding.Code, string) {
 	}
 	switch {
 	case len(missing) > 0:
-		return "objects-missing", "missing from the cluster: " + strings.Join(missing, ", ")
+		return codeObjectsMissing, "missing from the cluster: " + strings.Join(missing, ", ")
 	case len(changed) > 0:
-		return "objects-outdated", "out of date: " + strings.Join(changed, ", ")
+		return codeObjectsOutdated, "out of date: " + strings.Join(changed, ", ")
 	case len(w.SpareTokens) > 0:
 		return finding.Code(goal.SpareToken), "Nodes that were deleted still have valid tokens"
 	case len(spare) > 0:
-		return "objects-unused", "no longer used: " + strings.Join(spare, ", ")
+		return codeObjectsUnused, "no longer used: " + strings.Join(spare, ", ")
 	}
-	return "switch-differs", "the installer's own setting for kube-proxy does not match what the nodes run"
+	return codeSwitchDiffers, "the installer's own setting for kube-proxy does not match what the nodes run"
 }

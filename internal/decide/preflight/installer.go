@@ -15,6 +15,9 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
+// CodeInstallerCanReturn marks what could start the installer's proxy again.
+const CodeInstallerCanReturn = "installer-can-return"
+
 func takesOver(c Cluster) finding.List {
 	owner := c.Goal.Owner
 	if owner.Move != ownership.Retire || owner.From == ownership.Retired || c.Goal.Record.Ahead.Default == layout.None {
@@ -155,9 +158,9 @@ func upgradeThreatens(c Cluster, i installer.Installer) finding.List {
 	case text == "":
 		return nil
 	case guarded:
-		return finding.Notef("installer-can-return", finding.Cluster, "%s", text)
+		return finding.Notef(CodeInstallerCanReturn, finding.Cluster, "%s", text)
 	}
-	return finding.Warnf("installer-can-return", finding.Cluster, "%s", text)
+	return finding.Warnf(CodeInstallerCanReturn, finding.Cluster, "%s", text)
 }
 
 func gateStopsProxyOutsideTheRun(c Cluster) (found finding.List) {
