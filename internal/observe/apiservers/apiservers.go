@@ -35,7 +35,7 @@ type Ask func(ctx context.Context, address string) (string, error)
 // Routes are the ways to an API server. Its own address is often out of the operator's reach.
 type Routes struct {
 	Direct   Ask
-	FromNode Ask // nil where no node has SSH
+	FromNode Ask // nil if the client has a transport of its own, which cannot be sent through a node
 	// Endpoint asks the kubeconfig's address, on a new connection each time.
 	Endpoint func(context.Context) (string, error)
 }
@@ -98,16 +98,20 @@ func (r Routes) askBriefly(ctx context.Context, s server) (string, error) {
 
 // firstAnswer asks the server from here. Failing that, it takes the word of the server's kubelet, or asks from a node.
 func (r Routes) firstAnswer(ctx context.Context, s server) (string, error) {
-	if s.imageVersion != "" {
-		version, err := r.askBriefly(ctx, s)
-		if err != nil && !errors.Is(err, syscall.ECONNREFUSED) { // a server that refuses is down, whatever its kubelet said last
-			return s.imageVersion, nil
-		}
-		if err == nil {
-			return version, nil
-		}
+	if s.imageVersion == "" {
+		version, err := r.Direct(ctx, s.address)
+		return r.orFromNode(ctx, s, version, err)
 	}
-	version, err := r.Direct(ctx, s.address)
+	version, err := r.askBriefly(ctx, s)
+	// A server that refuses is down, whatever its kubelet said last.
+	if err != nil && !errors.Is(err, syscall.ECONNREFUSED) {
+		return s.imageVersion, nil
+	}
+	return r.orFromNode(ctx, s, version, err)
+}
+
+// orFromNode passes a direct answer on, and after a failure asks from a node.
+func (r Routes) orFromNode(ctx context.Context, s server, version string, err error) (string, error) {
 	if err != nil && r.FromNode != nil {
 		return r.FromNode(ctx, s.address)
 	}
