@@ -70,6 +70,7 @@ func nodeChecks() []nodeCheck {
 		{always, addressIsNotInForce},
 		{goal.Change.StaysBroken, staysBroken},
 		{always, someOfItIsUnchecked},
+		{always, flagSetsAnotherModesField},
 		{always, versionIsSkewed},
 		{swaps, kubeletIsDown},
 		{swaps, syncCannotBeSeen},

@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -35,6 +36,27 @@ func filesWereEdited(c goal.Change) (found finding.List) {
 			found = append(found, finding.Warnf("edited-by-hand", c.Node.DisplayName(),
 				"%s was edited by hand; kube_proxy_config would make the edit last", file.Path)...)
 		}
+	}
+	return found
+}
+
+// flagSetsAnotherModesField leaves an inventory alone, which may well hold a section for each mode.
+func flagSetsAnotherModesField(c goal.Change) (found finding.List) {
+	mode := c.New().Mode
+	if mode == "" || c.Rollback {
+		return nil
+	}
+	for _, assignment := range c.Request.Set {
+		field, _, _ := strings.Cut(assignment, "=")
+		instead, ignored := proxy.Ignores(mode, field)
+		if !ignored {
+			continue
+		}
+		text := fmt.Sprintf("--set %s has no effect in %s mode", field, mode)
+		if instead != "" {
+			text += ": set " + instead
+		}
+		found = append(found, finding.Warnf("setting-of-another-mode", c.Node.DisplayName(), "%s", text)...)
 	}
 	return found
 }

@@ -102,6 +102,24 @@ func modeField(mode, name string) string {
 	return mode + "." + name
 }
 
+// Ignores reports whether a field is in the section of another mode, which this mode does not read. If this mode has
+// the same setting, instead is its field.
+func Ignores(mode, field string) (instead string, ignored bool) {
+	section, name, _ := strings.Cut(field, ".")
+	own := modeField(mode, name)
+	if field == own || !slices.Contains([]string{modeIPTables, modeIPVS, modeNFTables}, section) {
+		return "", false
+	}
+	if slices.Contains(everyModeHas(), name) {
+		return own, true
+	}
+	return "", true
+}
+
+func everyModeHas() []string {
+	return []string{"masqueradeAll", "masqueradeBit", "syncPeriod", "minSyncPeriod"}
+}
+
 // everyAddress is the nodePortAddresses that means "all" to every version. Unlike a list of today's addresses, it also
 // holds a floating one that moves to the node later.
 const everyAddress = "0.0.0.0/0,::/0"
@@ -119,7 +137,7 @@ func (p *process) changeMode(mode string) error {
 	after := p.effective()
 
 	kept := values{}
-	for _, name := range []string{"masqueradeAll", "masqueradeBit", "syncPeriod", "minSyncPeriod"} {
+	for _, name := range everyModeHas() {
 		if before.tuned(name) != after.tuned(name) {
 			kept[modeField(mode, name)] = before.tuned(name)
 		}
