@@ -4,9 +4,11 @@ package netfilter_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -228,4 +230,53 @@ func TestIPVSIsDivertedWithdrawnAndRemovedByEachNetlinkClient(t *testing.T) {
 			assert.Equal(t, foreign, h.sh(everything))
 		})
 	}
+}
+
+// The manual names this as the one risk of leaving IPVS. When IPVS forgets a closed connection, ip_vs_conn_drop_conntrack
+// deletes whichever conntrack entry has its addresses and ports by then.
+func TestIPVSResetsADivertedConnectionThatReusesAPort(t *testing.T) {
+	needIPVS(t)
+	node, client := wiredNode(t)
+	node.plantIPVSMode()
+	node.sh(`echo 1 >/proc/sys/net/ipv4/vs/conntrack # this namespace's own, and as kube-proxy sets it
+		ip route del 10.96.0.0/16
+		iptables-nft -t nat -A POSTROUTING -o pod -j MASQUERADE
+		iptables-nft -t nat -N KUBE-SERVICES
+		iptables-nft -t nat -A KUBE-SERVICES -m comment --comment "masquerade all" -m set --match-set KUBE-CLUSTER-IP dst,dst -j KUBE-MARK-MASQ`)
+	connectFrom := func(port int) (conn net.Conn) {
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: port}, Timeout: 10 * time.Second}
+		require.NoError(t, client.inside(func() (err error) { conn, err = dialer.Dial("tcp", clusterIP); return err }))
+		require.NoError(t, conn.(*net.TCPConn).SetLinger(0)) // IPVS then remembers it for 10 s, and not for two minutes
+		t.Cleanup(func() { _ = conn.Close() })
+		require.NoError(t, echo(conn))
+		return conn
+	}
+	const reusedPort, freshPort = 41001, 41002
+	remembered := func() bool {
+		return strings.Contains(node.sh("cat /proc/net/ip_vs_conn"), fmt.Sprintf(" %04X ", reusedPort))
+	}
+	tracked := func(port int) bool { return node.sh(fmt.Sprintf("conntrack -L -p tcp --orig-port-src %d", port)) != "" }
+
+	throughIPVS := connectFrom(reusedPort)
+	diversion := netfilter.NewDiversion(node, ipvsScope(), nodeAddress())
+	_, err := diversion.Follow(t.Context(), time.Hour)
+	require.NoError(t, err)
+	require.NoError(t, throughIPVS.Close())
+	reused := connectFrom(reusedPort)
+	fresh := connectFrom(freshPort)
+	require.True(t, tracked(reusedPort))
+	require.True(t, remembered())
+
+	for remembered() {
+		time.Sleep(time.Second)
+	}
+	assert.False(t, tracked(reusedPort), "the entry of the new connection goes with the old one")
+	assert.True(t, tracked(freshPort))
+
+	// A packet without an entry is balanced anew, and any other endpoint answers it with a reset.
+	node.sh("ipvsadm -d -t " + clusterIP + " -r " + podBackend + "; ipvsadm -a -t " + clusterIP + " -r " + nodeBackend + " -m")
+	_, err = diversion.Follow(t.Context(), time.Hour)
+	require.NoError(t, err)
+	assert.NoError(t, echo(fresh))
+	assert.ErrorIs(t, echo(reused), syscall.ECONNRESET)
 }
