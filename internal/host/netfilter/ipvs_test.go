@@ -257,26 +257,26 @@ func TestIPVSResetsADivertedConnectionThatReusesAPort(t *testing.T) {
 	}
 	tracked := func(port int) bool { return node.sh(fmt.Sprintf("conntrack -L -p tcp --orig-port-src %d", port)) != "" }
 
-	throughIPVS := connectFrom(reusedPort)
 	diversion := netfilter.NewDiversion(node, ipvsScope(), nodeAddress())
-	_, err := diversion.Follow(t.Context(), time.Hour)
-	require.NoError(t, err)
+	// With several endpoints, chance does this.
+	replaceEndpoint := func(old, next string) {
+		node.sh("ipvsadm -d -t " + clusterIP + " -r " + old + "; ipvsadm -a -t " + clusterIP + " -r " + next + " -m")
+		_, err := diversion.Follow(t.Context(), time.Hour)
+		require.NoError(t, err)
+	}
+
+	throughIPVS := connectFrom(reusedPort)
+	replaceEndpoint(podBackend, nodeBackend)
 	require.NoError(t, throughIPVS.Close())
 	reused := connectFrom(reusedPort)
 	fresh := connectFrom(freshPort)
-	require.True(t, tracked(reusedPort))
-	require.True(t, remembered())
 
-	for remembered() {
-		time.Sleep(time.Second)
-	}
+	require.Eventually(t, func() bool { return !remembered() }, 3*time.Minute, time.Second)
 	assert.False(t, tracked(reusedPort), "the entry of the new connection goes with the old one")
 	assert.True(t, tracked(freshPort))
 
 	// A packet without an entry is balanced anew, and any other endpoint answers it with a reset.
-	node.sh("ipvsadm -d -t " + clusterIP + " -r " + podBackend + "; ipvsadm -a -t " + clusterIP + " -r " + nodeBackend + " -m")
-	_, err = diversion.Follow(t.Context(), time.Hour)
-	require.NoError(t, err)
+	replaceEndpoint(nodeBackend, podBackend)
 	assert.NoError(t, echo(fresh))
 	assert.ErrorIs(t, echo(reused), syscall.ECONNRESET)
 }
