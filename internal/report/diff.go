@@ -34,7 +34,10 @@ func (t Ticket) differences() []difference {
 		before, after, rules := t.Details(group[0])
 		found = append(found, compare("the proxy on "+hosts, before, after)...)
 		found = append(found, stepDifferences(group[0].Steps(), " on "+hosts)...)
-		found = append(found, compare("the rules on "+group[0].Node.DisplayName(), rules, "")...)
+		// Where a proxy runs on, it writes rules that do the same, so thousands of deleted ones are no news.
+		if t.Verbose || !group[0].To.Runs() {
+			found = append(found, compare("the rules on "+group[0].Node.DisplayName(), rules, "")...)
+		}
 	}
 	return append(found, stepDifferences(slices.Concat(t.Plan.Prepare, t.Plan.Finish), "")...)
 }

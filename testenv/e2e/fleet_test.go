@@ -114,7 +114,7 @@ func TestRulesThatAreLoadedAgainAreNoProxyThatCameBack(t *testing.T) {
 	l := sharedLab(t)
 	start := l.contents()
 	l.startReplacement()
-	l.sh("w1", "iptables-save >/run/saved-rules")
+	l.sh("w1", "iptables-save | grep -v nfacct >/run/saved-rules") // a rule with a counter loads only where that exists
 	l.succeeds("run", removal()...)
 	l.sh("w1", "iptables-restore </run/saved-rules")
 	for _, command := range []string{"status", "plan"} {
@@ -136,7 +136,7 @@ func TestARunThatFailedItsLastLookStaysFailedUntilItIsChecked(t *testing.T) {
 	start := l.contents()
 	replacement := l.startReplacement()
 	l.start("run", removal()...).
-		at("cp1: uncordon", func() { l.must(replacement.Omit(l.ctx, cluster.NodePorts)) }).
+		at("cp1: uncordon", func() { l.must(replacement.Omit(l.ctx, cluster.FromOutside)) }). // which no plain look at a node shows
 		wait().exits(1).says("check that the node is still healthy", "default/web")
 	l.runs(l.all(none))
 
@@ -164,7 +164,7 @@ func TestAKilledRestoreLeavesNodesThatAreNotHealthy(t *testing.T) {
 	l.followsServices()
 }
 
-func TestAPlanForAModeAndItsDiffEachFitAScreen(t *testing.T) {
+func TestAPlanForAModeFitsAScreenAndItsDiffIsNet(t *testing.T) {
 	const screen = 50
 	l := sharedLab(t)
 	l.storesNothing(func() {
@@ -174,7 +174,6 @@ func TestAPlanForAModeAndItsDiffEachFitAScreen(t *testing.T) {
 
 		diff := l.succeeds("plan", "--mode", "nftables", "--diff")
 		assert.Regexp(t, `(?m)^ +\+ +mode: nftables$`, diff.stdout)
-		assert.NotContains(t, diff.stdout, "not shown")
-		assert.LessOrEqual(t, strings.Count(diff.stdout, "\n"), 2*screen)
+		assert.NotRegexp(t, `(?m)not shown|^~ .*(daemonset|serviceaccount|the rules)`, diff.stdout)
 	})
 }

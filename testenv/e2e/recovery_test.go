@@ -78,7 +78,7 @@ func TestGoingOnAfterCtrlCKeepsTheOptions(t *testing.T) {
 	}
 	id := decode[struct{ Runs []struct{ ID string } }](l.succeeds("history", "-o", "json")).Runs[0].ID
 	l.succeeds("history", id).says(": stopped", "reason: CHG-7", "--change-mode", "daemonset iptables", "-> daemonset nftables", ": succeeded")
-	assert.Regexp(t, `KubeProxyChanged .* kpmigrate +iptables -> nftables: done, by tester@`, l.kubectl("describe", "node", "w1"))
+	assert.Regexp(t, `KubeProxyChanged .* kpmigrate +iptables -> nftables, new settings: done, by tester@`, l.kubectl("describe", "node", "w1"))
 	l.rollsBackTo(start)
 }
 

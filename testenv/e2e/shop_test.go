@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,12 +53,18 @@ func openShop(base *lab) shopLab {
 
 func (l *lab) webPodOn(node string) corev1.Pod {
 	l.t.Helper()
-	pods, err := l.Client.CoreV1().Pods(metav1.NamespaceDefault).List(l.ctx, metav1.ListOptions{LabelSelector: "app=web", FieldSelector: "spec.nodeName=" + node})
-	l.must(err)
-	if len(pods.Items) == 0 {
-		l.t.Fatalf("%s has no pod of the Deployment web", node)
+	list := func() []corev1.Pod {
+		pods, err := l.Client.CoreV1().Pods(metav1.NamespaceDefault).List(l.ctx, metav1.ListOptions{LabelSelector: "app=web", FieldSelector: "spec.nodeName=" + node})
+		l.must(err)
+		return pods.Items
 	}
-	return pods.Items[0]
+	if len(list()) == 0 { // an earlier test has drained the node
+		l.kubectl("delete", "pods", "--selector", "app=web")
+		l.kubectl("rollout", "status", "deployment/web")
+	}
+	pods := list()
+	require.NotEmpty(l.t, pods, "%s has no pod of the Deployment web", node)
+	return pods[0]
 }
 
 // awaitCheck waits until every data plane has caught up.
