@@ -116,6 +116,7 @@ var (
 
 func framePatterns() (start string, end *regexp.Regexp) {
 	start, rest, _ := strings.Cut(string(shell.Frame("SCRIPT", "MARKER", false)), remote.Quote("SCRIPT"))
+	_, start, _ = strings.Cut(start, "\n") // the first line is only for bash
 	return start, regexp.MustCompile(strings.ReplaceAll(regexp.QuoteMeta(rest), "MARKER", `(\w+)`) + "$")
 }
 
@@ -175,7 +176,8 @@ func readFrame(input *bufio.Reader) (script, marker string, err error) {
 		}
 		frame.WriteString(line)
 		if end := frameEnd.FindStringSubmatch(line); end != nil {
-			words, err := shellquote.Split(strings.TrimSuffix(strings.TrimPrefix(frame.String(), frameStart), end[0]))
+			_, quoted, _ := strings.Cut(frame.String(), frameStart)
+			words, err := shellquote.Split(strings.TrimSuffix(quoted, end[0]))
 			return strings.Join(words, ""), end[1], err
 		}
 	}

@@ -178,7 +178,19 @@ func Frame(script, marker string, tty bool) []byte {
 		after = "); } 3>&1; " + status + "; printf %s" + marker + ` "$kpmigrate_stderr"; }` + "\n"
 	}
 	// The space keeps a leading dash from passing for an option.
-	return []byte(before + environment + "eval ' '" + remote.Quote(script) + after)
+	command := before + environment + "eval ' '" + remote.Quote(script) + after
+	if tty {
+		return []byte(command)
+	}
+	return []byte(readAtOnce(len(command)) + command)
+}
+
+// readAtOnce is a line that has bash take the next command in large reads. Left to itself, bash reads a pipe with one
+// system call for each byte, and in POSIX mode so does its `read -N`. Other shells have no shopt, and go on to the command,
+// as does a bash too old for -N. A terminal does without this, since read would change its settings.
+func readAtOnce(size int) string {
+	read := fmt.Sprintf("LC_ALL=C; IFS= read -rN %d kpmigrate_command 2>/dev/null || kpmigrate_command=", size)
+	return "if shopt -uo posix 2>/dev/null; then " + read + `; shopt -so posix; eval "$kpmigrate_command"; fi` + "\n"
 }
 
 func (s *shell) run(ctx context.Context, script string) ([]byte, error) {
