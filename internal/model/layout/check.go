@@ -36,6 +36,11 @@ func checkDaemonSet(object kube.Object) error {
 	if err != nil {
 		return err
 	}
+	return CheckAnnotations(ds)
+}
+
+// CheckAnnotations is Check for a DaemonSet that has been decoded already.
+func CheckAnnotations(ds *appsv1.DaemonSet) error {
 	return errors.Join(
 		checkAnnotation[appsv1.DaemonSetUpdateStrategy](ds, pausedAnnotation),
 		checkAnnotation[[]Selector](ds, excludesAnnotation),

@@ -80,19 +80,18 @@ func (w *World) readObjects(ctx context.Context, api kube.Reader) ([]*appsv1.Dae
 	data := []kube.Ref{kube.ConfigMaps.In(kube.System, "kube-proxy")}
 	var damaged error
 	err := kube.Each(ctx, api, kube.Query{Kind: kube.DaemonSets}, func(object *kube.Object) {
-		meta := object.Meta()
-		ref := kube.DaemonSets.In(meta.Namespace, meta.Name)
-		if err := layout.Check(ref, *object); err != nil {
-			damaged = err
-			return
-		}
 		ds := kube.MustAs[appsv1.DaemonSet](*object)
+		ref := kube.DaemonSets.In(ds.Namespace, ds.Name)
 		all = append(all, ds)
 		pod := &ds.Spec.Template.Spec
 		if !proxy.Runs(pod) {
 			for _, mount := range layout.Mounts(ds.Namespace, pod) {
 				w.Borrowed[mount] = ref.String()
 			}
+			return
+		}
+		if err := layout.CheckAnnotations(ds); err != nil {
+			damaged = fmt.Errorf("%s: %w", ref, err)
 			return
 		}
 		data = append(data, layout.Mounts(ds.Namespace, pod)...)

@@ -63,3 +63,19 @@ func TestASecondCallLoadsMore(t *testing.T) {
 		assert.Equal(t, map[string]int{"cp1": 1, "w1": 1, "API servers": 1}, calls, "nothing is asked twice, and a dead host never")
 	})
 }
+
+func TestOnlyAProxysDaemonSetCanBeDamaged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const damage = "annotations: {kpmigrate.io/update-strategy: not JSON}"
+		world := sim.New(sim.Options{})
+		world.Apply(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs, namespace: default, ` + damage + `},
+			spec: {selector: {matchLabels: {app: logs}}, template: {metadata: {labels: {app: logs}}, spec: {containers: [{name: logs, image: logs}]}}}}`)
+		source, _ := sourceOf(t, world)
+		_, err := facts.Load(t.Context(), source, facts.Needs{})
+		require.NoError(t, err)
+
+		world.Patch(kube.DaemonSets.In(kube.System, "kube-proxy"), "{metadata: {"+damage+"}}")
+		_, err = facts.Load(t.Context(), source, facts.Needs{})
+		assert.ErrorContains(t, err, "kube-proxy: its annotation kpmigrate.io/update-strategy was edited")
+	})
+}
