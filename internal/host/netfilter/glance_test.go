@@ -10,6 +10,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
+	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 )
 
 func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
@@ -22,7 +25,13 @@ func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
 			unread := func() bool {
 				out, err := h.Run(t.Context(), surveyScript(p.mode))
 				require.NoError(t, err)
-				return string(out) == "rules-unread\n"
+				reply := shell.Parse(out)
+				if !reply.Has("rules-unread") {
+					return false
+				}
+				assert.False(t, reply.Has("nf"))
+				assert.Equal(t, h.links(p.mode), netfilter.ParseLinks(reply), "a glance also stands for check_links")
+				return true
 			}
 			require.True(t, unread())
 			otherMode := map[string][2]string{

@@ -181,7 +181,7 @@ func surveyOf(t testing.TB, output string) netfilter.Survey {
 
 // surveyScript is the part of a host's facts that is this package's.
 func surveyScript(expectedMode string) string {
-	return shell.Script("test", nil, netfilter.LinkFunctions(), netfilter.SurveyFunctions(), "find_proxy; survey '"+expectedMode+"' ''")
+	return shell.Script("test", nil, netfilter.LinkFunctions(), netfilter.SurveyFunctions(), "find_proxy; glance '"+expectedMode+"' || survey ''")
 }
 
 func (h *host) surveyOutput() string {

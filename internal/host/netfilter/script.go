@@ -69,7 +69,7 @@ func LinkFunctions() string {
 		code()["links.sh"]
 }
 
-// SurveyFunctions goes after LinkFunctions, and defines survey, which prints a summary for ParseSurvey.
+// SurveyFunctions goes after LinkFunctions, and defines glance and survey. The second prints a summary for ParseSurvey.
 func SurveyFunctions() string {
 	return shell.Assign("detail", strconv.Itoa(int(summary))) + surveyCode()
 }
@@ -81,7 +81,7 @@ func surveyScript(level detail, image string) string {
 		operation = changeOperation
 	}
 	vars := shell.Vars{"detail": strconv.Itoa(int(level)), "tool_image": image}
-	return shell.Script(operation, vars, toolsCode(), surveyCode(), "find_proxy\nsurvey '' \"$tool_image\"\n")
+	return shell.Script(operation, vars, toolsCode(), surveyCode(), "find_proxy\nsurvey \"$tool_image\"\n")
 }
 
 // WithdrawScript takes every bridge and diversion of ours out of the kernel, and exits with 0 only when none is left.

@@ -20,14 +20,17 @@ const (
 	partStart, partEnd = "(\n", "\n) || exit 0\nprintf '\\nbatch-part-done\\n'\n"
 )
 
+// batchStart holds what the parts share. The library is sent and parsed once, and the interpreter is tried once.
+func batchStart() string { return Script(BatchOperation, nil, "find_interpreter\n") }
+
 // Prefetch runs scripts that only read, all in one round trip. It returns a runner that gives each of their answers once,
 // when it is asked to run that very script, and passes all else on to the host. So a wrong guess of what will be asked
 // costs time and nothing more. A part that fails is left to be run again, and so are those after it.
 func Prefetch(ctx context.Context, host remote.Runner, scripts ...string) (remote.Runner, error) {
 	var batch strings.Builder
-	batch.WriteString(Header(BatchOperation, nil))
+	batch.WriteString(batchStart())
 	for _, script := range scripts {
-		batch.WriteString(partStart + script + partEnd)
+		batch.WriteString(partStart + strings.Replace(script, library(), "", 1) + partEnd)
 	}
 	output, err := host.Run(ctx, batch.String())
 	if err != nil {
@@ -64,7 +67,7 @@ func FirstScript(work func(host remote.Runner)) (first string) {
 
 // AnswerBatch does for a simulated host what the shell does with the script of a Prefetch.
 func AnswerBatch(batch string, run func(script string) ([]byte, error)) (output []byte) {
-	rest := strings.TrimPrefix(batch, Header(BatchOperation, nil))
+	rest := strings.TrimPrefix(batch, batchStart())
 	for rest != "" {
 		var script string
 		script, rest, _ = strings.Cut(strings.TrimPrefix(rest, partStart), partEnd)

@@ -4,7 +4,7 @@
 #         log LINE, then now SECONDS
 #         api EXIT STATUS CONNECT_SECONDS SERVER, as api_get in login.sh; or api-unchecked REASON
 #         socket STATE LOCAL_PORT, in the hex of /proc/net/tcp
-#         the lines of proxies.sh, and of the netfilter package's check_links
+#         the lines of proxies.sh
 # shellcheck shell=sh disable=SC2154,SC2034,SC2044,SC3013
 
 # kube-ipvs0 has an address for each Service, and each pod's interface a link-local one.
@@ -148,7 +148,6 @@ examine() {
   report_log
   login=$(report_api)
   printf '%s\n' "$login"
-  [ -z "$mode" ] || check_links "$mode" "$proxy_pid"
   # The kernel walks all of the host's connections to list a few, and they matter only where there is a doubt.
   case $pages in *'http-status 503'*) login='' ;; esac
   case $login in 'api 0 200 '*) ;; *) (set -f && report_sockets) ;; esac

@@ -6,7 +6,7 @@
 #         manifest|addon PATH_BASE64 MODE UID:GID BASE64
 #         spec ID BASE64, file SHA256  PATH, credential BASE64, armed
 #         disguised TEXT
-#         the lines of findunits.sh, proxies.sh, examine.sh and the netfilter survey; then "end"
+#         the lines of findunits.sh, proxies.sh, examine.sh, and netfilter's links.sh and survey.sh; then "end"
 # shellcheck shell=sh disable=SC2034,SC2154
 
 # report KEY BASE64 joins the lines that base64 printed.
@@ -125,11 +125,13 @@ report_disguised() {
 
 # A start of kube-proxy in any mode but iptables can delete someone else's IPVS servers, so those must be known.
 report_rules() {
-  expected_mode=''
-  if [ "$rules" != always ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then expected_mode=$mode; fi
+  if [ "$rules" != always ] && { [ "$mode" = iptables ] || [ ! -e /proc/net/ip_vs ]; }; then
+    glance "$mode" && return
+  fi
+  [ -z "$mode" ] || check_links "$mode" "$proxy_pid"
   # shellcheck disable=SC2086
   use_proxy $proxies
-  survey "$expected_mode" ''
+  survey ''
 }
 
 [ -r /proc/1/ns/net ] && [ -w /var/lib ] || fail 'not root on this host: set ansible_become: true, or pass --become'

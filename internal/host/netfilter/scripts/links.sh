@@ -7,12 +7,9 @@
 # check_links MODE PID
 check_links() (
   use_proxy "$2"
-  families=IPv4
-  if has_global_ipv6; then families='IPv4 IPv6'; fi
-  links=$iptables_links backend=nft
-  if [ "$1" = nftables ]; then
-    links=$nftables_links
-  elif has_legacy_table ip nat || has_legacy_table ip6 nat; then
+  choose_links "$1"
+  backend=nft
+  if [ "$1" != nftables ] && { has_legacy_table ip nat || has_legacy_table ip6 nat; }; then
     backend=$(proxy_backend)
   fi
   if [ "$backend" = nft ] && find_interpreter; then
@@ -25,6 +22,13 @@ check_links() (
     done
   fi
 )
+
+# choose_links MODE sets $families and $links.
+choose_links() {
+  families=IPv4 links=$iptables_links
+  if has_global_ipv6; then families='IPv4 IPv6'; fi
+  if [ "$1" = nftables ]; then links=$nftables_links; fi
+}
 
 has_global_ipv6() {
   global_scope=00

@@ -3,8 +3,8 @@
 # Input: the numbers of netlink.numbers, and one of these commands as arguments.
 #   list DETAIL LARGE SUBJECT...  Prints the sections of survey.sh for nftables, ipsets, nfacct or conntrack, as the
 #                                 usual program would. "large COMMAND" marks a nat table with LARGE chains or more.
-#   glance SUBSYSTEMS NAMES       Fails at the first TABLE or TABLE/CHAIN that exists, and at any set or counter that
-#                                 may be kube-proxy's.
+#   glance SUBSYSTEMS NAMES ...   Fails at the first TABLE or TABLE/CHAIN that exists, and at any set or counter that
+#                                 may be kube-proxy's. Otherwise it goes on to the command that follows.
 #   chains COMMAND                Prints what iptables-save or ip6tables-save would, without any rule.
 #   links FAMILIES LINKS          Prints the lines of links.sh.
 #   delete                        Deletes what each line of its input names: "nftable FAMILY NAME", "set NAME",
@@ -305,12 +305,16 @@ sub delete_all {
 	exit $status;
 }
 
-my %commands = (glance => \&glance, chains => \&print_chains, links => \&print_links, delete => \&delete_all);
+my %commands = (chains => \&print_chains, links => \&print_links, delete => \&delete_all);
 $commands{list} = sub {
 	my ($detail, $large, @subjects) = @_;
 	$list{$_}->($detail, $large) for @subjects;
 };
 
-# bulk.pl continues this file with commands of its own.
 my $command = shift;
+if ($command eq 'glance') {
+	glance(splice @ARGV, 0, 2);
+	$command = shift;
+}
+# bulk.pl continues this file with commands of its own.
 $commands{$command}->(@ARGV) if $commands{$command};

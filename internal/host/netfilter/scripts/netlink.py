@@ -279,8 +279,12 @@ def delete_all():
         sys.exit("\n".join(problems))
 
 
-COMMANDS = dict(list=list_subjects, glance=glance, chains=print_chains, links=print_links, delete=delete_all)
+COMMANDS = dict(list=list_subjects, chains=print_chains, links=print_links, delete=delete_all)
+words = sys.argv[1:]
 try:
-    COMMANDS[sys.argv[1]](*sys.argv[2:])
+    if words[0] == "glance":
+        glance(*words[1:3])
+        words = words[3:]
+    COMMANDS[words[0]](*words[1:])
 except OSError as failure:
     sys.exit("netlink: " + failure.strerror)

@@ -3,8 +3,10 @@
 # Input:  $detail       0 for a summary, 1 for every object's name, 2 for their rules too, and 3 for the names and what
 #                       IPVS mode does with a connection
 #         $owned, $modules, $large, $summarise_awk; and $not_iptables, $not_nftables and $not_none, for only_mode
-# Output: the lines of summarise.awk, or "rules-unread"
+# Output: the lines of summarise.awk; from glance, those of links.sh and "rules-unread"
 # shellcheck shell=sh disable=SC2154
+
+read -r release </proc/sys/kernel/osrelease
 
 # section NAME COMMAND... prints the command's errors after a "!", if it fails.
 section() {
@@ -76,9 +78,9 @@ list_with_tool() {
 }
 
 # list_objects sets $objects to what the netlink client printed. One process serves for all subjects, and unlike an old
-# nft it can read what a newer one wrote.
+# nft it can read what a newer one wrote. It sets $no_trace if a summary finds no proxy, and nothing that one has left.
 list_objects() {
-  objects=''
+  objects='' no_trace=''
   set --
   if loaded nf_tables; then set -- nftables; fi
   if loaded ip_set; then set -- "$@" ipsets; fi
@@ -88,6 +90,9 @@ list_objects() {
     for subject; do
       list_with_tool "$subject" || fact unseen "$subject"
     done
+  elif [ -z "$proxy" ] && [ "$detail" = 0 ] && objects=$(if_only_mode none list "$detail" "$large" "$@"); then
+    no_trace=yes
+    printf '%s\n' "$objects"
   elif objects=$(netlink list "$detail" "$large" "$@" 2>&1); then
     printf '%s\n' "$objects"
   else
@@ -158,7 +163,7 @@ gather() {
   list_objects
   if [ "$detail" = 2 ] && loaded nf_tables && locate nft; then list_nftables_rules; fi
   # On a host with no proxy and no trace of one, the rules are its replacement's, and may be many.
-  if [ -n "$proxy" ] || [ "$detail" != 0 ] || ! only_mode none; then
+  if [ -z "$no_trace" ]; then
     list_iptables ip
     list_iptables ip6
   fi
@@ -172,25 +177,26 @@ gather() {
   echo '= end'
 }
 
-# only_mode iptables|nftables|none succeeds if the kernel holds nothing of any other mode. It costs the same however
-# many Services there are. In doubt it fails, and the whole survey then shows what the trouble is.
-only_mode() {
+# if_only_mode iptables|nftables|none COMMAND ARGUMENT... runs a command of the netlink client's if the kernel holds nothing
+# of any other mode. One process does both, and the first part costs the same however many Services there are. In doubt it
+# fails, and the whole survey then shows what the trouble is.
+if_only_mode() {
   [ ! -e /proc/sys/net/ipv4/conf/kube-ipvs0 ] && [ ! -e "$saved_list" ] || return
   for file in /proc/net/ip_tables_names /proc/net/ip6_tables_names; do
     if [ -r "$file" ] && read -r _ <"$file"; then return 1; fi
   done
   case $1 in
-    iptables) set -- "$not_iptables" nf_tables ip_set ;;
-    nftables) set -- "$not_nftables" nf_tables ip_set nfnetlink_acct ;;
-    none) set -- "$not_none" nf_tables ip_set nfnetlink_acct ;;
+    iptables) names=$not_iptables suspects='nf_tables ip_set' ;;
+    nftables) names=$not_nftables suspects='nf_tables ip_set nfnetlink_acct' ;;
+    none) names=$not_none suspects='nf_tables ip_set nfnetlink_acct' ;;
     *) return 1 ;;
   esac
-  names=$1 subsystems=''
   shift
-  for module; do
+  subsystems=''
+  for module in $suspects; do
     if ! is_dormant "$module"; then subsystems="$subsystems $module"; fi
   done
-  netlink glance "$subsystems" "$names" 2>/dev/null
+  netlink glance "$subsystems" "$names" "$@" 2>/dev/null
 }
 
 # is_dormant MODULE: it could be loaded, and is not.
@@ -198,15 +204,17 @@ is_dormant() {
   [ ! -d "/sys/module/$1" ] && [ -r "/lib/modules/$release/modules.dep" ] && grep -q "/$1\.ko" "/lib/modules/$release/modules.dep"
 }
 
-# survey EXPECTED_MODE IMAGE comes after use_proxy or find_proxy. If a glance finds nothing but the expected mode, it
-# leaves the rules unread. It mounts the image, if it is given one.
+# glance MODE stands for both check_links and survey where the kernel holds nothing but that mode. Elsewhere it prints
+# nothing and fails.
+glance() {
+  choose_links "$1"
+  found=$(if_only_mode "$1" links "$families" "$links") || return
+  printf '%s\n' "$found" rules-unread
+}
+
+# survey IMAGE comes after use_proxy or find_proxy. It mounts the image, if it is given one.
 survey() (
-  read -r release </proc/sys/kernel/osrelease
-  if only_mode "$1"; then
-    echo rules-unread
-    exit
-  fi
   mount_problem=''
-  if [ -n "$2" ] && ! mount_image "$2"; then mount_problem=${problem:-ctr failed}; fi
+  if [ -n "$1" ] && ! mount_image "$1"; then mount_problem=${problem:-ctr failed}; fi
   gather | awk -v detail="$detail" -v owned="$owned" "$summarise_awk" || echo 'nf failed netfilter awk is missing or broken'
 )

@@ -39,13 +39,12 @@ ARGS
 
 # disguised_proxies prints "PID NAME" for those under another name: MicroK8s's, and any that has a proxy's settings.
 disguised_proxies() {
-  processes kubelite
-  for file in $(grep -lsa -e --proxy-mode -e --config /proc/[0-9]*/cmdline); do
+  for file in $(grep -lsa -e kubelite -e --proxy-mode -e --config /proc/[0-9]*/cmdline); do
     file=${file%/cmdline}
     [ "$file/ns/net" -ef /proc/self/ns/net ] || continue
     read -r name 2>/dev/null <"$file/comm" || continue
     case $name in kubeadm | kubelet | grep | sudo | *sh) continue ;; esac
-    if has_proxy_settings "${file#/proc/}"; then
+    if [ "$name" = kubelite ] || has_proxy_settings "${file#/proc/}"; then
       echo "${file#/proc/} $name"
     fi
   done
