@@ -73,5 +73,6 @@ func TestOpenSSHHostsReadAsHealthy(t *testing.T) {
 		require.Equal(t, 1, strings.Count(output, `"state": "`+state+`"`), output)
 	}
 	require.NotContains(t, output, "unchecked")
+	require.NotContains(t, output, "not checked")
 	require.Equal(t, 3*16, f.Census().Questions)
 }

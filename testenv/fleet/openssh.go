@@ -24,6 +24,8 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
@@ -60,6 +62,12 @@ func (h *host) boot(token string) error {
 	h.work.Lock()
 	files, proxies := slices.Concat(h.machine.Files("/var/lib"), h.machine.Files("/etc")), h.machine.Processes()
 	h.work.Unlock()
+	simulated, err := hostscript.Look(h.fleet.life, remote.RunnerFunc(func(_ context.Context, script string) ([]byte, error) {
+		return h.run(script)
+	}))
+	if err != nil {
+		return err
+	}
 	rules, pod := h.fleet.path("replacement.rules"), ""
 	if len(proxies) > 0 {
 		rules, pod = h.fleet.path("proxy.rules"), proxies[0].PodUID
@@ -71,6 +79,7 @@ func (h *host) boot(token string) error {
 		"machine_id=" + h.machine.MachineID(), "boot_id=" + h.machine.BootID(), "ca=" + string(h.fleet.plane.CA.PEM),
 		"operator=" + string(ssh.MarshalAuthorizedKey(h.fleet.operator.PublicKey())),
 		"rules=" + rules, "pod=" + pod, "server=" + h.fleet.plane.Config.Host, "token=" + token,
+		"settings=" + string(simulated.Exam.Settings),
 	}
 	var complaints strings.Builder
 	boot.Stderr = &complaints

@@ -55,7 +55,12 @@ start_proxy() {
     echo 'kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family="IPv4"} 1.7e+09'
     echo "kubernetes_build_info{git_version=\"$version\"} 1"
   } >/run/metrics/metrics
-  printf '#!/bin/sh\nbusybox httpd -f -p 127.0.0.1:10249 -h /run/metrics\n' >/run/bin/kube-proxy
+  printf %s "$settings" >/run/metrics/configz
+  echo '{}' >/run/metrics/livez
+  printf '%s\n' '#!/bin/sh' 'busybox httpd -p 10256 -h /run/metrics' 'busybox httpd -f -p 127.0.0.1:10249 -h /run/metrics' >/run/bin/kube-proxy
+  local logs=/var/log/pods/kube-system_kube-proxy_$pod/kube-proxy
+  mkdir -p "$logs"
+  touch -d '1 hour ago' "$logs/0.log"
   chmod +x /run/bin/kube-proxy
   /run/bin/kube-proxy --config=/var/lib/kube-proxy/config.conf --hostname-override="$name" &
   echo "0::/kubepods/besteffort/pod$pod/container" >/run/cgroup
