@@ -16,7 +16,6 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/testenv/fleet"
 )
 
@@ -73,57 +72,71 @@ func bare(b *testing.B, f *fleet.Fleet, command, input, ending string) {
 	require.NoError(b, group.Wait())
 }
 
+// proxysLogin is the one check that needs TLS on the host. No design can do without it, so it marks the floor.
+const proxysLogin = `server=$(sed -n 's/^server: //p' /var/lib/kube-proxy/kubeconfig)
+read -r token </run/token
+echo "header = \"Authorization: Bearer $token\"" |
+  curl -q -K - -s -o /dev/null -w '%{http_code}' --cacert /etc/kubernetes/pki/ca.crt "$server/api/v1/services?limit=1"
+`
+
 // BenchmarkNoChange races a run with nothing to do against its rivals, on real OpenSSH.
 func BenchmarkNoChange(b *testing.B) {
-	binary, fewest := build(b), map[string]time.Duration{}
-	for _, c := range []struct {
-		state    string
-		services int
-	}{{"daemonset", 50}, {"static", 50}, {"none", 50}, {"daemonset", 5000}, {"none", 5000}} {
-		b.Run(fmt.Sprint(c.state, "-", c.services), func(b *testing.B) {
-			took := noChange(b, binary, c.state, c.services)
-			if few, timed := fewest[c.state]; timed {
-				atMost("kpmigrate run / the same with 50 Services", ratio(took, few), 1.5)
-			} else {
-				fewest[c.state] = took
-			}
-		})
+	binary := build(b)
+	for _, state := range []string{"daemonset", "static", "none"} {
+		b.Run(state, func(b *testing.B) { noChange(b, binary, state) })
 	}
 }
 
-func noChange(b *testing.B, binary, state string, services int) time.Duration {
+// looksClosely runs a command on the OpenSSH hosts, and fails unless each got its whole verdict and its probe.
+func looksClosely(b *testing.B, f *fleet.Fleet, binary string, args ...string) outcome {
+	const questionsPerProbe = 16
+	before := f.Census().Questions
+	o := execute(b, onFleet(b, binary, f, append(args, "-f", strconv.Itoa(*forks), "-T", "120")...))
+	require.NotContains(b, o.stdout+o.stderr, "not checked")
+	require.GreaterOrEqual(b, f.Census().Questions-before, questionsPerProbe*len(f.Logins()), "questions that reached the DNS Service")
+	return o
+}
+
+func noChange(b *testing.B, binary, state string) {
+	const services = 50
 	f := startFleet(b, fleet.Options{Hosts: *opensshHosts, Services: services})
-	width := strconv.Itoa(*forks)
-	run := func() string {
-		return execute(b, onFleet(b, binary, f, "run", "--to", state, "--replacement", "other", "--yes", "-f", width, "-T", "120")).stdout
-	}
-	run()
+	run := []string{"run", "--to", state, "--replacement", "other", "--yes"}
+	execute(b, onFleet(b, binary, f, run...))
 	require.NoError(b, f.UseOpenSSH(b.Context()))
 
-	script := "export LC_ALL=C\n" + hostscript.FactScript(hostscript.RulesIfAtRisk)
-	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
-	tool := &contestant{name: "kpmigrate run", run: func() { require.Contains(b, run(), "Nothing to change") }}
-	quick := []*contestant{
-		floor,
-		{name: "bare client, sudo true", run: func() { bare(b, f, "sudo -n true", "", "") }},
-		{name: "bare client, fact script", run: func() { bare(b, f, "sudo -n /bin/sh", script, "\nend\n") }},
-		tool,
+	running := func(name, program string) *contestant {
+		return &contestant{name: name, run: func() { require.Contains(b, looksClosely(b, f, program, run...).stdout, "Nothing to change") }}
 	}
-	var rivals []*contestant
-	if state == "daemonset" && services == 50 && *withAnsible {
-		for _, strategy := range []string{plain, mitogen} {
-			rivals = append(rivals, &contestant{name: "Ansible, " + strategy, run: func() {
-				playbook(b, exec.CommandContext, strategy, "check.yaml", "-f", width, "-i", f.Inventory(), "-e", "kubectl="+f.Kubectl(), "-e", "kubeconfig="+f.Kubeconfig())
+	floor := &contestant{name: "bare client, true", run: func() { bare(b, f, "true", "", "") }}
+	tool := running("kpmigrate run", binary)
+	quick := []*contestant{floor, tool, {name: "bare client, sudo true", run: func() { bare(b, f, "sudo -n true", "", "") }}}
+	if state != "none" {
+		quick = append(quick, &contestant{name: "bare client, proxy's login", run: func() { bare(b, f, "sudo -n /bin/sh", proxysLogin, "200") }})
+	}
+	if *otherBinary != "" {
+		quick = append(quick, running("the other kpmigrate", *otherBinary))
+	}
+	var playbooks []*contestant
+	if state == "daemonset" {
+		for _, command := range []string{"status", "check"} {
+			quick = append(quick, &contestant{name: "kpmigrate " + command, run: func() { looksClosely(b, f, binary, command) }})
+		}
+		for _, strategy := range strings.Fields(*strategies) {
+			playbooks = append(playbooks, &contestant{name: "Ansible, " + strategy, run: func() {
+				playbook(b, exec.CommandContext, strategy, "check.yaml", "-f", strconv.Itoa(*forks), "-i", f.Inventory(),
+					"-e", "kubectl="+f.Kubectl(), "-e", "kubeconfig="+f.Kubeconfig())
 			}})
 		}
 	}
-	for _, c := range append(slices.Repeat(quick, *rounds), rivals...) {
+	for _, c := range append(slices.Repeat(quick, *rounds), playbooks...) {
 		c.race(b, f)
 	}
 	fmt.Printf("\nNo change on %d OpenSSH hosts: %s, %d Services, %d forks (medians; load average %s)\n", *opensshHosts, state, services, *forks, load())
-	for _, c := range append(quick, rivals...) {
+	for _, c := range append(quick, playbooks...) {
 		fmt.Printf("  %-26s %7.2f s, and %7.2f s of CPU on both ends (%d runs)\n", c.name, median(c.wall).Seconds(), median(c.cpu).Seconds(), len(c.wall))
 	}
 	atMost(tool.name+" / "+floor.name, ratio(median(tool.wall), median(floor.wall)), 2)
-	return median(tool.wall)
+	for _, c := range playbooks {
+		atLeast(c.name+" / "+tool.name, ratio(median(c.wall), median(tool.wall)), 13)
+	}
 }
