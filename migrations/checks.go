@@ -16,6 +16,7 @@ import (
 
 // The steps that prove a change, and the pods that are tried before one.
 
+// probes is false only for a removal with --replacement=none, after which no Service is meant to answer.
 func (m move) probes() bool { return !m.Removes() || m.Request.Replacement != request.ReplacementNone }
 
 func (m move) probeBefore() steps {
@@ -35,7 +36,8 @@ func acceptedLosses(b *basis.Basis) ways.Losses {
 	return losses
 }
 
-func (m move) watch() steps {
+// outlastOwnProbes is for a proxy whose pod has a liveness or startup probe. kubeadm's has none.
+func (m move) outlastOwnProbes() steps {
 	lasts := m.New().KilledWithin
 	return when(lasts > 0, step(tasks.Watch{Spec: m.To.Spec, For: lasts}, "its own probes could kill it until then"))
 }

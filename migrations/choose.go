@@ -65,7 +65,8 @@ func when(applies bool, list steps) steps {
 // phase is one that has yet to say how it is undone.
 type phase plan.Phase
 
-func do(list ...steps) phase { return phase{}.then(list...) }
+// do is a phase that lies wholly within the node's turn.
+func do(list ...steps) phase { return phase{Steps: slices.Concat(list...)} }
 
 // ahead begins a phase with steps that touch nothing which runs, and so need not wait for the node's turn.
 func ahead(list ...steps) phase {
@@ -73,16 +74,19 @@ func ahead(list ...steps) phase {
 	return phase{Steps: first, Ahead: len(first)}
 }
 
+// then adds the steps that must wait for the turn.
 func (p phase) then(list ...steps) phase {
 	p.Steps = append(p.Steps, slices.Concat(list...)...)
 	return p
 }
 
+// undo completes a phase with the steps that run if it fails, or if a later one does. The latest phase is undone first.
 func (p phase) undo(list ...steps) plan.Phase {
 	p.Undo = slices.Concat(list...)
 	return plan.Phase(p)
 }
 
+// settled is a phase after the new proxy has proved itself. Its failure stops the run, and puts nothing back.
 func settled(list ...steps) plan.Phase {
 	return plan.Phase{Steps: slices.Concat(list...), Settled: true}
 }

@@ -22,12 +22,14 @@
 //   - addData, addScaffolding: a pool with the new mode, and its ConfigMap. kubeadm's own ConfigMap is one for all nodes,
 //     so it cannot be tried on a canary. Also the account of the static pod that a node's watchdog would start.
 //   - gateInstallers: kubeadm's DaemonSet learns to give up a node that has our label.
-//   - handover, on each node: stage that static pod and probe; bridge the modes, since the new proxy deletes the old rules
-//     before it writes its own; label the node "off", then with the pool's name; clean the old rules; probe again.
+//   - handover, on each node: stage that static pod, probe, and arm the watchdog; bridge the modes, since the new proxy
+//     deletes the old rules before it writes its own; label the node "off", then with the pool's name; clean the old
+//     rules; probe again; take the static pod's files and token away; see that the network plugin survives.
 //   - endTransit: kubeadm's ConfigMap gets the mode, which its upgrades keep. Both DaemonSets go, and leave their pods.
 //   - placeDefaults: kubeadm's DaemonSet is made anew, without the gate, and adopts the pods, so none restarts again.
 //   - deleteUnused, decideLateLabels: the account and the labels go. The pool's ConfigMap stays, since the adopted
-//     pods mount it until something replaces them.
+//     pods mount it until something replaces them. A printed plan lists a label's removal last among its node's steps,
+//     but that step is Late, and so runs after all of these.
 //
 // # Glossary
 //

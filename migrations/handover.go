@@ -13,14 +13,16 @@ func handover(m move) []plan.Phase {
 	// and an operator who gives --serial has said how many nodes may be changing at once.
 	paced := len(m.Request.Serial) > 0
 	return []plan.Phase{
+		// Get ready. Also between two DaemonSets the node needs a credential and files: its watchdog can start only a static pod.
 		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), when(!paced, m.drainIPVS())).
 			then(when(paced, m.drainIPVS()), m.checkKubelet(), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
+		// Stop the old proxy.
 		do(m.bridgeModes(), m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone()).
 			undo(m.startOldProxy()),
-		do(m.startProxy()).
-			then(m.watch(), m.cleanOldMode(), m.verify()).
+		// Start the new one. The old mode's rules go before the probe, which they would otherwise answer.
+		do(m.startProxy(), m.outlastOwnProbes(), m.cleanOldMode(), m.verify()).
 			undo(m.stopNewProxy()),
-		settled(m.writeIdleManifests(), m.disarm(), m.uncordon(), m.awaitNetwork()),
+		settled(m.writeIdleManifests(), m.tidyUp(), m.uncordon(), m.awaitNetwork()),
 	}
 }

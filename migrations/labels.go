@@ -53,6 +53,7 @@ func (m move) runsOnlyAnIntruder() bool {
 func (m *move) decideLateLabels(shared *shared) steps {
 	final := m.Goal.Nodes[m.Node.UID].Labels
 	if m.Goal.Transit != "" && m.To.Labels.Slot == m.Goal.Transit {
+		// Any earlier, and the pool would stop the node's proxy, since its DaemonSet no longer selects the node.
 		return label(m.To.Labels, final, "the installer's DaemonSet has adopted its pod")
 	}
 	if !m.To.Exposed() || !shared.hasDefault {

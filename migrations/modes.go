@@ -35,9 +35,11 @@ func (m move) endDiversion() steps {
 	return when(m.diverts(), step(tasks.Clean{Scope: m.Scope("ipvs")}, "IPVS takes the new connections again"))
 }
 
+// bridgeModes copies the old proxy's rules under names that kube-proxy does not know. A proxy that starts in nftables
+// mode, for example, deletes those of iptables mode seconds before it has written its own.
 func (m move) bridgeModes() steps {
 	change := m.ModeChange()
-	if change.Carrier == goal.OldRules {
+	if change.Carrier == goal.OldRules { // so it is, too, where the mode stays
 		return nil
 	}
 	guardForeign := change.Wipes && !m.Request.Allows(request.TrapForeignIPVS)
@@ -60,7 +62,8 @@ func (m move) bridge(from string, guardForeign bool) tasks.Task {
 	return tasks.Bridge{From: from, Scope: m.Scope(from), Optional: m.Rollback}
 }
 
-// takesVirtualServers reports whether a clean-up beside a proxy in the mode, or beside none, would do that.
+// takesVirtualServers reports whether a clean-up would delete virtual servers of IPVS. mode is that of the proxy which
+// stays, or empty if none does.
 func (m move) takesVirtualServers(mode string) bool {
 	return mode != "ipvs" && m.Node.Seen.Netfilter.HasVirtualServers(m.Scope(mode))
 }
@@ -69,6 +72,7 @@ func (m move) awaitConnections(mode string, grace time.Duration) steps {
 	return step(tasks.AwaitConnections{Scope: m.Scope(mode), Grace: grace}, whyDrain)
 }
 
+// cleanOldMode takes away the bridge, and what the new proxy has left of the old mode's rules.
 func (m move) cleanOldMode() steps {
 	if !m.ChangesMode() && !m.OwesCleanUp() {
 		return nil

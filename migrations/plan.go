@@ -61,6 +61,8 @@ type move struct {
 	puttingBack bool          // it undoes a failed handover, and so assumes nothing of the node
 }
 
+// planNode lists a node's steps. Only its Phases run in its turn: Early comes before the cluster's first step, and Late
+// after its last.
 func (m *move) planNode(shared *shared) *plan.NodePlan {
 	n := &plan.NodePlan{Node: m.Node, To: m.To.State, Source: m.Wish.Source, Swaps: m.Swaps}
 	if m.Node.Access == facts.Unread || m.Node.LeftAlone() {

@@ -25,7 +25,7 @@ func reconfigureWithoutShell(m move) []plan.Phase {
 	return []plan.Phase{
 		do(m.pullImage(), m.probeBefore(), m.cordon(), step(m.withoutFallback(), whyOneWrite)).
 			undo(m.uncordon()),
-		do(m.swapPods(), m.watch(), m.verify()).
+		do(m.swapPods(), m.outlastOwnProbes(), m.verify()).
 			undo(m.reversed().swapPods()),
 		settled(m.uncordon()),
 	}

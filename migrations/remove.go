@@ -24,7 +24,7 @@ func remove(m move) []plan.Phase {
 		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.passHealthPorts(),
 			m.cleanAllRules(), m.verify(), m.disarmAfterRemoval()).
 			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.switchAgentOff(), m.returnHealthPorts()),
-		settled(m.labelNew(), m.writeIdleManifests(), m.disarm(), m.uncordon()),
+		settled(m.labelNew(), m.writeIdleManifests(), m.tidyUp(), m.uncordon()),
 	}
 }
 

@@ -15,9 +15,8 @@ func restore(m move) []plan.Phase {
 			undo(m.abandon()),
 		do(m.removeIdleManifests()).
 			undo(m.startOldProxy()),
-		do(m.startProxy()).
-			then(m.watch(), m.cleanOldMode(), m.verify()).
+		do(m.startProxy(), m.outlastOwnProbes(), m.cleanOldMode(), m.verify()).
 			undo(m.stopNewProxy()),
-		settled(m.writeIdleManifests(), m.disarm(), m.uncordon()),
+		settled(m.writeIdleManifests(), m.tidyUp(), m.uncordon()),
 	}
 }

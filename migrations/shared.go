@@ -78,6 +78,8 @@ func refsOf(objects map[kube.Ref]kube.Object, kinds ...kube.Kind) []kube.Ref {
 	return refs
 }
 
+// addData writes the accounts, ConfigMaps and Secrets that the goal's proxies use. The ConfigMap of a transit pool is among
+// them, and not scaffolding: the pods that the installer adopts go on mounting it.
 func (s *shared) addData() (list steps) {
 	for _, ref := range refsOf(s.goal.Objects, kube.ServiceAccounts, kube.ClusterRoleBindings, kube.ConfigMaps, kube.Secrets) {
 		wanted := s.goal.Objects[ref]
@@ -89,6 +91,7 @@ func (s *shared) addData() (list steps) {
 	return list
 }
 
+// addPools makes the pools that outlast the run. They start no pod until a node gets their label.
 func (s *shared) addPools() (list steps) {
 	for _, pool := range layout.Daemons(s.goal.Objects) {
 		if pool.IsPool() && s.now.Objects[pool.Ref] == nil {
@@ -121,6 +124,7 @@ func (s *shared) revokeSpareTokens() steps {
 	return when(len(s.World.SpareTokens) > 0, step(tasks.Revoke{Secrets: s.World.SpareTokens}, "their Nodes have gone"))
 }
 
+// closePools stops a pool from taking unlabelled nodes by their kube_node_selector, before some node gives up its label.
 func (s *shared) closePools() (list steps) {
 	for _, pool := range layout.Daemons(s.now.Objects) {
 		if pool.TakesJoiners() && !pool.Object.Equal(s.goal.Objects[pool.Ref]) && s.someNodeJoinsDefault() {
@@ -148,6 +152,7 @@ func (s *shared) placePools(takingJoiners bool) (list steps) {
 	return list
 }
 
+// deleteUnused deletes what the goal lacks, the scaffolding included, unless a pod that stays still mounts it.
 func (s *shared) deleteUnused() (list steps) {
 	mounted := s.mounted()
 	kinds := layout.ManagedKinds()

@@ -52,7 +52,8 @@ func (m move) cordon() steps {
 	if m.Request.Cordon || m.Request.Drain && m.Removes() {
 		cordon = step(tasks.Cordon{Always: true}, "as asked")
 	}
-	return when(m.Swaps, append(step(tasks.NoteWorkloads{}, "a full node needs a cordon, and the network agents that are ready now must survive a change of mode"), cordon...))
+	look := step(tasks.NoteWorkloads{}, "a full node needs a cordon, and the network agents that are ready now must survive a change of mode")
+	return when(m.Swaps, slices.Concat(look, cordon))
 }
 
 // Stopping the old proxy.
@@ -161,7 +162,9 @@ func families(n *facts.Node) []corev1.IPFamily {
 
 const whyTidy = "the handover is over, so this also stops the node's watchdog"
 
-func (m move) disarm() steps {
+// tidyUp stops the watchdog, and takes away the files and tokens of every static proxy that the node no longer needs, such
+// as its fallback.
+func (m move) tidyUp() steps {
 	return append(step(tidy(m.To), whyTidy), m.revokeSpareCredentials()...)
 }
 

@@ -10,6 +10,8 @@ import (
 
 const whyOneWrite = "it has no fallback, so a killed run must not leave it between two proxies"
 
+// armWatchdog covers the time in which the node has no proxy. A run that died then would leave it with frozen rules, and
+// with a label that keeps every DaemonSet away.
 func (m move) armWatchdog() steps {
 	switch {
 	case m.FallsBackOnUnit():
