@@ -45,21 +45,30 @@ func clip(text string, length int) string {
 	return text
 }
 
-// Begin returns the record with a run, or a rollback of own.Undoes and of the runs absorbed, as its last entry. A
-// retry takes up the entry that it continues.
-func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted) Record {
-	attempt.Command, attempt.Summary = clip(attempt.Command, 2*MaxText), clip(attempt.Summary, MaxText)
-	attempt.Started, attempt.Outcome = Now(), Running
-	own.By, own.Started, own.Summary, own.Outcome = attempt.By, attempt.Started, attempt.Summary, Running
-	r.Runs, r.Wanted = slices.Clone(r.Runs), wanted
+// Begin returns the record with own as its last entry. That is a run, or a rollback of own.Undoes and of the later runs
+// in alsoUndoes. A retry takes up the entry that it continues.
+func (r Record) Begin(own Run, attempt Attempt, alsoUndoes []string, wanted Wanted) Record {
+	attempt.Command = clip(attempt.Command, 2*MaxText)
+	attempt.Summary = clip(attempt.Summary, MaxText)
+	attempt.Started = Now()
+	attempt.Outcome = Running
+
+	own.By = attempt.By
+	own.Started = attempt.Started
+	own.Summary = attempt.Summary
+	own.Outcome = Running
+
+	r.Runs = slices.Clone(r.Runs)
+	r.Wanted = wanted
 	// The run that catches up a node which this one passes over is then a part of the same change.
 	own.Limited = own.Limited || len(wanted.Behind) > 0
 	if own.Undoes != "" {
 		undone := r.Find(own.Undoes)
-		undone.Outcome, undone.Remembers = RollingBack, own.Remembers
+		undone.Outcome = RollingBack
+		undone.Remembers = own.Remembers
 	}
-	// Their journals are now part of the first run's.
-	for _, id := range absorbed {
+	// The later runs count as undone at once: their journals are now part of the first run's, which a retry goes by.
+	for _, id := range alsoUndoes {
 		r.Find(id).Outcome = RolledBack
 	}
 	continued := func(run Run) bool {
@@ -74,7 +83,7 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 	}
 	own.Attempts = append(own.Attempts, attempt)
 	if len(own.Attempts) > keptAttempts {
-		own.Attempts = slices.Delete(own.Attempts, 1, 2)
+		own.Attempts = slices.Delete(own.Attempts, 1, 2) // the first one stays, since it says who began the run
 	}
 	r.Runs = append(r.Runs, own)
 	return r
@@ -82,11 +91,18 @@ func (r Record) Begin(own Run, attempt Attempt, absorbed []string, wanted Wanted
 
 // continuing keeps what the earlier attempts stand for. If they changed nothing, the run is now about something else.
 func (r Run) continuing(earlier Run) Run {
-	r.ID, r.Number, r.By, r.Started, r.Chunks = earlier.ID, earlier.Number, earlier.By, earlier.Started, earlier.Chunks
+	r.ID = earlier.ID
+	r.Number = earlier.Number
+	r.By = earlier.By
+	r.Started = earlier.Started
+	r.Chunks = earlier.Chunks
 	r.Unchecked = earlier.Unchecked
 	r.Attempts = slices.Clone(earlier.Attempts)
 	if !earlier.ChangedNothing {
-		r.Summary, r.Aims, r.Completes, r.Limited = earlier.Summary, earlier.Aims, earlier.Completes, r.Limited && earlier.Limited
+		r.Summary = earlier.Summary
+		r.Aims = earlier.Aims
+		r.Completes = earlier.Completes
+		r.Limited = r.Limited && earlier.Limited
 		r.Marks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Marks, r.Marks))))
 	}
 	return r
@@ -123,13 +139,22 @@ type Ending struct {
 
 // End closes the entry that Begin made.
 func (r *Record) End(ending Ending) {
+	r.Wanted = ending.Wanted
+
 	own := &r.Runs[len(r.Runs)-1]
-	own.Outcome, own.Ended, own.ChangedNothing, r.Wanted = ending.Outcome, Now(), ending.ChangedNothing, ending.Wanted
+	own.Outcome = ending.Outcome
+	own.Ended = Now()
+	own.ChangedNothing = ending.ChangedNothing
 	own.Remembers = own.Remembers && !ending.ChangedNothing && !ending.Fulfilled
 	own.Unchecked = own.Unchecked.After(ending.Passed, ending.Failed)
+
 	attempt := &own.Attempts[len(own.Attempts)-1]
 	attempt.Turns = ending.Turns
-	attempt.Outcome, attempt.Ended, attempt.Error, attempt.Chunks = own.Outcome, own.Ended, clip(ending.Error, MaxText), ending.Evidence
+	attempt.Outcome = own.Outcome
+	attempt.Ended = own.Ended
+	attempt.Error = clip(ending.Error, MaxText)
+	attempt.Chunks = ending.Evidence
+
 	if own.Undoes != "" && own.Outcome == Succeeded {
 		r.Find(own.Undoes).Outcome = RolledBack
 	}

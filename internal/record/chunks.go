@@ -24,6 +24,8 @@ const (
 	// RunLabel marks the Secrets and Events of a run. Its value is the run's ID.
 	RunLabel = "kpmigrate.io/run"
 	chunkKey = "journal.json.gz"
+	// gzipHeader starts the first chunk of every document (RFC 1952).
+	gzipHeader = "\x1f\x8b\x08"
 	// chunkSize is a quarter of the API's limit for a Secret.
 	chunkSize = 256 << 10
 	// maxUnpacked is far above the 20 MB of a journal of 5,000 nodes.
@@ -102,11 +104,12 @@ func Sweep(ctx context.Context, api kube.Client, stored, unpruned Record) error 
 			listed[chunk] = true
 		}
 	}
-	own, kept := stored.Runs[len(stored.Runs)-1], func(id string) bool { return stored.Find(id) != nil }
+	own := stored.Runs[len(stored.Runs)-1]
 	secrets, err := kube.List[metav1.PartialObjectMetadata](ctx, api.Reader, Chunks())
 	for _, secret := range secrets {
 		id := secret.Labels[RunLabel]
-		superseded, pruned := id == own.ID || id == own.Undoes, !kept(id) && unpruned.Find(id) != nil
+		superseded := id == own.ID || id == own.Undoes
+		pruned := stored.Find(id) == nil && unpruned.Find(id) != nil
 		if !listed[secret.Name] && (superseded || pruned) {
 			err = errors.Join(err, api.Delete(ctx, kube.Secrets.In(kube.System, secret.Name), metav1.DeleteOptions{}))
 		}
@@ -131,10 +134,16 @@ func Orphans(ctx context.Context, api kube.Reader, r Record) ([]Run, error) {
 			continue
 		}
 		if found.Find(id) == nil {
-			found.Runs = append(found.Runs, Run{ID: id, By: "unknown", Started: secret.CreationTimestamp.UTC(), Summary: "only its start state was found", Outcome: Found})
+			found.Runs = append(found.Runs, Run{
+				ID:      id,
+				By:      "unknown",
+				Started: secret.CreationTimestamp.UTC(),
+				Summary: "only its start state was found",
+				Outcome: Found,
+			})
 		}
 		run := found.Find(id)
-		if bytes.HasPrefix(secret.Data[chunkKey], []byte("\x1f\x8b\x08")) { // a later attempt's journal begins
+		if bytes.HasPrefix(secret.Data[chunkKey], []byte(gzipHeader)) { // a later attempt's journal begins
 			run.Chunks = nil
 		}
 		run.Chunks = append(run.Chunks, secret.Name)

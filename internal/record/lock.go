@@ -157,9 +157,11 @@ type Lock struct {
 // Acquire takes the lock unless it has changed since it was read: a plan made in between is then still current.
 func (l Lease) Acquire(ctx context.Context, api kube.Client, who string) (*Lock, error) {
 	start := time.Now()
-	object, write := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, api.Create
+	object := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	write := api.Create
 	if l.object != nil {
-		object, write = l.object.DeepCopy(), api.Update
+		object = l.object.DeepCopy()
+		write = api.Update
 	}
 	holder := fmt.Sprintf("%s (%.6s)", who, rand.Text())
 	object.Spec = coordinationv1.LeaseSpec{

@@ -35,11 +35,12 @@ type Wanted struct {
 	SetBy map[string]Setter `json:"setBy,omitempty"`
 	// JobDeclares has a digest of what the CronJob's inventory said of each such setting, at the job's last run.
 	JobDeclares map[string]string `json:"jobDeclares,omitempty"`
-	// Writer names the installer that writes static manifests, and WriterOff that the operator has stopped it.
+	// Writer names the installer that writes static manifests.
 	Writer string `json:"writer,omitempty"`
 	// Unreplaced is set when the operator has accepted that Services stop on the nodes without a proxy.
 	Unreplaced bool `json:"unreplaced,omitempty"`
-	WriterOff  bool `json:"writerOff,omitempty"`
+	// WriterOff is set when the operator has said, with --installer-off, that the Writer writes no more.
+	WriterOff bool `json:"writerOff,omitempty"`
 	// Origin is the run whose start state holds the installer's DaemonSet, while that is retired.
 	Origin string `json:"origin,omitempty"`
 	// Removals are the runs that removed proxies which are still meant to stay away, oldest first.
@@ -117,16 +118,18 @@ type Run struct {
 	Chunks   []string  `json:"chunks,omitempty"` // the Secrets that hold its journal
 	Attempts []Attempt `json:"attempts,omitempty"`
 
-	// A run that shares an aim with the limited one before it completes that, and the two are one change.
-	Limited   bool     `json:"limited,omitempty"`
-	Aims      []string `json:"aims,omitempty"`
-	Completes string   `json:"completes,omitempty"`
-
-	Marks []string `json:"marks,omitempty"` // one for each change that it makes to proxies
+	Limited bool `json:"limited,omitempty"` // it covered only some hosts, as a canary does
+	// Aims has a hash of each whole change that it makes to a node, such as "to static, in nftables mode".
+	Aims []string `json:"aims,omitempty"`
+	// Completes is the limited run before it, if the two share an aim. A rollback takes them as one change.
+	Completes string `json:"completes,omitempty"`
+	// Marks has a hash of each part of those changes, such as "nftables mode". By these a plan sees that it would repeat
+	// something that was rolled back, even in the company of other changes.
+	Marks []string `json:"marks,omitempty"`
 
 	Unchecked Unchecked `json:"unchecked,omitempty"`
 
-	Remembers      bool `json:"remembers,omitempty"` // going on takes Journal.Asked
+	Remembers      bool `json:"remembers,omitempty"` // a run that continues it inherits its Journal.Asked
 	ChangedNothing bool `json:"void,omitempty"`      // it ended early, and left every proxy as it was
 }
 

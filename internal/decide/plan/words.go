@@ -95,7 +95,8 @@ func (p *Plan) Summary() string {
 	return cmp.Or(strings.Join(parts, "; "), "no proxy restarted")
 }
 
-// Aims identifies what the plan does to nodes, whichever they are. A canary and the run that finishes it share one.
+// Aims identifies each whole change that the plan makes to a node, whichever that is. A canary and the run that finishes
+// it share one.
 func (p *Plan) Aims() []string {
 	const most = 20
 	return p.fingerprints(most, func(n *NodePlan) []string { return []string{fmt.Sprint(n.To, n.Differences)} })
