@@ -16,17 +16,28 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
 )
 
-// The first release's binary wrote testdata/released on a real cluster, in TestARunOfTheReleaseIsRolledBack of
-// testenv/e2e. Nothing in it may be lost on the way through our types.
-func TestWhatTheReleasedBinaryWroteOpensWhole(t *testing.T) {
-	read := func(name string) kube.Object {
-		data, err := os.ReadFile(filepath.Join("testdata", "released", name))
+// fixtures returns a reader of the files in a folder of testdata.
+func fixtures(t *testing.T, folder string) func(name string) kube.Object {
+	return func(name string) kube.Object {
+		data, err := os.ReadFile(filepath.Join("testdata", folder, name))
 		require.NoError(t, err)
 		return data
 	}
+}
+
+// requireWholeRecord fails if any field of a stored record is lost on the way through our types.
+func requireWholeRecord(t *testing.T, data kube.Object) record.Record {
 	var stored record.Record
-	require.NoError(t, record.Decode(read("record.json"), 1, &stored))
-	require.True(t, kube.Encode(stored).Covers(read("record.json")), "the record")
+	require.NoError(t, record.Decode(data, 1, &stored))
+	require.True(t, kube.Encode(stored).Covers(data), "the record")
+	return stored
+}
+
+// The first release's binary wrote testdata/released on a real cluster, in TestARunOfTheReleaseIsRolledBack of
+// testenv/e2e. Nothing in it may be lost on the way through our types.
+func TestWhatTheReleasedBinaryWroteOpensWhole(t *testing.T) {
+	read := fixtures(t, "released")
+	stored := requireWholeRecord(t, read("record.json"))
 
 	journal := record.NewJournal(record.Wanted{})
 	require.NoError(t, record.Decode(read("journal.json"), 1, journal))
@@ -57,14 +68,8 @@ func TestWhatTheReleasedBinaryWroteOpensWhole(t *testing.T) {
 // The second release's binary wrote testdata/second-release on a real cluster, in TestAnInterruptedRunOfTheSecondRelease
 // of testenv/e2e.
 func TestTheSecondReleasesRequestOpensWhole(t *testing.T) {
-	read := func(name string) kube.Object {
-		data, err := os.ReadFile(filepath.Join("testdata", "second-release", name))
-		require.NoError(t, err)
-		return data
-	}
-	var stored record.Record
-	require.NoError(t, record.Decode(read("record.json"), 1, &stored))
-	require.True(t, kube.Encode(stored).Covers(read("record.json")), "the record")
+	read := fixtures(t, "second-release")
+	requireWholeRecord(t, read("record.json"))
 
 	// That release wrote the same options into a journal as into a saved plan.
 	asked, err := kube.As[record.Asked](kube.Object(`{"nodeHook": true}`).With(read("plan.json").Field("options"), "options"))
