@@ -82,7 +82,10 @@ func (inv *Inventory) Reached(name string) (Host, error) {
 		return Host{Name: name, Auxiliary: true}, nil
 	}
 	host, err := inv.Host(bound.variablesOf)
-	host.Name, host.NodeName, host.Login = name, bound.node, remote.Target{Name: name, Pod: true}
-	host.Auxiliary, host.ControlPlaneHint = false, false
+	host.Name = name
+	host.NodeName = bound.node
+	host.Login = remote.Target{Name: name, Pod: true}
+	host.Auxiliary = false
+	host.ControlPlaneHint = false
 	return host, err
 }

@@ -35,8 +35,13 @@ func (a *app) addAnsibleFlags(flags *pflag.FlagSet) {
 
 // otherSpellings accepts the second names that Ansible has for some flags.
 func otherSpellings(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-	return pflag.NormalizedName(cmp.Or(map[string]string{
-		"inventory-file": "inventory", "key-file": "private-key", "ask-vault-password": "ask-vault-pass",
-		"vault-pass-file": "vault-password-file", "conn-pass-file": "connection-password-file", "become-pass-file": "become-password-file",
-	}[name], name))
+	firstNames := map[string]string{
+		"inventory-file":     "inventory",
+		"key-file":           "private-key",
+		"ask-vault-password": "ask-vault-pass",
+		"vault-pass-file":    "vault-password-file",
+		"conn-pass-file":     "connection-password-file",
+		"become-pass-file":   "become-password-file",
+	}
+	return pflag.NormalizedName(cmp.Or(firstNames[name], name))
 }

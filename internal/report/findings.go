@@ -18,8 +18,9 @@ func (p Printer) findings(findings finding.List) {
 
 func (p Printer) findingsBy(findings finding.List, levels ...finding.Level) {
 	const shown = 12
+	styles := map[finding.Level]style{finding.Note: plain, finding.Warning: yellow, finding.Refusal: red}
 	for _, level := range levels {
-		s := map[finding.Level]style{finding.Warning: yellow, finding.Refusal: red}[level]
+		s := styles[level]
 		ofLevel := byCause(slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return f.Level != level }))
 		// What concerns the cluster or many hosts must not be crowded out by single hosts.
 		if len(ofLevel) > shown {
@@ -64,7 +65,8 @@ func byCause(findings finding.List) (merged finding.List) {
 			continue
 		}
 		example := same[0]
-		example.Text, example.Hosts = "(as seen on "+example.Hosts[0]+") "+example.Text, nil
+		example.Text = "(as seen on " + example.Hosts[0] + ") " + example.Text
+		example.Hosts = nil
 		for _, f := range same {
 			example.Hosts = append(example.Hosts, f.Hosts...)
 		}

@@ -122,7 +122,9 @@ func NewRun(planned *plan.Plan, result executor.Result) Run {
 		if refused[host.Host] || n.Err != nil && !n.LeftAlone() && !n.PassedOver() {
 			host.Failed = max(1, host.Failed)
 		}
-		run.Hosts, run.Changed, run.Failed = append(run.Hosts, host), run.Changed+host.Changed, run.Failed+host.Failed
+		run.Hosts = append(run.Hosts, host)
+		run.Changed += host.Changed
+		run.Failed += host.Failed
 	}
 	if planned.Refused() {
 		run.Failed = max(1, run.Failed)
@@ -133,16 +135,21 @@ func NewRun(planned *plan.Plan, result executor.Result) Run {
 // NewPlan describes what a run would do.
 func NewPlan(planned *plan.Plan) Run {
 	run := NewRun(planned, executor.NewResult(planned))
-	run.DryRun, run.Changed = true, plan.Changes(planned.Steps())
+	run.DryRun = true
+	run.Changed = plan.Changes(planned.Steps())
 	run.Coverage = planned.Coverage
 	run.EstimatedSeconds = planned.Estimate.Seconds()
-	run.Prepare, run.Finish = describe(planned.Prepare), describe(planned.Finish)
+	run.Prepare = describe(planned.Prepare)
+	run.Finish = describe(planned.Finish)
 	if planned.Rollback {
 		run.Run = planned.RunID
 	}
 	for i, n := range planned.Nodes {
 		steps := n.Steps()
-		run.Hosts[i].Changed, run.Hosts[i].Steps, run.Hosts[i].Undo = plan.Changes(steps), describe(steps), describe(n.Undo())
+		host := &run.Hosts[i]
+		host.Changed = plan.Changes(steps)
+		host.Steps = describe(steps)
+		host.Undo = describe(n.Undo())
 	}
 	return run
 }

@@ -132,7 +132,19 @@ func (p *Progress) Event(event executor.Event) {
 	if event.Took >= time.Second {
 		text += fmt.Sprintf(" (%.1fs)", event.Took.Seconds())
 	}
-	p.log(map[executor.EventKind]style{executor.OK: dim, executor.Skipped: plain, executor.Changed: yellow, executor.Failed: red}[event.Kind], event.Kind, host, text)
+	p.log(styleOfStep(event.Kind), event.Kind, host, text)
+}
+
+func styleOfStep(ending executor.EventKind) style {
+	switch ending {
+	case executor.OK:
+		return dim
+	case executor.Changed:
+		return yellow
+	case executor.Failed:
+		return red
+	}
+	return plain
 }
 
 // log keeps to one line in a pipe, where programs read it.

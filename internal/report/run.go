@@ -49,7 +49,8 @@ func (p Printer) Recap(planned *plan.Plan, result executor.Result) {
 		p.line(cmp.Or(red.when(r.Failed > 0), yellow.when(r.Changed > 0), green), "%s", text)
 	}
 	for _, host := range result.Hosts {
-		changed, failed = changed+host.Changed, failed+host.Failed
+		changed += host.Changed
+		failed += host.Failed
 	}
 	if result.Coverage != nil {
 		p.wrapped(plain, "Ways into Services: ", "  ", result.Coverage.Summary("proved"))

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/display"
+	"github.com/kpmigrate/kpmigrate/internal/base/lists"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -108,7 +109,7 @@ func (n NodeStatus) label() string { return cmp.Or(n.Host, n.Node) }
 
 func (n NodeStatus) leftovers() int { return ptr.Deref(n.Leftovers, 0) }
 
-// odd is false for what is left alone by design.
+// odd reports whether the node deserves a look. A Windows node, which is left alone by design, does not.
 func (n NodeStatus) odd() bool {
 	settled := n.State.Runs() || n.State == layout.None || n.State == layout.External || n.LeftAlone
 	return !settled || n.unhealthy() || n.leftovers() > 0
@@ -160,12 +161,13 @@ func (p Printer) Fleet(nodes []NodeStatus) {
 	const row = "%-9s  %-8s  %-*s  %5v %-*s  "
 	p.line(bold, row+"HOSTS", "STATE", "MODE", versionWidth, "VERSION", "NODES", barWidth, "")
 	for _, group := range grouped {
-		first, hosts := group[0], make([]string, len(group))
-		for i, n := range group {
-			hosts[i] = n.label()
-		}
-		bar := strings.Repeat("#", max(1, (barWidth*len(group)+len(nodes)/2)/len(nodes)))
-		start := fmt.Sprintf(row, first.State, display.OneLine(cmp.Or(first.Mode, "-")), versionWidth, display.OneLine(cmp.Or(first.Version, "-")), len(group), barWidth, bar)
+		first := group[0]
+		hosts := lists.Map(group, NodeStatus.label)
+		share := (barWidth*len(group) + len(nodes)/2) / len(nodes) // rounded to the nearest column
+		bar := strings.Repeat("#", max(1, share))
+		mode := display.OneLine(cmp.Or(first.Mode, "-"))
+		version := display.OneLine(cmp.Or(first.Version, "-"))
+		start := fmt.Sprintf(row, first.State, mode, versionWidth, version, len(group), barWidth, bar)
 		p.wrapped(cmp.Or(red.when(first.odd()), green), start, strings.Repeat(" ", len(start)), namesWithin(hosts, width-len(start)))
 		p.remarks(group)
 	}

@@ -54,9 +54,12 @@ func clip(text string, columns int) string {
 
 // words splits at spaces, but not inside `a command`, which must stay on one line to be pasted.
 func words(text string) []string {
-	quoted, paired := false, strings.Count(text, "`")%2 == 0
+	paired := strings.Count(text, "`")%2 == 0 // a stray backtick must not keep the rest of the text from folding
+	quoted := false
 	return strings.FieldsFunc(text, func(r rune) bool {
-		quoted = quoted != (paired && r == '`')
+		if paired && r == '`' {
+			quoted = !quoted
+		}
 		return !quoted && unicode.IsSpace(r)
 	})
 }
@@ -80,15 +83,17 @@ func (p Printer) Say(format string, args ...any) {
 
 // fold breaks text between words. The first line starts with first, and the others with indent.
 func fold(first, indent, text string, columns int) (lines []string) {
-	line, empty := first, true
-	for _, word := range words(text) {
-		if !empty && utf8.RuneCountInString(line+" "+word) > columns {
-			lines, line, empty = append(lines, line), indent, true
+	line := first
+	for i, word := range words(text) {
+		switch {
+		case i == 0:
+			line += word
+		case utf8.RuneCountInString(line+" "+word) > columns:
+			lines = append(lines, line)
+			line = indent + word
+		default:
+			line += " " + word
 		}
-		if !empty {
-			line += " "
-		}
-		line, empty = line+word, false
 	}
 	return append(lines, line)
 }
@@ -138,7 +143,8 @@ func groups[T any](items []T, key func(T) string) [][]T {
 	for _, item := range items {
 		k := key(item)
 		if _, seen := index[k]; !seen {
-			index[k], grouped = len(grouped), append(grouped, nil)
+			index[k] = len(grouped)
+			grouped = append(grouped, nil)
 		}
 		grouped[index[k]] = append(grouped[index[k]], item)
 	}

@@ -36,7 +36,7 @@ func (s *Session) History(ctx context.Context, id string) (report.History, error
 		return report.History{}, fmt.Errorf("there is no run %q: `%s` lists them", id, s.Command("history"))
 	}
 	history := report.NewHistory(*run)
-	// What remains is still evidence.
+	// A Secret that is lost or damaged is only a warning, since the rest of the history is still worth reading.
 	tolerate := func(err error) error {
 		if errors.Is(err, record.ErrLost) || errors.Is(err, record.ErrDamaged) {
 			s.Errs.Say("warning: %v", err)
@@ -53,7 +53,9 @@ func (s *Session) History(ctx context.Context, id string) (report.History, error
 			}
 		}
 		told := &history.Runs[0].Attempts[i]
-		told.Nodes, told.Shared, told.Error = evidence.Nodes, evidence.Shared, cmp.Or(evidence.Error, told.Error)
+		told.Nodes = evidence.Nodes
+		told.Shared = evidence.Shared
+		told.Error = cmp.Or(evidence.Error, told.Error)
 		told.Coverage = evidence.Coverage
 	}
 	if run.Undoes != "" {

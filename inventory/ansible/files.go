@@ -129,7 +129,9 @@ func runProgram(ctx context.Context, path string, args ...string) ([]byte, error
 	defer cancel()
 	stdout, stderr := &boundedOutput{stop: stop}, &boundedOutput{stop: stop}
 	cmd := exec.CommandContext(ctx, absolute(path), args...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, stderr, time.Second
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
+	cmd.WaitDelay = time.Second
 	// A password script may leave an agent behind that holds the pipes open.
 	err := cmd.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {

@@ -238,9 +238,13 @@ func (g *graph) measure(current *group, below []*group, measured map[*group]bool
 		return nil
 	}
 	if i := slices.Index(below, current); i >= 0 {
-		names, at, parent := []string{current.name}, place{}, current
+		names := []string{current.name}
+		at := place{}
+		parent := current
 		for _, child := range slices.Backward(below[i:]) {
-			names, at, parent = append(names, child.name), cmp.Or(g.edges[edge{parent, child}], at), child
+			names = append(names, child.name)
+			at = cmp.Or(g.edges[edge{parent, child}], at)
+			parent = child
 		}
 		return at.errorf("groups contain each other in a cycle: %s; remove one of these children", strings.Join(names, " > "))
 	}

@@ -67,11 +67,12 @@ func (inv *Inventory) readYAMLGroup(definition data.Entry, at place) (*group, er
 }
 
 func (inv *Inventory) readYAMLSection(g *group, section data.Entry, at place) error {
-	read, known := map[string]func(*group, *data.Map, place) error{
+	readers := map[string]func(*group, *data.Map, place) error{
 		"hosts":    inv.readYAMLHosts,
 		"children": inv.readYAMLChildren,
 		"vars":     func(g *group, vars *data.Map, at place) error { return inv.setAll(g.name, vars, at) },
-	}[section.Key]
+	}
+	read, known := readers[section.Key]
 	if !known {
 		inv.warnings.add("%s: %q in group %q is skipped: a group has only hosts, children and vars%s",
 			at, section.Key, g.name, text.Suggest(section.Key, "hosts", "children", "vars"))

@@ -33,7 +33,10 @@ func write(share string) error {
 	root := cli.Commands()
 	root.DisableAutoGenTag = true
 	root.Long = strings.ReplaceAll(root.Long, "\n  ", "\n    ") // the pages go through Markdown
-	man, bash, zsh, fish := in("man/man1"), in("bash-completion/completions"), in("zsh/vendor-completions"), in("fish/vendor_completions.d")
+	man := in("man/man1")
+	bash := in("bash-completion/completions")
+	zsh := in("zsh/vendor-completions")
+	fish := in("fish/vendor_completions.d")
 	return errors.Join(append(errs,
 		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "kpmigrate", Manual: "User Commands"}, man),
 		root.GenBashCompletionFileV2(filepath.Join(bash, "kpmigrate"), true),

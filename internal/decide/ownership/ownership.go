@@ -158,7 +158,9 @@ func Decide(b *basis.Basis, wishes wish.Wishes, fit Fit, placed layout.Layout) D
 	d.Move = s.chooseMove(fit, d.TransitSpec, d.AwaitsCanary)
 	for _, row := range table() {
 		if row.move == d.Move && slices.Contains(row.from, d.From) {
-			d.To, d.Effect, d.AfterKill = row.to, row.effect, row.afterKill
+			d.To = row.to
+			d.Effect = row.effect
+			d.AfterKill = row.afterKill
 		}
 	}
 	switch d.Move {

@@ -49,7 +49,8 @@ func (d *decider) soleInstallersSpec() string {
 	return d.SpecOf(daemons[0], d.World.Objects)
 }
 
-// replayed gives the proxy onto the changes of version, mode and configuration that lead from before to after.
+// replayed takes the changes of version, mode and configuration that lead from the proxy before to the proxy after, and
+// makes them to a third one, onto. All three, and the result, are IDs of specs.
 func (d *decider) replayed(before, after, onto string) (string, error) {
 	was := d.Settings(before)
 	now := d.Settings(after)

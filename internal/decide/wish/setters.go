@@ -94,13 +94,17 @@ func (d *decider) sourceOf(host *inventory.Host, setting string) record.Source {
 		declared = host.State.Value != ""
 		byFlag = d.Request.To != "" || d.Request.RestoreProxy || host.Flagged.State
 	case settingMode:
-		declared, byFlag = host.Mode.Value != "", host.Flagged.Mode
+		declared = host.Mode.Value != ""
+		byFlag = host.Flagged.Mode
 	case settingVersion:
-		declared, byFlag = host.Version.Value != "", host.Flagged.Version
+		declared = host.Version.Value != ""
+		byFlag = host.Flagged.Version
 	case settingPatches:
-		declared, byFlag = len(host.Patches) > 0, host.Flagged.Patches
+		declared = len(host.Patches) > 0
+		byFlag = host.Flagged.Patches
 	default:
-		declared, byFlag = proxy.Declares(host.Config, setting), proxy.Declares(host.Flagged.Config, setting)
+		declared = proxy.Declares(host.Config, setting)
+		byFlag = proxy.Declares(host.Flagged.Config, setting)
 	}
 	switch {
 	case byFlag:

@@ -108,7 +108,7 @@ func (d *decider) applySettings(w Wish, host *inventory.Host, kubeletVersion str
 }
 
 // newMode is empty unless the mode is to change. kubespray reads kube_proxy_mode too, so the variable is in many
-// inventories whose owners want no change from us: it takes --change-mode as well.
+// inventories whose owners want no change from us: it takes --change-mode as well. --mode stands for both.
 func (d *decider) newMode(host *inventory.Host, running string) string {
 	if d.Detour {
 		if running == "ipvs" {

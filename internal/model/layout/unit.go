@@ -23,9 +23,15 @@ const (
 // HasProxy reports whether the unit itself runs a proxy, or is set to.
 func (u Unit) HasProxy() bool { return u.Enabled && u.Kind != Writes }
 
-// State is that of a node whose only proxy is the unit's.
+// State is that of a node whose only proxy is the unit's. It is empty for a unit that runs none itself, such as RKE2's.
 func (u Unit) State() State {
-	return map[UnitKind]State{Runs: Systemd, Embeds: Embedded}[u.Kind]
+	switch u.Kind {
+	case Runs:
+		return Systemd
+	case Embeds:
+		return Embedded
+	}
+	return ""
 }
 
 // Turned returns the unit with its proxy switched on or off by us.

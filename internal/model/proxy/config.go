@@ -280,6 +280,10 @@ func (d *draft) settings() (Settings, error) {
 		}
 		return v[field]
 	}
+	var scheduler string
+	if v["mode"] == modeIPVS {
+		scheduler = v["ipvs.scheduler"]
+	}
 	return Settings{
 		Image:          p.container.Image,
 		Version:        parseImage(p.container.Image).version(),
@@ -287,7 +291,7 @@ func (d *draft) settings() (Settings, error) {
 		APIServer:      cluster.Server,
 		MetricsAddress: address(metricsField),
 		HealthzAddress: address(healthzField),
-		Scheduler:      map[string]string{modeIPVS: v["ipvs.scheduler"]}[v["mode"]],
+		Scheduler:      scheduler,
 		StrictARP:      v["ipvs.strictARP"] == "true",
 		ExcludeCIDRs:   v.list("ipvs.excludeCIDRs"),
 		PullSecrets:    d.pod.Spec.ImagePullSecrets,

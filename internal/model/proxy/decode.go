@@ -62,7 +62,8 @@ func digest[T any](value T) string {
 
 // dropMisplaced removes pod fields written on a container. They have no effect, and strict decoding rejects them.
 func dropMisplaced(template object) {
-	ofPod, ofContainer := jsontree.FieldsOf(reflect.TypeFor[corev1.PodSpec]()), jsontree.FieldsOf(reflect.TypeFor[corev1.Container]())
+	ofPod := jsontree.FieldsOf(reflect.TypeFor[corev1.PodSpec]())
+	ofContainer := jsontree.FieldsOf(reflect.TypeFor[corev1.Container]())
 	for _, list := range []string{"spec.containers", "spec.initContainers"} {
 		items, _ := jsontree.Lookup(template, list).([]any)
 		for _, item := range items {

@@ -192,9 +192,15 @@ func (s *staticPod) generalisePod(host Site) {
 		})
 	}
 	pod := &template.Spec
-	pod.ServiceAccountName, pod.DeprecatedServiceAccount, pod.AutomountServiceAccountToken = ServiceAccount, "", nil
-	pod.PriorityClassName, pod.Priority, pod.PreemptionPolicy = priorityClass, nil, nil
-	pod.RestartPolicy, pod.ActiveDeadlineSeconds, pod.Hostname = "", nil, ""
+	pod.ServiceAccountName = ServiceAccount
+	pod.DeprecatedServiceAccount = ""
+	pod.AutomountServiceAccountToken = nil
+	pod.PriorityClassName = priorityClass
+	pod.Priority = nil
+	pod.PreemptionPolicy = nil
+	pod.RestartPolicy = ""
+	pod.ActiveDeadlineSeconds = nil
+	pod.Hostname = ""
 	pod.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	s.container.Env = slices.DeleteFunc(s.container.Env, func(e corev1.EnvVar) bool {
 		return slices.Contains(installerEnv, e.Name) || e.Name == "KUBECONFIG" || strings.HasPrefix(e.Name, "KUBERNETES_SERVICE_")

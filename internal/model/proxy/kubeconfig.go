@@ -84,7 +84,9 @@ func (p *process) useKubeconfig(cluster clientv1.Cluster, dir string, user clien
 	if !strings.HasPrefix(cluster.Server, "https://") {
 		return fmt.Errorf("the API server address %q is not https, so it cannot carry a credential: point kube-proxy at the secure port", maskText(cluster.Server))
 	}
-	cluster.CertificateAuthority, cluster.CertificateAuthorityData, cluster.Extensions = "", nil, nil
+	cluster.CertificateAuthority = ""
+	cluster.CertificateAuthorityData = nil
+	cluster.Extensions = nil
 	if !cluster.InsecureSkipTLSVerify {
 		cluster.CertificateAuthority = path.Join(dir, "ca.crt")
 	}

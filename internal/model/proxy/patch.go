@@ -221,7 +221,8 @@ func listPatch(template []byte, operations []any, earlier []string, record *patc
 	}
 	for i, item := range operations {
 		operation, _ := item.(object)
-		verb, target := jsontree.LookupString(operation, "op"), jsontree.LookupString(operation, "path")
+		verb := jsontree.LookupString(operation, "op")
+		target := jsontree.LookupString(operation, "path")
 		if !slices.Contains([]string{"add", "remove", "replace", "move", "copy", "test"}, verb) || !strings.HasPrefix(target, "/") {
 			return nil, fmt.Errorf("operation %d needs an op (add, remove, replace, move, copy or test) and a path such as /spec/containers/0/args", i+1)
 		}

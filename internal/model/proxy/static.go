@@ -86,10 +86,17 @@ func (s Spec) Static(o StaticOptions) (Static, error) {
 		c.EnvFrom = nil
 		dropPorts(c)
 	}
-	pod.ServiceAccountName, pod.DeprecatedServiceAccount, pod.AutomountServiceAccountToken = "", "", nil
-	pod.Affinity, pod.TopologySpreadConstraints, pod.SchedulingGates, pod.PreemptionPolicy = nil, nil, nil, nil
-	pod.PriorityClassName, pod.Priority = priorityClass, new(criticalPriority)
-	d.pod.Name, d.pod.Namespace = "kube-proxy", namespace
+	pod.ServiceAccountName = ""
+	pod.DeprecatedServiceAccount = ""
+	pod.AutomountServiceAccountToken = nil
+	pod.Affinity = nil
+	pod.TopologySpreadConstraints = nil
+	pod.SchedulingGates = nil
+	pod.PreemptionPolicy = nil
+	pod.PriorityClassName = priorityClass
+	pod.Priority = new(criticalPriority)
+	d.pod.Name = "kube-proxy"
+	d.pod.Namespace = namespace
 	annotations := map[string]string{}
 	maps.Copy(annotations, d.pod.Annotations)
 	maps.DeleteFunc(annotations, isOwn)
@@ -146,7 +153,8 @@ func hostPath(at string, kind corev1.HostPathType) corev1.VolumeSource {
 }
 
 func runsAsNonRoot(pod *corev1.PodSpec, c *corev1.Container) bool {
-	own, shared := cmp.Or(c.SecurityContext, &corev1.SecurityContext{}), cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{})
+	own := cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
+	shared := cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{})
 	if user := cmp.Or(own.RunAsUser, shared.RunAsUser); user != nil {
 		return *user != 0
 	}

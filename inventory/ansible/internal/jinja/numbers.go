@@ -40,8 +40,10 @@ func toFloat(c *call) data.Value {
 
 func toInt(c *call) data.Value {
 	if s, isText := c.args[0].(string); isText {
-		prefix := map[int]string{2: "0b", 8: "0o", 16: "0x"}[c.whole(2)]
-		if n, err := strconv.ParseInt(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(s)), prefix), c.whole(2), 64); err == nil {
+		prefixes := map[int]string{2: "0b", 8: "0o", 16: "0x"}
+		base := c.whole(2)
+		digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(s)), prefixes[base])
+		if n, err := strconv.ParseInt(digits, base, 64); err == nil {
 			return c.numberOf(float64(n), false)
 		}
 	}
@@ -76,7 +78,8 @@ var (
 
 // compareVersions takes two versions, an operator, strict and version_type.
 func compareVersions(c *call) data.Value {
-	a, b, sign := c.text(0), c.text(1), 0
+	a, b := c.text(0), c.text(1)
+	var sign int
 	switch scheme := c.text(4); {
 	case a == "" || b == "":
 		return c.misuse("a version to compare is empty")
@@ -97,7 +100,9 @@ func compareVersions(c *call) data.Value {
 	default:
 		return c.unsupported("this kind of version")
 	}
-	name := cmp.Or(map[string]string{"=": "==", "<>": "!="}[c.text(2)], c.text(2))
+	// The comparison is Jinja's own test of that name, which lacks two of Ansible's spellings.
+	testNames := map[string]string{"=": "==", "<>": "!="}
+	name := cmp.Or(testNames[c.text(2)], c.text(2))
 	return c.through("test", tests, data.Int(sign), []data.Value{name, data.Int(0)})
 }
 

@@ -72,7 +72,9 @@ func (p *parser) textUpToTag() (text, opening string) {
 		text, p.rest = p.rest, ""
 		return text, ""
 	}
-	text, opening, p.rest = p.rest[:found[0]], p.rest[found[0]:found[1]], p.rest[found[1]:]
+	text = p.rest[:found[0]]
+	opening = p.rest[found[0]:found[1]]
+	p.rest = p.rest[found[1]:]
 	if strings.HasSuffix(opening, "-") {
 		text = strings.TrimRight(text, space)
 	}
