@@ -59,7 +59,7 @@ func (t Verify) require(env *Env, verdict health.Verdict) error {
 		env.Notice("as allowed: " + verdict.Fault)
 		return nil
 	}
-	return verdictError(verdict)
+	return verdictError(verdict.Naming(env.Proof.Services))
 }
 
 func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence) error {

@@ -73,3 +73,15 @@ func (v Verdict) LostWays() []ways.ID {
 	}
 	return v.lost.ids
 }
+
+// Naming adds the Services to a fault that closes every NodePort. It is found in the settings, where none is in sight.
+func (v Verdict) Naming(services ways.List) Verdict {
+	if !slices.Contains(v.LostWays(), ways.ID{Kind: ways.NodePort}) {
+		return v
+	}
+	names := services.Where((*ways.Service).HasNodePort).Names()
+	if len(names) > 0 {
+		v.Fault += ". That closes the NodePorts of " + Some(names)
+	}
+	return v
+}
