@@ -177,3 +177,28 @@ func TestAPlanForAModeFitsAScreenAndItsDiffIsNet(t *testing.T) {
 		assert.NotRegexp(t, `(?m)not shown|^~ .*(daemonset|serviceaccount|the rules)`, diff.stdout)
 	})
 }
+
+func TestAVersionReachesAnInitContainerWithTheProxysImage(t *testing.T) {
+	l := sharedLab(t)
+	images := func() string {
+		return l.kubectl("-n", system, "get", "daemonset/kube-proxy", "-o", "jsonpath={..image}")
+	}
+	image := images()
+	repository, _, _ := strings.Cut(image, ":v")
+	older := repository + ":v1.33.2"
+	for _, node := range l.Nodes() {
+		l.sh(node, `ctr -n k8s.io images tag --force "$1" "$2"`, image, older)
+	}
+	l.kubectl("-n", system, "patch", "daemonset/kube-proxy", "-p", `{"spec": {"template": {"spec": {"initContainers": [{
+		"name": "init", "image": "`+image+`", "securityContext": {"privileged": true},
+		"command": ["/usr/local/bin/kube-proxy", "--config=/var/lib/kube-proxy/config.conf", "--init-only"],
+		"volumeMounts": [{"name": "kube-proxy", "mountPath": "/var/lib/kube-proxy"}]}]}}}}`)
+	l.kubectl("-n", system, "rollout", "status", "daemonset/kube-proxy", "--timeout", patience.String())
+
+	l.succeeds("run", "--proxy-version", "v1.33.2", "--limit", "w1")
+	pod := l.proxyPods("w1")[0]
+	assert.Equal(t, older, pod.Spec.Containers[0].Image)
+	assert.Equal(t, older, pod.Spec.InitContainers[0].Image)
+	l.succeeds("rollback")
+	assert.Equal(t, image, l.proxyPods("w1")[0].Spec.InitContainers[0].Image)
+}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"strconv"
@@ -79,6 +80,22 @@ func TestAPlanForeseesEachLoss(t *testing.T) {
 		l.foresees("proxy-pods", removal(), "kube-system/proxy-metrics")
 		l.foresees("saved-rules", removal(), "/etc/iptables/rules.v4")
 	})
+	l.step("source ranges under Antrea", func(l *lab) {
+		l.create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: antrea-config, namespace: kube-system},
+  data: {antrea-agent.conf: "{kubeAPIServerOverride: api.example.test, antreaProxy: {proxyAll: true}}"}}`)
+		l.create(daemonSetNamed("antrea-agent", `hostNetwork: true, tolerations: [{operator: Exists}], terminationGracePeriodSeconds: 0,
+  containers: [{name: antrea-agent, image: "example.test/busybox:1", command: [sleep, "600"]}]`))
+		l.kubectl("-n", system, "rollout", "status", "daemonset/antrea-agent")
+		l.create(serviceNamed("admin", "type: LoadBalancer, loadBalancerSourceRanges: [10.0.0.0/8], selector: {app: web}, ports: [{port: 80}]"))
+		l.kubectl("patch", "service/admin", "--subresource=status", "-p", `{"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.7"}]}}}`)
+		l.foresees("source-ranges", []string{"--to", none}, "default/admin")
+	})
+}
+
+// daemonSetNamed is a DaemonSet in kube-system, whose pod's spec is given in YAML's flow style.
+func daemonSetNamed(name, podSpec string) string {
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: %[1]s, namespace: kube-system},
+  spec: {selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app: %[1]s}}, spec: {%[2]s}}}}`, name, podSpec)
 }
 
 func TestCiliumsStandInKeepsAMeshAndHealthChecks(t *testing.T) {
@@ -93,6 +110,10 @@ func TestCiliumsStandInKeepsAMeshAndHealthChecks(t *testing.T) {
 	l.step("a floating address", func(l *lab) {
 		l.addAddress("w1", "10.77.0.99")
 		l.succeeds("plan", switchover("-o", "json")...).says("nodeport-addresses")
+	})
+	l.step("a DNS cache on the DNS Service's address", func(l *lab) {
+		l.create(daemonSetNamed("node-local-dns", `nodeSelector: {none: none}, containers: [{name: cache, image: cache, args: [-localip, "169.254.20.10,10.96.0.10"]}]`))
+		l.succeeds("plan", switchover()...).says("NodeLocal", "bpf-lb-sock-hostns-only")
 	})
 	l.kubectl("-n", system, "patch", "configmap/cilium-config", "-p", `{"data": {"enable-health-check-nodeport": "false"}}`)
 	l.create(meshedPod)

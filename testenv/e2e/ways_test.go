@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/reach/pods"
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
 
@@ -118,6 +119,20 @@ func TestEachKindOfWayThatASettingClosesIsCaught(t *testing.T) {
 		step.rollsBackTo(start)
 	})
 	assert.Zero(t, l.accepted.Load(), "connections that the back ends accepted")
+}
+
+func TestOutsideIsStillTriedWhenThePeersPodsAreDeleted(t *testing.T) {
+	l := sharedLab(t)
+	start := l.contents()
+	l.withoutSSH()
+	l.must(l.startReplacement().Omit(l.ctx, cluster.FromOutside))
+	l.stopsAtTheFirstNode(func() result {
+		return l.start("run", removal()...).at("w1: probe Services", func() {
+			deleted := l.kubectl("-n", system, "delete", "pods", "-l", pods.Label, "--field-selector", "spec.nodeName!=w1", "--grace-period=1")
+			assert.Contains(t, deleted, "deleted")
+		}).wait()
+	}, "default/web (node-port")
+	l.rollsBackTo(start)
 }
 
 func TestOneServiceOfAThousandIsNamed(t *testing.T) {
