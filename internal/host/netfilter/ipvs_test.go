@@ -240,6 +240,7 @@ func TestIPVSResetsADivertedConnectionThatReusesAPort(t *testing.T) {
 	node.plantIPVSMode()
 	node.sh(`echo 1 >/proc/sys/net/ipv4/vs/conntrack # this namespace's own, and as kube-proxy sets it
 		ip route del 10.96.0.0/16
+		ipvsadm -a -t 10.96.0.80:80 -r 10.0.0.2:8080 -m -w 0
 		iptables-nft -t nat -A POSTROUTING -o pod -j MASQUERADE
 		iptables-nft -t nat -N KUBE-SERVICES
 		iptables-nft -t nat -A KUBE-SERVICES -m comment --comment "masquerade all" -m set --match-set KUBE-CLUSTER-IP dst,dst -j KUBE-MARK-MASQ`)
@@ -260,7 +261,7 @@ func TestIPVSResetsADivertedConnectionThatReusesAPort(t *testing.T) {
 	diversion := netfilter.NewDiversion(node, ipvsScope(), nodeAddress())
 	// With several endpoints, chance does this.
 	replaceEndpoint := func(old, next string) {
-		node.sh("ipvsadm -d -t " + clusterIP + " -r " + old + "; ipvsadm -a -t " + clusterIP + " -r " + next + " -m")
+		node.sh(fmt.Sprintf("ipvsadm -e -t %[1]s -r %[2]s -m -w 0; ipvsadm -e -t %[1]s -r %[3]s -m -w 1", clusterIP, old, next))
 		_, err := diversion.Follow(t.Context(), time.Hour)
 		require.NoError(t, err)
 	}
@@ -271,7 +272,7 @@ func TestIPVSResetsADivertedConnectionThatReusesAPort(t *testing.T) {
 	reused := connectFrom(reusedPort)
 	fresh := connectFrom(freshPort)
 
-	require.Eventually(t, func() bool { return !remembered() }, 3*time.Minute, time.Second)
+	require.Eventually(t, func() bool { return !remembered() }, time.Minute, time.Second, node.sh("cat /proc/net/ip_vs_conn"))
 	assert.False(t, tracked(reusedPort), "the entry of the new connection goes with the old one")
 	assert.True(t, tracked(freshPort))
 
