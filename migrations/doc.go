@@ -28,8 +28,8 @@
 //   - endTransit: kubeadm's ConfigMap gets the mode, which its upgrades keep. Both DaemonSets go, and leave their pods.
 //   - placeDefaults: kubeadm's DaemonSet is made anew, without the gate, and adopts the pods, so none restarts again.
 //   - deleteUnused, decideLateLabels: the account and the labels go. The pool's ConfigMap stays, since the adopted
-//     pods mount it until something replaces them. A printed plan lists a label's removal last among its node's steps,
-//     but that step is Late, and so runs after all of these.
+//     pods mount it until something replaces them. The goldens and the JSON list a label's removal among its node's
+//     steps, but it is Late, and so runs after all of these.
 //
 // # Glossary
 //

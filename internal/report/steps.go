@@ -11,7 +11,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// stage is one numbered item of a plan: the cluster's steps before or after the nodes, or those of one kind of node.
+// stage is one numbered item of a plan: some steps on the cluster, or some that one kind of node takes.
 type stage struct {
 	title string
 	steps []listedStep
@@ -40,16 +40,49 @@ func (s stage) summary() string {
 	return s.title + ": " + strings.Join(phrases, "; ") + "."
 }
 
+// stepsOf picks some of a node's steps.
+type stepsOf func(*plan.NodePlan) []tasks.Step
+
+// stages are in the order in which a run takes them.
 func (t Ticket) stages() []stage {
-	changing := t.changing()
-	if len(changing) == 0 {
+	return slices.Concat(
+		t.outerStage("First, on ", func(n *plan.NodePlan) []tasks.Step { return n.Early }),
+		t.middleStages(),
+		t.outerStage("Last, on ", func(n *plan.NodePlan) []tasks.Step { return n.Late }))
+}
+
+// middleStages are the nodes' runbooks, between the cluster's steps.
+func (t Ticket) middleStages() []stage {
+	nodes := t.nodesWith((*plan.NodePlan).Runbook)
+	if len(nodes) == 0 {
 		return clusterStage("On the cluster", slices.Concat(t.Plan.Prepare, t.Plan.Finish))
 	}
 	stages := clusterStage("Before the nodes", t.Plan.Prepare)
-	for _, group := range groups(changing, func(n *plan.NodePlan) string { return fmt.Sprint(n.Node.State, n.To, n.Swaps) }) {
-		stages = append(stages, t.nodeStage(group))
+	for _, group := range groups(nodes, func(n *plan.NodePlan) string { return fmt.Sprint(n.Node.State, n.To, n.Swaps) }) {
+		s := t.nodeStage("On ", group, (*plan.NodePlan).Runbook)
+		if first := group[0]; len(first.Leftovers) > 0 {
+			s.notes = append(s.notes, "to clean on "+first.Node.DisplayName()+": "+strings.Join(first.Leftovers, ", "))
+		}
+		stages = append(stages, s)
 	}
 	return append(stages, clusterStage("After the nodes", t.Plan.Finish)...)
+}
+
+// outerStage is what nodes do before the cluster's first step, or after its last, such as giving up a label. These are
+// inner steps, so the short list has them only for a node that it would otherwise not name.
+func (t Ticket) outerStage(title string, part stepsOf) []stage {
+	nodes := t.nodesWith(part)
+	if !t.Verbose {
+		nodes = slices.DeleteFunc(nodes, func(n *plan.NodePlan) bool { return len(n.Runbook()) > 0 })
+	}
+	if len(nodes) == 0 {
+		return nil
+	}
+	return []stage{t.nodeStage(title, nodes, part)}
+}
+
+func (t Ticket) nodesWith(part stepsOf) []*plan.NodePlan {
+	return slices.DeleteFunc(slices.Clone(t.Plan.Nodes), func(n *plan.NodePlan) bool { return len(part(n)) == 0 })
 }
 
 func clusterStage(title string, steps []tasks.Step) []stage {
@@ -79,28 +112,26 @@ func briefOnNode(step tasks.Step) string {
 	switch step.Task.(type) {
 	case tasks.AwaitGone:
 		return "stop the proxy"
-	case tasks.AwaitSync:
+	case tasks.AwaitSync, tasks.AwaitPod:
 		return "start the new one"
-	case tasks.Select:
-		return "swap the proxy's pod"
 	case tasks.Verify:
 		return "check the Services"
-	case tasks.Drain, tasks.Divert, tasks.Bridge, tasks.Clean, tasks.Hook, tasks.Unit, tasks.Restart, tasks.Agents:
+	case tasks.Drain, tasks.Divert, tasks.Bridge, tasks.Clean, tasks.Hook, tasks.Unit, tasks.Restart, tasks.Select, tasks.Agents:
 		return step.Describe().Action
 	}
 	return ""
 }
 
 // nodeStage lists the steps of nodes that go the same way once, and marks those that not all of them take.
-func (t Ticket) nodeStage(nodes []*plan.NodePlan) stage {
+func (t Ticket) nodeStage(title string, nodes []*plan.NodePlan, part stepsOf) stage {
 	variants := groups(nodes, func(n *plan.NodePlan) string {
-		return strings.Join(lists.Map(n.Steps(), func(step tasks.Step) string { return step.Describe().Action }), "\n")
+		return strings.Join(lists.Map(part(n), func(step tasks.Step) string { return step.Describe().Action }), "\n")
 	})
 	variants = largest(variants, t.mostKinds(len(variants)))
 	covered := len(slices.Concat(variants...))
 
-	s := stage{title: "On " + Names(labels(nodes))}
-	for _, merged := range mergeVariants(variants) {
+	s := stage{title: title + Names(labels(nodes))}
+	for _, merged := range mergeVariants(variants, part) {
 		step := list(merged.step, briefOnNode(merged.step))
 		if len(merged.hosts) < covered {
 			only := " (only " + Names(merged.hosts) + ")"
@@ -114,9 +145,6 @@ func (t Ticket) nodeStage(nodes []*plan.NodePlan) stage {
 	if covered < len(nodes) {
 		s.notes = append(s.notes, fmt.Sprintf("The steps of %s differ; -v and -o json show them all.", count(len(nodes)-covered, "more host")))
 	}
-	if first := nodes[0]; len(first.Leftovers) > 0 {
-		s.notes = append(s.notes, "to clean on "+first.Node.DisplayName()+": "+strings.Join(first.Leftovers, ", "))
-	}
 	return s
 }
 
@@ -128,11 +156,11 @@ type sharedStep struct {
 }
 
 // mergeVariants makes one list that holds the steps of each variant in their order.
-func mergeVariants(variants [][]*plan.NodePlan) []sharedStep {
+func mergeVariants(variants [][]*plan.NodePlan, part stepsOf) []sharedStep {
 	var merged []sharedStep
 	for _, variant := range variants {
 		next := 0
-		for _, step := range variant[0].Steps() {
+		for _, step := range part(variant[0]) {
 			action := step.Describe().Action
 			ahead := slices.IndexFunc(merged[next:], func(other sharedStep) bool { return other.action == action })
 			if ahead >= 0 {

@@ -93,12 +93,14 @@ type Phase struct {
 }
 
 // Steps lists what the node does when all goes well.
-func (n *NodePlan) Steps() []tasks.Step {
-	steps := slices.Clone(n.Early)
+func (n *NodePlan) Steps() []tasks.Step { return slices.Concat(n.Early, n.Runbook(), n.Late) }
+
+// Runbook lists those of the steps that come between the cluster's Prepare and its Finish.
+func (n *NodePlan) Runbook() (steps []tasks.Step) {
 	for _, phase := range n.Phases {
 		steps = append(steps, phase.Steps...)
 	}
-	return append(steps, n.Late...)
+	return steps
 }
 
 // Undo lists what puts the node back if the last step that can be undone fails.
