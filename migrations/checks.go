@@ -1,7 +1,6 @@
 package migrations
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-// The steps that prove a change, and the pods that are tried before one.
+// The steps that prove a change.
 
 // probes is false only for a removal with --replacement=none, after which no Service is meant to answer.
 func (m move) probes() bool { return !m.Removes() || m.Request.Replacement != request.ReplacementNone }
@@ -90,25 +89,4 @@ func (m move) verifyMended() steps {
 
 func (m move) startProbePod() steps {
 	return when(m.probes() && len(m.drain()) > 0, step(tasks.StartProbePod{Image: m.Old().Image}, "the drain takes the others away"))
-}
-
-// addTrials lists the pods that the API must admit: the new one, and the old one for a put-back. A static pod runs
-// whatever the API makes of its mirror.
-func (m move) addTrials(trials map[string]kube.Object) {
-	for _, n := range []layout.Node{m.To, m.Safe} {
-		if !m.Swaps || !n.Daemon || trials[n.Spec] != nil {
-			continue
-		}
-		objects, err := m.Specs[n.Spec].Objects()
-		if err != nil {
-			continue // a proxy that is not understood
-		}
-		pod := kube.Object(objects.Template).With("kube-proxy-trial", "metadata", "name")
-		// The account that the run is about to make would be refused before anything else was looked at.
-		account := kube.ServiceAccounts.In(kube.System, cmp.Or(m.Specs[n.Spec].ServiceAccount(), "default"))
-		if m.World.Objects[account] == nil && m.Goal.Objects[account] != nil {
-			pod = pod.Without("spec", "serviceAccountName").Without("spec", "serviceAccount")
-		}
-		trials[n.Spec] = pod
-	}
 }
