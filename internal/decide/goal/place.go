@@ -93,6 +93,10 @@ func (p *placement) mustEndClean(n *facts.Node, w wish.Wish) bool {
 	if w.State == layout.None || p.Request.ChangeMode || w.CatchesUp || p.StartOf(n).Clean {
 		return true
 	}
+	// The proxy that goes may be of another mode, as an installer's is that an upgrade starts beside a canary.
+	if n.State == layout.Both {
+		return true
+	}
 	leftovers, _ := p.World.Leftovers(n)
 	return leftovers.Total() > 0 && len(leftovers.Missing) == 0
 }
