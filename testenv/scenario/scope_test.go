@@ -116,6 +116,18 @@ func TestAnInstallerThatChangesThePodKeepsTheProxy(t *testing.T) {
 				l.must("plan --detailed-exitcode")
 			})
 		})
+		t.Run("while a node is dead: "+change, func(t *testing.T) {
+			within(t, sim.Options{}, func(l *lab) {
+				l.PowerOff("w2")
+				l.must("run " + change)
+				l.Patch(installers, otherPod)
+				l.PowerOn("w2")
+				l.settled()
+				l.must("run")
+				staysWithInstaller(l, mode)
+				assert.False(l.t, tasks.IsGated(l.Object(installers)))
+			})
+		})
 		t.Run("after a canary: "+change, func(t *testing.T) {
 			within(t, sim.Options{}, func(l *lab) {
 				l.must("run --limit w1 " + change)

@@ -5,36 +5,53 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
-// followingInstaller is for a node that waits in a pool of ours while the installer is still in charge, as a canary
-// does. If the installer has changed its own proxy since, say in an upgrade, the node gets that change beside ours.
-// Otherwise it would differ from the other nodes for good, and could never return to the installer.
-func (d *decider) followingInstaller(n *facts.Node, spec string) string {
-	waitsInPool := n.Daemon && !n.OnDefault() && d.World.Record.Wanted.Origin == ""
-	current, known := d.Specs[spec]
-	if !waitsInPool || !known || current.Patched() {
-		return spec
-	}
-	then := d.specBeforePool(n)
-	now := d.installersSpec()
-	if then == "" || now == "" || now == then || now == spec {
-		return spec
-	}
-	followed, err := d.replayed(then, spec, now)
-	if err != nil {
-		return spec // the node keeps what it runs, and ownership says what follows from that
+// followingInstaller is for the proxy of nodes that wait in a pool of ours while the installer is still in charge, as a
+// canary does, or as all do beside a dead node. If the installer has changed its own proxy since, say in an upgrade, they
+// get that change beside ours. Otherwise they would differ from its nodes for good, and could never return to it.
+func (d *decider) followingInstaller(spec string) string {
+	followed, known := d.followed[spec]
+	if !known {
+		followed = d.followInstaller(spec)
+		d.followed[spec] = followed
 	}
 	return followed
 }
 
-// specBeforePool is the installer's proxy as the node last ran it, or empty if no journal at hand tells.
-func (d *decider) specBeforePool(n *facts.Node) string {
+func (d *decider) followInstaller(spec string) string {
+	current, known := d.Specs[spec]
+	if !known || current.Patched() || d.World.Record.Wanted.Origin != "" {
+		return spec
+	}
+	then := d.specBeforePool(spec)
+	if then == "" {
+		return spec
+	}
+	now := d.soleInstallersSpec()
+	if now == "" || now == then || now == spec {
+		return spec
+	}
+	followed, err := d.replayed(then, spec, now)
+	if err != nil {
+		return spec // the nodes keep what they run, and ownership says what follows from that
+	}
+	return followed
+}
+
+// specBeforePool is the installer's proxy as the nodes of a pool last ran it. It is empty if no pool has the spec, or no
+// journal at hand tells.
+func (d *decider) specBeforePool(spec string) string {
 	for _, run := range slices.Backward(d.World.Record.Runs) {
 		journal := d.World.Journals[run.ID]
-		if journal != nil && journal.Start.Nodes[n.UID].OnDefault() {
-			return journal.Start.Nodes[n.UID].Spec
+		if journal == nil {
+			continue
+		}
+		for _, n := range d.World.Nodes {
+			start := journal.Start.Nodes[n.UID]
+			if start.OnDefault() && n.Daemon && !n.OnDefault() && d.LikelySpec(n) == spec {
+				return start.Spec
+			}
 		}
 	}
 	return ""

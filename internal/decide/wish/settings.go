@@ -43,7 +43,10 @@ func (d *decider) withSettings(n *facts.Node, w Wish) Wish {
 	present := w.Spec
 	caughtUp := cmp.Or(d.missedSpec(n), present)
 	w.CatchesUp = caughtUp != present
-	host, basedOn := d.withResets(n, d.followingInstaller(n, caughtUp))
+	if w.State == layout.DaemonSet {
+		caughtUp = d.followingInstaller(caughtUp)
+	}
+	host, basedOn := d.withResets(n, caughtUp)
 	w.Spec = basedOn
 	w = d.applySettings(w, host, n.KubeletVersion(), d.weKeepItUpToDate(n, w))
 	if basedOn != present {

@@ -53,7 +53,7 @@ type decider struct {
 	installerGoes func() bool
 	// These are asked for every node, and worked out once.
 	rememberedValues func() proxy.Fields
-	installersSpec   func() string
+	followed         map[string]string
 	specEdits        map[[2]string][]edit
 
 	findings finding.List
@@ -63,7 +63,7 @@ func newDecider(b *basis.Basis) *decider {
 	d := &decider{Basis: b, clusterVersion: b.World.ClusterVersion()}
 	d.installerGoes = sync.OnceValue(d.asksTooMuchOfInstaller)
 	d.rememberedValues = sync.OnceValue(d.earlierValues)
-	d.installersSpec = sync.OnceValue(d.soleInstallersSpec)
+	d.followed = map[string]string{}
 	d.specEdits = map[[2]string][]edit{}
 	return d
 }

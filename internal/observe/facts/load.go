@@ -79,6 +79,14 @@ func Load(ctx context.Context, source Source, needs Needs) (*World, error) {
 	for _, canary := range w.Record.Canaries() {
 		always.Journals = append(always.Journals, canary.ID)
 	}
+	if w.someNodeIsBack() && w.Record.Wanted.Origin == "" {
+		// The others have waited for it in a pool, and the installer's proxy may have changed since they left it.
+		for _, run := range w.Record.Runs {
+			if run.InEffect() {
+				always.Journals = append(always.Journals, run.ID)
+			}
+		}
+	}
 	// What a node has missed may be a change of mode or of version, which no flag announces.
 	always.Neighbours = w.someNodeIsBack()
 	always.APIServers = w.someNodeIsBack()
