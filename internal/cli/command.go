@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -39,10 +40,24 @@ func (a *app) accessArgs() []string {
 		// The caller knows which hosts the next command is for, and command filters the variables.
 		handledApart := flag.Name == "limit" || flag.Name == "extra-vars"
 		if leadsThere && !handledApart && flag.Value.String() != flag.DefValue {
-			args = append(args, spellFlag(flag, valuesOf(flag))...)
+			args = append(args, spellFlag(flag, printableValues(flag))...)
 		}
 	})
 	return args
+}
+
+// takesSSHArguments holds for --ssh-common-args and its like.
+func takesSSHArguments(flag *pflag.Flag) bool { return strings.HasSuffix(flag.Name, "-args") }
+
+// freeTextOption finds the options of SSH that may hold a password, as in ProxyCommand="sshpass -p ...".
+var freeTextOption = regexp.MustCompile(`(?i)command|setenv`)
+
+// printableValues keeps harmless arguments for SSH, such as a ProxyJump, so that most commands can be pasted as they are.
+func printableValues(flag *pflag.Flag) []string {
+	if takesSSHArguments(flag) && freeTextOption.MatchString(flag.Value.String()) {
+		return []string{request.Masked}
+	}
+	return valuesOf(flag)
 }
 
 // spellFlag gives a flag once for each value, by its shorthand if it has one.
@@ -79,7 +94,7 @@ func (a *app) commandLine(command *cobra.Command, args []string) string {
 			for _, argument := range valuesOf(flag) {
 				values = append(values, variables.Masked(argument))
 			}
-		case strings.HasSuffix(flag.Name, "-args"): // a ProxyCommand may hold a password
+		case takesSSHArguments(flag): // nobody pastes from the history, so it keeps none of them
 			values = []string{request.Masked}
 		case safe[flag.Name] != nil:
 			values = safe[flag.Name]

@@ -69,6 +69,12 @@ func (a *app) setRequest(flags request.Flags) error {
 		problems = append(problems, fmt.Errorf("-e %s: %s stands for a value that may be secret, and so is never printed. "+
 			"Put the value in its place, or leave the variable out", name, request.Masked))
 	}
+	a.sharedFlags.VisitAll(func(flag *pflag.Flag) {
+		if takesSSHArguments(flag) && flag.Value.String() == request.Masked {
+			problems = append(problems, fmt.Errorf("--%s: %s stands for arguments that may hold a secret, and so are never printed. "+
+				"Put the arguments in its place", flag.Name, request.Masked))
+		}
+	})
 	a.given = flags
 	a.request = parsed
 	return errors.Join(problems...)

@@ -51,3 +51,18 @@ func TestTheShortListSaysWhatBecomesOfTheProxy(t *testing.T) {
 	}
 	require.Empty(t, phrases, "no migration has these names")
 }
+
+func TestAPrintedCommandHidesSSHArgumentsThatMayBeSecret(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.settled()
+		for _, flag := range []string{"--ssh-common-args", "--ssh-extra-args", "--scp-extra-args"} {
+			for _, option := range []string{"-oProxyCommand=jump/hunter2", "-oproxycommand=jump/hunter2", "-oSetEnv=PW=hunter2"} {
+				printed := l.must("plan --to static -o markdown " + flag + "=" + option).String()
+				require.NotContains(l.t, printed, "hunter2")
+				require.Contains(l.t, printed, flag+" '***'")
+			}
+			require.Contains(l.t, l.must("plan --to static "+flag+"=-oProxyJump=bastion").stdout, flag+" -oProxyJump=bastion")
+			l.refused("rollback "+flag+" ***", flag, "Put the arguments in its place")
+		}
+	})
+}
