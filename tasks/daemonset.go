@@ -13,7 +13,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
-	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
 
 // DaemonSet creates a DaemonSet or changes where it runs, and restarts no pod. It writes under OnDelete, stamps the
@@ -48,7 +47,9 @@ func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 	case written && !paused:
 		return false, nil
 	case written && t.rolls():
-		return true, t.restampAndResume(ctx, env) // a run was killed in between
+		// A run was killed in between, perhaps just after it had created the DaemonSet.
+		r := resumption{env: env, ref: t.Ref, adopts: true}
+		return true, r.await(ctx)
 	case live == nil:
 		err = t.labelOrphans(ctx, env)
 		if err != nil {
@@ -56,6 +57,19 @@ func (t DaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 		}
 	}
 	return true, t.writeAndRestamp(ctx, env, live)
+}
+
+func (t DaemonSet) writeAndRestamp(ctx context.Context, env *Env, live kube.Object) error {
+	if !t.rolls() {
+		_, err := put(ctx, env.API, t.Ref, live, t.After)
+		return err
+	}
+	_, err := put(ctx, env.API, t.Ref, live, layout.Pause(t.After))
+	if err != nil {
+		return err
+	}
+	r := resumption{env: env, ref: t.Ref, adopts: live == nil}
+	return r.await(ctx)
 }
 
 // rolls reports whether the DaemonSet is to replace outdated pods by itself.
@@ -73,90 +87,12 @@ func (t DaemonSet) labelOrphans(ctx context.Context, env *Env) error {
 	return labelPods(ctx, env, kube.Query{Kind: kube.Pods, Namespace: t.Ref.Namespace}, isOrphan, labels)
 }
 
-func (t DaemonSet) writeAndRestamp(ctx context.Context, env *Env, live kube.Object) error {
-	if !t.rolls() {
-		_, err := put(ctx, env.API, t.Ref, live, t.After)
-		return err
-	}
-	_, err := put(ctx, env.API, t.Ref, live, layout.Pause(t.After))
-	if err != nil {
-		return err
-	}
-	return t.restampAndResume(ctx, env)
-}
-
-func (t DaemonSet) restampAndResume(ctx context.Context, env *Env) error {
-	stamped := false
-	resume := func(ctx context.Context) error { return t.resume(ctx, env, &stamped) }
-	err := wait.Soon(ctx, env.Timeout, resume)
-	// Stamping thousands of pods can outlast the deadline, so the wait for the controller starts anew after it.
-	if stamped && errors.Is(err, wait.ErrTimeout) && !errors.Is(err, kube.ErrUnavailable) {
-		return wait.Soon(ctx, env.Timeout, resume)
-	}
-	return err
-}
-
-// resume gives the DaemonSet its own update strategy back, once the controller counts every pod as up to date.
-func (t DaemonSet) resume(ctx context.Context, env *Env, stamped *bool) error {
-	live, err := env.fetch(ctx, t.Ref)
-	resumed, paused := layout.Resume(live)
-	if err != nil || !paused {
-		return err
-	}
-	ds := kube.MustAs[appsv1.DaemonSet](live)
-	if ds.Status.ObservedGeneration < ds.Generation {
-		return wait.Pendingf("the controller manager has not seen the change to %s", t.Ref)
-	}
-	if err := checkAdopted(ctx, env, ds); err != nil {
-		return err
-	}
-	updated, all := ds.Status.UpdatedNumberScheduled, ds.Status.CurrentNumberScheduled
-	if updated < all {
-		left, err := restamp(ctx, env, ds)
-		if err != nil {
-			return err
-		}
-		*stamped = true
-		if updated+left < all {
-			return wait.Pendingf("%d of %d pods carry the new revision", updated, all)
-		}
-	}
-	_, err = env.API.Update(ctx, t.Ref, resumed)
-	if apierrors.IsConflict(err) {
-		return wait.Pending(err)
-	}
-	return err
-}
-
-// checkAdopted holds a new DaemonSet back until its status counts the pods that it is to adopt. Before that, "0 of 0 up
-// to date" would pass for done, and the pods, once adopted, would be replaced.
-func checkAdopted(ctx context.Context, env *Env, ds *appsv1.DaemonSet) error {
-	if ds.Generation > 1 {
-		return nil
-	}
-	nodes := map[string]bool{}
-	err := kube.Each(ctx, env.API.Reader, selected(kube.Pods, ds), func(pod *corev1.Pod) {
-		adoptable := metav1.GetControllerOf(pod) == nil || metav1.IsControlledBy(pod, ds)
-		if adoptable && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && !kube.PodHasEnded(pod) {
-			nodes[pod.Spec.NodeName] = true
-		}
-	})
-	if err != nil {
-		return err
-	}
-	counted := int(ds.Status.CurrentNumberScheduled + ds.Status.NumberMisscheduled)
-	if counted < len(nodes) {
-		return wait.Pendingf("daemonset %s has adopted the pods of %d of %d nodes", ds.Name, counted, len(nodes))
-	}
-	return nil
-}
-
 func selected(kind kube.Kind, ds *appsv1.DaemonSet) kube.Query {
 	return kube.Query{Kind: kind, Namespace: ds.Namespace, Labels: metav1.FormatLabelSelector(ds.Spec.Selector)}
 }
 
 func labelPods(ctx context.Context, env *Env, query kube.Query, wanted func(*corev1.Pod) bool, labels kube.Object) error {
-	const atOnce = 16
+	const atOnce = 50
 	var refs []kube.Ref
 	err := kube.Each(ctx, env.API.Reader, query, func(pod *corev1.Pod) {
 		if wanted(pod) {
