@@ -45,7 +45,7 @@ func (a *app) open(ctx context.Context, needsHosts bool) (*usecase.Session, erro
 		Variables: variables.Inlined(a.inventory.ExtraVars),
 		Reload:    a.reload,
 	}
-	connections := a.connectToHosts(ctx, s)
+	connections := a.connectToHosts(ctx, s, len(hosts.inLimit))
 	if err := a.connectToAPI(ctx, s, connections, hosts.all); err != nil {
 		return nil, err
 	}
@@ -85,8 +85,8 @@ func (a *app) reload(ctx context.Context, weaker []string, declared inventory.Fr
 	return hosts.inLimit, err
 }
 
-// connectToHosts lets the session visit hosts. A host is dialled at its first visit.
-func (a *app) connectToHosts(ctx context.Context, s *usecase.Session) *connect.Hosts {
+// connectToHosts lets the session visit so many hosts. A host is dialled at its first visit.
+func (a *app) connectToHosts(ctx context.Context, s *usecase.Session, count int) *connect.Hosts {
 	open := a.OpenHost
 	s.ThisMachine = a.Outside
 	var dialer *ssh.Dialer
@@ -99,7 +99,7 @@ func (a *app) connectToHosts(ctx context.Context, s *usecase.Session) *connect.H
 		open = func(target remote.Target) remote.Connection { return dialer.To(target) }
 		s.ThisMachine = probe.ThisMachine()
 	}
-	connections := connect.NewHosts(open)
+	connections := connect.NewHosts(open, count)
 	s.Visit = connections.Visit
 	a.closers = append(a.closers, func() {
 		connections.Close()

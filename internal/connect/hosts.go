@@ -4,18 +4,29 @@ package connect
 import (
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
-// maxIdle bounds file descriptors, memory and a bastion's channels. Past it, the connection that has rested longest
-// is closed.
-const maxIdle = 256
+const (
+	// maxKept is the most hosts whose connections all stay open until the command ends, at about 50 KiB each.
+	maxKept = 2000
+	// maxIdle bounds the connections at rest that are not kept. Past it, the one that has rested longest is closed.
+	maxIdle = 256
+)
+
+// Relay is a remote.Connection that may go through a jump host or a ProxyCommand. Such a one is never kept: it holds a
+// process here, or one of the 1,024 files that the jump host's sshd may usually open.
+type Relay interface {
+	Relayed() bool
+}
 
 // Hosts lends out connections.
 type Hosts struct {
-	open func(remote.Target) remote.Connection
+	open  func(remote.Target) remote.Connection
+	keeps bool // no direct connection is closed before Close, so that no host is logged in to twice
 
 	mutex sync.Mutex
 	hosts map[string]*lent
@@ -27,9 +38,20 @@ type lent struct {
 	users int
 }
 
-// NewHosts makes connections with open.
-func NewHosts(open func(remote.Target) remote.Connection) *Hosts {
-	return &Hosts{open: open, hosts: map[string]*lent{}}
+// NewHosts makes connections with open, to about so many hosts.
+func NewHosts(open func(remote.Target) remote.Connection, count int) *Hosts {
+	return &Hosts{open: open, keeps: count <= maxKept && mayOpenFiles(2*count), hosts: map[string]*lent{}}
+}
+
+func mayOpenFiles(count int) bool {
+	var files syscall.Rlimit
+	err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files)
+	return err == nil && files.Cur >= uint64(count)
+}
+
+func (l *lent) isRelayed() bool {
+	relay, mayBe := l.Connection.(Relay)
+	return mayBe && relay.Relayed()
 }
 
 func (h *Hosts) borrow(host inventory.Host) (connection remote.Connection, giveBack func()) {
@@ -52,8 +74,10 @@ func (h *Hosts) borrow(host inventory.Host) (connection remote.Connection, giveB
 func (h *Hosts) giveBack(name string) (surplus remote.Connection) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	h.hosts[name].users--
-	if h.hosts[name].users == 0 {
+	l := h.hosts[name]
+	l.users--
+	kept := h.keeps && !l.isRelayed()
+	if l.users == 0 && !kept {
 		h.idle = append(h.idle, name)
 	}
 	if len(h.idle) > maxIdle {

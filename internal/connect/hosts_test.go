@@ -12,12 +12,30 @@ import (
 
 type counted struct {
 	remote.Runner
-	open *int
+	open    *int
+	relayed bool
 }
+
+func (c counted) Relayed() bool { return c.relayed }
 
 func (c counted) Close() error {
 	*c.open--
 	return nil
+}
+
+func TestOnlyDirectConnectionsAreAllKept(t *testing.T) {
+	const nodes = maxIdle + 100
+	for relayed, wantedLogins := range map[bool]int{false: nodes, true: 2 * nodes} {
+		logins, open := 0, 0
+		hosts := NewHosts(func(remote.Target) remote.Connection {
+			logins++
+			return counted{open: &open, relayed: relayed}
+		}, nodes)
+		for i := range 2 * nodes {
+			hosts.Visit(inventory.Host{Name: fmt.Sprint("n", i%nodes)}, func(remote.Runner) {})
+		}
+		require.Equal(t, wantedLogins, logins, "relayed: %t", relayed)
+	}
 }
 
 func TestConnectionsInUseOutlastThoseAtRest(t *testing.T) {
@@ -25,7 +43,7 @@ func TestConnectionsInUseOutlastThoseAtRest(t *testing.T) {
 	hosts := NewHosts(func(remote.Target) remote.Connection {
 		logins, open = logins+1, open+1
 		return counted{open: &open}
-	})
+	}, maxKept+1)
 	visit := func(name string) { hosts.Visit(inventory.Host{Name: name}, func(remote.Runner) {}) }
 	const nodes = 4 * maxIdle
 	hosts.Visit(inventory.Host{Name: "held"}, func(remote.Runner) {

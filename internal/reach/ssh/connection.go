@@ -9,6 +9,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -24,6 +25,7 @@ type Connection struct {
 	dialer     *Dialer
 	target     remote.Target
 	connecting *semaphore.Weighted
+	relayed    atomic.Bool
 
 	mu    sync.Mutex
 	visit *visit
@@ -99,12 +101,16 @@ func (c *Connection) connect(ctx context.Context, v *visit) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.relayed.Store(r.via != nil || r.command != "")
 	v.link, err = c.dialer.connect(ctx, v.life, r)
 	if err != nil && !errors.Is(err, remote.ErrInterrupted) {
 		v.loginRefusal = err
 	}
 	return v.link, err
 }
+
+// Relayed reports whether the last login went through a jump host or a ProxyCommand.
+func (c *Connection) Relayed() bool { return c.relayed.Load() }
 
 // DialContext opens a TCP connection from the host. It does not wait for Run.
 func (c *Connection) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
