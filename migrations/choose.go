@@ -62,6 +62,14 @@ func when(applies bool, list steps) steps {
 	return list
 }
 
+// independent marks steps on which a check that follows does not depend, so that it may run beside them.
+func independent(list steps) steps {
+	for i := range list {
+		list[i].Independent = true
+	}
+	return list
+}
+
 // phase is one that has yet to say how it is undone.
 type phase plan.Phase
 

@@ -47,5 +47,5 @@ func (m move) startProxy() (list steps) {
 	for _, f := range forms() {
 		list = append(list, when(f.runs(m.To), f.start(m))...)
 	}
-	return slices.Concat(list, m.awaitFirstSync(), when(!m.To.Daemon, m.labelNew()))
+	return slices.Concat(list, m.awaitFirstSync(), when(!m.To.Daemon, independent(m.labelNew())))
 }

@@ -15,7 +15,7 @@ func handover(m move) []plan.Phase {
 	return []plan.Phase{
 		// Get ready. Also between two DaemonSets the node needs a credential and files: its watchdog can start only a static pod.
 		ahead(m.giveCredential(), m.writeStaticFiles(), m.pullImage(), m.probeBefore(), when(!paced, m.drainIPVS())).
-			then(when(paced, m.drainIPVS()), m.checkKubelet(), m.cordon(), m.armWatchdog()).
+			then(when(paced, m.drainIPVS()), independent(m.checkKubelet()), m.cordon(), m.armWatchdog()).
 			undo(m.abandon()),
 		// Stop the old proxy.
 		do(m.bridgeModes(), m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone()).

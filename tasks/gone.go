@@ -40,7 +40,7 @@ func (t AwaitGone) Apply(ctx context.Context, env *Env) (bool, error) {
 	const lastSteps = time.Second // from the removal of a pod's cgroup until its name is free
 	start := time.Now()
 	lastRan, nameLastTaken := start, time.Time{}
-	return false, wait.Until(ctx, env.Timeout, pollEvery, func(ctx context.Context) error {
+	return false, wait.Paced(ctx, env.Timeout, pauseInHandover, func(ctx context.Context) error {
 		beat, err := t.look(ctx, env)
 		if err != nil {
 			return err

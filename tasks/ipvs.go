@@ -82,7 +82,11 @@ func (t Divert) followUntilTurn(ctx context.Context, env *Env, diversion *netfil
 }
 
 func (t Divert) prove(ctx context.Context, env *Env) error {
-	comparison, _, err := env.compareTraffic(ctx, t.Losses)
+	pods, err := env.pods(ctx, env.API.Reader, "")
+	if err != nil {
+		return err
+	}
+	comparison, _, err := env.compareTraffic(ctx, pods, t.Losses)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,12 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +31,17 @@ func (e *Env) ReadNode(ctx context.Context) (*corev1.Node, error) {
 // pods lists the node's pods, in one namespace or in all.
 func (e *Env) pods(ctx context.Context, api kube.Reader, namespace string) ([]*corev1.Pod, error) {
 	return kube.List[corev1.Pod](ctx, api, kube.Query{Kind: kube.Pods, Namespace: namespace, Fields: "spec.nodeName=" + e.Node, Cached: true})
+}
+
+// podsBeside lists all the node's pods while other work is done, which saves a round trip.
+func (e *Env) podsBeside(ctx context.Context, work func() error) ([]*corev1.Pod, error) {
+	var pods []*corev1.Pod
+	var listErr error
+	var listing sync.WaitGroup
+	listing.Go(func() { pods, listErr = e.pods(ctx, e.API.Reader, "") })
+	workErr := work()
+	listing.Wait()
+	return pods, cmp.Or(workErr, listErr)
 }
 
 // proxyPods lists those of the node's pods that run kube-proxy, mirrors included.
@@ -64,12 +77,24 @@ func (t Label) Apply(ctx context.Context, env *Env) (bool, error) {
 	const slowAPI = 30 * time.Second
 	env.holdFallback(slowAPI)
 	defer env.holdFallback(0)
-	n, err := env.ReadNode(ctx)
-	if err != nil || layout.LabelsOf(n.Labels) == t.After {
-		return false, err
+
+	// What the run has seen is reason enough to write, but only a new look is reason not to.
+	seenToDiffer := env.labels != nil && *env.labels != t.After
+	env.labels = nil // a failure leaves them unknown
+	if !seenToDiffer {
+		n, err := env.ReadNode(ctx)
+		if err != nil || layout.LabelsOf(n.Labels) == t.After {
+			return false, err
+		}
 	}
 	labels := map[string]*string{layout.SlotLabel: nilIfEmpty(t.After.Slot), layout.ReadyLabel: nilIfEmpty(t.After.Ready)}
-	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(labels, "metadata", "labels"))
+	// A UID cannot be changed, so the API refuses this patch for a new Node that has taken the name.
+	patch := kube.Object(nil).With(labels, "metadata", "labels").With(env.NodeUID, "metadata", "uid")
+	err := env.API.Patch(ctx, kube.Node(env.Node), patch)
+	if err == nil {
+		env.labels = &t.After
+	}
+	return true, err
 }
 
 // nilIfEmpty gives a value for a merge patch, in which null removes the key.
@@ -102,6 +127,7 @@ func (t Cordon) Apply(ctx context.Context, env *Env) (bool, error) {
 	if err != nil || n.Spec.Unschedulable {
 		return false, err
 	}
+	env.undisturbed = false
 	// One write, conditional on the version read, so that we never claim someone else's cordon.
 	return true, env.API.Patch(ctx, kube.Node(env.Node), kube.Object(nil).With(true, "spec", "unschedulable").
 		With("true", "metadata", "annotations", layout.CordonAnnotation).With(n.ResourceVersion, "metadata", "resourceVersion"))
@@ -117,6 +143,9 @@ func (Uncordon) Describe() Description {
 
 // Apply implements Task.
 func (Uncordon) Apply(ctx context.Context, env *Env) (bool, error) {
+	if env.undisturbed {
+		return false, nil
+	}
 	dropped, err := env.dropTrialPod(ctx)
 	if err != nil {
 		return dropped, err

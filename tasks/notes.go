@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
@@ -27,7 +28,10 @@ type Notes struct {
 
 	// These have a safe zero value, so no step has to ask for them.
 	watched  time.Duration
-	restarts *int // of the new proxy's pod, when it was first seen healthy
+	restarts *int           // of the new proxy's pod, when it was first seen healthy
+	labels   *layout.Labels // as this run has last read or written them
+	// undisturbed is set while the node is known to have neither our cordon nor a trial pod.
+	undisturbed bool
 }
 
 // Watched is how long the node was watched for being the first, which a later one is spared.

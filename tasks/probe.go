@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
@@ -77,12 +79,9 @@ func (e *Env) vantage(ctx context.Context) (probe.Vantage, error) {
 	return e.Vantage.WithPods(e.API.Reader, pods, e.Proof.Services), err
 }
 
-// compareTraffic holds the node against what ProbeBefore saw. seen has every way's state.
-func (e *Env) compareTraffic(ctx context.Context, losses ways.Losses) (comparison probe.Comparison, seen []probe.Finding, err error) {
-	vantage, err := e.vantage(ctx)
-	if err != nil {
-		return comparison, nil, err
-	}
+// compareTraffic holds the node, which now has these pods, against what ProbeBefore saw. seen has every way's state.
+func (e *Env) compareTraffic(ctx context.Context, pods []*corev1.Pod, losses ways.Losses) (comparison probe.Comparison, seen []probe.Finding, err error) {
+	vantage := e.Vantage.WithPods(e.API.Reader, pods, e.Proof.Services)
 	comparison, err = e.traffic.Compare(ctx, e.API.Reader, vantage, losses, func(finding probe.Finding) { seen = append(seen, finding) })
 	return comparison, seen, err
 }

@@ -60,12 +60,13 @@ type syncWait struct {
 }
 
 // pause spaces the looks. Each takes the node's CPU from the proxy, which on a slow node then needs many times as long.
-// Until the proxy runs, they must still be close enough to hold off the watchdog.
+// So the longer the proxy has run without a sync, the longer it is left alone.
 func (w *syncWait) pause(look, waited time.Duration) time.Duration {
+	usual := pauseInHandover(look, waited)
 	if !w.runs {
-		return max(pollEvery, min(look, hostscript.WatchdogQuiet/4))
+		return usual
 	}
-	return max(pollEvery, min(8*look, waited/4))
+	return max(usual, min(8*look, time.Since(w.pidSince)/4))
 }
 
 func (w *syncWait) check(ctx context.Context) error {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -37,6 +38,8 @@ type Description struct {
 	Needs, Gives Note
 	// Repeated marks a check that the run makes again before it takes on more nodes at once, and before it ends.
 	Repeated bool
+	// Overlaps marks a short check that may begin with the step before it, if that is Independent.
+	Overlaps bool
 	// Diff returns masked text, and is nil where there is nothing to compare.
 	Diff func() (before, after string)
 }
@@ -45,6 +48,8 @@ type Description struct {
 type Step struct {
 	Task
 	Why string
+	// Independent lets a check that Overlaps run beside this step, if it comes next. The two must not share a note.
+	Independent bool
 	// Undo runs if a step on the cluster fails. A node's steps are undone by phases.
 	Undo []Step
 }
@@ -75,3 +80,9 @@ type Env struct {
 
 // pollEvery bounds what our own looking adds to the time without a proxy.
 const pollEvery = 100 * time.Millisecond
+
+// pauseInHandover starts a look at a node every pollEvery, although a distant one takes half of that to answer. A node
+// that is slower still rests for as long as it has worked, but not so long that its watchdog would fire.
+func pauseInHandover(look, _ time.Duration) time.Duration {
+	return max(pollEvery-look, min(look, hostscript.WatchdogQuiet/4))
+}

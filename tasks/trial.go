@@ -31,6 +31,7 @@ func (e *Env) trialPod() kube.Ref {
 // belongs to the Node, so a drain leaves it alone.
 func (e *Env) try(ctx context.Context, spec corev1.PodSpec, wanted func(corev1.PodStatus) bool) error {
 	ref := e.trialPod()
+	e.undisturbed = false
 	spec.NodeName = e.Node
 	spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	spec.AutomountServiceAccountToken = new(false)

@@ -29,7 +29,7 @@ type Verify struct {
 
 // Describe implements Task.
 func (t Verify) Describe() Description {
-	d := Description{Action: "check the proxy's health, and probe Services again", ReadOnly: true, Repeated: true, Needs: Traffic}
+	d := Description{Action: "check the proxy's health, and probe Services again", ReadOnly: true, Repeated: true, Overlaps: true, Needs: Traffic}
 	if t.Proxy == nil {
 		d.Action = "probe them again"
 	}
@@ -38,19 +38,29 @@ func (t Verify) Describe() Description {
 
 // Apply implements Task.
 func (t Verify) Apply(ctx context.Context, env *Env) (bool, error) {
-	evidence := health.Evidence{Node: env.Node, Addresses: env.Vantage.Addresses, Host: &hostscript.Facts{}}
-	if t.Proxy != nil {
-		var verdict health.Verdict
-		var err error
-		evidence, verdict, err = env.settledVerdict(ctx, *t.Proxy)
-		if err == nil {
-			err = t.require(env, verdict)
-		}
+	if t.Proxy == nil {
+		pods, err := env.pods(ctx, env.API.Reader, "")
 		if err != nil {
 			return false, err
 		}
+		nothing := health.Evidence{Node: env.Node, Addresses: env.Vantage.Addresses, Host: &hostscript.Facts{}}
+		return false, t.traffic(ctx, env, sighting{nothing, pods})
 	}
-	return false, t.traffic(ctx, env, evidence)
+	sighted, verdict, err := env.settledVerdict(ctx, *t.Proxy)
+	if err != nil {
+		return false, err
+	}
+	err = t.require(env, verdict)
+	if err != nil {
+		return false, err
+	}
+	return false, t.traffic(ctx, env, sighted)
+}
+
+// sighting is one look at a node: at its proxy, and at the pods from which Services can then be tried.
+type sighting struct {
+	evidence health.Evidence
+	pods     []*corev1.Pod
 }
 
 // require fails for a fault that the operator has not accepted.
@@ -62,8 +72,8 @@ func (t Verify) require(env *Env, verdict health.Verdict) error {
 	return verdictError(verdict.Naming(env.Proof.Services))
 }
 
-func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence) error {
-	comparison, seen, err := env.compareTraffic(ctx, t.Losses)
+func (t Verify) traffic(ctx context.Context, env *Env, sighted sighting) error {
+	comparison, seen, err := env.compareTraffic(ctx, sighted.pods, t.Losses)
 	if err != nil {
 		return err
 	}
@@ -78,7 +88,7 @@ func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence)
 	// What failed before has no past to be compared with, and must still pass what status asks.
 	failsFromNode := func(f probe.Finding) bool { return f.From == ways.FromNode && !f.Optional && f.State.Fails() }
 	if slices.ContainsFunc(seen, failsFromNode) {
-		glance, err := health.GlanceAtServices(ctx, env.API.Reader, env.Vantage.Node, evidence, env.Proof.Services.Few())
+		glance, err := health.GlanceAtServices(ctx, env.API.Reader, env.Vantage.Node, sighted.evidence, env.Proof.Services.Few())
 		if err == nil {
 			err = t.require(env, health.JudgeTraffic(glance.Failing))
 		}
@@ -93,16 +103,16 @@ func (t Verify) traffic(ctx context.Context, env *Env, evidence health.Evidence)
 }
 
 // settledVerdict waits out what an API server's restart does to a healthy proxy.
-func (e *Env) settledVerdict(ctx context.Context, settings proxy.Settings) (evidence health.Evidence, verdict health.Verdict, err error) {
+func (e *Env) settledVerdict(ctx context.Context, settings proxy.Settings) (sighted sighting, verdict health.Verdict, err error) {
 	const moment = 3 * time.Second
 	start, firstLook := time.Now(), e.restarts == nil
 	err = wait.Until(ctx, e.Timeout+moment, time.Second, func(ctx context.Context) (err error) {
-		evidence, err = e.evidence(ctx, settings)
+		sighted, err = e.sight(ctx, settings)
 		if err != nil {
 			return err
 		}
 		patience := moment
-		verdict = health.Judge(evidence)
+		verdict = health.Judge(sighted.evidence)
 		switch verdict.Kind {
 		case 0, health.Settings:
 			return nil
@@ -114,40 +124,45 @@ func (e *Env) settledVerdict(ctx context.Context, settings proxy.Settings) (evid
 		}
 		return nil
 	})
-	if err == nil && firstLook && len(health.Unchecked(evidence)) > 0 {
-		e.Notice("not checked: " + health.Some(health.Unchecked(evidence)))
+	if err == nil && firstLook && len(health.Unchecked(sighted.evidence)) > 0 {
+		e.Notice("not checked: " + health.Some(health.Unchecked(sighted.evidence)))
 	}
-	return evidence, verdict, err
+	return sighted, verdict, err
 }
 
-func (e *Env) evidence(ctx context.Context, settings proxy.Settings) (health.Evidence, error) {
+func (e *Env) sight(ctx context.Context, settings proxy.Settings) (sighting, error) {
 	evidence := health.Evidence{Node: e.Node, Addresses: e.Vantage.Addresses}
-	pod, err := e.proxyPod(ctx, e.API.Reader)
+	pods, err := e.podsBeside(ctx, func() (err error) {
+		if e.Vantage.Node != nil {
+			evidence.Host, err = hostscript.Look(ctx, e.Vantage.Node)
+		}
+		return err
+	})
 	if err != nil {
-		return evidence, err
+		return sighting{}, err
 	}
+	pod := soleProxyPod(pods)
 	if pod != nil {
 		evidence.Restarts = e.restarted(pod)
 	}
-	switch {
-	case e.Vantage.Node != nil:
-		evidence.Host, err = hostscript.Look(ctx, e.Vantage.Node)
-	case pod == nil:
-		err = wait.Pendingf("the node has no proxy pod")
-	default:
+	if e.Vantage.Node == nil {
+		if pod == nil {
+			return sighting{}, wait.Pendingf("the node has no proxy pod")
+		}
 		evidence.API = health.Ask(ctx, e.API.Reader, facts.Summarise(pod).ToAsk(settings, e.Vantage.Addresses))
 	}
-	return evidence, err
+	return sighting{evidence, pods}, nil
 }
 
-// proxyPod is nil unless the API shows exactly one. A static pod's mirror can lag behind it, or be refused.
-func (e *Env) proxyPod(ctx context.Context, api kube.Reader) (*corev1.Pod, error) {
-	pods, err := e.pods(ctx, api, kube.System)
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !proxy.Runs(&pod.Spec) || pod.DeletionTimestamp != nil })
-	if len(pods) != 1 {
-		return nil, err
+// soleProxyPod is nil unless the API shows exactly one. A static pod's mirror can lag behind it, or be refused.
+func soleProxyPod(pods []*corev1.Pod) *corev1.Pod {
+	proxies := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return pod.Namespace != kube.System || !proxy.Runs(&pod.Spec) || pod.DeletionTimestamp != nil
+	})
+	if len(proxies) != 1 {
+		return nil
 	}
-	return pods[0], nil
+	return proxies[0]
 }
 
 // restarted describes a restart since the pod was first seen running.
@@ -192,10 +207,11 @@ func (t Watch) Apply(ctx context.Context, env *Env) (bool, error) {
 			}
 			pid = beat.Processes[0].PID
 		}
-		pod, err := env.proxyPod(ctx, env.API.Within(0))
+		pods, err := env.proxyPods(ctx, env.API.Within(0))
 		if err != nil && env.Vantage.Node == nil {
 			return wait.Pending(err)
 		}
+		pod := soleProxyPod(pods)
 		if pod != nil && env.restarted(pod) != "" {
 			return errors.New(env.restarted(pod))
 		}

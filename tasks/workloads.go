@@ -1,12 +1,12 @@
 package tasks
 
 import (
-	"cmp"
 	"context"
-	"sync"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
@@ -15,22 +15,24 @@ type NoteWorkloads struct{}
 
 // Describe implements Task.
 func (NoteWorkloads) Describe() Description {
-	return Description{Action: "look at the node's other pods", ReadOnly: true, Gives: Workloads}
+	return Description{Action: "look at the node's other pods", ReadOnly: true, Overlaps: true, Gives: Workloads}
 }
 
 // Apply implements Task.
 func (NoteWorkloads) Apply(ctx context.Context, env *Env) (bool, error) {
 	// Both answers must be fresh, so they are fetched in the node's turn, side by side.
-	var pods []*corev1.Pod
-	var podsErr error
-	var listing sync.WaitGroup
-	listing.Go(func() { pods, podsErr = env.pods(ctx, env.API.Reader, "") })
-	n, err := env.ReadNode(ctx)
-	listing.Wait()
-	if err != nil || podsErr != nil {
-		return false, cmp.Or(err, podsErr)
+	var n *corev1.Node
+	pods, err := env.podsBeside(ctx, func() (err error) {
+		n, err = env.ReadNode(ctx)
+		return err
+	})
+	if err != nil {
+		return false, err
 	}
 	env.full = facts.Full(n, pods)
 	env.agents = readyAgents(pods)
+	env.labels = new(layout.LabelsOf(n.Labels))
+	isTrial := func(pod *corev1.Pod) bool { return pod.Name == env.trialPod().Name }
+	env.undisturbed = n.Annotations[layout.CordonAnnotation] == "" && !slices.ContainsFunc(pods, isTrial)
 	return false, nil
 }

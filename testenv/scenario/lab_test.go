@@ -40,7 +40,8 @@ type lab struct {
 	inventory  string   // in place of the world's
 	viaPods    bool
 	terminal   io.Reader
-	ownTimeout bool // commands get no --wait-timeout but their own
+	ownTimeout bool  // commands get no --wait-timeout but their own
+	link       *link // nil where everything answers at once
 }
 
 // within runs a test on the fake clock, where a time-out costs nothing.
@@ -98,7 +99,7 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 	}
 	client := l.Client(hook)
 	var stdout, stderr lockedBuffer
-	code := cli.Main(ctx, cli.System{
+	system := cli.System{
 		Args:  args,
 		Stdin: cmp.Or[io.Reader](l.terminal, strings.NewReader("")), Stdout: &stdout, Stderr: &stderr,
 		Getenv: func(name string) string { return map[string]string{"USER": "ops"}[name] },
@@ -109,7 +110,11 @@ func (l *lab) tryWith(ctx context.Context, hook sim.Hook, command string) outcom
 		OpenPod: client.OpenPod,
 		Outside: client,
 		API:     client.Config(),
-	})
+	}
+	if l.link != nil {
+		l.link.insert(&system)
+	}
+	code := cli.Main(ctx, system)
 	if changes := args[1] == "run" || args[1] == "rollback"; changes && hook == nil && !slices.Contains(args, "--dry-run") {
 		require.Zero(l.t, l.ShellPods(), "pods are left after %s", command)
 	}

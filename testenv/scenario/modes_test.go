@@ -104,6 +104,15 @@ func TestManyNodesWaitAtOnce(t *testing.T) {
 	})
 }
 
+func TestNoMoreNodesThanForksLeaveIPVSAtOnce(t *testing.T) {
+	within(t, sim.Options{Mode: "ipvs", Workers: 4}, func(l *lab) {
+		l.holdConnections(2, l.Hosts()...)
+		armed, tidied := l.turns("run --change-mode -e kube_proxy_mode=nftables --ipvs-drain-timeout 20s --forks 2")
+		assert.True(l.t, armed["w3"].Before(tidied["w2"]))
+		assert.False(l.t, armed["w4"].Before(tidied["w2"]))
+	})
+}
+
 func TestAFailureEndsTheWaitingElsewhere(t *testing.T) {
 	within(t, sim.Options{Mode: "ipvs", Workers: 4}, func(l *lab) {
 		l.holdConnections(2, l.Hosts()...)

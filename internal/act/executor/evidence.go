@@ -77,7 +77,7 @@ func (r *run) outcome(host *HostResult) record.NodeOutcome {
 }
 
 // announce puts an Event on a Node whose proxy was to change, where `kubectl describe node` and monitoring see it. It
-// is no part of the change, so it waits for no outage, and after one failure the run does without.
+// is no part of the change, so no turn waits for it, it waits for no outage, and after one failure the run does without.
 func (r *run) announce(ctx context.Context, host *HostResult) {
 	wasReached := host.Done || host.hasFailed()
 	if !host.Plan.Swaps || !wasReached || host.gone || r.noEvents.Load() {
@@ -101,9 +101,14 @@ func (r *run) announce(ctx context.Context, host *HostResult) {
 	if r.Attempt.Reason != "" {
 		event.Message += " (" + r.Attempt.Reason + ")"
 	}
+	r.announcing.Go(func() { r.post(ctx, event) })
+}
+
+func (r *run) post(ctx context.Context, event corev1.Event) {
 	api := r.API
 	api.Reader = api.Within(0)
-	if _, err := api.Create(ctx, kube.Events.In(metav1.NamespaceDefault, ""), kube.Encode(event)); err != nil && !r.noEvents.Swap(true) {
+	_, err := api.Create(ctx, kube.Events.In(metav1.NamespaceDefault, ""), kube.Encode(event))
+	if err != nil && !r.noEvents.Swap(true) {
 		r.report(Event{Kind: Notice, Text: "this run puts no more Events on the Nodes: " + err.Error()})
 	}
 }

@@ -53,8 +53,9 @@ type run struct {
 	gates   gateWatch
 	proof   proof
 
-	provenSpecs sync.Map    // see tasks.Env
-	noEvents    atomic.Bool // an Event could not be written
+	provenSpecs sync.Map       // see tasks.Env
+	noEvents    atomic.Bool    // an Event could not be written
+	announcing  sync.WaitGroup // the Events that are on their way
 
 	mutex     sync.Mutex
 	result    Result

@@ -57,11 +57,18 @@ func (r *run) onNode(name string, work func(*tasks.Env)) {
 
 // steps stops at the first that fails. A Node that is deleted meanwhile counts as done.
 func (r *run) steps(ctx context.Context, env *tasks.Env, host *HostResult, steps []tasks.Step, undoing bool) error {
-	for _, step := range steps {
+	steps = slices.Clone(steps)
+	for i := range steps {
 		if host.gone {
 			return nil
 		}
-		err := r.apply(ctx, env, step, &host.Tally, undoing)
+		overlaps := steps[i].Independent && i+1 < len(steps) && steps[i+1].Describe().Overlaps
+		if overlaps {
+			check := startEarly(ctx, env, steps[i+1].Task)
+			defer check.wait()
+			steps[i+1].Task = check
+		}
+		err := r.apply(ctx, env, steps[i], &host.Tally, undoing)
 		if errors.Is(err, tasks.ErrNodeGone) {
 			host.gone = true
 		} else if err != nil {

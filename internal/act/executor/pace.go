@@ -15,11 +15,10 @@ import (
 func (r *run) takeTurns(ctx context.Context) bool {
 	var began sync.Map // the time of each node's turn
 	narrow := window[rollout.Turn]{
-		width:    r.Schedule.Width,
-		limit:    r.Forks,
-		stop:     r.stop,
-		persists: r.planned.Rollback,
-		waits:    func(next rollout.Turn) bool { return next.Waits },
+		width:      r.Schedule.Width,
+		stop:       r.stop,
+		persists:   r.planned.Rollback,
+		mostAtWork: r.Schedule.MostAtWork,
 		admit: func(next rollout.Turn, widens bool) bool {
 			admitted := r.admit(ctx, next, widens)
 			began.Store(next.Node, time.Now())
@@ -97,7 +96,7 @@ func (r *run) fitsDeadline(n *plan.NodePlan) bool {
 		return true
 	}
 	r.mutex.Lock()
-	longest := r.Times.Of(n)
+	longest := r.Times.AtLeast(n)
 	for _, took := range r.turnTimes[rollout.Sort(r.planned, n)] {
 		longest = max(longest, took)
 	}

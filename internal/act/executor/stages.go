@@ -31,6 +31,7 @@ func (r *run) stages() []stage {
 
 // runStages reports whether every step succeeded.
 func (r *run) runStages(ctx context.Context) bool {
+	defer r.announcing.Wait()
 	defer r.gates.stop()
 	r.report(Event{Kind: Begin, Total: len(r.Schedule.Turns) + len(r.unscheduled())})
 	allWell := true
@@ -67,7 +68,7 @@ func (r *run) maintainOthers(ctx context.Context) bool {
 	hosts := r.unscheduled()
 	w := r.wide()
 	if serial := r.Schedule.Serial; len(serial) > 0 {
-		w.width = func(done int, _ *HostResult) int { return serial.Width(done, len(hosts)) }
+		w.width = func(done int, _ *HostResult) int { return min(r.Forks, serial.Width(done, len(hosts))) }
 	}
 	return w.slide(hosts, func(host *HostResult, t turn) bool { return r.migrate(ctx, host, t) })
 }
@@ -87,7 +88,6 @@ func (r *run) lookAgainAtAll(ctx context.Context) bool { return r.lookAgain(ctx,
 func (r *run) wide() window[*HostResult] {
 	return window[*HostResult]{
 		width:    func(int, *HostResult) int { return r.Forks },
-		limit:    r.Forks,
 		stop:     r.stop,
 		persists: r.planned.Rollback,
 	}

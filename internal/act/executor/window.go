@@ -8,14 +8,13 @@ import (
 // own place. It gives no more turns once stop is closed, or once an item has failed.
 type window[T any] struct {
 	width    func(done int, next T) int
-	limit    int // of the items at work, with or without their turn
 	stop     <-chan struct{}
 	persists bool // it goes on past any failure
 
 	// The rest may be nil.
 
-	// waits holds for an item that must not even start before all earlier ones have ended.
-	waits func(next T) bool
+	// mostAtWork is how many items may be at work, with or without their turn, if the next starts ahead of its own.
+	mostAtWork func(next T) int
 	// admit is asked before each turn, and told whether more items will then have theirs at once than ever before.
 	admit func(next T, widens bool) bool
 	// goesPast is asked whether to go on after an item has failed.
@@ -78,7 +77,7 @@ func (s *slider[T]) isOpen() bool { return (!s.failed || s.persists) && !closed(
 func (s *slider[T]) grantTurns() {
 	for s.isOpen() && s.granted < len(s.items) {
 		next := s.items[s.granted]
-		if s.running >= max(1, min(s.limit, s.width(s.done, next))) {
+		if s.running >= max(1, s.width(s.done, next)) {
 			return
 		}
 		widens := s.done > 0 && s.running >= s.widest
@@ -100,10 +99,10 @@ func (s *slider[T]) grantTurns() {
 }
 
 func (s *slider[T]) mayStartAhead() bool {
-	if !s.isOpen() || s.done == 0 || s.started == len(s.items) || s.running+len(s.waiting) >= s.limit {
+	if !s.isOpen() || s.done == 0 || s.started == len(s.items) || s.mostAtWork == nil {
 		return false
 	}
-	return s.waits == nil || !s.waits(s.items[s.started])
+	return s.running+len(s.waiting) < s.mostAtWork(s.items[s.started])
 }
 
 func (s *slider[T]) startNext() {

@@ -10,7 +10,7 @@ import (
 )
 
 func steady[T any](width, limit int) window[T] {
-	return window[T]{width: func(int, T) int { return width }, limit: limit}
+	return window[T]{width: func(int, T) int { return width }, mostAtWork: func(T) int { return limit }}
 }
 
 func TestOneSlowItemHoldsUpOnlyItsOwnPlace(t *testing.T) {

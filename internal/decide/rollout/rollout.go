@@ -11,6 +11,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
 // Pace is what the operator says about the speed of a run.
@@ -132,6 +133,23 @@ func (s Schedule) Width(done int, next Turn) int {
 		return 1
 	}
 	return max(1, min(s.Forks, s.Serial.Width(done, len(s.Turns))))
+}
+
+// MostAtWork is how many nodes may be in their turn or getting ready for it, the next included. A node that only waits
+// for its new proxy lends its fork to one that gets ready, so that a full window never waits for an image or a token.
+func (s Schedule) MostAtWork(next Turn) int {
+	switch {
+	case next.Waits:
+		return 1
+	case slices.ContainsFunc(next.Node.Steps(), diverts):
+		return s.Forks // leaving IPVS changes the data path, even ahead of the turn
+	}
+	return 2 * s.Forks
+}
+
+func diverts(step tasks.Step) bool {
+	_, is := step.Task.(tasks.Divert)
+	return is
 }
 
 // Takes is how long the schedule lasts if each turn takes so long. Pauses are not counted.
