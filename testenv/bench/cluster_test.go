@@ -28,6 +28,7 @@ func BenchmarkMigration(b *testing.B) {
 			return execute(b, c.Command(b.Context(), binary, "run", "--to", "static", "-i", c.Inventory(), "--kubeconfig", c.Kubeconfig(), "--log-file", log))
 		})
 		fmt.Printf("\nTo static pods on a kubeadm cluster of %d nodes: %.1f s (load average %s)\n", nodes, tool.Seconds(), load())
+		printStages(b, log)
 		printSteps(readSteps(b, log), nodes)
 		rival := onCluster(b, nodes, func(c *cluster.Cluster) outcome {
 			return playbook(b, c.Command, plain, "static.yaml", "-f", strconv.Itoa(*forks), "-i", c.Inventory(),

@@ -11,15 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/testenv/fleet"
-	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
 // BenchmarkDeadNodes compares a rollout past three dead nodes with the same rollout on a fleet that has none.
 func BenchmarkDeadNodes(b *testing.B) {
-	const handover = 2 * time.Second
 	binary, hosts := build(b), *largeFleet/5
 	rollOut := func(deadCount int) time.Duration {
-		f, err := fleet.Start(b.Context(), fleet.Options{Hosts: hosts, Lag: machine.Lag{Exit: handover / 4, Start: handover / 2, Sync: handover / 4}})
+		f, err := fleet.Start(b.Context(), fleet.Options{Hosts: hosts, Lag: handoverLag()})
 		require.NoError(b, err)
 		defer func() { require.NoError(b, f.Close()) }()
 		var dead []string

@@ -5,6 +5,7 @@ package bench
 import (
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -12,48 +13,118 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kpmigrate/kpmigrate/internal/cli"
 	"github.com/kpmigrate/kpmigrate/testenv/fleet"
 	"github.com/kpmigrate/kpmigrate/testenv/sim/machine"
 )
 
-// BenchmarkRollout compares a default rollout with the shortest that its windows allow, and with the plan's estimate.
+const (
+	handover = 2 * time.Second
+	// defaultForks is the tool's, and so the widest window.
+	defaultForks = 50
+)
+
+func handoverLag() machine.Lag {
+	return machine.Lag{Exit: handover / 4, Start: handover / 2, Sync: handover / 4}
+}
+
+var withPods = flag.Bool("pods", true, "also time a rollout through pods")
+
+// BenchmarkRollout compares a default rollout with the shortest that its windows allow, with the plan's estimate, and
+// with the same through pods.
 func BenchmarkRollout(b *testing.B) {
-	const handover, latency, widest = 2 * time.Second, 50 * time.Millisecond, 50
+	const latency = 50 * time.Millisecond
 	binary, hosts := build(b), *largeFleet/5
-	f := startFleet(b, fleet.Options{Hosts: hosts, Lag: machine.Lag{Exit: handover / 4, Start: handover / 2, Sync: handover / 4}})
+	f := startFleet(b, fleet.Options{Hosts: hosts, Lag: handoverLag()})
 	f.Set(fleet.Conditions{Latency: latency})
 	kubeconfig, err := f.DistantKubeconfig()
 	require.NoError(b, err)
-	tool := func(args ...string) outcome {
-		return execute(b, exec.CommandContext(b.Context(), binary, append(args, "-i", f.Inventory(), "--kubeconfig", kubeconfig)...))
+	access := []string{"-i", f.Inventory(), "--kubeconfig", kubeconfig}
+	overSSH := func(args ...string) outcome {
+		return execute(b, exec.CommandContext(b.Context(), binary, append(args, access...)...))
 	}
 	// Each node that is done lets one more have its turn, so the window doubles until it is at its widest.
 	var shortest time.Duration
-	for done := 0; done < hosts; done += min(1+done, widest, max(2, hosts/10)) {
+	for done := 0; done < hosts; done += min(1+done, defaultForks, max(2, hosts/10)) {
 		shortest += handover
 	}
 	// The first has no history to go by.
+	took := map[string]time.Duration{}
 	for _, state := range []string{"static", "daemonset"} {
 		var planned struct{ EstimatedSeconds float64 }
-		require.NoError(b, json.Unmarshal([]byte(tool("plan", "--to", state, "-o", "json").stdout), &planned))
-		log, idle, logins := filepath.Join(b.TempDir(), "log"), idleTime(b), f.Census().Logins
-		run := tool("run", "--to", state, "--log-file", log)
-		idle = idleTime(b) - idle
-		require.NoError(b, f.Settle(b.Context()))
-		require.Equal(b, state == "static", f.Census().Static == hosts)
-
-		fmt.Printf("\nTo %s on %d simulated hosts %s away: %.1f s, %.1f s of the tool's CPU, %.1f s of idle CPU\n", state, hosts, latency, run.wall.Seconds(), run.cpu.Seconds(), idle.Seconds())
-		fmt.Printf("  %6.2f logins a node\n", ratio(f.Census().Logins-logins, hosts))
-		printSteps(readSteps(b, log), hosts)
-		atMost(fmt.Sprintf("elapsed / the shortest schedule (%s)", shortest), ratio(run.wall, shortest), 1.25)
-		miss := planned.EstimatedSeconds/run.wall.Seconds() - 1
+		require.NoError(b, json.Unmarshal([]byte(overSSH("plan", "--to", state, "-o", "json").stdout), &planned))
+		fmt.Printf("\nTo %s over SSH, on %d simulated hosts %s away\n", state, hosts, latency)
+		took[state] = timeRollout(b, f, state, overSSH)
+		atMost(fmt.Sprintf("elapsed / the shortest schedule (%s)", shortest), ratio(took[state], shortest), 1.5)
+		miss := planned.EstimatedSeconds/took[state].Seconds() - 1
 		atMost(fmt.Sprintf("error of the estimate (%.0f s), per cent", planned.EstimatedSeconds), 100*max(miss, -miss), 25)
 	}
+	if !*withPods {
+		return
+	}
+	fmt.Printf("\nTo static through pods\n")
+	viaPods := timeRollout(b, f, "static", func(args ...string) outcome { return throughPods(b, f, append(args, access...)) })
+	podStarts := time.Duration((hosts+defaultForks-1)/defaultForks) * handoverLag().Start
+	atMost(fmt.Sprintf("elapsed less the pods' start (%s) / over SSH", podStarts), ratio(viaPods-podStarts, took["static"]), 1.5)
+}
+
+// timeRollout moves the fleet, and prints where the time went.
+func timeRollout(b *testing.B, f *fleet.Fleet, state string, tool func(args ...string) outcome) time.Duration {
+	hosts, log := len(f.Logins()), filepath.Join(b.TempDir(), "log")
+	before, requestsBefore, idleBefore := f.Census(), countRequests(b, f), idleTime(b)
+	run := tool("run", "--to", state, "--log-file", log)
+	idle := idleTime(b) - idleBefore
+	require.NoError(b, f.Settle(b.Context()))
+	after := f.Census()
+	require.Equal(b, state == "static", after.Static == hosts)
+	require.InDelta(b, hosts, after.Starts-before.Starts, float64(after.Fallbacks-before.Fallbacks), "proxies started")
+
+	fmt.Printf("  %.1f s, with %.1f s of the tool's CPU and %.1f s of idle CPU\n", run.wall.Seconds(), run.cpu.Seconds(), idle.Seconds())
+	fmt.Printf("  %6.2f logins a node\n", ratio(after.Logins-before.Logins, hosts))
+	fmt.Println("  API requests a node:", countRequests(b, f).since(requestsBefore).perHost(hosts))
+	printStages(b, log)
+	printSteps(readSteps(b, log), hosts)
+	return run.wall
+}
+
+// throughPods runs the tool within this process, where the fleet can stand in for exec. Its CPU time is not known.
+func throughPods(b *testing.B, f *fleet.Fleet, args []string) outcome {
+	var stdout, stderr strings.Builder
+	start := time.Now()
+	code := cli.Main(b.Context(), cli.System{
+		Args:    slices.Concat([]string{"kpmigrate"}, args, []string{"--via-pods", "--no-ssh"}),
+		OpenPod: f.OpenPod, Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr, Getenv: func(string) string { return "" },
+	})
+	o := outcome{wall: time.Since(start), stdout: stdout.String(), stderr: stderr.String()}
+	require.Zero(b, code, o.stderr[max(0, len(o.stderr)-3000):])
+	return o
+}
+
+// printStages says when, by a --log-file, each part of a run began.
+func printStages(b *testing.B, path string) {
+	log, err := os.ReadFile(path)
+	require.NoError(b, err)
+	times := func(pattern string) (first, last time.Time) {
+		lines := regexp.MustCompile(`time=(\S+) .*`+pattern).FindAllSubmatch(log, -1)
+		require.NotEmpty(b, lines, pattern)
+		first, err := time.Parse(time.RFC3339, string(lines[0][1]))
+		require.NoError(b, err)
+		last, err = time.Parse(time.RFC3339, string(lines[len(lines)-1][1]))
+		require.NoError(b, err)
+		return first, last
+	}
+	start, end := times("")
+	begun, _ := times("msg=begin")
+	firstTurn, _ := times("check the kubelet")
+	_, lastTurn := times("msg=done")
+	fmt.Printf("  %.1f s to read and plan, %.1f s until the first turn, %.1f s of turns, %.1f s after them\n",
+		begun.Sub(start).Seconds(), firstTurn.Sub(begun).Seconds(), lastTurn.Sub(firstTurn).Seconds(), end.Sub(lastTurn).Seconds())
 }
 
 // idleTime is that of all cores since the machine booted.

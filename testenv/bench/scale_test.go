@@ -5,6 +5,7 @@ package bench
 import (
 	"fmt"
 	"maps"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -22,68 +23,113 @@ type cost struct {
 	requests, largest int
 }
 
-// migrateFleet moves a fleet to static pods and back, and checks on the hosts that each proxy was replaced once each way.
-func migrateFleet(b *testing.B, binary string, hosts int) (costs []cost) {
+// requests counts those to the API, by verb and resource.
+type requests map[string]int
+
+func countRequests(b *testing.B, f *fleet.Fleet) requests {
+	counts, err := f.Requests()
+	require.NoError(b, err)
+	return counts
+}
+
+func (r requests) since(earlier requests) requests {
+	added := requests{}
+	for kind, count := range r {
+		added[kind] = count - earlier[kind]
+	}
+	return added
+}
+
+func (r requests) total() (sum int) {
+	for _, count := range r {
+		sum += count
+	}
+	return sum
+}
+
+// perHost also names the kinds that most hosts cause.
+func (r requests) perHost(hosts int) string {
+	parts := []string{fmt.Sprintf("%.1f in all", ratio(r.total(), hosts))}
+	for _, kind := range slices.Sorted(maps.Keys(r)) {
+		if r[kind] >= hosts/2 {
+			parts = append(parts, fmt.Sprintf("%s %.1f", kind, ratio(r[kind], hosts)))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// useEveryCommand moves a fleet to static pods and back, and checks on the hosts that each proxy was replaced once each way.
+func useEveryCommand(b *testing.B, binary string, hosts int) (costs []cost) {
 	f, err := fleet.Start(b.Context(), fleet.Options{Hosts: hosts})
 	require.NoError(b, err)
 	defer func() { require.NoError(b, f.Close()) }()
 	fmt.Printf("\n%d simulated hosts at the default forks\n", hosts)
 	const patiently = " --wait-timeout 30m" // the API server shares our cores
-	before := map[string]int{}
 	for _, step := range []struct {
 		name, command  string
 		static, starts int // per host
+		apiAlone       bool
 	}{
-		{"plan", "plan --to static", 0, 1},
-		{"run", "run --to static" + patiently, 1, 2},
-		{"run again", "run --to static", 1, 2},
-		{"rollback", "rollback" + patiently, 0, 3},
+		{name: "status", command: "status", starts: 1},
+		{name: "status, API", command: "status", starts: 1, apiAlone: true},
+		{name: "check", command: "check", starts: 1},
+		{name: "plan", command: "plan --to static", starts: 1},
+		{name: "run", command: "run --to static" + patiently, static: 1, starts: 2},
+		{name: "run again", command: "run --to static", static: 1, starts: 2},
+		{name: "rollback", command: "rollback" + patiently, starts: 3},
+		{name: "history", command: "history", starts: 3, apiAlone: true},
+		{name: "uninstall", command: "uninstall --yes", starts: 3},
 	} {
-		c := cost{name: step.name, outcome: execute(b, onFleet(b, binary, f, strings.Fields(step.command)...))}
+		args := append(strings.Fields(step.command), "--kubeconfig", f.Kubeconfig())
+		if !step.apiAlone {
+			args = append(args, "-i", f.Inventory())
+		}
+		before := countRequests(b, f)
+		c := cost{name: step.name, outcome: execute(b, exec.CommandContext(b.Context(), binary, args...))}
 		require.NoError(b, f.Settle(b.Context()))
 		census := f.Census()
 		require.Equal(b, step.static*hosts, census.Static, "static proxies after %s", step.name)
 		// On a starved machine a handover can stall for so long that the node's watchdog steps in, as it should.
 		require.InDelta(b, step.starts*hosts, census.Starts, float64(census.Fallbacks), "proxies started after %s", step.name)
 		require.LessOrEqual(b, census.Overlaps, census.Fallbacks, "hosts that ran two proxies after %s", step.name)
-		after, err := f.Requests()
-		require.NoError(b, err)
-		var kinds []string
-		for _, kind := range slices.Sorted(maps.Keys(after)) {
-			n := after[kind] - before[kind]
-			c.requests += n
-			if n >= max(hosts/2, 50) {
-				kinds = append(kinds, fmt.Sprintf("%s %.1f", kind, ratio(n, hosts)))
-			}
-		}
+		made := countRequests(b, f).since(before)
+		c.requests = made.total()
 		_, c.largest, err = f.LargestObject(b.Context())
 		require.NoError(b, err)
-		fmt.Printf("  %-10s %7.1f s, %6.2f s of CPU, %4.0f MB, %6d API requests (load average %s)\n", c.name, c.wall.Seconds(), c.cpu.Seconds(), c.peakMB, c.requests, load())
-		if len(kinds) > 0 {
-			fmt.Println("    per host:", strings.Join(kinds, ", "))
+		fmt.Printf("  %-11s %7.1f s, %6.2f s of CPU, %4.0f MB, %6d API requests (load average %s)\n", c.name, c.wall.Seconds(), c.cpu.Seconds(), c.peakMB, c.requests, load())
+		if c.requests > max(hosts, 100) {
+			fmt.Println("    per host:", made.perHost(hosts))
 		}
 		if census.Fallbacks > 0 {
 			fmt.Printf("    so far %d watchdogs have fired, and %d hosts have briefly run two proxies\n", census.Fallbacks, census.Overlaps)
 		}
-		before, costs = after, append(costs, c)
+		costs = append(costs, c)
 	}
 	return costs
 }
 
-// BenchmarkScale compares a fleet with one a tenth of its size.
-func BenchmarkScale(b *testing.B) {
-	binary := build(b)
-	small, large := migrateFleet(b, binary, *largeFleet/10), migrateFleet(b, binary, *largeFleet)
-	fmt.Printf("\nFrom %d to %d hosts\n", *largeFleet/10, *largeFleet)
+// compareTenfold holds each command's costs against those of a tenth of the size.
+func compareTenfold(small, large []cost) {
 	largest := 0
 	for i, c := range large {
 		atMost(c.name+": growth of CPU time", ratio(c.cpu, small[i].cpu), 11)
 		atMost(c.name+": growth of API requests", ratio(c.requests, small[i].requests), 11)
 		atMost(c.name+": peak memory, MB", c.peakMB, 400)
+		if c.name == "plan" {
+			atMost("plan: lines", float64(strings.Count(c.stdout, "\n")), 100)
+		}
 		largest = max(largest, c.largest)
 	}
 	atMost("largest stored object / the API's limit of 1 MiB", ratio(largest, 1<<20), 0.5)
-	atMost("lines in the plan", float64(strings.Count(large[0].stdout, "\n")), 100)
+}
+
+// BenchmarkScale compares a fleet with one a tenth of its size.
+func BenchmarkScale(b *testing.B) {
+	binary := build(b)
+	small := useEveryCommand(b, binary, *largeFleet/10)
+	large := useEveryCommand(b, binary, *largeFleet)
+	fmt.Printf("\nFrom %d to %d hosts\n", *largeFleet/10, *largeFleet)
+	compareTenfold(small, large)
 }
 
 // BenchmarkBadNetwork runs with nothing to do over slow links, and with hosts that hang.

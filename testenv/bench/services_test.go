@@ -21,32 +21,23 @@ type expense struct {
 	requests int
 }
 
-func countRequests(b *testing.B, f *fleet.Fleet) (total int) {
-	byKind, err := f.Requests()
-	require.NoError(b, err)
-	for _, count := range byKind {
-		total += count
-	}
-	return total
-}
-
 // expensesWith moves three simulated hosts to static pods, and then reads them over real OpenSSH.
 func expensesWith(b *testing.B, binary string, services int) (expenses []expense) {
 	f := startFleet(b, fleet.Options{Hosts: 3, Services: services})
 	fmt.Printf("\n%d Services on 3 hosts (load average %s)\n", services, load())
-	before := countRequests(b, f)
+	before := countRequests(b, f).total()
 	move := execute(b, onFleet(b, binary, f, "run", "--to", "static"))
-	expenses = append(expenses, expense{name: "run, a move", own: move.cpu, requests: countRequests(b, f) - before})
+	expenses = append(expenses, expense{name: "run, a move", own: move.cpu, requests: countRequests(b, f).total() - before})
 
 	require.NoError(b, f.UseOpenSSH(b.Context()))
 	for _, command := range []string{"status", "check", "plan --to daemonset", "run"} {
 		var own []time.Duration
 		c := contestant{run: func() { own = append(own, looksClosely(b, f, binary, strings.Fields(command)...).cpu) }}
-		before = countRequests(b, f)
+		before = countRequests(b, f).total()
 		for range *rounds {
 			c.race(b, f)
 		}
-		expenses = append(expenses, expense{command, median(own), median(c.cpu), (countRequests(b, f) - before) / *rounds})
+		expenses = append(expenses, expense{command, median(own), median(c.cpu), (countRequests(b, f).total() - before) / *rounds})
 	}
 	for _, e := range expenses {
 		fmt.Printf("  %-20s %6.2f s of CPU, %6.2f s on both ends, %4d API requests\n", e.name, e.own.Seconds(), e.bothEnds.Seconds(), e.requests)
