@@ -87,7 +87,11 @@ func Writes() []Rule {
 
 // ViaPods is what --via-pods needs besides. WebSocket clients exec with get.
 func ViaPods() []Rule {
-	return []Rule{rule(kube.Pods, kube.System, "create delete"), rule(kube.Pods, kube.System, "get create").on("pods/exec")}
+	return []Rule{
+		rule(kube.Pods, kube.System, "create delete"),
+		rule(kube.Pods, kube.System, "get create").on("pods/exec"),
+		rule(kube.Quotas, kube.System, "list"),
+	}
 }
 
 // Roles puts rules into a ClusterRole, and a Role in kube-system. Those for other namespaces go into the ClusterRole, so

@@ -23,6 +23,10 @@ import (
 // Check tries every way into every Service through each node in scope, and changes nothing. It compares with since and saves
 // to out, where those are given. With a document, any error has been explained.
 func (s *Session) Check(ctx context.Context, since *savedcheck.File, out string) (*report.Check, error) {
+	err := s.keepPods(ctx)
+	if err != nil {
+		return nil, err
+	}
 	w, err := s.load(ctx, facts.Needs{})
 	if err != nil {
 		return nil, err

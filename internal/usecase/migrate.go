@@ -96,7 +96,7 @@ func (s *Session) settle(ctx context.Context, r *Invocation) error {
 	s.Attempt.Reason = r.Reason
 	s.Timeout = r.WaitTimeout
 	if r.Forks > 0 {
-		s.Forks = min(s.Forks, r.Forks) // the pool of pods already has its size
+		s.Forks = min(s.Forks, r.Forks)
 	}
 	return nil
 }
@@ -115,7 +115,7 @@ func (s *Session) attempt(ctx context.Context, r *Invocation) (*report.Run, erro
 			return nil, err
 		}
 	}
-	if err := s.sweep(ctx, r); err != nil {
+	if err := s.preparePods(ctx, r); err != nil {
 		return nil, err
 	}
 	observeAndPlan := s.plan

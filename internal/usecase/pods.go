@@ -2,18 +2,53 @@ package usecase
 
 import "context"
 
-// sweep deletes the pods of earlier commands. A run has seen the lock free, so none of them is in the middle of a change.
-func (s *Session) sweep(ctx context.Context, r *Invocation) error {
+// preparePods deletes the pods of earlier commands, and makes room for a run's own. A run has seen the lock free, so none
+// of those is in the middle of a change.
+func (s *Session) preparePods(ctx context.Context, r *Invocation) error {
 	if s.Pods == nil {
 		return nil
 	}
-	return s.Pods.Sweep(ctx, !r.DryRun)
+	err := s.Pods.Sweep(ctx, !r.DryRun)
+	if err != nil {
+		return err
+	}
+	if r.DryRun {
+		return s.findPodRoom(ctx) // for the estimate
+	}
+	return s.keepPods(ctx)
 }
 
-// workers is how many nodes a run works on at once. Each may need a second pod, on the node that probes it.
+// keepPods is for a command that comes back to its nodes. Any other has no more than --forks pods at once.
+func (s *Session) keepPods(ctx context.Context) error {
+	if s.Pods == nil {
+		return nil
+	}
+	err := s.findPodRoom(ctx)
+	if err == nil {
+		s.Pods.Allow(s.podRoom)
+	}
+	return err
+}
+
+// findPodRoom asks only once, since a quota would later count the command's own pods as used.
+func (s *Session) findPodRoom(ctx context.Context) (err error) {
+	if s.podRoom > 0 {
+		return nil
+	}
+	nodes := 0
+	for _, host := range s.Hosts {
+		if host.Login.Pod {
+			nodes++
+		}
+	}
+	s.podRoom, err = s.Pods.RoomFor(ctx, nodes, s.Forks)
+	return err
+}
+
+// workers is how many nodes may have their turn at once.
 func (s *Session) workers() int {
 	if s.Pods == nil {
 		return s.Forks
 	}
-	return max(1, s.Forks/2)
+	return min(s.Forks, s.podRoom.Turns())
 }

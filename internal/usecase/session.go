@@ -66,6 +66,7 @@ type Session struct {
 	API         kube.Client
 	Management  *kube.Client
 
+	podRoom              pods.Room // zero until findPodRoom
 	awaitedServers       map[string]string
 	narrowed, keepsHosts bool // to the hosts of an unfinished run
 }

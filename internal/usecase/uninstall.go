@@ -24,6 +24,10 @@ func (s *Session) Uninstall(ctx context.Context, dryRun bool, historyFile string
 	if err != nil {
 		return nil, err
 	}
+	err = s.keepPods(ctx)
+	if err != nil {
+		return nil, err
+	}
 	w, err := s.load(ctx, facts.Needs{})
 	if err != nil {
 		return nil, err

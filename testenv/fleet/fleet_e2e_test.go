@@ -16,8 +16,8 @@ func TestMigrationOverFailingLinks(t *testing.T) {
 	require.Greater(t, thereAndBack(t, hosts, fleet.Conditions{FailureRate: 0.1}).Logins, 2*hosts, "no connection was dropped")
 }
 
-func TestAThousandNodesGetNoMorePodsThanForks(t *testing.T) {
-	const hosts, forks = 1000, 50
+func TestALargeClusterGetsThreePodsForEachFork(t *testing.T) {
+	const hosts, forks = 1250, 50
 	f, command := start(t, fleet.Options{Hosts: hosts})
 	code, output := command(fmt.Sprint("run --to static --via-pods --no-ssh --forks ", forks))
 	require.Zero(t, code, output)
@@ -26,5 +26,5 @@ func TestAThousandNodesGetNoMorePodsThanForks(t *testing.T) {
 	require.Equal(t, hosts, census.Static)
 	require.Zero(t, census.Logins)
 	require.Zero(t, census.ShellPods)
-	require.Equal(t, forks, census.MostShellPods)
+	require.Equal(t, 3*forks, census.MostShellPods)
 }

@@ -3,6 +3,8 @@ package scenario
 import (
 	"errors"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -80,12 +82,68 @@ func TestOnlyNodesWithoutAHostGetAPod(t *testing.T) {
 	})
 }
 
-func TestPodsStayWithinForks(t *testing.T) {
+func TestEachNodeGetsOnePodForACommand(t *testing.T) {
+	within(t, sim.Options{Workers: 7}, func(l *lab) {
+		l.usePods()
+		l.must("status --forks 2")
+		assert.Equal(l.t, 2, l.MostShellPods(), "for a command that visits each node once")
+		assert.Equal(l.t, 8, l.podsMadeBy("run --to static --forks 2"))
+		assert.Equal(l.t, 8, l.podsMadeBy("check --forks 2"))
+	})
+}
+
+func (l *lab) podsMadeBy(command string) int {
+	var made atomic.Int32
+	o := l.tryWith(l.t.Context(), func(w sim.Write) error {
+		if w.Done && w.Verb == "create" && strings.HasPrefix(w.Ref.Name, "kpmigrate-shell-") {
+			made.Add(1)
+		}
+		return nil
+	}, command)
+	require.Zero(l.t, o.code, o.log())
+	return int(made.Load())
+}
+
+func TestAPodIsRenewedBeforeItsDeadline(t *testing.T) {
+	within(t, sim.Options{Workers: 3}, func(l *lab) {
+		l.usePods()
+		assert.Equal(l.t, 6, l.podsMadeBy("run --to static --serial 1 --soak 40m"), "of four nodes, w1 and its peer are in use throughout the soak")
+	})
+}
+
+func TestPodsLeaveRoomUnderAQuota(t *testing.T) {
+	quota := func(spec string) func(*lab) {
+		return func(l *lab) {
+			l.Apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: pods, namespace: kube-system}, spec: " + spec + "}")
+			l.Patch(kube.Quotas.In(kube.System, "pods"), "{status: {used: {pods: 10, count/pods: 10}}}")
+		}
+	}
+	const critical = "{matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-node-critical]}]}"
+	for name, c := range map[string]struct {
+		prepare  func(*lab)
+		mostPods int
+	}{
+		"half of what is free": {quota("{hard: {pods: 22}}"), 6},
+		"by count":             {quota("{hard: {count/pods: 16}}"), 3},
+		"on other pods":        {quota("{hard: {pods: 12}, scopeSelector: " + critical + "}"), 8},
+		"unknown":              {func(l *lab) { l.Deny("list", "resourcequotas") }, 4},
+	} {
+		t.Run(name, func(t *testing.T) {
+			within(t, sim.Options{Workers: 7}, func(l *lab) {
+				c.prepare(l)
+				l.usePods()
+				l.must("run --to static --forks 4 --serial 100%")
+				assert.Equal(l.t, c.mostPods, l.MostShellPods())
+			})
+		})
+	}
+}
+
+func TestADrainSparesThePods(t *testing.T) {
 	within(t, sim.Options{Workers: 12}, func(l *lab) {
 		ran()(l)
 		l.usePods()
-		l.must("run --to none --yes --forks 4 --serial 100% --drain")
-		assert.Equal(l.t, 4, l.MostShellPods())
+		assert.Equal(l.t, 13, l.podsMadeBy("run --to none --yes --forks 4 --serial 100% --drain"))
 	})
 }
 

@@ -56,6 +56,8 @@ func blank(kind kube.Kind) (o object, builtIn bool) {
 		o = new(corev1.ConfigMap)
 	case kube.ServiceAccounts:
 		o = new(corev1.ServiceAccount)
+	case kube.Quotas:
+		o = new(corev1.ResourceQuota)
 	case namespaces:
 		o = new(corev1.Namespace)
 	case kube.DaemonSets:

@@ -23,6 +23,7 @@ const (
 	Secrets             Kind = "v1/secrets"
 	ConfigMaps          Kind = "v1/configmaps"
 	ServiceAccounts     Kind = "v1/serviceaccounts"
+	Quotas              Kind = "v1/resourcequotas"
 	DaemonSets          Kind = "apps/v1/daemonsets"
 	Revisions           Kind = "apps/v1/controllerrevisions"
 	Leases              Kind = "coordination.k8s.io/v1/leases"

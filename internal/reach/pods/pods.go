@@ -14,12 +14,14 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
+const deletionsAtOnce = 50
+
 // Options is what Pods needs.
 type Options struct {
 	API   kube.Client
 	Open  func(pod string) remote.Connection // see Exec
 	Image string                             // empty for one that the node has
-	Limit int                                // of the pods that exist at once
+	Limit int                                // of the pods that exist at once, until Allow
 }
 
 // Pods holds one command's pods. A pod stays until its place is needed, or until Close.
@@ -41,6 +43,14 @@ type slot struct {
 
 	pod, podNode string // podNode differs from node while the slot changes hands
 	shell        remote.Connection
+	made, used   time.Time // when the pod was, and when a script last ended in it
+}
+
+// shouldRenew holds for a pod that is past half its lifetime, at a moment when a new one holds nothing up. Otherwise the
+// pods of a long rollout would all end at once, some of them in mid-handover.
+func (s *slot) shouldRenew() bool {
+	const atRest = time.Minute
+	return time.Since(s.made) > lifetime/2 && time.Since(s.used) > atRest
 }
 
 func (s *slot) hangUp() {
@@ -78,7 +88,7 @@ func (p *Pods) run(ctx context.Context, node, script string) ([]byte, error) {
 		}
 	}
 	defer p.release(s)
-	if s.podNode != node {
+	if s.podNode != node || s.shouldRenew() {
 		if err := p.remove(ctx, s); err != nil {
 			return nil, err
 		}
@@ -90,6 +100,7 @@ func (p *Pods) run(ctx context.Context, node, script string) ([]byte, error) {
 		s.shell = p.Open(s.pod)
 	}
 	output, err := s.shell.Run(ctx, script)
+	s.used = time.Now()
 	if _, ran := errors.AsType[*remote.ExitError](err); err != nil && !ran {
 		s.hangUp()
 	}
@@ -130,17 +141,22 @@ func (p *Pods) release(s *slot) {
 // Sweep deletes the pods that other commands have left. Unless all is set, it spares those that may still be in use.
 func (p *Pods) Sweep(ctx context.Context, all bool) error {
 	left, err := kube.List[corev1.Pod](ctx, p.API.Reader, kube.Query{Kind: kube.Pods, Namespace: kube.System, Labels: Label})
-	for _, pod := range left {
-		if err == nil && pod.Labels[Label] != p.id && (all || kube.PodHasEnded(pod)) {
-			err = p.delete(ctx, pod.Name)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return parallel.ForEach(deletionsAtOnce, left, func(pod *corev1.Pod) error {
+		mayBeInUse := !all && !kube.PodHasEnded(pod)
+		if pod.Labels[Label] == p.id || mayBeInUse {
+			return nil
+		}
+		return p.delete(ctx, pod.Name)
+	})
 }
 
 // Close deletes the pods, once no script runs. It does not wait out an outage: the pods then end by themselves.
 func (p *Pods) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	const patience, perPod = 10 * time.Second, 20 * time.Millisecond
+	ctx, cancel := context.WithTimeout(context.Background(), patience+time.Duration(len(p.slots))*perPod)
 	defer cancel()
-	return parallel.ForEach(len(p.slots), p.slots, func(s *slot) error { return p.remove(ctx, s) })
+	return parallel.ForEach(deletionsAtOnce, p.slots, func(s *slot) error { return p.remove(ctx, s) })
 }

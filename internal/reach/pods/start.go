@@ -23,6 +23,8 @@ const (
 	startTimeout = 50 * time.Second
 	// usualStart is how long a pod may take before we look for a cause.
 	usualStart = 3 * time.Second
+	// lookEvery spaces the looks at a pod that starts, so that fifty of them stay within the client's limit on requests.
+	lookEvery = 300 * time.Millisecond
 	// roomTimeout is how long a kubelet may go on counting a pod that was deleted.
 	roomTimeout  = 6 * time.Second
 	rightsAdvice = "`kpmigrate rbac --via-pods` prints the rights that we need"
@@ -109,6 +111,7 @@ func (p *Pods) startWith(ctx context.Context, s *slot, node *corev1.Node, image 
 		return err
 	}
 	s.pod, s.podNode = "kpmigrate-shell-"+newID(), s.node
+	s.made = time.Now()
 	pod := newPod(s.pod, p.id, node, image, p.lessons.hostDirectories(node))
 	// Ctrl-C must not leave a request in flight that makes the pod after we have deleted it.
 	_, err := p.API.Create(context.WithoutCancel(ctx), ref(s.pod), kube.Encode(pod))
@@ -124,7 +127,7 @@ func (p *Pods) startWith(ctx context.Context, s *slot, node *corev1.Node, image 
 
 func (p *Pods) awaitStart(ctx context.Context, name string) error {
 	lookForEvents := time.Now().Add(usualStart)
-	return wait.Soon(ctx, startTimeout, func(ctx context.Context) error {
+	return wait.Until(ctx, startTimeout, lookEvery, func(ctx context.Context) error {
 		pod, err := kube.Get[corev1.Pod](ctx, p.API.Reader, ref(name))
 		if err != nil {
 			return err
