@@ -44,3 +44,18 @@ func TestPrefetchedScriptsAnswerAsIfRunAlone(t *testing.T) {
 		assert.Equal(t, c.trips, trips, c.script)
 	}
 }
+
+func TestThePartsOfABatchShareOneTrialOfTheInterpreter(t *testing.T) {
+	host := remote.RunnerFunc(func(_ context.Context, script string) ([]byte, error) {
+		return exec.Command("sh", "-c", "perl() { echo tried; }\n"+script).Output()
+	})
+	first := shell.Script("first", shell.Vars{"word": "one"}, `find_interpreter; echo "$word $interpreter"`)
+	second := shell.Script("second", nil, `find_interpreter; echo "two$word $interpreter"`)
+	prefetched, err := shell.Prefetch(t.Context(), host, first, second)
+	require.NoError(t, err)
+	for script, want := range map[string]string{first: "tried\none perl\n", second: "two perl\n"} {
+		output, err := prefetched.Run(t.Context(), script)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(output))
+	}
+}
