@@ -147,7 +147,6 @@ func TestAPIServerRestart(t *testing.T) {
 // The controllers' caches are stale after such restarts, so the highest revision of a DaemonSet need not be its current one.
 func TestARunStraightAfterAPIRestarts(t *testing.T) {
 	l := sharedLab(t)
-	start := l.contents()
 	// This one stands for what a controller with a stale cache leaves: a higher number, and another template.
 	uid := l.kubectl("-n", system, "get", "daemonset/kube-proxy", "-o", "jsonpath={.metadata.uid}")
 	l.create(`{apiVersion: apps/v1, kind: ControllerRevision, revision: 1000, data: {spec: {template: {metadata: {labels: {k8s-app: kube-proxy}}}}},
@@ -155,6 +154,7 @@ func TestARunStraightAfterAPIRestarts(t *testing.T) {
     ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: kube-proxy, uid: ` + uid + `, controller: true}]}}`)
 	l.must(l.RestartAPIServer(l.ctx))
 	l.must(l.RestartAPIServer(l.ctx))
+	start := l.contents()
 	before := l.proxies()
 	l.succeeds("run", "--to", static, "--limit", "w1")
 	l.runs(forms{"cp1": daemonSet, "w1": static, "w2": daemonSet})

@@ -117,9 +117,8 @@ func TestRulesThatAreLoadedAgainAreNoProxyThatCameBack(t *testing.T) {
 	l.sh("w1", "iptables-save | grep -v nfacct >/run/saved-rules") // a rule with a counter loads only where that exists
 	l.succeeds("run", removal()...)
 	l.sh("w1", "iptables-restore </run/saved-rules")
-	for _, command := range []string{"status", "plan"} {
-		said := l.succeeds(command)
-		assert.NotRegexp(t, `(?s)come\s+back|cordoned|interrupted`, said.stdout+said.stderr, command)
+	for _, said := range []result{l.succeeds("status"), l.succeeds("plan", "--replacement=other")} {
+		assert.NotRegexp(t, `come\s+back|cordoned|interrupted`, said.stdout+said.stderr)
 	}
 	l.succeeds("run", "--replacement=other").says("runs no proxy, but has kube-proxy's rules")
 	l.isClean("w1")
