@@ -41,13 +41,31 @@ func Purge(ctx context.Context, config Config, traces facts.Traces) error {
 		return err
 	})
 	err = errors.Join(hostsErr, podsErr)
-	for _, ref := range traces.Objects {
-		if err == nil {
-			err = api.Delete(ctx, ref, metav1.DeleteOptions{})
-		}
+	if err == nil {
+		err = deleteAll(ctx, api, config.Forks, traces.Objects)
 	}
 	if err != nil {
 		return errors.Join(err, lock.Release(ctx))
 	}
 	return lock.Delete(ctx)
+}
+
+// deleteAll deletes the Events side by side, since each run leaves one for each node, and then the rest in their order.
+func deleteAll(ctx context.Context, api kube.Client, atOnce int, objects []kube.Ref) error {
+	var events, others []kube.Ref
+	for _, ref := range objects {
+		if ref.Kind == kube.Events {
+			events = append(events, ref)
+		} else {
+			others = append(others, ref)
+		}
+	}
+	remove := func(ref kube.Ref) error { return api.Delete(ctx, ref, metav1.DeleteOptions{}) }
+	err := parallel.ForEach(atOnce, events, remove)
+	for _, ref := range others {
+		if err == nil {
+			err = remove(ref)
+		}
+	}
+	return err
 }
