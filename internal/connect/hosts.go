@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// maxKept is the most hosts whose connections all stay open until the command ends, at about 50 KiB each.
-	maxKept = 2000
+	// maxKept is the most hosts whose connections all stay open until the command ends. Memory sets it.
+	maxKept = 1200
 	// maxIdle bounds the connections at rest that are not kept. Past it, the one that has rested longest is closed.
 	maxIdle = 256
 )

@@ -85,7 +85,7 @@ func timeRollout(b *testing.B, f *fleet.Fleet, state string, tool func(args ...s
 	require.Equal(b, state == "static", after.Static == hosts)
 	require.InDelta(b, hosts, after.Starts-before.Starts, float64(after.Fallbacks-before.Fallbacks), "proxies started")
 
-	fmt.Printf("  %.1f s, with %.1f s of the tool's CPU and %.1f s of idle CPU\n", run.wall.Seconds(), run.cpu.Seconds(), idle.Seconds())
+	fmt.Printf("  %.1f s, with %.1f s of the tool's CPU, %.0f MB, and %.1f s of idle CPU\n", run.wall.Seconds(), run.cpu.Seconds(), run.peakMB, idle.Seconds())
 	fmt.Printf("  %6.2f logins a node\n", ratio(after.Logins-before.Logins, hosts))
 	fmt.Println("  API requests a node:", countRequests(b, f).since(requestsBefore).perHost(hosts))
 	printStages(b, log)
@@ -93,7 +93,7 @@ func timeRollout(b *testing.B, f *fleet.Fleet, state string, tool func(args ...s
 	return run.wall
 }
 
-// throughPods runs the tool within this process, where the fleet can stand in for exec. Its CPU time is not known.
+// throughPods runs the tool within this process, where the fleet can stand in for exec. Its CPU time and memory are not known.
 func throughPods(b *testing.B, f *fleet.Fleet, args []string) outcome {
 	var stdout, stderr strings.Builder
 	start := time.Now()
