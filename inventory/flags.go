@@ -95,6 +95,17 @@ func (r reader) extraConfig(inv *Inventory) json.RawMessage {
 // SetFlag is the ConfigSource of what --set adds.
 const SetFlag = "--set"
 
+// ConfigName says where the operator has written the host's configuration.
+func (h Host) ConfigName() string {
+	switch {
+	case !strings.HasSuffix(h.ConfigSource, SetFlag):
+		return configVariable
+	case len(h.Flagged.BeatenConfig) == 0:
+		return SetFlag
+	}
+	return SetFlag + " or " + configVariable
+}
+
 func (h Host) withSettings(configs []json.RawMessage) (Host, error) {
 	for _, config := range configs {
 		var errAll, errFlagged error

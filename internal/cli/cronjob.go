@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kpmigrate/kpmigrate/internal/cronjob"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -85,6 +86,10 @@ func (a *app) flatInventory(ctx context.Context) ([]byte, error) {
 		}
 		if err := loaded.CheckPrintable(host); err != nil {
 			return nil, fmt.Errorf("%w, and the job's ConfigMap would show that in the clear. %s", err, keepSecrets)
+		}
+		err = proxy.CheckConfig(host.Config)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", host.ConfigName(), err)
 		}
 		if loaded.Added(name) {
 			rest = host

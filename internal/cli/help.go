@@ -170,6 +170,10 @@ func explainFlagError(command *cobra.Command, err error) error {
 // nearestFlag finds a misspelt name, or else one that is a few words too long or short: --proxy-mode for --mode, and
 // --version for --proxy-version.
 func nearestFlag(flags *pflag.FlagSet, name string) string {
+	// Other tools' words for what --limit does. By its letters alone, --node is nearest to --mode.
+	if slices.Contains([]string{"node", "nodes", "host", "hosts", "only", "canary"}, name) {
+		return "limit"
+	}
 	var names []string
 	flags.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
 	if meant := text.Closest(name, min(2, len(name)/2), names...); meant != "" {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
+	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -45,6 +46,10 @@ func Objects(o Options) ([]kube.Object, error) {
 	pod, err := o.pod()
 	if err != nil {
 		return nil, err
+	}
+	_, err = cron.ParseStandard(o.Schedule) // as the API server does
+	if err != nil {
+		return nil, fmt.Errorf("--schedule %q: give cron's five fields, such as '*/15 * * * *': %w", o.Schedule, err)
 	}
 	if o.Request.HasFixedDeadline() {
 		return nil, errors.New("--deadline: a job runs again and again, so give a duration such as 10m, or a time of day such as 05:30")

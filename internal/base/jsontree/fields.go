@@ -46,7 +46,7 @@ func CheckFields(t reflect.Type, value, running any, at string) error {
 			if fields[key] != nil {
 				errs = append(errs, CheckFields(fields[key], given[key], running[key], Join(at, key)))
 			} else if _, inUse := running[key]; !inUse {
-				errs = append(errs, fmt.Errorf("unknown field %q%s", Join(at, key), suggest(t, at, key)))
+				errs = append(errs, unknownField(t, at, key))
 			}
 		}
 	case isList && t.Kind() == reflect.Slice && FieldsOf(t.Elem()) != nil:
@@ -67,6 +67,18 @@ func CheckFields(t reflect.Type, value, running any, at string) error {
 	return errors.Join(errs...)
 }
 
+// MisspeltError is about an unknown field whose name is near a known one.
+type MisspeltError struct{ error }
+
+func unknownField(t reflect.Type, at, key string) error {
+	suggestion := suggest(t, at, key)
+	err := fmt.Errorf("unknown field %q%s", Join(at, key), suggestion)
+	if suggestion == "" {
+		return err
+	}
+	return MisspeltError{err}
+}
+
 // DescribeType says what a value of t looks like, for a message.
 func DescribeType(t reflect.Type) string {
 	switch t.Kind() {
@@ -80,6 +92,8 @@ func DescribeType(t reflect.Type) string {
 		return "a list, each item " + DescribeType(t.Elem())
 	case reflect.Map:
 		return "a mapping, each value " + DescribeType(t.Elem())
+	case reflect.Int32:
+		return "a whole number of 32 bits"
 	case reflect.Float32:
 		return "a number"
 	case reflect.Struct:

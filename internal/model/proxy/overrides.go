@@ -7,14 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/jsontree"
-	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 )
 
 // Overrides are the inventory's wishes. An empty field changes nothing.
@@ -22,6 +20,7 @@ type Overrides struct {
 	Version, Mode string
 	ModeConfigs   []json.RawMessage // like Config, but they go with Mode, and the last one wins
 	Config        json.RawMessage   // a partial KubeProxyConfiguration
+	ConfigName    string            // what an error calls Config, if not kube_proxy_config
 	Patches       []json.RawMessage // to the pod: an object is a strategic merge patch, a list a JSON patch
 	// Data holds the contents of PatchReferences(Patches).
 	Data map[Reference]map[string][]byte
@@ -47,7 +46,7 @@ func (s Spec) With(o Overrides) (Spec, error) {
 	}{
 		{"kube_proxy_version", func(p *process, o Overrides) error { return p.overrideVersion(o, s.settings) }},
 		{"kube_proxy_mode", (*process).overrideMode},
-		{"kube_proxy_config", (*process).overrideConfig},
+		{cmp.Or(o.ConfigName, "kube_proxy_config"), (*process).overrideConfig},
 	} {
 		p, err := d.process()
 		if err != nil {
@@ -151,48 +150,6 @@ func merged(config, wanted object) (object, error) {
 		return nil, err
 	}
 	return decodeObject(result)
-}
-
-// checkChanges refuses fields that are not the inventory's to set, and values at which kube-proxy would exit.
-func checkChanges(before, after values, version string) error {
-	reserved := map[string]string{
-		"apiVersion":       "leave it out",
-		"kind":             "leave it out",
-		"mode":             "use --mode, or kube_proxy_mode and --change-mode",
-		"hostnameOverride": "the name comes from the Node",
-		kubeconfigField:    "the credential follows the proxy's form",
-	}
-	isIP := func(text string) bool { return net.ParseIP(text) != nil }
-	isListener := func(text string) bool { host, _ := splitAddress(text); return isIP(host) }
-	isCIDR := func(text string) bool { _, _, err := net.ParseCIDR(text); return err == nil }
-	keywords := []string{"primary", "localhost", "all"}
-	if skew.OlderThan(version, loopbackKeywordsSince) {
-		keywords = keywords[:1]
-	}
-	isNodePortAddress := func(text string) bool { return slices.Contains(keywords, text) || isCIDR(text) }
-	formats := map[string]struct {
-		valid func(string) bool
-		name  string
-	}{
-		"bindAddress":       {isIP, "an IP address"},
-		healthzField:        {isListener, "an IP address and port"},
-		metricsField:        {isListener, "an IP address and port"},
-		"clusterCIDR":       {isCIDR, "a CIDR"},
-		"ipvs.excludeCIDRs": {isCIDR, "a CIDR"},
-		"nodePortAddresses": {isNodePortAddress, fmt.Sprintf(`a CIDR or "primary" (or from v1.%d "localhost" or "all")`, loopbackKeywordsSince)},
-	}
-	var errs []error
-	for _, field := range changedKeys(before, after) {
-		if advice, ok := reserved[field]; ok {
-			errs = append(errs, fmt.Errorf("field %q cannot be changed here: %s", field, advice))
-		}
-		for _, item := range after.list(field) {
-			if format, ok := formats[field]; ok && !format.valid(item) {
-				errs = append(errs, fmt.Errorf("field %q: %q is not %s", field, item, format.name))
-			}
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // moveFlagsToFile gives a proxy configured by flags the file in p.config, since --config would silence them.

@@ -52,7 +52,7 @@ func Check(proxyVersion, kubeletVersion string, apiServers map[string]string) er
 		case lead > mayLead:
 			return fmt.Errorf("kube-proxy %s is more than %d minor versions newer than %s (%s): upgrade that first", proxyVersion, limit, component, text)
 		case -lead > limit:
-			return fmt.Errorf("kube-proxy %s is more than %d minor versions older than %s (%s): choose a newer kube_proxy_version", proxyVersion, limit, component, text)
+			return fmt.Errorf("kube-proxy %s is more than %d minor versions older than %s (%s): choose a newer version", proxyVersion, limit, component, text)
 		}
 		return nil
 	}
