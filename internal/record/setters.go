@@ -24,3 +24,11 @@ type Setter struct {
 
 // IsOperator reports whether a person asked for the setting.
 func (s Setter) IsOperator() bool { return s.Source == ByFlag || s.Source == ByInventory }
+
+// The settings that have a Setter besides the fields of the configuration, which go by their dotted paths.
+const (
+	SettingState   = "state"
+	SettingMode    = "mode"
+	SettingVersion = "version"
+	SettingPatches = "patches"
+)

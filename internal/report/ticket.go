@@ -167,7 +167,9 @@ func (t Ticket) total() entry {
 	case planned.Refused():
 		return entry{text: "Refused. Nothing was changed.", style: red}
 	case changes == 0:
-		return entry{text: "Nothing to change on " + hosts + ".", style: green}
+		passedOver := func(n *plan.NodePlan) bool { return n.Node.PassedOver() }
+		looked := slices.DeleteFunc(slices.Clone(planned.Nodes), passedOver)
+		return entry{text: "Nothing to change on " + count(len(looked), "host") + ".", style: green}
 	}
 	changing := t.changing()
 	total := entry{text: fmt.Sprintf("Plan: up to %s, on %d of %s.", count(changes, "change"), len(changing), hosts), style: bold}

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kpmigrate/kpmigrate/internal/act/savedplan"
+	"github.com/kpmigrate/kpmigrate/internal/decide/advice"
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
 	"github.com/kpmigrate/kpmigrate/internal/decide/planner"
 	"github.com/kpmigrate/kpmigrate/internal/decide/preflight"
@@ -45,6 +46,8 @@ func (s *Session) plan(ctx context.Context, r *Invocation, lease record.Lease) (
 	moment.Lock = lease
 	// A fix is this command with more flags. Only a run has any.
 	again := func(flags ...string) string { return s.commands().Scoped("run", append(r.Args(), flags...)) }
+	unfinished := advice.Situation{Result: result, Commands: s.commands()}.LeftUnfinished()
+	result.Plan.Findings = slices.Concat(unfinished, result.Plan.Findings)
 	return w, result.Review(moment, again), nil
 }
 

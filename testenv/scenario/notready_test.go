@@ -204,3 +204,14 @@ func TestDeadNodesDoNotSlowARollout(t *testing.T) {
 		assert.LessOrEqual(l.t, took, usual+usual/10)
 	})
 }
+
+func TestStatusBlamesNoLabelThatWaitsForANodeToCatchUp(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.PowerOff("w2")
+		l.must("run --mode nftables")
+		assert.Contains(l.t, l.must("plan").String(), "Nothing to change on 2 hosts")
+		l.PowerOn("w2")
+		l.settled()
+		assert.Contains(l.t, l.found("wrong-label").Text, "which a run takes off")
+	})
+}

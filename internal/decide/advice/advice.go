@@ -62,7 +62,7 @@ func Needs(w *facts.World) facts.Needs {
 		undo := planner.RollbackNeeds(w, "")
 		needs = facts.Needs{Undo: undo.Undo, APIServers: undo.APIServers}
 	}
-	if begun := basis.ForRun(w, request.Request{}, "").Begun(); begun != nil {
+	for _, begun := range basis.ForRun(w, request.Request{}, "").ToFinish() {
 		needs = needs.And(planner.RollbackNeeds(w, w.Record.ChangeOf(begun.Run).ID))
 	}
 	if hosts, _ := wish.WantedBack(w); len(hosts) > 0 {

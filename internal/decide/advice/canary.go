@@ -11,11 +11,29 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
-// canary says how far a change is that a run under --limit has begun, and how to finish or undo it.
-func (s Situation) canary(begun *basis.Begun) finding.List {
-	if begun == nil {
+// LeftUnfinished tells the reader of a plan for all hosts of each canary's change that the plan does not finish.
+// Otherwise "Nothing to change" would read as if the change were done.
+func (s Situation) LeftUnfinished() finding.List {
+	if s.Plan.Rollback || s.Plan.Refused() || s.world().Limited {
 		return nil
 	}
+	var found finding.List
+	for _, begun := range s.Basis.ToFinish() {
+		if begun.StaysIn(s.Goal.Layout) {
+			found = append(found, s.canary(begun)...)
+		}
+	}
+	return found
+}
+
+// everywhere drops the present command's limit, since the rest of a change is on other hosts than the canary's.
+func (s Situation) everywhere() Situation {
+	s.Commands.Limit = ""
+	return s
+}
+
+// canary says how far a change is that a run under --limit has begun, and how to finish it.
+func (s Situation) canary(begun basis.Begun, otherWays ...finding.Fix) finding.List {
 	w := s.world()
 	first := w.Record.ChangeOf(begun.Run)
 	var left []string
@@ -23,9 +41,6 @@ func (s Situation) canary(begun *basis.Begun) finding.List {
 		left = append(left, n.DisplayName())
 	}
 	text := fmt.Sprintf("still without the change of %s: %d of %d done", first.Title(), len(begun.Done), len(begun.Done)+len(begun.Left))
-	// The rest is on other hosts than the canary's, whatever limit status was given.
-	everywhere := s
-	everywhere.Commands.Limit = ""
 	var unreadable []string // which would have the run refused
 	for _, n := range w.Nodes {
 		if n.Err != nil && !n.PassedOver() && !n.LeftAlone() {
@@ -33,8 +48,8 @@ func (s Situation) canary(begun *basis.Begun) finding.List {
 		}
 	}
 	args := finishingArgs(w.Journals[begun.Run.ID].Asked)
-	finish := finding.Fix{Purpose: "finish it", Command: everywhere.Commands.Scoped("run", args, unreadable...)}
-	return advise("change-begun", left, text, append([]finding.Fix{finish}, everywhere.back(first)...)...)
+	finish := finding.Fix{Purpose: "finish it", Command: s.everywhere().Commands.Scoped("run", args, unreadable...)}
+	return advise("change-begun", left, text, append([]finding.Fix{finish}, otherWays...)...)
 }
 
 // finishingArgs repeat what a canary was asked. Its deadline is over, and to accept every loss of Services is a choice

@@ -51,6 +51,9 @@ func (s Situation) explain(reason goal.Reason, n *plan.NodePlan) string {
 	case goal.NeedsRestart:
 		return "needs a restart of its proxy"
 	case goal.WrongLabel:
+		if s.Goal.Owner.InstallerKeeps() {
+			return "still has the label " + layout.SlotLabel + ", which a run takes off"
+		}
 		return "its label " + layout.SlotLabel + " does not say what it runs, so an upgrade could start a second proxy there"
 	case goal.WrongManifests:
 		return "its kubelet's manifest directory could start a proxy that is not wanted, or has a file that is no longer needed"

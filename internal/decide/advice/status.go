@@ -26,9 +26,12 @@ func (s Situation) Status() finding.List {
 	coveredAbove := []finding.Code{preflight.CodeRemovalImplied, wish.CodeWantedBack}
 	// What an unfinished run has yet to do is covered by the advice on that run.
 	if open := s.world().Record.Unfinished(); open == nil || open.ChangedNothing {
-		begun := s.Basis.Begun()
-		found = slices.Concat(found, s.canary(begun), preflight.WasRolledBack(s.Basis, s.Plan), s.nodeDrift(), s.sharedDrift(), s.leftovers(), s.endOfIPVS())
-		if begun != nil {
+		begun := s.Basis.ToFinish()
+		for _, change := range begun {
+			found = append(found, s.canary(change, s.everywhere().back(s.world().Record.ChangeOf(change.Run))...)...)
+		}
+		found = slices.Concat(found, preflight.WasRolledBack(s.Basis, s.Plan), s.nodeDrift(), s.sharedDrift(), s.leftovers(), s.endOfIPVS())
+		if len(begun) > 0 {
 			coveredAbove = append(coveredAbove, wish.CodeModeUnfinished)
 		}
 	}

@@ -2,9 +2,12 @@ package basis
 
 import (
 	"bytes"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/inventory"
@@ -15,62 +18,157 @@ import (
 type Begun struct {
 	Run        *record.Run // the last run that carried it on
 	Done, Left []*facts.Node
-	// Lacks reports whether a node is as the changed ones were before.
-	Lacks func(layout.Node) bool
+	canFinish  bool
+	// lacks reports whether a node is as the changed ones were before.
+	lacks func(layout.Node) bool
 }
 
-// Begun returns the newest such change, or nil. It goes by the nodes as they are, so a change counts as finished however
+// StaysIn reports whether the change is still half done in a plan's end state. A plan may also finish the change, or take
+// the canaries back to where they were.
+func (c Begun) StaysIn(end layout.Layout) bool {
+	willLack := func(n *facts.Node) bool { return c.lacks(end.Nodes[n.UID]) }
+	willKeep := func(n *facts.Node) bool { return !willLack(n) }
+	return slices.ContainsFunc(c.Left, willLack) && slices.ContainsFunc(c.Done, willKeep)
+}
+
+// Begun lists such changes, the newest first. It goes by the nodes as they are, so a change counts as finished however
 // its last nodes got it.
-func (b *Basis) Begun() *Begun {
-	for _, run := range b.World.Record.Canaries() {
-		journal := b.World.Journals[run.ID]
-		if journal == nil {
-			continue
-		}
-		for _, n := range b.World.Nodes {
-			start, touched := journal.Start.Nodes[n.UID]
-			if !touched || !differ(start, n.Node) {
-				continue
-			}
-			if begun := b.progress(run, n, start); len(begun.Left) > 0 {
-				return begun
-			}
-			break
+func (b *Basis) Begun() []Begun {
+	var all []Begun
+	canaries := b.World.Record.Canaries()
+	for i, run := range canaries {
+		begun := b.progress(run, canaries[i+1:])
+		listed := slices.ContainsFunc(all, func(newer Begun) bool {
+			return b.World.Record.ChangeOf(newer.Run).ID == b.World.Record.ChangeOf(run).ID
+		})
+		if len(begun.Left) > 0 && !listed {
+			all = append(all, begun)
 		}
 	}
-	return nil
+	return all
 }
 
-// differ reports whether two sound states of a node have another form or another proxy.
-func differ(before, after layout.Node) bool {
-	sound := func(n layout.Node) bool { return n.State.Runs() || n.State == layout.None }
-	otherProxy := before.Spec != "" && after.Spec != "" && before.Spec != after.Spec
-	return sound(before) && sound(after) && (before.State != after.State || otherProxy)
+// ToFinish lists those of Begun that repeating their run would finish. It would not where the present inventory no longer
+// declares the change.
+func (b *Basis) ToFinish() []Begun {
+	return slices.DeleteFunc(b.Begun(), func(begun Begun) bool { return !begun.canFinish })
 }
 
-// progress sorts the nodes by whether they have what the run changed on the canary.
-func (b *Basis) progress(run *record.Run, canary *facts.Node, start layout.Node) *Begun {
-	// Only the weightiest change counts. A node that is upgraded meanwhile still lacks the new form or mode.
-	aspect := func(n layout.Node) string { return n.Spec }
-	switch {
-	case start.State != canary.State:
-		aspect = func(n layout.Node) string { return string(n.State) }
-	case b.Settings(start.Spec).Mode != b.Settings(canary.Spec).Mode:
-		aspect = func(n layout.Node) string { return b.Settings(n.Spec).Mode }
+// progress sorts the nodes by whether they have what the run changed on its canary.
+func (b *Basis) progress(run *record.Run, earlier []*record.Run) Begun {
+	canary, settings := b.canaryOf(run)
+	if canary == nil {
+		return Begun{}
 	}
-	begun := &Begun{Run: run, Lacks: func(n layout.Node) bool { return aspect(n) == aspect(start) }}
+	// A canary may have tried one value and then another. The other nodes are as it was before the first.
+	var starts []layout.Node
+	for _, tried := range append([]*record.Run{run}, earlier...) {
+		if start, touched := b.startIn(tried, canary); touched {
+			starts = append(starts, start)
+		}
+	}
+	stillAsked := func(setting string) bool { return !b.undeclared(run, canary, setting) }
+	begun := Begun{Run: run, canFinish: slices.ContainsFunc(settings, stillAsked)}
+	begun.lacks = func(n layout.Node) bool {
+		asAtStart := func(start layout.Node) bool { return b.agree(n, start, settings) }
+		return !b.agree(n, meant(canary), settings) && slices.ContainsFunc(starts, asAtStart)
+	}
 	for _, n := range b.World.Nodes {
 		_, missedIt := b.World.Record.Wanted.Behind[n.Name]
 		joinedSince := n.Object.CreationTimestamp.After(run.Started)
 		switch {
 		case n.LeftAlone() || !DeclaredAlike(n, canary):
-		case aspect(n.Node) == aspect(canary.Node):
+		case b.agree(meant(n), meant(canary), settings):
 			begun.Done = append(begun.Done, n)
-		case begun.Lacks(n.Node) && !n.PassedOver() && !missedIt && !joinedSince:
+		case begun.lacks(meant(n)) && !n.PassedOver() && !missedIt && !joinedSince:
 			begun.Left = append(begun.Left, n)
 		}
 	}
 	return begun
+}
+
+// canaryOf returns a node that still has a change of the run's, and the settings that make up the change.
+func (b *Basis) canaryOf(run *record.Run) (*facts.Node, []string) {
+	sound := func(n layout.Node) bool { return n.State.Runs() || n.State == layout.None }
+	for _, n := range b.World.Nodes {
+		start, touched := b.startIn(run, n)
+		if !touched || !sound(start) || !sound(meant(n)) {
+			continue
+		}
+		settings := slices.DeleteFunc(b.differing(start, meant(n)), func(setting string) bool { return !b.standsBy(run, setting) })
+		// Only the weightiest change counts. A node that is upgraded meanwhile still lacks the new form or mode.
+		for _, weighty := range []string{record.SettingState, record.SettingMode} {
+			if slices.Contains(settings, weighty) {
+				return n, []string{weighty}
+			}
+		}
+		if len(settings) > 0 {
+			return n, settings
+		}
+	}
+	return nil, nil
+}
+
+// meant is a node as a repair would leave it. A canary whose proxy has broken, or to which an upgrade has added the
+// installer's, is still a canary. Otherwise its repair would take the nodes for ones that are meant to differ.
+func meant(n *facts.Node) layout.Node {
+	node := n.Mended()
+	labelled := layout.State(n.Labels.Slot)
+	switch {
+	case n.Access == facts.Unread:
+	case labelled == layout.None, labelled == layout.Static && node.State == layout.Both:
+		node.State = labelled
+	case node.State == layout.Both && strings.HasPrefix(n.Labels.Slot, layout.PoolName("")):
+		node.State = layout.DaemonSet
+	}
+	return node
+}
+
+func (b *Basis) startIn(run *record.Run, n *facts.Node) (start layout.Node, touched bool) {
+	if journal := b.World.Journals[run.ID]; journal != nil {
+		start, touched = journal.Start.Nodes[n.UID]
+	}
+	return start, touched
+}
+
+// standsBy reports whether a setting of a canary is still the run's own change. It is not once a later run has set it,
+// nor if it only came with a new mode, as nodePortAddresses does with nftables.
+func (b *Basis) standsBy(run *record.Run, setting string) bool {
+	setter := b.World.Record.Wanted.SetBy[setting]
+	last := b.World.Record.Find(setter.Run)
+	if last != nil && last.Number > run.Number && last.InEffect() && !last.Outcome.Unfinished() {
+		return false
+	}
+	return setter.Source != record.ByImplication || setting == record.SettingVersion || setting == record.SettingState
+}
+
+// undeclared reports whether the run took a setting from an inventory, and the present one lacks it.
+func (b *Basis) undeclared(run *record.Run, canary *facts.Node, setting string) bool {
+	asked := b.World.Journals[run.ID].Asked
+	pruned := asked != nil && len(asked.AllFlags()["prune"]) > 0
+	fromInventory := b.World.Record.Wanted.SetBy[setting].Source == record.ByInventory && !pruned
+	return fromInventory && canary.Host != nil && DeclarationsOf(*canary.Host)[setting] == ""
+}
+
+// agree reports whether two nodes are known to have the same values of these settings.
+func (b *Basis) agree(one, other layout.Node, settings []string) bool {
+	if slices.Contains(settings, record.SettingState) {
+		return one.State == other.State
+	}
+	among := func(setting string) bool { return slices.Contains(settings, setting) }
+	return b.knows(one.Spec, other.Spec) && !slices.ContainsFunc(b.differing(one, other), among)
+}
+
+// differing names the settings in which two nodes are known to differ, as the record's setters do.
+func (b *Basis) differing(one, other layout.Node) []string {
+	var settings []string
+	if one.State != other.State {
+		settings = append(settings, record.SettingState)
+	}
+	if b.knows(one.Spec, other.Spec) {
+		settings = append(settings, b.changedSettings(one.Spec, other.Spec)...)
+	}
+	return settings
 }
 
 // DeclaredAlike reports whether the inventory asks the same of two nodes' proxies, as far as it is known. Where it does
@@ -86,4 +184,21 @@ func DeclaredAlike(a, b *facts.Node) bool {
 		a.Host.Version.Value == b.Host.Version.Value &&
 		bytes.Equal(a.Host.Config, b.Host.Config) &&
 		slices.EqualFunc(a.Host.Patches, b.Host.Patches, samePatch)
+}
+
+// DeclarationsOf returns what a host's variables and flags say of each setting.
+func DeclarationsOf(host inventory.Host) map[string]string {
+	declared := map[string]string{
+		record.SettingState:   host.State.Value,
+		record.SettingMode:    host.Mode.Value,
+		record.SettingVersion: host.Version.Value,
+	}
+	for _, patch := range host.Patches {
+		declared[record.SettingPatches] += string(patch.JSON)
+	}
+	for field, value := range proxy.FieldsIn(host.Config) {
+		declared[field] = string(value)
+	}
+	maps.DeleteFunc(declared, func(_, value string) bool { return value == "" })
+	return declared
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
@@ -11,6 +13,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // Proxies knows every proxy by the ID of its spec. Thousands of nodes share a few proxies, so whatever follows from
@@ -27,6 +30,7 @@ type Proxies struct {
 	rendered    map[string]Rendering
 	overridden  map[string]string
 	differences map[[2]string][]string
+	changed     map[[2]string][]string
 }
 
 func newProxies(w *facts.World, runNumber int) *Proxies {
@@ -44,6 +48,7 @@ func newProxies(w *facts.World, runNumber int) *Proxies {
 		rendered:    map[string]Rendering{},
 		overridden:  map[string]string{},
 		differences: map[[2]string][]string{},
+		changed:     map[[2]string][]string{},
 	}
 }
 
@@ -115,4 +120,34 @@ func (p *Proxies) Diff(before, after string) []string {
 		p.differences[pair] = proxy.Diff(p.Specs[before], p.Specs[after])
 	}
 	return p.differences[pair]
+}
+
+// PodDifferences are those between two proxies that only a patch can make.
+func (p *Proxies) PodDifferences(before, after string) []string {
+	return slices.DeleteFunc(slices.Clone(p.Diff(before, after)), func(phrase string) bool {
+		return !strings.HasPrefix(phrase, "pod ") && !strings.HasPrefix(phrase, "flag ")
+	})
+}
+
+func (p *Proxies) knows(one, other string) bool {
+	_, knowsOne := p.Specs[one]
+	_, knowsOther := p.Specs[other]
+	return knowsOne && knowsOther
+}
+
+// changedSettings names what differs between two known proxies, as the record's setters do.
+func (p *Proxies) changedSettings(before, after string) []string {
+	pair := [2]string{before, after}
+	if settings, compared := p.changed[pair]; compared || before == after {
+		return settings
+	}
+	settings := slices.Sorted(maps.Keys(proxy.ChangedFields(p.Specs[before], p.Specs[after]))) // the mode is one of them
+	if p.Settings(before).Image != p.Settings(after).Image {
+		settings = append(settings, record.SettingVersion)
+	}
+	if len(p.PodDifferences(before, after)) > 0 {
+		settings = append(settings, record.SettingPatches)
+	}
+	p.changed[pair] = settings
+	return settings
 }

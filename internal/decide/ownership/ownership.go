@@ -155,7 +155,8 @@ func Decide(b *basis.Basis, wishes wish.Wishes, fit Fit, placed layout.Layout) D
 		d.TransitSpec = s.transitSpec(fit)
 	}
 	d.AwaitsCanary = d.From != Retired && !fit.NeverFits && s.leavesChangeUnfinished()
-	d.Move = s.chooseMove(fit, d.TransitSpec, d.AwaitsCanary)
+	awaitsNode := d.From != Retired && !fit.NeverFits && s.passesOverLabelledNode()
+	d.Move = s.chooseMove(fit, d.TransitSpec, d.AwaitsCanary || awaitsNode)
 	for _, row := range table() {
 		if row.move == d.Move && slices.Contains(row.from, d.From) {
 			d.To = row.to
@@ -197,7 +198,7 @@ type endState struct {
 	findings finding.List
 }
 
-func (s *endState) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Move {
+func (s *endState) chooseMove(fit Fit, transitSpec string, differsForNow bool) Move {
 	mustOutlastUpgrades := layout.AnyLabelled(s.end.Nodes) || s.wishes.Record.Ahead.Owned || s.wishes.RemovesEverywhere()
 	switch {
 	case transitSpec != "":
@@ -206,7 +207,7 @@ func (s *endState) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Mo
 		return Keep
 	case !mustOutlastUpgrades:
 		return Leave
-	case !s.canRetire(), awaitsCanary, s.Request.KeepsOwner && s.World.Record.Wanted.Origin == "":
+	case !s.canRetire(), differsForNow, s.Request.KeepsOwner && s.World.Record.Wanted.Origin == "":
 		return Gate
 	case !s.installerMakesDaemonSet() && !s.wishes.RemovesEverywhere():
 		return Hide
@@ -215,14 +216,15 @@ func (s *endState) chooseMove(fit Fit, transitSpec string, awaitsCanary bool) Mo
 }
 
 func (s *endState) leavesChangeUnfinished() bool {
-	begun := s.Begun()
-	if begun == nil || !s.installerMakesDaemonSet() {
-		return false
-	}
-	// This run may finish the change, or take the canaries back to where they were.
-	willLack := func(n *facts.Node) bool { return begun.Lacks(s.end.Nodes[n.UID]) }
-	willKeep := func(n *facts.Node) bool { return !willLack(n) }
-	return slices.ContainsFunc(begun.Left, willLack) && slices.ContainsFunc(begun.Done, willKeep)
+	stays := func(begun basis.Begun) bool { return begun.StaysIn(s.end) }
+	return s.installerMakesDaemonSet() && slices.ContainsFunc(s.Begun(), stays)
+}
+
+// passesOverLabelledNode holds while a node that a run has moved is not ready, as when a canary has died. Only its return
+// shows whether the installer can have it back.
+func (s *endState) passesOverLabelledNode() bool {
+	awaited := func(n *facts.Node) bool { return n.PassedOver() && n.Labels.Slot != "" }
+	return s.installerMakesDaemonSet() && slices.ContainsFunc(s.World.Nodes, awaited)
 }
 
 // transitSpec is the installer's proxy if the nodes must reach it by way of a pool, and otherwise empty.

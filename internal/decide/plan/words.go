@@ -10,7 +10,6 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
-	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
@@ -64,7 +63,6 @@ func (p *Plan) Differences(n *NodePlan) []string {
 func askerOf(difference string, host *inventory.Host) inventory.Setting {
 	kind, rest, _ := strings.Cut(difference, " ")
 	field, _, _ := strings.Cut(rest, " ")
-	topField, _, _ := strings.Cut(field, ".")
 	switch {
 	case kind == "image" && host.Version.Value != "":
 		return host.Version
@@ -72,7 +70,7 @@ func askerOf(difference string, host *inventory.Host) inventory.Setting {
 		return host.Mode
 	case kind == "setting" && strings.HasSuffix(host.ConfigSource, inventory.SetFlag) && proxy.Declares(host.Flagged.Config, field):
 		return inventory.Setting{Variable: inventory.SetFlag}
-	case kind == "setting" && kube.Object(host.Config).Field(topField) != nil:
+	case kind == "setting" && proxy.Declares(host.Config, field):
 		return inventory.Setting{Variable: "kube_proxy_config", File: host.ConfigSource}
 	case len(host.Patches) > 0:
 		return inventory.Setting{Variable: "kube_proxy_patches"}

@@ -108,7 +108,7 @@ func newPlan(b *basis.Basis, end *goal.Goal, work plan.Work, found finding.List)
 // driftsWithoutSteps holds where the cluster is not as it is meant to be, though the plan may change nothing.
 func driftsWithoutSteps(b *basis.Basis, found finding.List) bool {
 	driftCodes := []finding.Code{wish.CodeModeUnfinished, wish.CodeWantedBack, preflight.CodeEditNotInForce}
-	halfDone := b.World.Record.Unfinished() != nil || !b.World.Limited && b.Begun() != nil
+	halfDone := b.World.Record.Unfinished() != nil || !b.World.Limited && len(b.ToFinish()) > 0
 	return halfDone || slices.ContainsFunc(driftCodes, found.Has)
 }
 

@@ -58,7 +58,7 @@ func gateWillBeOverwritten(c Cluster) finding.List {
 	}
 	until := "until a run covers every Node"
 	switch {
-	case !c.World.Accounted():
+	case !c.World.Accounted(), slices.ContainsFunc(c.World.Nodes, (*facts.Node).PassedOver):
 	case c.Request.KeepsOwner:
 		until = "until the next run, whose plan will say who is to manage the proxy (" + c.Goal.Owner.Obstacle + ")"
 	case c.Goal.Owner.AwaitsCanary:

@@ -51,7 +51,7 @@ func meetsUntested(b *basis.Basis, planned *plan.Plan) finding.List {
 	}
 	slices.Sort(met)
 	text := "this kpmigrate has never been run with a real " + strings.Join(slices.Compact(met), " or ")
-	if !b.World.Limited {
+	if !b.World.Limited && len(b.Begun()) == 0 {
 		text += ": try one node first, with --limit"
 	}
 	return finding.Warnf("untested", finding.Cluster, "%s", text)

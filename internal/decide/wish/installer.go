@@ -5,6 +5,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
 // followingInstaller is for the proxy of nodes that wait in a pool of ours while the installer is still in charge, as a
@@ -72,7 +73,7 @@ func (d *decider) replayed(before, after, onto string) (string, error) {
 	was := d.Settings(before)
 	now := d.Settings(after)
 	fields := proxy.ChangedFields(d.Specs[after], d.Specs[before])
-	delete(fields, settingMode)
+	delete(fields, record.SettingMode)
 	overrides := proxy.Overrides{Config: fields.Config()}
 	if now.Mode != was.Mode {
 		overrides.Mode = now.Mode

@@ -9,6 +9,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/model/skew"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
+	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/inventory"
 )
 
@@ -43,7 +44,7 @@ func Needs(w *facts.World, r request.Request) facts.Needs {
 			needs.Neighbours = true
 		}
 		mayLag := n.Spec == "" || skew.Before(d.Settings(n.Spec).Version, d.clusterVersion)
-		if mayLag || n.Host.Version.Value != "" || d.prunes(settingVersion) {
+		if mayLag || n.Host.Version.Value != "" || d.prunes(record.SettingVersion) {
 			needs.APIServers = true
 		}
 		// The journal of a removal has the proxy that the node ran before.

@@ -26,10 +26,10 @@ func (d *decider) withResets(n *facts.Node, spec string) (*inventory.Host, strin
 	}
 	host := *n.Host
 	left := d.leftoversOf(n.Host, spec)
-	if left.mode != "" && d.prunes(settingMode) {
+	if left.mode != "" && d.prunes(record.SettingMode) {
 		host.Mode = inventory.Setting{Value: left.mode, Variable: "--prune"}
 	}
-	if left.version != "" && d.prunes(settingVersion) {
+	if left.version != "" && d.prunes(record.SettingVersion) {
 		host.Version = inventory.Setting{Value: d.clusterVersion, Variable: "--prune"}
 	}
 	fields := proxy.FieldsIn(host.Config)
@@ -39,7 +39,7 @@ func (d *decider) withResets(n *facts.Node, spec string) (*inventory.Host, strin
 			host.Config = fields.Config()
 		}
 	}
-	if len(left.patches) == 0 || !d.prunes(settingPatches) {
+	if len(left.patches) == 0 || !d.prunes(record.SettingPatches) {
 		return &host, spec
 	}
 	unpatched, err := d.withoutPatches(spec)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
@@ -18,14 +19,6 @@ import (
 // The record says who last changed each setting. That keeps three parties out of each other's way: what a flag asked
 // for is never offered for a reset, the CronJob resets only what it has set itself, and it does not undo what an
 // operator has changed since.
-
-// The settings besides the fields of the configuration, which go by their dotted paths.
-const (
-	settingState   = "state"
-	settingMode    = "mode"
-	settingVersion = "version"
-	settingPatches = "patches"
-)
 
 // CodeJobStandsBack marks a change that the CronJob leaves to an operator.
 const CodeJobStandsBack = "scheduled-stands-back"
@@ -39,7 +32,7 @@ func digestOf(value string) string { return fmt.Sprintf("%.6x", sha256.Sum256([]
 func (d *decider) editsOf(n *facts.Node, w Wish) []edit {
 	var edits []edit
 	if w.Explicit && w.State != n.State && !n.Unsound() {
-		edits = append(edits, edit{settingState, digestOf(string(n.State)), digestOf(string(w.State))})
+		edits = append(edits, edit{record.SettingState, digestOf(string(n.State)), digestOf(string(w.State))})
 	}
 	if !w.Altered {
 		return edits
@@ -59,47 +52,30 @@ func (d *decider) editsBetween(from, to string) []edit {
 	}
 	oldVersion, newVersion := d.Settings(from).Version, d.Settings(to).Version
 	if oldVersion != newVersion {
-		edits = append(edits, edit{settingVersion, digestOf(oldVersion), digestOf(newVersion)})
+		edits = append(edits, edit{record.SettingVersion, digestOf(oldVersion), digestOf(newVersion)})
 	}
-	if len(d.podDifferences(from, to)) > 0 {
+	if len(d.PodDifferences(from, to)) > 0 {
 		// Patches have no one value, so any change of the pod counts as a change of the last one.
-		edits = append(edits, edit{settingPatches, settingPatches, settingPatches})
+		edits = append(edits, edit{record.SettingPatches, record.SettingPatches, record.SettingPatches})
 	}
 	slices.SortFunc(edits, func(a, b edit) int { return strings.Compare(a.setting, b.setting) })
 	return edits
-}
-
-// declarationsOf returns what a host's variables and flags say of each setting.
-func declarationsOf(host inventory.Host) map[string]string {
-	declared := map[string]string{
-		settingState:   host.State.Value,
-		settingMode:    host.Mode.Value,
-		settingVersion: host.Version.Value,
-	}
-	for _, patch := range host.Patches {
-		declared[settingPatches] += string(patch.JSON)
-	}
-	for field, value := range proxy.FieldsIn(host.Config) {
-		declared[field] = string(value)
-	}
-	maps.DeleteFunc(declared, func(_, value string) bool { return value == "" })
-	return declared
 }
 
 // sourceOf says what asked for a setting that this run changes on a host.
 func (d *decider) sourceOf(host *inventory.Host, setting string) record.Source {
 	var declared, byFlag bool
 	switch setting {
-	case settingState:
+	case record.SettingState:
 		declared = host.State.Value != ""
 		byFlag = d.Request.To != "" || d.Request.RestoreProxy || host.Flagged.State
-	case settingMode:
+	case record.SettingMode:
 		declared = host.Mode.Value != ""
 		byFlag = host.Flagged.Mode
-	case settingVersion:
+	case record.SettingVersion:
 		declared = host.Version.Value != ""
 		byFlag = host.Flagged.Version
-	case settingPatches:
+	case record.SettingPatches:
 		declared = len(host.Patches) > 0
 		byFlag = host.Flagged.Patches
 	default:
@@ -185,7 +161,7 @@ func (d *decider) askerOfSettings() string {
 // the proxy back would not know that it is meant to last.
 func HasFlaggedSettings(wanted record.Wanted) bool {
 	for setting, setter := range wanted.SetBy {
-		if setting != settingState && setter.Source == record.ByFlag {
+		if setting != record.SettingState && setter.Source == record.ByFlag {
 			return true
 		}
 	}
@@ -196,7 +172,7 @@ func HasFlaggedSettings(wanted record.Wanted) bool {
 func DigestInventory(hosts []inventory.Host) map[string]string {
 	values := map[string]map[string]bool{}
 	for _, host := range hosts {
-		for setting, value := range declarationsOf(host) {
+		for setting, value := range basis.DeclarationsOf(host) {
 			if values[setting] == nil {
 				values[setting] = map[string]bool{}
 			}

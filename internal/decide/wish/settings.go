@@ -86,6 +86,7 @@ func (d *decider) applySettings(w Wish, host *inventory.Host, kubeletVersion str
 		Mode:        mode,
 		ModeConfigs: d.modeConfigs(host, mode),
 		Config:      host.Config,
+		ConfigName:  host.ConfigName(),
 		Patches:     patchesOf(host),
 		Data:        d.World.Referenced,
 	}

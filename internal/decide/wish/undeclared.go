@@ -38,7 +38,7 @@ func (d *decider) settingsToRemember(wishes Wishes) (before proxy.Fields, pins [
 		}
 		compared[pair] = true
 		for field, was := range proxy.ChangedFields(d.Specs[w.Base], d.Specs[w.Spec]) {
-			declared := field == settingMode || proxy.Declares(n.Host.Config, field)
+			declared := field == record.SettingMode || proxy.Declares(n.Host.Config, field)
 			if declared && before[field] == nil {
 				before[field] = was
 			}
@@ -89,7 +89,7 @@ func (d *decider) differs(id, field string, value json.RawMessage) bool {
 	if !known {
 		return false
 	}
-	if field == settingMode {
+	if field == record.SettingMode {
 		return string(kube.Encode(spec.Settings().Mode)) != string(value)
 	}
 	reset, err := d.Override(spec, proxy.Overrides{Config: proxy.Fields{field: value}.Config()})
@@ -115,17 +115,17 @@ func (d *decider) leftoversOf(host *inventory.Host, spec string) leftovers {
 	for field, was := range d.rememberedValues() {
 		switch {
 		case !d.cameFromInventory(field) || proxy.Declares(host.Config, field) || !d.differs(spec, field, was):
-		case field != settingMode:
+		case field != record.SettingMode:
 			left.fields[field] = was
 		case host.Mode.Value == "":
 			left.mode = strings.Trim(string(was), `"`) // a JSON string, and a plain word
 		}
 	}
 	version := d.Settings(spec).Version
-	if host.Version.Value == "" && slices.Contains(d.World.Record.Wanted.Pins, version) && d.cameFromInventory(settingVersion) {
+	if host.Version.Value == "" && slices.Contains(d.World.Record.Wanted.Pins, version) && d.cameFromInventory(record.SettingVersion) {
 		left.version = version
 	}
-	if d.Specs[spec].Patched() && d.cameFromInventory(settingPatches) {
+	if d.Specs[spec].Patched() && d.cameFromInventory(record.SettingPatches) {
 		left.patches = d.undeclaredPatches(host, spec)
 	}
 	return left
@@ -141,14 +141,7 @@ func (d *decider) undeclaredPatches(host *inventory.Host, spec string) []string 
 	if err != nil {
 		return nil // there is nothing to compare with
 	}
-	return d.podDifferences(expected, spec)
-}
-
-// podDifferences are those between two proxies that only a patch can make.
-func (d *decider) podDifferences(from, to string) []string {
-	return slices.DeleteFunc(slices.Clone(d.Diff(from, to)), func(phrase string) bool {
-		return !strings.HasPrefix(phrase, "pod ") && !strings.HasPrefix(phrase, "flag ")
-	})
+	return d.PodDifferences(expected, spec)
 }
 
 // Undeclared lists the settings that a node has from an inventory which no longer declares them.
