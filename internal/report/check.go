@@ -18,6 +18,8 @@ type NodeSweep struct {
 	Sweep probe.Sweep
 	Dead  []probe.Finding
 	Err   error
+	// Compared is set if the check of --since has ways through this node.
+	Compared bool
 }
 
 // Check is the document of check.
@@ -39,7 +41,8 @@ type CheckedNode struct {
 	Unproved int       `json:"unproved"` // neither proved nor dead
 	Dead     []DeadWay `json:"dead"`
 	Error    string    `json:"error,omitempty"`
-	Skipped  string    `json:"skipped,omitempty"` // why a Node that is not ready was left out
+	Skipped  string    `json:"skipped,omitempty"`  // why a Node that is not ready was left out
+	Compared bool      `json:"compared,omitempty"` // the check of --since has ways through it
 }
 
 // DeadWay is one that fails through the node's fault, or is open although it must be closed.
@@ -69,8 +72,11 @@ func NewCheck(w *facts.World, sweeps []NodeSweep) Check {
 
 func newCheckedNode(sweep NodeSweep, ledger *ways.Ledger) CheckedNode {
 	n := sweep.Node
-	node := CheckedNode{Host: n.DisplayName(), Node: n.Name, Dead: []DeadWay{}}
+	node := CheckedNode{Host: n.DisplayName(), Node: n.Name, Dead: []DeadWay{}, Compared: sweep.Compared}
 	switch {
+	case n.PassedOver() && sweep.Compared:
+		// A node that does not come back from an upgrade has lost every way.
+		node.Error = "it answered in the earlier check, and now " + n.NotReady
 	case n.PassedOver():
 		node.Skipped = n.NotReady
 	case sweep.Err != nil:
@@ -140,21 +146,29 @@ func (m Markdown) Check(check Check) {
 }
 
 func (c Check) conclusion() string {
+	tried := slices.DeleteFunc(slices.Clone(c.Nodes), func(n CheckedNode) bool { return n.Skipped != "" })
 	var text string
 	switch {
 	case c.Dead > 0:
 		text = fmt.Sprintf("Dead: %s.", count(c.Dead, "way"))
 	case c.Failed > 0:
 		text = fmt.Sprintf("No way is known to be dead, but %s could not be checked.", count(c.Failed, "node"))
+	case len(tried) == 0:
+		text = "No way could be proved, since no Node in scope is ready."
 	case c.Coverage.Proved == 0:
 		text = "No way could be proved. Give a shell on the nodes, with -i hosts.yaml or --via-pods."
 	default:
-		text = fmt.Sprintf("No dead way into %s, through %s.", count(c.Services, "Service"), count(len(c.Nodes), "node"))
+		text = fmt.Sprintf("No dead way into %s, through %s.", count(c.Services, "Service"), count(len(tried), "node"))
 	}
-	if !c.Since.IsZero() {
-		text += fmt.Sprintf(" Compared with the check of %s UTC.", c.Since.UTC().Format(time.DateTime))
+	if c.Since.IsZero() {
+		return text
 	}
-	return text
+	text += fmt.Sprintf(" Compared with the check of %s UTC", c.Since.UTC().Format(time.DateTime))
+	unknownThen := slices.DeleteFunc(tried, func(n CheckedNode) bool { return n.Compared })
+	if len(unknownThen) > 0 {
+		text += ", which has nothing on " + Names(lists.Map(unknownThen, func(n CheckedNode) string { return n.Host }))
+	}
+	return text + "."
 }
 
 // nodeEntries has one entry for the nodes that fared alike.

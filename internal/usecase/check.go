@@ -81,6 +81,7 @@ func (s *Session) checkNodes(ctx context.Context, w *facts.World, nodes []*facts
 		v := w.Vantage(n, nil)
 		v.Outsiders = append(s.neighbour(withShell, n, i), outsiders...)
 		checked[i] = s.checkNode(ctx, w, n, v, since.Earlier(n.Name, n.IPs()))
+		checked[i].Compared = since.Has(n.Name)
 		progress.Event(executor.Event{Kind: executor.OK, Host: n.DisplayName()})
 		progress.Event(executor.Event{Kind: executor.HostDone, Host: n.DisplayName()})
 	})

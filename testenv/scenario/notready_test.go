@@ -3,6 +3,7 @@ package scenario
 import (
 	"flag"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -213,5 +214,20 @@ func TestStatusBlamesNoLabelThatWaitsForANodeToCatchUp(t *testing.T) {
 		l.PowerOn("w2")
 		l.settled()
 		assert.Contains(l.t, l.found("wrong-label").Text, "which a run takes off")
+	})
+}
+
+func TestCheckWithANodeThatIsNotReady(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		withIt, withoutIt := filepath.Join(l.dir, "with.json"), filepath.Join(l.dir, "without.json")
+		l.must("check --out " + withIt)
+		l.PowerOff("w2")
+		assert.Contains(l.t, l.must("check --out "+withoutIt).String(), "through 2 nodes")
+		l.fails("check --limit w2", "no Node in scope is ready")
+		l.fails("check --since "+withIt, "w2: could not be checked: it answered in the earlier check")
+		l.must("check --since " + withoutIt)
+		l.PowerOn("w2")
+		l.settled()
+		assert.Contains(l.t, l.must("check --since "+withoutIt).String(), "which has nothing on w2")
 	})
 }

@@ -85,6 +85,9 @@ func onAnyNode(id ways.ID, primary []netip.Addr) ways.ID {
 	return id
 }
 
+// Has reports whether any way was open through a node. The File may be nil.
+func (f *File) Has(node string) bool { return f != nil && f.Nodes[node].Open != "" }
+
 // Earlier is what the file knows of a node. That is nothing for a nil File, and for a node that it lacks.
 func (f *File) Earlier(node string, primary []netip.Addr) probe.Earlier {
 	if f == nil {
