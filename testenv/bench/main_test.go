@@ -31,7 +31,7 @@ var (
 	rounds       = flag.Int("rounds", 3, "runs of each contestant but Ansible")
 	strategies   = flag.String("ansible", plain+" "+mitogen, "the strategies with which Ansible is timed where nothing changes")
 	otherBinary  = flag.String("other-binary", "", "another kpmigrate, such as the last release, to race where nothing changes")
-	clusterSizes = flag.String("nodes", "24", "sizes of the real clusters that are migrated")
+	clusterSizes = flag.String("nodes", "12", "sizes of the real clusters that are migrated")
 	largeFleet   = flag.Int("hosts", 5000, "hosts in the large fleet; the small one has a tenth")
 )
 
