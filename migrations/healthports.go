@@ -1,6 +1,9 @@
 package migrations
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
@@ -60,8 +63,26 @@ func (m move) returnHealthPorts() steps {
 
 // returnHealthPorts is for the nodes that keep or regain a proxy, after the replacement has let go of the ports.
 func (s *switchover) returnHealthPorts(nodes []string) steps {
-	task := tasks.HealthPorts{Services: s.healthPorts, Nodes: nodes}
-	return when(len(s.healthPorts) > 0 && len(nodes) > 0, step(task, "the proxies found them taken when they started"))
+	ports := maps.Clone(s.healthPorts)
+	balanced := s.World.Ways.Where((*ways.Service).NeedsHealthPort).Names()
+	if len(balanced) > 0 && s.proxiesAnswerBalancers(nodes) {
+		ports[tasks.ProxyHealthPort] = balanced[0]
+	}
+	task := tasks.HealthPorts{Services: ports, Nodes: nodes}
+	return when(len(ports) > 0 && len(nodes) > 0, step(task, "the proxies found them taken when they started"))
+}
+
+// proxiesAnswerBalancers reports whether each of the nodes ends with a proxy that is set to answer on port 10256.
+func (s *switchover) proxiesAnswerBalancers(nodes []string) bool {
+	answers := map[string]bool{}
+	for _, n := range s.World.Nodes {
+		spec := s.goal.Nodes[n.UID].Spec
+		if spec == "" {
+			spec = n.Spec // a switch that fails leaves the proxy that was to go
+		}
+		answers[n.Name] = dataplane.AnswersBalancers(s.Specs[spec].Traffic().HealthzAddress)
+	}
+	return !slices.ContainsFunc(nodes, func(node string) bool { return !answers[node] })
 }
 
 // restoredNodes lists those that get a proxy back after a removal.

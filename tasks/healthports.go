@@ -1,6 +1,7 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,10 +24,13 @@ import (
 // SyncService is the Service in kube-system that exists for an instant, to make every data plane sync.
 const SyncService = "kpmigrate-sync"
 
+// ProxyHealthPort is kube-proxy's own. It needs no sync: a proxy that finds it taken tries again every 5 s.
+const ProxyHealthPort = 10256
+
 // healthPortPatience is how long a data plane gets to take a free port. A balancer drops a node after about as long.
 const healthPortPatience = 15 * time.Second
 
-// HealthPorts passes each healthCheckNodePort to whatever now serves Services, once the old holder has let go.
+// HealthPorts passes each health port to whatever now serves Services, once the old holder has let go.
 //
 // While kube-proxy and a replacement both run, one of them finds the port taken. It tries again only at its next sync,
 // which in a quiet cluster is up to an hour away (calico, felix/bpf/proxy/proxy.go), and until then the balancer counts
@@ -42,9 +46,9 @@ type HealthPorts struct {
 
 // Describe implements Task.
 func (t HealthPorts) Describe() Description {
-	d := Description{Action: "pass each healthCheckNodePort to its new holder, by a Service that exists for an instant", Writes: []kube.Kind{kube.Services}}
+	d := Description{Action: "pass each health port to its new holder, by a Service that exists for an instant", Writes: []kube.Kind{kube.Services}}
 	if t.Restart != nil {
-		d.Action = "pass each healthCheckNodePort to its new holder, restarting its agent if need be"
+		d.Action = "pass each health port to its new holder, restarting its agent if need be"
 		d.Writes = append(d.Writes, kube.Evictions)
 	}
 	return d
@@ -73,10 +77,10 @@ func (t HealthPorts) Apply(ctx context.Context, env *Env) (changed bool, err err
 		if err != nil || len(pending) == 0 {
 			return err
 		}
-		if err := forceSync(ctx, env); err != nil {
-			return err
+		if !slices.Equal(silent, []uint16{ProxyHealthPort}) {
+			err = forceSync(ctx, env)
 		}
-		return wait.Pendingf("a health port is silent")
+		return cmp.Or(err, wait.Pendingf("a health port is silent"))
 	})
 	if errors.Is(err, wait.ErrTimeout) {
 		err = t.giveUp(ctx, env, pending, silent)
@@ -120,14 +124,14 @@ func (t HealthPorts) giveUp(ctx context.Context, env *Env, nodes []string, silen
 		if err != nil {
 			return err
 		}
-		if service != nil && service.Spec.HealthCheckNodePort == int32(port) {
+		if service != nil && (port == ProxyHealthPort || service.Spec.HealthCheckNodePort == int32(port)) {
 			lost = append(lost, fmt.Sprintf("%s (port %d)", t.Services[port], port))
 		}
 	}
 	if len(lost) == 0 {
 		return nil
 	}
-	text := fmt.Sprintf("nothing on %s has taken the healthCheckNodePort of %s, so the load balancer would drop the node", dataplane.Few(nodes), dataplane.Few(lost))
+	text := fmt.Sprintf("nothing on %s has taken the health port of %s, so the load balancer would drop the node", dataplane.Few(nodes), dataplane.Few(lost))
 	if t.Required {
 		return errors.New(text)
 	}

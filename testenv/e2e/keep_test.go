@@ -60,7 +60,7 @@ func (l *lab) keepsHealthChecks(args []string, whileSwitched func()) {
 	l.succeeds("run", args...)
 	assert.Equal(l.t, before, l.healthChecks(port), "under the replacement")
 	whileSwitched()
-	l.succeeds("rollback")
+	assert.NotContains(l.t, l.succeeds("rollback").stderr, "stopped working")
 	assert.Equal(l.t, before, l.healthChecks(port), "under kube-proxy again")
 	assert.NotContains(l.t, l.kubectl("-n", system, "get", "services"), "kpmigrate")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 )
 
 // servicesSuffer refuses each predicted loss that the operator has not named, whichever operation causes it. A finding's
@@ -47,6 +48,9 @@ func allowanceFor(loss dataplane.Effect) string {
 	switch {
 	case goal.TrapFor(loss.Feature) != "":
 		return goal.TrapFor(loss.Feature)
+	// Such a loss hits every NodePort, and to name those Services would also accept the loss of their other ways.
+	case kind == ways.SecondaryNodePort:
+		return request.NamedLoss + string(kind)
 	case len(loss.Services) == 0 || len(loss.Services) > mostNames && kind != "":
 		return request.NamedLoss + string(kind)
 	}

@@ -53,6 +53,9 @@ func (m *Machine) listeners(out *output, api API) {
 			out.line("listens", fmt.Sprintf("%04X", port))
 		}
 	}
+	if m.agent.holdsPort || len(m.Processes()) > 0 {
+		out.line("listens", fmt.Sprintf("%04X", 10256))
+	}
 	out.line("end")
 }
 
