@@ -48,6 +48,7 @@
 //   - handover: the time on one node from stopping the old proxy to the new one's first sync.
 //   - intruded: of a node, that an installer's pod runs there in spite of its slot, since an upgrade wiped the gate.
 //   - joiner: a node that enters the cluster after the run, and so has no slot.
+//   - lifeline: a process on each node during Calico's switch to eBPF, which detaches its programs if they cut the node off.
 //   - origin: the run whose journal holds the installer's objects while the installer is retired.
 //   - owned: of a cluster, that the inventory has declared settings which the installer cannot hold.
 //   - park: to keep a DaemonSet off all nodes, for an installer that fails when it is missing.

@@ -176,11 +176,17 @@ func (s *switchover) switchAllOn() steps {
 		serving.Want = replacement.Reconfigured
 		serving.Restart = true
 	}
+	// With no way back, to stop waiting or to detach the programs would help nobody.
+	var guarded []string
 	if len(undo) > 0 {
-		serving.Guard = s.trafficCheck() // with no way back, to stop waiting would help nobody
+		serving.Guard = s.trafficCheck()
+		guarded = nodes
 	}
-	proof := slices.Concat(s.await(serving, "its pods stay ready while it restarts"), s.probeAfter(nodes, why))
-	return slices.Concat(s.probeBefore(nodes), write, undoneBy(proof, undo))
+	proof := slices.Concat(s.await(serving, "its pods stay ready while it restarts"), s.probeAfter(nodes, why), endLifelines(guarded, true))
+	undo = slices.Concat(undo, endLifelines(guarded, false))
+	// An attempt that has made the write had started its lifelines, and new ones would forget that those have fired.
+	start := when(len(write) > 0, s.startLifelines(guarded))
+	return slices.Concat(s.probeBefore(nodes), start, write, undoneBy(proof, undo))
 }
 
 // switchBack undoes switchAllOn, as long as every node still has its proxy.
@@ -260,8 +266,10 @@ func (s *switchover) switchOff() steps {
 	if s.Earlier != nil {
 		takers = s.agents(hasProxy) // an attempt may have been killed after the agents let go of the ports
 	}
+	// A run that was killed in switchAllOn has left its lifelines.
+	strays := when(!s.r.Has(replacement.Override), endLifelines(s.agents(hasProxy), false))
 	return slices.Concat(s.probeBefore(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
-		s.awaitOff(nodes, why), s.returnHealthPorts(takers), s.probeAfter(nodes, "kube-proxy must carry what worked"))
+		s.awaitOff(nodes, why), strays, s.returnHealthPorts(takers), s.probeAfter(nodes, "kube-proxy must carry what worked"))
 }
 
 // settle moves the settings to where they last, and takes away what only the move needed.

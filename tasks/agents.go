@@ -11,6 +11,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
+	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
@@ -38,7 +39,8 @@ type Agents struct {
 	Restart bool
 	// Regardless replaces the pod even if the agent is as wanted.
 	Regardless bool
-	// Guard is a check of a node's traffic. The wait fails early if it keeps failing where an agent is not done.
+	// Guard is a check of a node's traffic. The wait fails early if it keeps failing where an agent is not done, and
+	// at once if a node's lifeline has fired.
 	Guard Task
 	// ForcesSyncs is for agents that are giving up health ports, so that kube-proxy takes each as soon as it is free.
 	ForcesSyncs bool
@@ -158,6 +160,9 @@ func (w *agentWait) look(ctx context.Context) (reason string, err error) {
 	lacks := map[string]replacement.Lack{}
 	w.pending = nil
 	for _, node := range nodes {
+		if w.Guard != nil && r.HasCutOff(node) {
+			return "", fmt.Errorf("%s: %w", node, hostscript.ErrCutOff)
+		}
 		w.seen[r.Pod(node)] = true
 		if lack := w.lack(r, node); lack.Reason != "" {
 			lacks[node] = lack
@@ -247,6 +252,7 @@ func (w *agentWait) guardTraffic(ctx context.Context, reason string) error {
 		notice := env.Notice
 		env.Notice = func(string) {} // the probe after the wait gives each notice once
 		defer func() { env.Notice = notice }()
+		env.Proof.Ledger = &ways.Ledger{} // what passes now may still go through kube-proxy, and proves nothing
 		_, err := w.Guard.Apply(ctx, env)
 		return err
 	})

@@ -72,15 +72,15 @@ func (c *Cluster) InstallCalico(ctx context.Context, folder string) error {
 	return c.usePodNetworkOfCalico(ctx)
 }
 
-// SpoilCalicosPrograms empties the BPF objects that Felix attaches to interfaces, so that it starts in eBPF mode and
-// then cannot load them, as on a kernel that refuses them. The function that it returns brings them back from the folder.
-func (c *Cluster) SpoilCalicosPrograms(folder string) (mend func(context.Context) error, err error) {
+// SpoilCalicosPrograms empties the BPF objects whose names match, so that Felix cannot load them, as on a kernel that
+// refuses them. The function that it returns brings them back from the folder.
+func (c *Cluster) SpoilCalicosPrograms(folder, pattern string) (mend func(context.Context) error, err error) {
 	objects := c.path("shared", "calico", "bpf")
-	attached, err := filepath.Glob(filepath.Join(objects, "*_[hw]ep_*.o"))
-	if err != nil || len(attached) == 0 {
-		return nil, cmp.Or(err, fmt.Errorf("%s has none of Felix's objects for interfaces", objects))
+	matching, err := filepath.Glob(filepath.Join(objects, pattern))
+	if err != nil || len(matching) == 0 {
+		return nil, cmp.Or(err, fmt.Errorf("%s has no %s", objects, pattern))
 	}
-	for _, object := range attached {
+	for _, object := range matching {
 		if err := os.Truncate(object, 0); err != nil {
 			return nil, err
 		}

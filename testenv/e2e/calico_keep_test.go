@@ -93,18 +93,19 @@ func TestRealCalicoKeepsEveryWayInAndNoApplicationNotices(t *testing.T) {
 // guardedPort is the NodePort of addGuardedService.
 const guardedPort = 30082
 
-// addGuardedService makes default/guarded, whose one pod is on w1 and has the label app=guarded for the policy to select.
+// addGuardedService makes default/guarded, whose one pod is on w2 and has the label app=guarded for the policy to select.
+// Outside clients must come by another node, since w2 applies the policy before it masquerades them.
 func (l *lab) addGuardedService(policy string) {
 	l.t.Helper()
 	l.create(policy)
-	l.create(`{apiVersion: v1, kind: Pod, metadata: {name: guarded, labels: {app: guarded}}, spec: {nodeName: w1,
+	l.create(`{apiVersion: v1, kind: Pod, metadata: {name: guarded, labels: {app: guarded}}, spec: {nodeName: w2,
   terminationGracePeriodSeconds: 0, containers: [{name: web, image: "example.test/busybox:1", command: [httpd, -f, -p, "8080"]}]}}`)
 	l.create(serviceNamed("guarded", fmt.Sprintf("type: NodePort, selector: {app: guarded}, ports: [{port: 8080, nodePort: %d}]", guardedPort)))
 }
 
 // TestRealCalicoLosesWhatThePlanForesees holds each refusal against the real loss: a plan that cries wolf is wrong too.
 func TestRealCalicoLosesWhatThePlanForesees(t *testing.T) {
-	const localPort, second = 30081, "10.77.0.99"
+	const localPort, second = 30083, "10.77.0.99"
 	l := calicoLab(t)
 	probe, err := l.StartProbe(l.ctx, "cp1") // for its Service, whose endpoints are outside the cluster
 	l.must(err)
@@ -137,7 +138,7 @@ func TestRealCalicoLosesWhatThePlanForesees(t *testing.T) {
 	for _, loss := range losses {
 		assert.False(t, l.connects(loss.route), "%s is not lost", loss.feature)
 	}
-	for _, kept := range []route{{"w2", l.Address("w1"), guardedPort}, {outside, l.Address("w1"), localPort}, {outside, second, cluster.WebNodePort}} {
+	for _, kept := range []route{{"cp1", l.Address("w1"), guardedPort}, {outside, l.Address("w1"), localPort}, {outside, second, cluster.WebNodePort}} {
 		assert.True(t, l.alwaysConnects(kept), "%+v", kept)
 	}
 
@@ -167,13 +168,26 @@ func TestRealCalicoIsGivenANICOfAnyNameAndSparesAMesh(t *testing.T) {
 	l.renameNIC("w1", "lan0")
 	l.create(meshedPod)
 	start := l.felixSpec()
-	l.succeeds("run", switchover()...)
+	probe, err := l.StartProbe(l.ctx)
+	l.must(err)
+	defer probe.Stop()
+	l.succeeds("run", switchover(allowProbe)...)
 	assert.Contains(t, l.felixSpec(), `|^lan0$`)
 	assert.Contains(t, l.felixSpec(), `"bpfConnectTimeLoadBalancing":"Disabled"`)
 	for _, node := range l.Nodes() {
-		assert.True(t, l.alwaysConnects(route{outside, l.Address(node), cluster.WebNodePort}), node)
+		for _, from := range []string{outside, "w1", "w2"} {
+			assert.True(t, l.alwaysConnects(route{from, l.Address(node), cluster.WebNodePort}), "the NodePort of %s from %s", node, from)
+		}
 	}
-	l.servicesWork()
+	// Without the balancer in connect, the nodes too lose the probe's NodePort, whose endpoints are outside the cluster.
+	switched := probe.Report()
+	time.Sleep(5 * time.Second)
+	for node, seen := range probe.Stop() {
+		before := switched[node]
+		t.Logf("%s: %+v, and at the end of the run %+v", node, seen, before)
+		assert.Greater(t, seen.ClusterIP.Requests, before.ClusterIP.Requests, node)
+		assert.Equal(t, before.Failures()-before.NodePort.Failures, seen.Failures()-seen.NodePort.Failures, "failures of ClusterIPs from %s", node)
+	}
 	l.succeeds("rollback")
 	assert.Equal(t, start, l.felixSpec())
 	l.servicesWork()

@@ -50,6 +50,9 @@ func TestRealCalicoThereAndBack(t *testing.T) {
 	assert.Zero(t, failed, "new connections that the removal failed")
 	l.isClean(l.Nodes()...)
 	l.usesEBPF(true)
+	for _, node := range l.Nodes() {
+		assert.NotContains(t, l.sh(node, "ls /run/kpmigrate"), "lifeline", node)
+	}
 	l.succeeds("plan", "--detailed-exitcode")
 
 	failed, _ = l.inTwoParts("on each node, probe Services from", "rollback")
@@ -60,38 +63,58 @@ func TestRealCalicoThereAndBack(t *testing.T) {
 	assert.Equal(t, felix, l.felixSpec())
 }
 
-// TestRealCalicoThatCannotLoadIsSwitchedOffSoon also covers the steps before the switch, since it needs them anyway.
+// switchesOffSoon spoils some of Felix's programs, and checks that a switch to eBPF is undone. atSwitch is called when
+// eBPF has just been turned on.
+func (l *lab) switchesOffSoon(programs, reason string, atSwitch func()) {
+	l.t.Helper()
+	felix := l.felixSpec()
+	mend, err := l.SpoilCalicosPrograms(os.Getenv(cluster.CalicoVariable), programs)
+	l.must(err)
+	l.t.Cleanup(func() { l.must(mend(l.ctx)) })
+
+	run := l.start("run", switchover("--serial=100%", "--wait-timeout=2m")...).until("set bpfEnabled: true")
+	switched := time.Now()
+	atSwitch()
+	run.until("unset bpfEnabled")
+	onFor := time.Since(switched)
+	run.wait().exits(1).says(reason)
+	l.t.Logf("eBPF was on for %s, and the run ended after %s", onFor.Round(time.Second), time.Since(switched).Round(time.Second))
+	assert.Less(l.t, onFor, time.Minute)
+
+	l.runs(l.all(daemonSet))
+	l.usesEBPF(false)
+	l.servicesWork()
+	for _, node := range l.Nodes() {
+		assert.NotContains(l.t, l.sh(node, "ls /run/kpmigrate"), "lifeline", node)
+	}
+	l.succeeds("rollback")
+	assert.Equal(l.t, felix, l.felixSpec())
+}
+
+// Without the program that it attaches, Felix never gets ready, and its iptables rules drop the pods' packets. The test
+// also covers the steps before the switch, since it needs them anyway.
 func TestRealCalicoThatCannotLoadIsSwitchedOffSoon(t *testing.T) {
 	l := calicoLab(t)
 	l.forgetAPIAddress()
-	felix, proxies := l.felixSpec(), l.proxies()
 	l.part("a limit is refused", func(l *lab) {
+		felix := l.felixSpec()
 		l.storesNothing(func() { l.fails("run", switchover("--limit", "w1")...).says("all nodes at once") })
 		assert.Equal(l.t, felix, l.felixSpec())
 	})
-
-	mend, err := l.SpoilCalicosPrograms(os.Getenv(cluster.CalicoVariable))
-	l.must(err)
-	t.Cleanup(func() { l.must(mend(l.ctx)) })
 	agents := l.watchAgents()
-	l.measure(func() {
-		run := l.start("run", switchover(allowProbe, "--serial=100%", "--wait-timeout=3m", "-v")...).until("set bpfEnabled: true")
-		switched := time.Now()
+	l.switchesOffSoon("tc_preamble_*.o", "traffic has failed", func() {
 		started, mostUnavailable := agents()
 		assert.Equal(t, len(l.Nodes()), started, "agents that were restarted")
 		assert.Equal(t, 1, mostUnavailable, "agents unavailable at once, which the manifest's maxUnavailable limits")
-
-		run.until("unset bpfEnabled")
-		outage := time.Since(switched)
-		t.Logf("eBPF was on for %s", outage.Round(time.Second))
-		assert.Less(t, outage, time.Minute)
-		run.wait().exits(1).says("traffic has failed")
 	})
-	assert.Equal(t, proxies, l.proxies())
-	l.usesEBPF(false)
-	l.servicesWork()
-	l.succeeds("rollback")
-	assert.Equal(t, felix, l.felixSpec())
+}
+
+// Without the programs to which that one jumps, Felix says that it is ready, and no packet enters or leaves any node.
+func TestRealCalicoThatCutsTheNodesOffIsSwitchedOffSoon(t *testing.T) {
+	l := calicoLab(t)
+	// The control plane attaches its programs as on a kernel before 6.6.
+	l.create(`{apiVersion: crd.projectcalico.org/v1, kind: FelixConfiguration, metadata: {name: node.cp1}, spec: {bpfAttachType: TC}}`)
+	l.switchesOffSoon("*_[hw]ep_*.o", "cut the node off", func() {})
 }
 
 func TestRealCalicoKilled(t *testing.T) {

@@ -78,8 +78,8 @@ func TestALossIsRefusedUntilItIsNamed(t *testing.T) {
 		names, allow    string
 	}{
 		"the pod range for NodePorts":      {nothing, nothing, "run --set nodePortAddresses=[10.244.0.0/16]", dataplane.NodePorts, "default/web", "broken-services=default/web"},
-		"a floating address, by a setting": {nothing, onW1(floats), "run --set nodePortAddresses=[primary]", dataplane.SecondaryNodePorts, "10.0.0.99", "broken-services=default/web"},
-		"a second address under Calico":    {calico, onW1(floats), switchOver, dataplane.PeerAddresses, "10.0.0.99", "broken-services=default/web"},
+		"a floating address, by a setting": {nothing, onW1(floats), "run --set nodePortAddresses=[primary]", dataplane.SecondaryNodePorts, "10.0.0.99", "broken-services=secondary-node-port"},
+		"a second address under Calico":    {calico, onW1(floats), switchOver, dataplane.PeerAddresses, "10.0.0.99", "broken-services=secondary-node-port"},
 		"a long pause between syncs":       {nothing, nothing, "run --set iptables.minSyncPeriod=10m --set iptables.syncPeriod=10m", dataplane.PromptSyncs, "minSyncPeriod", "slow-sync"},
 		"the health port on loopback": {nothing, applies(cartService("type: LoadBalancer, ports: [{port: 80}]")), "run --set healthzBindAddress=127.0.0.1:10256",
 			dataplane.HealthPort, "default/cart", "no-health-port"},
@@ -380,6 +380,21 @@ func TestASwitchThatStopsTrafficIsUndoneAtOnce(t *testing.T) {
 		assert.Less(l.t, switched[len(switched)-1].Sub(switched[0]), 20*time.Second)
 		l.expect(allDaemons)
 		assert.Equal(l.t, "cp1=off w1=off w2=off", l.agents())
+	})
+}
+
+func TestASwitchThatCutsANodeOffIsUndone(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		installed((*sim.World).InstallCalico)(l)
+		l.On("w2", func(m *machine.Machine) { m.AgentCutsOff = true })
+		o := l.tryWith(l.t.Context(), func(sim.Write) error { return nil }, switchOver)
+		require.Equal(l.t, 1, o.code, o.log())
+		assert.Contains(l.t, o.String(), "w2: Felix's programs cut the node off")
+		l.expect(allDaemons)
+		assert.Equal(l.t, "cp1=off w1=off w2=off", l.agents())
+		for _, node := range []string{"cp1", "w1", "w2"} {
+			l.On(node, func(m *machine.Machine) { assert.False(l.t, m.HasLifeline(), node) })
+		}
 	})
 }
 

@@ -24,6 +24,7 @@ type Agent struct {
 	Started  time.Time // by our clock; zero when it does not run
 	Server   string    // its KUBERNETES_SERVICE_HOST
 	Settings map[string]string
+	CutOff   bool // its programs have cut the host off, and the Lifeline has detached them
 
 	Asked      bool // the host has an HTTP client, so the rest is known
 	Ready      bool
@@ -53,6 +54,7 @@ func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent,
 	a := &Agent{
 		Server:     r.Last("server"),
 		Settings:   map[string]string{},
+		CutOff:     r.Has("cut-off"),
 		Asked:      r.Has("response"),
 		Ready:      strings.HasPrefix(shell.Parse(response).Last("http-status"), "2"),
 		Response:   string(response),

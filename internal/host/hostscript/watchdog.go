@@ -64,7 +64,7 @@ func Arm(ctx context.Context, host remote.Runner, w Watchdog) (noStandby string,
 	if w.Fallback.Path != "" {
 		vars["standby"] = path.Join(path.Dir(w.Fallback.Path), standbyPrefix+id+".yaml")
 	}
-	reply, err := shell.Call(ctx, host, script("arm", vars, "proxies", "units", "backoff", "standby"))
+	reply, err := shell.Call(ctx, host, script("arm", vars, "proxies", "units", "backoff", "standby", "session"))
 	if err != nil {
 		return "", err
 	}

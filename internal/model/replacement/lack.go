@@ -94,6 +94,12 @@ func (r *Replacement) IsOff(node string) bool { return r.nodes[node].off != "" }
 // Serves reports whether the node's agent itself says that it carries Services.
 func (r *Replacement) Serves(node string) bool { return r.nodes[node].says == yes }
 
+// HasCutOff reports whether the node says that the agent's programs have cut it off from the network.
+func (r *Replacement) HasCutOff(node string) bool {
+	heard := r.nodes[node].heard
+	return heard != nil && heard.CutOff
+}
+
 // Lacks compares the node's agent with what is wanted, and returns the first thing that is missing.
 func (r *Replacement) Lacks(node string, want Want) Lack {
 	v, hasPod := r.nodes[node]
@@ -116,7 +122,7 @@ func (r *Replacement) Lacks(node string, want Want) Lack {
 var checksFor = map[Want][]func(judged) Lack{
 	Ready:        {judged.works},
 	Direct:       {judged.goesDirect, judged.works},
-	Serving:      {judged.isOn, judged.works, judged.hasSwitchedOn},
+	Serving:      {judged.isOn, judged.sparesNetwork, judged.works, judged.hasSwitchedOn},
 	Answering:    {judged.isOn, judged.works, judged.hasSwitchedOn, judged.hasReadOptions, judged.holdsHealthPort},
 	Reconfigured: {judged.isOn, judged.works, judged.hasSwitchedOn, judged.hasRestartedSinceOptions},
 	Harmless:     {judged.sparesRules},
@@ -163,6 +169,14 @@ func (a judged) works() Lack {
 func (a judged) isOn() Lack {
 	if a.off != "" {
 		return a.lack("does not serve Services on %s: %s", a.off)
+	}
+	return Lack{}
+}
+
+// sparesNetwork is for a run that follows one which was killed. Felix says that it is ready, also without its programs.
+func (a judged) sparesNetwork() Lack {
+	if a.HasCutOff(a.node) {
+		return a.lack("has cut the network off on %s, and its programs were detached: roll back")
 	}
 	return Lack{}
 }

@@ -50,7 +50,8 @@ type originReply struct {
 	shut      bool // there is no way into the pod's network
 }
 
-func (h Host) ask(ctx context.Context, request hostRequest) (hostReply, error) {
+// vars are the inputs of probe.sh.
+func (request hostRequest) vars() shell.Vars {
 	vars := shell.Vars{
 		"node_tries": formatTries(request.fromNode),
 		"pod_tries":  formatTries(request.fromPod),
@@ -62,7 +63,11 @@ func (h Host) ask(ctx context.Context, request hostRequest) (hostReply, error) {
 	if request.wantsListeners {
 		vars["listeners"] = "yes"
 	}
-	reply, err := shell.Call(ctx, h.Runner, shell.Script("probe", vars, code()))
+	return vars
+}
+
+func (h Host) ask(ctx context.Context, request hostRequest) (hostReply, error) {
+	reply, err := shell.Call(ctx, h.Runner, shell.Script("probe", request.vars(), code()))
 	if err == nil {
 		err = reply.Whole()
 	}

@@ -66,6 +66,9 @@ func (m *Machine) runAgent(api API) {
 			m.Replacement = NoReplacement
 		}
 	}
+	if a.ready && a.Serves && m.AgentCutsOff && m.lifeline.runs {
+		m.lifeline.fired = true
+	}
 	if a.ready && a.DeletesRules && slices.Contains(m.kernel.modes, "iptables") {
 		m.Stats.RulesDeleted++
 		m.ChangeRules((*netfiltertest.Node).Flush)
@@ -119,6 +122,9 @@ func (m *Machine) askAgent(out *output) {
 	out.line("response", encode(response))
 	if a.holdsPort || len(m.Processes()) > 0 {
 		out.line("health-port")
+	}
+	if m.lifeline.fired {
+		out.line("cut-off")
 	}
 	out.line("end")
 }

@@ -102,6 +102,7 @@ func (m *Machine) tidy(out *output, s Script) {
 		m.watchdog = watchdog{}
 		out.line("changed")
 	}
+	m.endLifeline(out)
 	if m.removeStandby() {
 		out.line("changed")
 	}

@@ -106,7 +106,10 @@ type Machine struct {
 	Floating    netip.Addr // a second address on that, if it has one
 	// AgentCannotLoad is the same for a Felix that has taken the old data plane down first, so that nothing is served.
 	AgentCannotLoad bool
-	FilterRules     string // the host's own, as iptables -S prints them
+	// AgentCutsOff is a Felix that says it is ready, and has attached programs that drop every packet. Only the firing of
+	// the lifeline is simulated: the host stays within reach, and kube-proxy's rules serve it.
+	AgentCutsOff bool
+	FilterRules  string // the host's own, as iptables -S prints them
 	// LocalhostConnections is what an iptables-mode proxy has counted of connections to NodePorts on 127.0.0.1.
 	LocalhostConnections int
 	Loss                 Loss
@@ -123,6 +126,7 @@ type Machine struct {
 	files        map[string]*file
 	dirs         map[string]string // permissions by path
 	workloads    []workload
+	lifeline     lifeline
 	kernel       kernel
 	images       []string
 	k3s          bool
@@ -235,6 +239,7 @@ func (m *Machine) Reboot() {
 		m.workloads[i].process.Synced = false
 	}
 	m.kernel, m.fence, m.watchdog, m.Kubelet = kernel{}, fence{}, watchdog{}, Running
+	m.lifeline = lifeline{}
 }
 
 // RestartKubelet gives rejected static pods another chance, and leaves containers running.

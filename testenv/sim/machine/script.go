@@ -146,6 +146,10 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 		m.tidy(&out, s)
 	case "arm":
 		m.arm(s)
+	case "lifeline":
+		m.lifeline = lifeline{runs: true}
+	case "release":
+		m.releaseLifeline(&out, s)
 	case "unit":
 		err = m.turnUnit(&out, s.vars["turn"] == "on")
 	case "restart":

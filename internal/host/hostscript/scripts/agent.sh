@@ -2,7 +2,8 @@
 # Input:  $programs and $argument, patterns for its name and for one of its arguments; $url, its health page;
 #         $directory in its container, with a file for each of $keys
 # Output: age HUNDREDTHS, server ADDRESS, setting KEY BASE64, if it runs
-#         response BASE64, which is what http_get printed; health-port, if anything answers on kube-proxy's; then "end"
+#         response BASE64, which is what http_get printed; health-port, if anything answers on kube-proxy's;
+#         cut-off, if the lifeline has fired; then "end"
 # shellcheck shell=sh disable=SC2154
 
 # find_agent sets $agent and $born. The oldest is the agent: between fork and exec, its children look like it.
@@ -34,4 +35,5 @@ if response=$(http_get "$url"); then
   echo "response $(printf %s "$response" | encode)"
   case $(http_get http://127.0.0.1:10256/healthz) in *'http-status '[1-5]*) echo health-port ;; esac
 fi
+[ ! -e "$run/lifeline/fired" ] || echo cut-off
 echo end

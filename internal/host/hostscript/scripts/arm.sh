@@ -1,6 +1,6 @@
 # Starts the watchdog, a detached shell that looks after the node when the run no longer does. An earlier one ends when
 # it sees the new $id. What that one has done stays on record.
-# Needs:  proxies.sh, units.sh, backoff.sh, standby.sh
+# Needs:  proxies.sh, units.sh, backoff.sh, standby.sh, session.sh
 # Input:  $id
 #         $path $mode $owner $content: the fallback manifest, if there is one; $unit: a unit to start in its place
 #         $replaces: the new proxy's manifest, which would hide the fallback
@@ -147,20 +147,4 @@ else
   (watch_node) </dev/null >/dev/null 2>&1 9>&- &
 fi
 
-# logind may kill all that a session leaves behind, so the watchdog moves to a scope of its own.
-leave_session() {
-  scope=kpmigrate-watchdog-$1.scope
-  busctl call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager StartTransientUnit \
-    'ssa(sv)a(sa(sv))' "$scope" fail 1 PIDs au 1 "$1" 0 || return
-  tries=50
-  until grep -qF "$scope" "/proc/$1/cgroup"; do
-    tries=$((tries - 1))
-    [ $tries -gt 0 ] || return
-    sleep 0.1
-  done
-}
-if [ -d /run/systemd/system ] && ! leave_session $! >/dev/null 2>&1; then
-  case $(busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager KillUserProcesses 2>&1) in
-    'b true') fail 'systemd gave the watchdog no scope of its own, so logind would kill it with this session' ;;
-  esac
-fi
+outlive_session watchdog $!

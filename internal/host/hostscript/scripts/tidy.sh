@@ -1,4 +1,4 @@
-# Disarms the watchdog, and removes the files of ours that the node no longer needs.
+# Disarms the watchdog and the lifeline, and removes the files of ours that the node no longer needs.
 # Needs:  standby.sh
 # Input:  $keep: the specs whose files stay; $restored: the digests of the backups that go
 # Output: "changed"
@@ -9,6 +9,7 @@ remove() {
   echo changed
 }
 remove "$run/watchdog"
+remove "$run/lifeline"
 if [ -e "$standby_record" ]; then
   remove_standby || exit
   echo changed
