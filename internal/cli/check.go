@@ -42,9 +42,6 @@ a node cannot be asked.`,
 			if check == nil {
 				return err
 			}
-			if a.markdown() != nil {
-				a.markdown().Check(*check)
-			}
 			return document(a, check, err)
 		},
 	}

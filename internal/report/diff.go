@@ -8,6 +8,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/plan"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
@@ -33,16 +34,16 @@ func (t Ticket) differences() []difference {
 		hosts := Names(labels(group))
 		before, after, rules := t.Details(group[0])
 		found = append(found, compare("the proxy on "+hosts, before, after)...)
-		found = append(found, stepDifferences(group[0].Steps(), " on "+hosts)...)
+		found = append(found, t.stepDifferences(group[0].Steps(), " on "+hosts)...)
 		// Where a proxy runs on, it writes rules that do the same, so thousands of deleted ones are no news.
 		if t.Verbose || !group[0].To.Runs() {
 			found = append(found, compare("the rules on "+group[0].Node.DisplayName(), rules, "")...)
 		}
 	}
-	return append(found, stepDifferences(slices.Concat(t.Plan.Prepare, t.Plan.Finish), "")...)
+	return append(found, t.stepDifferences(slices.Concat(t.Plan.Prepare, t.Plan.Finish), "")...)
 }
 
-func stepDifferences(steps []tasks.Step, where string) []difference {
+func (t Ticket) stepDifferences(steps []tasks.Step, where string) []difference {
 	var found []difference
 	for _, task := range netTasks(steps) {
 		description := task.Describe()
@@ -50,7 +51,12 @@ func stepDifferences(steps []tasks.Step, where string) []difference {
 			continue
 		}
 		before, after := description.Diff()
-		if _, isObject := task.(tasks.Object); isObject && after == "" && before != "" {
+		write, isObject := task.(tasks.Object)
+		deletes := isObject && after == "" && before != ""
+		// A pool's ConfigMap is some 80 lines, of which those that are news are in the difference of the proxy.
+		copiesConfig := isObject && before == "" && after != "" && write.Ref.Kind == kube.ConfigMaps &&
+			strings.HasPrefix(write.Ref.Name, layout.PoolName(""))
+		if deletes || copiesConfig && !t.Verbose {
 			found = append(found, difference{title: description.Action})
 		} else {
 			found = append(found, compare(description.Action+where, before, after)...)

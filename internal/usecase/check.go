@@ -51,8 +51,12 @@ func (s *Session) Check(ctx context.Context, since *savedcheck.File, out string)
 	if since != nil {
 		document.Since = since.Time
 	}
-	s.Text.Cluster(document.Cluster)
-	s.Text.Check(document)
+	if s.Markdown != nil {
+		s.Markdown.Check(document)
+	} else {
+		s.Text.Cluster(document.Cluster)
+		s.Text.Check(document)
+	}
 	if out != "" {
 		file := savedcheck.New(savedcheck.Cluster{ID: w.ID, Address: s.address(w)}, w.Now)
 		for _, node := range checked {

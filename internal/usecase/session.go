@@ -32,7 +32,7 @@ var (
 // Console is how a use case talks to the operator.
 type Console struct {
 	Text, Errs report.Printer   // for results, and for progress
-	Markdown   *report.Markdown // takes the place of Text for a plan, if set
+	Markdown   *report.Markdown // takes the place of Text for a plan or a check, if set
 	Verbose    bool
 	Screen     *report.Screen
 	Log        *slog.Logger
