@@ -138,6 +138,9 @@ func TestACanaryThatTheInventoryHasDroppedIsNotToBeFinished(t *testing.T) {
 		l.settings = nil
 		assert.Nil(l.t, l.found("change-begun"), "no run would give the setting to the others")
 		l.idle("run")
+		require.NotNil(l.t, l.found("undeclared-setting"))
+		l.must("run --prune")
+		assert.Equal(l.t, []kube.Ref{installers()}, l.Refs(kube.DaemonSets))
 	})
 }
 

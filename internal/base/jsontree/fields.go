@@ -40,6 +40,8 @@ func CheckFields(t reflect.Type, value, running any, at string) error {
 	given, isObject := value.(object)
 	items, isList := value.([]any)
 	switch fields := FieldsOf(t); {
+	case value == nil:
+		// A null removes a field of any type, also one such as a Duration, whose own decoder refuses it.
 	case isObject && fields != nil:
 		running, _ := running.(object)
 		for _, key := range slices.Sorted(maps.Keys(given)) {

@@ -120,6 +120,14 @@ func TestConfig(t *testing.T) {
 	require.ErrorContains(t, err, `"--resource-container" has no known field`)
 }
 
+func TestNullResetsADuration(t *testing.T) {
+	changed, err := load(t, "daemonset-plain").With(config(`{"configSyncPeriod":"9m"}`))
+	require.NoError(t, err)
+	reset, err := changed.With(config(`{"configSyncPeriod":null}`))
+	require.NoError(t, err)
+	assert.Equal(t, Fields{"configSyncPeriod": []byte(`"9m"`)}, ChangedFields(changed, reset))
+}
+
 func TestBadOverrides(t *testing.T) {
 	s := load(t, "daemonset-plain")
 	for reason, o := range map[string]Overrides{

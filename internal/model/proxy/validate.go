@@ -42,10 +42,10 @@ func CheckConfig(config json.RawMessage) error {
 // checkChanges refuses fields that are not the inventory's to set, and values at which kube-proxy would exit.
 func checkChanges(before, after values, version string) error {
 	err := checkFields(before, after, version)
-	if err != nil || checkTogether(before) != nil {
+	if err != nil || checkTogether(before, version) != nil {
 		return err // a rule that the running proxy breaks does not hold in its version
 	}
-	return checkTogether(after)
+	return checkTogether(after, version)
 }
 
 func checkFields(before, after values, version string) error {
@@ -72,7 +72,7 @@ func checkFields(before, after values, version string) error {
 }
 
 // checkTogether holds the rules that concern more than one value.
-func checkTogether(v values) error {
+func checkTogether(v values, version string) error {
 	shortest := v["mode"] + ".minSyncPeriod"
 	longest := v["mode"] + ".syncPeriod"
 	minimum, _ := time.ParseDuration(v[shortest]) // unset is zero
@@ -83,12 +83,13 @@ func checkTogether(v values) error {
 	}
 	interfaceField := interfaceFields[v["detectLocalMode"]]
 	addresses := v.list("nodePortAddresses")
+	mixesPrimary := slices.Contains(addresses, "primary") && slices.ContainsFunc(addresses, isCIDR)
 	switch {
 	case maximum > 0 && minimum > maximum:
 		return fmt.Errorf("%s (%s) must not be longer than %s (%s): set both", shortest, minimum, longest, maximum)
 	case interfaceField != "" && v[interfaceField] == "":
 		return fmt.Errorf("detectLocalMode %s needs %s", v["detectLocalMode"], interfaceField)
-	case slices.Contains(addresses, "primary") && slices.ContainsFunc(addresses, isCIDR):
+	case mixesPrimary && skew.OlderThan(version, loopbackKeywordsSince):
 		return errors.New(`nodePortAddresses takes either "primary" or CIDRs`)
 	}
 	return nil
