@@ -60,7 +60,7 @@ func (l *lab) awaitRoute(p route) {
 
 func TestRealCalicoKeepsEveryWayInAndNoApplicationNotices(t *testing.T) {
 	l := openShop(calicoLab(t))
-	web := l.webPodOn("w1")
+	web := l.webPodOnW1()
 	opened := l.passiveOpens(web)
 	ownPorts := l.healthChecks(10256)
 	saved := filepath.Join(t.TempDir(), "before.json")
@@ -114,7 +114,7 @@ func TestRealCalicoLosesWhatThePlanForesees(t *testing.T) {
   ingress: [{from: [{ipBlock: {cidr: 10.244.0.0/16}}, {ipBlock: {cidr: 10.77.0.0/24, except: [10.77.0.1/32]}}]}]}}`)
 	l.create(serviceNamed("local", fmt.Sprintf("type: NodePort, internalTrafficPolicy: Local, ports: [{port: 8080, nodePort: %d}]", localPort)))
 	l.create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: local, labels: {kubernetes.io/service-name: local}},
-  addressType: IPv4, endpoints: [{addresses: [` + l.webPodOn("w1").Status.PodIP + `], nodeName: w1}], ports: [{port: 8080}]}`)
+  addressType: IPv4, endpoints: [{addresses: [` + l.webPodOnW1().Status.PodIP + `], nodeName: w1}], ports: [{port: 8080}]}`)
 	l.addAddress("w2", second)
 
 	losses := []struct {

@@ -44,14 +44,15 @@ func openShop(base *lab) shopLab {
 	l.addBalancer("cart", "192.0.2.7", "allocateLoadBalancerNodePorts: false")
 	l.addBalancer("ingress", "192.0.2.9", "externalTrafficPolicy: Local")
 	l.addBalancer("admin", "192.0.2.10", "allocateLoadBalancerNodePorts: false, loadBalancerSourceRanges: [198.51.100.0/24]")
-	web := l.webPodOn("w1")
+	web := l.webPodOnW1()
 	self := discoveryv1.Endpoint{Addresses: []string{web.Status.PodIP}, NodeName: new("w1"), TargetRef: &corev1.ObjectReference{Kind: "Pod", Name: web.Name}}
 	l.must(l.addServiceTo("single", "", 8080, []discoveryv1.Endpoint{self}))
 	l.awaitCheck()
 	return l
 }
 
-func (l *lab) webPodOn(node string) corev1.Pod {
+func (l *lab) webPodOnW1() corev1.Pod {
+	const node = "w1"
 	l.t.Helper()
 	list := func() []corev1.Pod {
 		pods, err := l.Client.CoreV1().Pods(metav1.NamespaceDefault).List(l.ctx, metav1.ListOptions{LabelSelector: "app=web", FieldSelector: "spec.nodeName=" + node})

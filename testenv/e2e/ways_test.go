@@ -151,7 +151,7 @@ func TestOneServiceOfAThousandIsNamed(t *testing.T) {
 
 func TestNoApplicationAcceptsAConnection(t *testing.T) {
 	l := newShopLab(t)
-	web := l.webPodOn("w1")
+	web := l.webPodOnW1()
 	opened := l.passiveOpens(web)
 	l.succeeds("status")
 	l.succeeds("plan", "--to", static)

@@ -52,7 +52,7 @@ func (d distantAPI) RoundTrip(request *http.Request) (response *http.Response, e
 	if request.Method != http.MethodGet && strings.Contains(request.URL.Path, "/leases") {
 		d.link.locked.Store(true)
 	}
-	d.link.cross(func() { response, err = d.near.RoundTrip(request) })
+	d.link.cross(func() { response, err = d.near.RoundTrip(request) }) //nolint:bodyclose // the caller closes it
 	return response, err
 }
 
