@@ -8,6 +8,8 @@ import (
 	"net"
 	"path/filepath"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,14 +40,26 @@ func (l *lab) connects(p route) bool {
 	return err == nil && conn.Close() == nil
 }
 
+// countConnections makes the tries side by side, so that their time-outs do not add up.
+func (l *lab) countConnections(p route, tries int) int {
+	var connected atomic.Int64
+	var group sync.WaitGroup
+	for range tries {
+		group.Go(func() {
+			if l.connects(p) {
+				connected.Add(1)
+			}
+		})
+		time.Sleep(50 * time.Millisecond) // the back ends' backlog is 9
+	}
+	group.Wait()
+	return int(connected.Load())
+}
+
 // alwaysConnects tries often enough to meet each of three endpoints.
 func (l *lab) alwaysConnects(p route) bool {
-	for range 12 {
-		if !l.connects(p) {
-			return false
-		}
-	}
-	return true
+	const tries = 12
+	return l.countConnections(p, tries) == tries
 }
 
 func (l *lab) awaitRoute(p route) {
@@ -116,6 +130,10 @@ func TestRealCalicoLosesWhatThePlanForesees(t *testing.T) {
 	l.create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: local, labels: {kubernetes.io/service-name: local}},
   addressType: IPv4, endpoints: [{addresses: [` + l.webPodOnW1().Status.PodIP + `], nodeName: w1}], ports: [{port: 8080}]}`)
 	l.addAddress("w2", second)
+	// The kernel's count of connections to 127.0.0.1 outlives the proxy, and would have the next test's plan refused.
+	// This is NFNL_MSG_ACCT_GET_CTRZERO, as a dump.
+	const zeroCounters = `perl -e 'socket(S, 16, 3, 12) or die; send(S, pack("LSSLLL", 20, 0x702, 0x301, 1, 0, 0), 0); recv(S, $r, 65536, 0)'`
+	t.Cleanup(func() { l.sh("w1", zeroCounters) })
 
 	losses := []struct {
 		feature, names string
@@ -136,14 +154,22 @@ func TestRealCalicoLosesWhatThePlanForesees(t *testing.T) {
 	l.succeeds("check", "--out", saved)
 	l.succeeds("run", switchover(allowProbe, "--allow=broken-services=default/guarded,default/local,secondary-node-port", "--allow=localhost-nodeports")...)
 	for _, loss := range losses {
-		assert.False(t, l.connects(loss.route), "%s is not lost", loss.feature)
+		const tries = 30
+		connected := l.countConnections(loss.route, tries)
+		t.Logf("%s: %d of %d connections", loss.feature, connected, tries)
+		if loss.feature == "peer-addresses" { // some endpoints are still reached
+			assert.Less(t, connected, tries, "%s is not lost", loss.feature)
+		} else {
+			assert.Zero(t, connected, "%s is not lost", loss.feature)
+		}
 	}
 	for _, kept := range []route{{"cp1", l.Address("w1"), guardedPort}, {outside, l.Address("w1"), localPort}, {outside, second, cluster.WebNodePort}} {
 		assert.True(t, l.alwaysConnects(kept), "%+v", kept)
 	}
 
 	l.part("check sees them too, although the nodes balance their own connections", func(l *lab) {
-		l.fails("check", "--since", saved).says("default/guarded", "default/local", "from outside")
+		l.fails("check", "--since", saved).says(
+			"node-port "+l.Address("w1")+":30082 from outside", "node-port "+l.Address("w2")+":30083 from outside")
 	})
 
 	l.succeeds("rollback")
@@ -203,7 +229,7 @@ func TestRealCalicoFoolsNoProbeFromOutside(t *testing.T) {
 	l.awaitRoute(fromOutside)
 	felix, proxies := l.felixSpec(), l.proxies()
 
-	l.fails("run", switchover()...).says("default/guarded", "from outside")
+	l.fails("run", switchover()...).says("stopped working: default/guarded (node-port", ":30082) from outside does not answer")
 	assert.Equal(t, proxies, l.proxies())
 	l.usesEBPF(false)
 	assert.True(t, l.alwaysConnects(fromOutside))
