@@ -304,6 +304,24 @@ func TestHealthPortsPassToTheirNewHolder(t *testing.T) {
 	}
 }
 
+func TestARollbackWaitsForTheProxysOwnHealthPort(t *testing.T) {
+	for name, install := range map[string]func(*sim.World){"Calico": (*sim.World).InstallCalico, "Cilium": (*sim.World).InstallIdleCilium} {
+		t.Run(name, func(t *testing.T) {
+			within(t, sim.Options{Workers: 1}, func(l *lab) {
+				installed(install)(l)
+				l.Apply(cartService("type: LoadBalancer, ports: [{port: 443}]"))
+				l.must(switchOver)
+				back := l.must("rollback --yes")
+				assert.Contains(l.t, back.log(), "pass each health port")
+				assert.NotContains(l.t, back.log(), "10256")
+				for _, node := range []string{"cp1", "w1"} {
+					l.On(node, func(m *machine.Machine) { assert.True(l.t, m.AnswersHealthPort(), node) })
+				}
+			})
+		})
+	}
+}
+
 func TestAKillLeavesNoServiceOfOurs(t *testing.T) {
 	killAtTheService := func(l *lab, command string) {
 		o := l.tryWith(l.t.Context(), func(write sim.Write) error {

@@ -3,6 +3,7 @@ package machine
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 )
@@ -12,6 +13,8 @@ import (
 type healthChecks struct {
 	holder                 string // a process, or empty
 	proxyTried, agentTried string // which process tried last, and among how many Services
+	// proxyRetriesAt is when a proxy that has found port 10256 taken by the agent tries it again.
+	proxyRetriesAt time.Duration
 }
 
 func (m *Machine) passHealthChecks(api API) {
@@ -27,6 +30,9 @@ func (m *Machine) passHealthChecks(api API) {
 		agent = "agent without a pod"
 	}
 	h := &m.healthChecks
+	if m.agent.holdsPort && proxy != "" {
+		h.proxyRetriesAt = m.now + 5*time.Second
+	}
 	if h.holder != proxy && h.holder != agent {
 		h.holder = ""
 	}
@@ -53,7 +59,7 @@ func (m *Machine) listeners(out *output, api API) {
 			out.line("listens", fmt.Sprintf("%04X", port))
 		}
 	}
-	if m.agent.holdsPort || len(m.Processes()) > 0 {
+	if m.AnswersHealthPort() {
 		out.line("listens", fmt.Sprintf("%04X", 10256))
 	}
 	out.line("end")

@@ -103,5 +103,6 @@ func (m *Machine) ServesNodePorts(address netip.Addr) bool {
 // AnswersHealthPort reports whether the proxy or a replacement holds port 10256.
 func (m *Machine) AnswersHealthPort() bool {
 	podless := m.agent.pod == "" && m.Replacement == WorkingReplacement
-	return len(m.Processes()) > 0 || m.agent.holdsPort || podless
+	proxyHolds := len(m.Processes()) > 0 && m.now >= m.healthChecks.proxyRetriesAt
+	return proxyHolds || m.agent.holdsPort || podless
 }
