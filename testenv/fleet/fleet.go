@@ -215,7 +215,7 @@ type Census struct {
 	Static, DaemonSet        int // proxies that run now
 	Starts                   int // of proxies, the first included
 	Overlaps                 int // hosts that ever ran two at once
-	Fallbacks                int // proxies that a watchdog started while the tool was held up, and that the tool took back
+	Fallbacks                int // proxies that a watchdog started while the tool was held up
 	Logins                   int
 	ShellPods, MostShellPods int // of --via-pods: now, and at once
 	// RoundTrips is the most that one connection needed between its login and its last answer. Only connections with

@@ -45,10 +45,10 @@ type host struct {
 	pods  map[string]*corev1.Pod // by name
 	gone  map[types.UID]bool
 
-	work                          sync.Mutex
-	machine                       *machine.Machine
-	behind                        bool // a request failed, and is to be made again
-	logins, fallbacks, roundTrips int
+	work               sync.Mutex
+	machine            *machine.Machine
+	behind             bool // a request failed, and is to be made again
+	logins, roundTrips int
 }
 
 func (f *Fleet) newHost(name string) *host {
@@ -132,11 +132,7 @@ func (h *host) run(script string) ([]byte, error) {
 	defer h.work.Unlock()
 	defer signal(h.wake)
 	h.sync()
-	parsed := machine.Parse(script)
-	if parsed.Operation == "withdraw" {
-		h.fallbacks++
-	}
-	return h.machine.Run(h.fleet.life, kubelet{h}, parsed)
+	return h.machine.Run(h.fleet.life, kubelet{h}, machine.Parse(script))
 }
 
 func (h *host) settled() bool {
@@ -161,7 +157,7 @@ func (h *host) count(c *Census) {
 	}
 	c.Starts += h.machine.Stats.Starts
 	c.Logins += h.logins
-	c.Fallbacks += h.fallbacks
+	c.Fallbacks += h.machine.Stats.Fallbacks
 	c.RoundTrips = max(c.RoundTrips, h.roundTrips)
 }
 

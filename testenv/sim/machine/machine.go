@@ -82,6 +82,7 @@ const (
 // Stats is what the host's proxies went through.
 type Stats struct {
 	Starts       int
+	Fallbacks    int // manifests that the watchdog has installed
 	MostAtOnce   int
 	Unserved     time.Duration // in total, without a synced proxy
 	LongestGap   time.Duration

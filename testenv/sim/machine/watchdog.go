@@ -156,6 +156,7 @@ func (m *Machine) startFallback() {
 	m.forget(new(output))
 	if !m.DiskFull && m.isDir(path.Dir(fallback.Path)) {
 		m.Put(fallback)
+		m.Stats.Fallbacks++
 	}
 }
 
