@@ -69,7 +69,7 @@ func (s *Session) continueRun(ctx context.Context, r *Invocation, open *record.R
 	// The variables come from the cluster, so they pass the same filter as on their way there.
 	kept, _ := variables.Stored(earlier.Variables)
 	kept = variables.NotSetBy(kept, s.Variables)
-	flags, acceptedEveryLoss := withoutBlanketConsent(earlier.AllFlags())
+	flags, acceptedEveryLoss := earlier.AllFlags().WithoutBlanketConsent()
 	if err := r.inherit(open, flags, kept); err != nil {
 		return err
 	}
@@ -99,21 +99,6 @@ func (s *Session) continueRun(ctx context.Context, r *Invocation, open *record.R
 	}
 	r.goingOn = strings.Join(append([]string{r.goingOn}, remarks...), ". ")
 	return nil
-}
-
-// withoutBlanketConsent drops the bare --allow broken-services. It turns every check of Services off, which whoever
-// continues the run must choose again.
-func withoutBlanketConsent(flags request.Flags) (rest request.Flags, dropped bool) {
-	if !slices.Contains(flags["allow"], request.TrapBrokenServices) {
-		return flags, false
-	}
-	rest = flags.Where(func(flag request.Flag) bool { return flag.Name != "allow" })
-	for _, allowed := range flags["allow"] {
-		if allowed != request.TrapBrokenServices {
-			rest["allow"] = append(rest["allow"], allowed)
-		}
-	}
-	return rest, true
 }
 
 // inherit lays the command line over flags of the unfinished run.

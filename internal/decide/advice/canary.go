@@ -7,7 +7,6 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
-	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
@@ -58,11 +57,8 @@ func finishingArgs(asked *record.Asked) []string {
 	if asked == nil {
 		return nil
 	}
-	flags := asked.AllFlags().Where(func(flag request.Flag) bool { return flag.Name != "deadline" })
-	flags["allow"] = slices.DeleteFunc(slices.Clone(flags["allow"]), func(name string) bool { return name == request.TrapBrokenServices })
-	if len(flags["allow"]) == 0 {
-		delete(flags, "allow")
-	}
+	flags, _ := asked.AllFlags().WithoutBlanketConsent()
+	delete(flags, "deadline")
 	// The variables come from the cluster, so they pass the same filter as on their way there.
 	kept, _ := variables.Stored(asked.Variables)
 	shown, _ := variables.Printed(kept, true)

@@ -95,6 +95,20 @@ func (f Flags) Withheld() Flags {
 	return f.Where(func(flag Flag) bool { return flag.Secret && slices.Contains(f[flag.Name], Masked) })
 }
 
+// WithoutBlanketConsent drops the bare --allow broken-services. It turns every check of Services off, which whoever
+// continues a run or finishes a canary must choose again.
+func (f Flags) WithoutBlanketConsent() (rest Flags, dropped bool) {
+	rest = Flags{}
+	maps.Copy(rest, f)
+	delete(rest, "allow")
+	for _, allowed := range f["allow"] {
+		if allowed != TrapBrokenServices {
+			rest["allow"] = append(rest["allow"], allowed)
+		}
+	}
+	return rest, slices.Contains(f["allow"], TrapBrokenServices)
+}
+
 // Where returns the flags whose rows pass a test.
 func (f Flags) Where(keep func(Flag) bool) Flags {
 	kept := Flags{}
