@@ -18,7 +18,8 @@ func (s *Session) preparePods(ctx context.Context, r *Invocation) error {
 	return s.keepPods(ctx)
 }
 
-// keepPods is for a command that comes back to its nodes. Any other has no more than --forks pods at once.
+// keepPods lets each node keep its pod until the command ends, as far as there is room. That is for a command that comes
+// back to its nodes, such as run. One that does not, such as status, has no more than --forks pods at once.
 func (s *Session) keepPods(ctx context.Context) error {
 	if s.Pods == nil {
 		return nil

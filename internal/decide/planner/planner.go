@@ -113,9 +113,10 @@ func driftsWithoutSteps(b *basis.Basis, found finding.List) bool {
 }
 
 // Review returns the plan of a command that is about to print or run it. It adds what depends on that moment, and what
-// the plan does to connections. again writes the command with more flags.
-func (r Result) Review(m preflight.Moment, again func(flags ...string) string) *plan.Plan {
-	found := slices.Concat(r.Plan.Findings, preflight.CheckMoment(r.Basis, r.Plan, m))
+// the plan does to connections. advice is printed ahead of the plan's own findings, and again writes the command with
+// more flags.
+func (r Result) Review(m preflight.Moment, advice finding.List, again func(flags ...string) string) *plan.Plan {
+	found := slices.Concat(advice, r.Plan.Findings, preflight.CheckMoment(r.Basis, r.Plan, m))
 	if m.WrongCluster != nil {
 		found = m.WrongCluster // all else is about a cluster that was not meant
 	}

@@ -28,7 +28,7 @@ func findings(arrange func(world), options request.Request) string {
 	w := sketch.Kubeadm()
 	arrange(w)
 	var text strings.Builder
-	planned := planner.ForRun(w.World, options, "run").Review(preflight.Moment{DryRun: true}, func(...string) string { return "" })
+	planned := planner.ForRun(w.World, options, "run").Review(preflight.Moment{DryRun: true}, nil, func(...string) string { return "" })
 	for _, f := range planned.Findings {
 		fmt.Fprintln(&text, f.Level, f.Hosts, f.Text)
 	}
