@@ -62,7 +62,8 @@ func when(applies bool, list steps) steps {
 	return list
 }
 
-// independent marks steps on which a check that follows does not depend, so that it may run beside them.
+// independent lets the check that follows these steps begin beside them, which saves the turn a round trip. The look at a
+// node's other pods, for example, needs nothing from the check of its kubelet.
 func independent(list steps) steps {
 	for i := range list {
 		list[i].Independent = true

@@ -42,7 +42,8 @@ func (m move) stopProxy() steps {
 	return list
 }
 
-// startProxy starts whatever the node should run. Where the label starts nothing, it comes last.
+// startProxy starts whatever the node should run. Where the label starts nothing, it comes last, and the
+// check of the new proxy need not wait for it.
 func (m move) startProxy() (list steps) {
 	for _, f := range forms() {
 		list = append(list, when(f.runs(m.To), f.start(m))...)

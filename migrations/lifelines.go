@@ -22,7 +22,8 @@ func endLifelines(nodes []string, unlessFired bool) steps {
 }
 
 // landmarks gives each node the kubelets of the next two, and then an API server. A lifeline stops at the first that
-// answers, so a large cluster's nodes do not all turn to one machine. The API is for a firewall between the nodes.
+// answers, so a large cluster's nodes do not all turn to one machine. The API server is there in case a firewall keeps
+// the nodes from each other's kubelets.
 func landmarks(w *facts.World) map[string][]probe.Try {
 	const kubeletPort, neighbours = 10250, 2
 	var servers []ways.Endpoint

@@ -184,7 +184,7 @@ func (s *switchover) switchAllOn() steps {
 	}
 	proof := slices.Concat(s.await(serving, "its pods stay ready while it restarts"), s.probeAfter(nodes, why), endLifelines(guarded, true))
 	undo = slices.Concat(undo, endLifelines(guarded, false))
-	// An attempt that has made the write had started its lifelines, and new ones would forget that those have fired.
+	// With nothing left to write, an earlier attempt has started lifelines already. New ones would forget if those have fired.
 	start := when(len(write) > 0, s.startLifelines(guarded))
 	return slices.Concat(s.probeBefore(nodes), start, write, undoneBy(proof, undo))
 }

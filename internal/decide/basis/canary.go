@@ -18,7 +18,7 @@ import (
 type Begun struct {
 	Run        *record.Run // the last run that carried it on
 	Done, Left []*facts.Node
-	canFinish  bool
+	canFinish  bool // a flag asked for the change, or the inventory still declares it
 	// lacks reports whether a node is as the changed ones were before.
 	lacks func(layout.Node) bool
 }
@@ -71,16 +71,16 @@ func (b *Basis) progress(run *record.Run, earlier []*record.Run) Begun {
 	begun := Begun{Run: run, canFinish: slices.ContainsFunc(settings, stillAsked)}
 	begun.lacks = func(n layout.Node) bool {
 		asAtStart := func(start layout.Node) bool { return b.agree(n, start, settings) }
-		return !b.agree(n, meant(canary), settings) && slices.ContainsFunc(starts, asAtStart)
+		return !b.agree(n, asRepaired(canary), settings) && slices.ContainsFunc(starts, asAtStart)
 	}
 	for _, n := range b.World.Nodes {
 		_, missedIt := b.World.Record.Wanted.Behind[n.Name]
 		joinedSince := n.Object.CreationTimestamp.After(run.Started)
 		switch {
 		case n.LeftAlone() || !DeclaredAlike(n, canary):
-		case b.agree(meant(n), meant(canary), settings):
+		case b.agree(asRepaired(n), asRepaired(canary), settings):
 			begun.Done = append(begun.Done, n)
-		case begun.lacks(meant(n)) && !n.PassedOver() && !missedIt && !joinedSince:
+		case begun.lacks(asRepaired(n)) && !n.PassedOver() && !missedIt && !joinedSince:
 			begun.Left = append(begun.Left, n)
 		}
 	}
@@ -92,10 +92,10 @@ func (b *Basis) canaryOf(run *record.Run) (*facts.Node, []string) {
 	sound := func(n layout.Node) bool { return n.State.Runs() || n.State == layout.None }
 	for _, n := range b.World.Nodes {
 		start, touched := b.startIn(run, n)
-		if !touched || !sound(start) || !sound(meant(n)) {
+		if !touched || !sound(start) || !sound(asRepaired(n)) {
 			continue
 		}
-		settings := slices.DeleteFunc(b.differing(start, meant(n)), func(setting string) bool { return !b.standsBy(run, setting) })
+		settings := slices.DeleteFunc(b.differing(start, asRepaired(n)), func(setting string) bool { return !b.isStillOwnChange(run, setting) })
 		// Only the weightiest change counts. A node that is upgraded meanwhile still lacks the new form or mode.
 		for _, weighty := range []string{record.SettingState, record.SettingMode} {
 			if slices.Contains(settings, weighty) {
@@ -109,9 +109,9 @@ func (b *Basis) canaryOf(run *record.Run) (*facts.Node, []string) {
 	return nil, nil
 }
 
-// meant is a node as a repair would leave it. A canary whose proxy has broken, or to which an upgrade has added the
+// asRepaired is a node as a repair would leave it. A canary whose proxy has broken, or to which an upgrade has added the
 // installer's, is still a canary. Otherwise its repair would take the nodes for ones that are meant to differ.
-func meant(n *facts.Node) layout.Node {
+func asRepaired(n *facts.Node) layout.Node {
 	node := n.Mended()
 	labelled := layout.State(n.Labels.Slot)
 	switch {
@@ -131,9 +131,9 @@ func (b *Basis) startIn(run *record.Run, n *facts.Node) (start layout.Node, touc
 	return start, touched
 }
 
-// standsBy reports whether a setting of a canary is still the run's own change. It is not once a later run has set it,
+// isStillOwnChange reports whether a setting of a canary is still the run's own change. It is not once a later run has set it,
 // nor if it only came with a new mode, as nodePortAddresses does with nftables.
-func (b *Basis) standsBy(run *record.Run, setting string) bool {
+func (b *Basis) isStillOwnChange(run *record.Run, setting string) bool {
 	setter := b.World.Record.Wanted.SetBy[setting]
 	last := b.World.Record.Find(setter.Run)
 	if last != nil && last.Number > run.Number && last.InEffect() && !last.Outcome.Unfinished() {

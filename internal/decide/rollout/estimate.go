@@ -38,7 +38,8 @@ func TimesFrom(stored record.Record, s Schedule, planned *plan.Plan) Times {
 	for _, run := range stored.Runs {
 		for _, attempt := range run.Attempts {
 			for sort, seconds := range attempt.Turns {
-				t.usual[sort], t.timed[sort] = time.Duration(seconds*float64(time.Second)), true
+				t.usual[sort] = time.Duration(seconds * float64(time.Second))
+				t.timed[sort] = true
 			}
 		}
 	}
