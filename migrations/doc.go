@@ -62,7 +62,8 @@
 //   - slot: the value of the Node label kpmigrate.io/proxy, which decides which DaemonSet runs there.
 //   - spec: a proxy's image, command and configuration, whatever its form. Its ID is a hash of these.
 //   - stand-by: a hidden copy of the fallback, which starts if the node reboots in mid-handover.
-//   - switch: an installer's own setting that stops it from re-creating kube-proxy. A switchover turns a replacement on or off.
+//   - switch: an installer's own setting that stops it from re-creating kube-proxy.
+//   - switchover: the steps that enable a replacement, such as Calico's eBPF mode, or disable it.
 //   - transit: the pool by way of which nodes go when the installer's own proxy changes. The installer adopts its pods.
 //   - turn: the time in which a run carries out one node's runbook. Only staging may come before it.
 //   - unit: the systemd unit that runs a proxy, or k3s's or RKE2's, which must restart to turn its proxy on or off.

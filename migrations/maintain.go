@@ -11,7 +11,7 @@ import (
 // maintain looks after a node whose proxy stays as it is.
 func maintain(m move) []plan.Phase {
 	return []plan.Phase{
-		settled(m.labelNew(), m.switchAgentOn(), m.updateIdleManifests(), m.cleanOldMode(), m.finishInterruptedRun(), m.verifyMended(), m.recheck()),
+		settled(m.labelNew(), m.enableAgent(), m.updateIdleManifests(), m.cleanOldMode(), m.finishInterruptedRun(), m.verifyMended(), m.recheck()),
 	}
 }
 

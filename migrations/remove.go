@@ -21,9 +21,9 @@ func remove(m move) []plan.Phase {
 		ahead(m.drainIPVSForRemoval()).
 			then(m.checkReplacement(), m.checkKubelet(), m.cordon(), m.drain(), m.startProbePod(), m.probeBefore(), m.armForRemoval()).
 			undo(m.abandon()),
-		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.switchAgentOn(), m.passHealthPorts(),
+		do(m.removeIdleManifests(), m.stopProxy(), m.awaitOldProxyGone(), m.runHook(), m.enableAgent(), m.passHealthPorts(),
 			m.cleanAllRules(), m.verify(), m.disarmAfterRemoval()).
-			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.switchAgentOff(), m.returnHealthPorts()),
+			undo(m.hookStays(), m.spareRules(), m.startRemovedProxy(), m.disableAgent(), m.returnHealthPorts()),
 		settled(m.labelNew(), m.writeIdleManifests(), m.tidyUp(), m.uncordon()),
 	}
 }
@@ -36,7 +36,7 @@ func (m move) agent(want replacement.Want, restart bool, why string) steps {
 }
 
 func (m move) checkReplacement() steps {
-	return when(!m.hooks() && !m.SwitchesOn(), m.awaitReplacement())
+	return when(!m.hooks() && !m.EnablesAgent(), m.awaitReplacement())
 }
 
 func (m move) awaitReplacement() steps {
@@ -51,16 +51,16 @@ func (m move) runHook() steps {
 		return nil
 	}
 	hook := tasks.Hook{Flag: "--node-hook", Command: m.Request.NodeHook, Timeout: hookTimeout}
-	return slices.Concat(step(hook, "as asked"), when(!m.SwitchesOn(), m.awaitReplacement()))
+	return slices.Concat(step(hook, "as asked"), when(!m.EnablesAgent(), m.awaitReplacement()))
 }
 
 func (m move) hookStays() steps {
 	return when(m.hooks(), step(tasks.HookStays{}, "only you know what it did"))
 }
 
-// switchAgentOn comes after the proxy has gone, since an agent that moves node by node tries the health port only once.
-func (m move) switchAgentOn() steps {
-	if !m.SwitchesOn() && !m.freesHealthPort() {
+// enableAgent comes after the proxy has gone, since an agent that moves node by node tries the health port only once.
+func (m move) enableAgent() steps {
+	if !m.EnablesAgent() && !m.freesHealthPort() {
 		return nil
 	}
 	return slices.Concat(when(m.Selects(), step(tasks.Select{On: true}, "the agent's next pod then replaces kube-proxy")),
@@ -74,7 +74,7 @@ func (m move) freesHealthPort() bool {
 	return m.World.Replacement.Has(replacement.Override) && m.World.Replacement.AnswersHealthPort
 }
 
-func (m move) switchAgentOff() steps {
+func (m move) disableAgent() steps {
 	if !m.Selects() || !m.putsBack() {
 		return nil
 	}

@@ -56,7 +56,7 @@ func (s *switchover) prepare() steps {
 	if !s.r.Has(replacement.Serve) {
 		return nil
 	}
-	return slices.Concat(s.giveAddress(), s.switchAllOn(), s.openOverride(), s.spareRules())
+	return slices.Concat(s.giveAddress(), s.enableEverywhere(), s.openOverride(), s.spareRules())
 }
 
 // finish comes after the last node, and so switches nothing off before every proxy has synced.
@@ -64,7 +64,7 @@ func (s *switchover) finish() steps {
 	if !s.r.Has(replacement.Serve) {
 		return s.returnHealthPorts(s.restoredNodes())
 	}
-	return slices.Concat(s.switchOff(), s.settle())
+	return slices.Concat(s.disable(), s.settle())
 }
 
 // set writes those controls of the roles that differ, or of all roles, with one write for each object.
@@ -153,8 +153,8 @@ func (s *switchover) giveAddress() steps {
 	return slices.Concat(write, undoneBy(restart, undo))
 }
 
-// switchAllOn is for Calico. With VXLAN, about half of all connections fail for as long as its nodes differ.
-func (s *switchover) switchAllOn() steps {
+// enableEverywhere is for Calico. With VXLAN, about half of all connections fail for as long as its nodes differ.
+func (s *switchover) enableEverywhere() steps {
 	if !s.goal.Switchover.Enables || s.r.Has(replacement.Override) {
 		return nil
 	}
@@ -167,7 +167,7 @@ func (s *switchover) switchAllOn() steps {
 	}
 	nodes := s.agents(everyNode)
 	why := "if it fails, it is switched off again"
-	undo := s.aside().switchBack(nodes)
+	undo := s.aside().disableAgain(nodes)
 	if len(undo) == 0 {
 		why = "Services depend on it"
 	}
@@ -189,8 +189,8 @@ func (s *switchover) switchAllOn() steps {
 	return slices.Concat(s.probeBefore(nodes), start, write, undoneBy(proof, undo))
 }
 
-// switchBack undoes switchAllOn, as long as every node still has its proxy.
-func (s *switchover) switchBack(nodes []string) steps {
+// disableAgain undoes enableEverywhere, as long as every node still has its proxy.
+func (s *switchover) disableAgain(nodes []string) steps {
 	without := func(n *facts.Node) bool { return n.State == layout.None || n.Labels.Slot == layout.SlotOff }
 	if slices.ContainsFunc(s.World.Nodes, without) || s.r.IsSet(s.goal.Switchover.Start, replacement.Serve) {
 		return nil
@@ -246,9 +246,9 @@ func (s *switchover) stopCleanUp(nodes []string) steps {
 		step(tasks.Agents{Name: s.r.Name, Want: replacement.Harmless, Nodes: nodes, Restart: true}, "it reads that setting when it starts")...)
 }
 
-// switchOff leaves Services to the proxies. Felix's clean-up may return only in the same write as the switch, or in
+// disable leaves Services to the proxies. Felix's clean-up may return only in the same write as the switch, or in
 // settle: any earlier, and it would delete the rules of the proxies that are about to take over.
-func (s *switchover) switchOff() steps {
+func (s *switchover) disable() steps {
 	if !s.goal.Switchover.Disables {
 		return s.returnHealthPorts(s.restoredNodes())
 	}
@@ -266,7 +266,7 @@ func (s *switchover) switchOff() steps {
 	if s.Earlier != nil {
 		takers = s.agents(hasProxy) // an attempt may have been killed after the agents let go of the ports
 	}
-	// A run that was killed in switchAllOn has left its lifelines.
+	// A run that was killed in enableEverywhere has left its lifelines.
 	strays := when(!s.r.Has(replacement.Override), endLifelines(s.agents(hasProxy), false))
 	return slices.Concat(s.probeBefore(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
 		s.awaitOff(nodes, why), strays, s.returnHealthPorts(takers), s.probeAfter(nodes, "kube-proxy must carry what worked"))

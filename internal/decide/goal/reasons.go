@@ -55,7 +55,7 @@ func (c Change) Reasons() []Reason {
 		{SpareFiles, managed && c.HasSpareFiles()},
 		{SpareToken, managed && c.hasSpareToken()},
 		{UnitHalfTurned, c.TurnsUnit()},
-		{AgentIsOff, c.SwitchesOn()},
+		{AgentIsOff, c.EnablesAgent()},
 	} {
 		if row.holds {
 			reasons = append(reasons, row.reason)

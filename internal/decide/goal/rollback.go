@@ -213,7 +213,7 @@ func (g *Goal) restoreSwitches() {
 		}
 	}
 	for _, i := range w.Installers {
-		_, reachable := w.Switches[i.Switch]
+		_, reachable := w.Switches[i.SwitchName]
 		if !reachable && i.Places != nil && i.Places(nil)[0].Management {
 			g.report(finding.Notef("needs-management-cluster", finding.Cluster, "%s's annotation is restored only with --management-kubeconfig", i.Name))
 		}

@@ -46,7 +46,7 @@ func (g *Goal) switchover() Switchover {
 	case !g.anyLacksProxy():
 		s = g.returnTo(s, g.beforeRemovals(earlier))
 	case b.Request.EnableReplacement:
-		s = g.switchOn(s)
+		s = g.enable(s)
 	}
 	// Our own Override says that a move is under way, whatever this run was asked.
 	if r.IsSet(r.Values(), replacement.Override) && !r.IsSet(s.To, replacement.Serve) {
@@ -66,7 +66,7 @@ func (g *Goal) LacksProxy(n *facts.Node) bool {
 	return to.Labels.Slot == string(layout.None) || to.State == layout.None && meant
 }
 
-func (g *Goal) switchOn(s Switchover) Switchover {
+func (g *Goal) enable(s Switchover) Switchover {
 	r := g.basis.World.Replacement
 	s.Enables = true
 	s.NoAddress = r.SetAddress(s.To, g.apiAddress(), g.basis.World.Neighbours)
@@ -162,8 +162,8 @@ func (g *Goal) NeedsDetour(n *facts.Node) bool {
 	return b.Settings(n.Spec).Mode == "ipvs" || halfWay
 }
 
-// SwitchesOn holds for a node whose agent a move node by node switches on in its turn.
-func (c Change) SwitchesOn() bool {
+// EnablesAgent holds for a node whose agent a move node by node switches on in its turn.
+func (c Change) EnablesAgent() bool {
 	r := c.World.Replacement
 	if !c.Goal.Switchover.Enables || !r.Has(replacement.Override) {
 		return false
@@ -172,14 +172,14 @@ func (c Change) SwitchesOn() bool {
 		return false
 	}
 	// A rollback to the middle of a move hands the nodes that stay without a proxy back to the Override.
-	losesSwitch := r.IsSet(r.Values(), replacement.Serve) && !r.IsSet(c.Goal.Switchover.To, replacement.Serve)
+	globalSettingGoes := r.IsSet(r.Values(), replacement.Serve) && !r.IsSet(c.Goal.Switchover.To, replacement.Serve)
 	unfinished := c.Removes() || r.Lacks(c.Node.Name, replacement.Answering).Reason != ""
-	return unfinished || losesSwitch
+	return unfinished || globalSettingGoes
 }
 
 // Selects holds where that takes our label, since the plugin's own settings do not say it yet, or will not.
 func (c Change) Selects() bool {
-	if !c.SwitchesOn() {
+	if !c.EnablesAgent() {
 		return false
 	}
 	r := c.World.Replacement

@@ -147,7 +147,7 @@ func upgradeThreatens(c Cluster, i installer.Installer) finding.List {
 	if i.Threat == nil {
 		return nil
 	}
-	_, hasSwitch := c.World.Switches[i.Switch]
+	_, hasSwitch := c.World.Switches[i.SwitchName]
 	text, guarded := i.Threat(installer.Defences{
 		Minor:       facts.Minor(c.World.Version),
 		SwitchIsSet: hasSwitch,

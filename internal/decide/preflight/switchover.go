@@ -56,8 +56,8 @@ func replacementOnAllNodes(c Cluster) (found finding.List) {
 	return found
 }
 
-// switchExceedsTheLimit keeps the promise of --limit, for a plugin whose settings hold for all nodes or for none.
-func switchExceedsTheLimit(c Cluster) finding.List {
+// switchoverExceedsTheLimit keeps the promise of --limit, for a plugin whose settings hold for all nodes or for none.
+func switchoverExceedsTheLimit(c Cluster) finding.List {
 	const code = "switch-exceeds-limit"
 	r := c.World.Replacement
 	switchover := c.Goal.Switchover
@@ -153,15 +153,15 @@ func Consequences(b *basis.Basis, g *goal.Goal) (found finding.List) {
 	wasOn := r.IsSet(r.Values(), replacement.Serve)
 	willBeOn := r.IsSet(g.Switchover.To, replacement.Serve)
 	switch {
-	case slices.ContainsFunc(g.Changes, goal.Change.SwitchesOn) || g.Switchover.Enables && willBeOn != wasOn:
+	case slices.ContainsFunc(g.Changes, goal.Change.EnablesAgent) || g.Switchover.Enables && willBeOn != wasOn:
 		found = slices.Concat(
-			finding.Warnf(code, finding.Cluster, "%s", r.SwitchOn),
+			finding.Warnf(code, finding.Cluster, "%s", r.Enabling),
 			finding.Notef("make-switch-last", finding.Cluster, "so that an upgrade of %s does not switch it off again, set %s", r.Name, r.UpgradeSettings(g.Switchover.Options)))
 	case removes && r.Removal != "":
 		found = finding.Warnf(code, finding.Cluster, "%s", r.Removal)
 	}
 	if g.Switchover.Disables && (wasOn || slices.ContainsFunc(g.Changes, goal.Change.Starts)) {
-		found = append(found, finding.Warnf(code, finding.Cluster, "%s", r.SwitchOff)...)
+		found = append(found, finding.Warnf(code, finding.Cluster, "%s", r.Disabling)...)
 	}
 	return found
 }

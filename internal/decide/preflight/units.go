@@ -24,8 +24,8 @@ func agentCannotBePutBack(c goal.Change) finding.List {
 		"takes its switch from the servers, so if its Services fail only a rollback brings its proxy back: consider --on-failure=rollback")
 }
 
-// switchIsForAllNodes refuses to switch a k3s or RKE2 server while a node would be surprised by that at its next start.
-func switchIsForAllNodes(c Cluster) (found finding.List) {
+// installersSwitchIsForAllNodes refuses to switch a k3s or RKE2 server while a node would be surprised by that at its next start.
+func installersSwitchIsForAllNodes(c Cluster) (found finding.List) {
 	if c.Rollback {
 		return nil // it returns to what worked
 	}

@@ -4,7 +4,7 @@ import "github.com/kpmigrate/kpmigrate/internal/reach/kube"
 
 func clusterAPI() Installer {
 	return Installer{
-		Name: "Cluster API", Manages: []string{"cluster.x-k8s.io/owner-kind=KubeadmControlPlane"}, Switch: "cluster-api",
+		Name: "Cluster API", Manages: []string{"cluster.x-k8s.io/owner-kind=KubeadmControlPlane"}, SwitchName: "cluster-api",
 		Wipes: "kubeadm", // its types lack the field (upstreamv1beta4/conversion.go)
 		Places: func(annotations map[string]string) (places []Switch) {
 			for _, kind := range ControlPlanes() {

@@ -58,8 +58,8 @@ type Installer struct {
 	ReadsMode      bool // an upgrade takes the mode from kube_proxy_mode in group_vars
 	NeedsObjects   bool // it fails without the DaemonSet and the ConfigMap
 
-	// Switch is the name under which journals hold its setting in the API.
-	Switch layout.SwitchName
+	// SwitchName is the name under which journals hold its setting in the API.
+	SwitchName layout.SwitchName
 	// Places lists where that setting may be, given the annotations of a Node that it manages.
 	Places func(annotations map[string]string) []Switch
 	// Threat says how it could bring its proxy back to a cluster that it manages. Empty means that it cannot.

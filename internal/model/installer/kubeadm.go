@@ -14,7 +14,7 @@ func kubeadm() Installer {
 	place := proxyDisabled()
 	return Installer{
 		Name: "kubeadm", Keeps: place.Ref, MakesDaemonSet: true, KeepsConfig: true, Threat: kubeadmThreat,
-		Switch: "kubeadm", Places: func(map[string]string) []Switch { return []Switch{place} },
+		SwitchName: "kubeadm", Places: func(map[string]string) []Switch { return []Switch{place} },
 	}
 }
 

@@ -13,7 +13,7 @@ type Switch struct {
 	Ref   kube.Ref
 	// Management is set when the object lives in Cluster API's management cluster.
 	Management bool
-	// On and Off are the values that we write.
+	// On and Off are the values that we write. On keeps the installer from making a proxy, as proxy.disabled: true does.
 	On, Off string
 	read    func(kube.Object) (value string, supported bool)
 	patch   func(object kube.Object, value string) kube.Object

@@ -22,7 +22,7 @@ const (
 	nativeFelixConfigurations kube.Kind = "projectcalico.org/v3/felixconfigurations"
 	installations             kube.Kind = "operator.tigera.io/v1/installations"
 
-	felixSwitch     = "bpfEnabled"
+	felixBPF        = "bpfEnabled"
 	felixCleanUp    = "bpfKubeProxyIptablesCleanupEnabled"
 	felixHealthPort = "bpfKubeProxyHealthzPort"
 	felixDefault    = "default"
@@ -43,9 +43,9 @@ func calicoPlugin() plugin {
 		serverSetting: "put the API server's own address in KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT of ConfigMap " +
 			calicoEndpoint + ", in tigera-operator (kube-system without the operator), and restart calico-node",
 		costs: Costs{
-			SwitchOn: "Calico switches to eBPF on all nodes at once, since one node alone would break traffic between nodes. " +
+			Enabling: "Calico switches to eBPF on all nodes at once, since one node alone would break traffic between nodes. " +
 				"In tests with VXLAN, 53 of 14,000 new connections failed while Felix restarted, more on busy nodes, and up to half of the open ones broke. The removal that follows broke none",
-			SwitchOff: "Calico leaves eBPF on all nodes at once, after every proxy has synced. New connections may fail for a few seconds, " +
+			Disabling: "Calico leaves eBPF on all nodes at once, after every proxy has synced. New connections may fail for a few seconds, " +
 				"and open ones break, above all those through node ports",
 		},
 	}
@@ -90,7 +90,7 @@ func readCalico(ctx context.Context, api kube.Reader, namespace string) (calico,
 	}
 	for _, configuration := range configurations {
 		c.felix[configuration.Metadata.Name] = *configuration
-		if configuration.Spec["nodeSelector"] != nil && string(configuration.Spec[felixSwitch]) == "false" {
+		if configuration.Spec["nodeSelector"] != nil && string(configuration.Spec[felixBPF]) == "false" {
 			c.exception = configuration.Metadata.Name
 		}
 	}
@@ -158,7 +158,7 @@ func (c calico) interpret(a agent) settings {
 		namesMode: a.atLeast(3, 28),
 		question:  c.question(a),
 		behaviour: c.behaviour(a),
-		changed:   c.option(a, felixSwitch).since,
+		changed:   c.option(a, felixBPF).since,
 	}
 	s.answersHealthPort = felixAnswersHealthPort(s.behaviour)
 	s.off, s.obstacle = c.whyOff(a)
@@ -189,7 +189,7 @@ func (c calico) interpret(a agent) settings {
 // whyOff says what to set so that the agent serves Services. The obstacle is the same text, where our controls would not do.
 func (c calico) whyOff(a agent) (off, obstacle string) {
 	// The operator sets Felix's switch only once its rollout is done, so an explicit "false" outranks the Installation.
-	enabled := c.option(a, felixSwitch)
+	enabled := c.option(a, felixBPF)
 	wantsBPF := c.network().LinuxDataplane == "BPF"
 	on := enabled.isTrue() || enabled.value == "" && wantsBPF
 	switch {
@@ -288,7 +288,7 @@ func (c calico) manifestControls(template agent) []Control {
 	}
 	controls = append(controls, c.felixControl(CleanUp, felixCleanUp, "false"))
 	controls = append(controls, c.behaviourControls(felixHealthPort)...)
-	return append(controls, c.felixControl(Serve, felixSwitch, "true"))
+	return append(controls, c.felixControl(Serve, felixBPF, "true"))
 }
 
 func (c calico) operatorControls(setsPort bool) []Control {

@@ -21,8 +21,8 @@ const (
 	ciliumNodeConfigs    kube.Kind = "cilium.io/v2/ciliumnodeconfigs"
 	oldCiliumNodeConfigs kube.Kind = "cilium.io/v2alpha1/ciliumnodeconfigs"
 
-	ciliumSwitch          = "kube-proxy-replacement"
-	ciliumHealthAddress   = ciliumSwitch + "-healthz-bind-address"
+	ciliumReplaces        = "kube-proxy-replacement"
+	ciliumHealthAddress   = ciliumReplaces + "-healthz-bind-address"
 	ciliumConfigMap       = "cilium-config"
 	ciliumConfigContainer = "config"
 	// ownNodeConfig comes last by name, and so outranks the others.
@@ -43,8 +43,8 @@ func ciliumPlugin() plugin {
 		serverSetting: "set the Helm values k8sServiceHost and k8sServicePort to the API server's own address",
 		costs: Costs{
 			Removal:   breaks,
-			SwitchOn:  "each node's Cilium agent restarts in its turn, which interrupts its L7 proxies, and " + breaks,
-			SwitchOff: "Cilium's agents restart in turn, after the proxies have synced, and " + breaks,
+			Enabling:  "each node's Cilium agent restarts in its turn, which interrupts its L7 proxies, and " + breaks,
+			Disabling: "Cilium's agents restart in turn, after the proxies have synced, and " + breaks,
 		},
 	}
 }
@@ -59,7 +59,7 @@ type ciliumNodeConfig struct {
 
 // appliesTo counts an override that switches the replacement on for a template too: it is what nodes are moving to.
 func (c *ciliumNodeConfig) appliesTo(a agent) bool {
-	if a.isTemplate() && ciliumOn(c.Spec.Defaults[ciliumSwitch]) {
+	if a.isTemplate() && ciliumOn(c.Spec.Defaults[ciliumReplaces]) {
 		return true
 	}
 	selector, err := metav1.LabelSelectorAsSelector(c.Spec.NodeSelector)
@@ -130,7 +130,7 @@ func (c cilium) value(a agent, key string) string {
 
 func (c cilium) interpret(a agent) settings {
 	builder, built := configBuilder(a)
-	value, source, since := c.option(a, ciliumSwitch)
+	value, source, since := c.option(a, ciliumReplaces)
 	s := settings{
 		changed:           since,
 		behaviour:         c.behaviour(a),
@@ -139,11 +139,11 @@ func (c cilium) interpret(a agent) settings {
 		question:          c.question(a),
 		opaque:            builder.flag("source") != "",
 		// Without the init container the files are the ConfigMap's own, and change under a running agent.
-		namesMode: built && fixedOption(a, ciliumSwitch) == "",
+		namesMode: built && fixedOption(a, ciliumReplaces) == "",
 	}
 	s.server, s.serverChanged = c.server(a)
 	if !ciliumOn(value) {
-		s.off = `set ` + ciliumSwitch + ` to "true" in ` + source + ", and restart the agent"
+		s.off = `set ` + ciliumReplaces + ` to "true" in ` + source + ", and restart the agent"
 	}
 	if a.isTemplate() {
 		s.controls, s.moveOptions = c.controls(a)
@@ -161,7 +161,7 @@ func (c cilium) question(a agent) *hostscript.AgentQuestion {
 		Port:      cmp.Or(c.value(a, "agent-health-port"), "9879"),
 		Page:      "/healthz",
 		Directory: cmp.Or(a.flag("config-dir"), "/tmp/cilium/config-map"),
-		Keys:      append(ciliumKeepers(), ciliumSwitch),
+		Keys:      append(ciliumKeepers(), ciliumReplaces),
 	}
 }
 
@@ -184,19 +184,19 @@ func (c cilium) server(a agent) (string, time.Time) {
 
 // obstacle says what would keep a move from switching the agent on, or from leaving it on at the end.
 func (c cilium) obstacle(a agent) string {
-	if value := fixedOption(a, ciliumSwitch); value != "" && !ciliumOn(value) {
-		return "take " + ciliumSwitch + " out of the agent's arguments and environment"
+	if value := fixedOption(a, ciliumReplaces); value != "" && !ciliumOn(value) {
+		return "take " + ciliumReplaces + " out of the agent's arguments and environment"
 	}
 	if _, built := configBuilder(a); !built || c.overrideKind == "" {
 		return "a move node by node needs CiliumNodeConfig, from Cilium 1.13"
 	}
-	if !overridable(a, ciliumSwitch) || !overridable(a, ciliumHealthAddress) {
-		return "let CiliumNodeConfigs set " + ciliumSwitch + " and " + ciliumHealthAddress +
+	if !overridable(a, ciliumReplaces) || !overridable(a, ciliumHealthAddress) {
+		return "let CiliumNodeConfigs set " + ciliumReplaces + " and " + ciliumHealthAddress +
 			" (the Helm values daemon.configSources, daemon.allowedConfigOverrides and daemon.blockedConfigOverrides)"
 	}
 	for _, override := range c.overrides {
-		if value, sets := override.Spec.Defaults[ciliumSwitch]; sets && !ciliumOn(value) && override.appliesTo(a) {
-			return "take " + ciliumSwitch + " out of CiliumNodeConfig " + override.Metadata.Name
+		if value, sets := override.Spec.Defaults[ciliumReplaces]; sets && !ciliumOn(value) && override.appliesTo(a) {
+			return "take " + ciliumReplaces + " out of CiliumNodeConfig " + override.Metadata.Name
 		}
 	}
 	return ""
@@ -207,7 +207,7 @@ func hearCilium(s settings, agent *hostscript.Agent) answer {
 	switch {
 	case !s.namesMode || agent.Started.IsZero():
 		return unsaid
-	case ciliumOn(agent.Settings[ciliumSwitch]):
+	case ciliumOn(agent.Settings[ciliumReplaces]):
 		return yes
 	}
 	return no
@@ -217,8 +217,8 @@ func hearCilium(s settings, agent *hostscript.Agent) answer {
 func (c cilium) controls(template agent) ([]Control, Options) {
 	data := template.configMaps.named(ciliumConfigMap).Data
 	on := "true"
-	if ciliumOn(data[ciliumSwitch]) {
-		on = data[ciliumSwitch]
+	if ciliumOn(data[ciliumReplaces]) {
+		on = data[ciliumReplaces]
 	} else if template.release() != nil && !template.atLeast(1, 14) {
 		on = "strict"
 	}
@@ -230,8 +230,8 @@ func (c cilium) controls(template agent) ([]Control, Options) {
 			maps.Copy(options, existing.Spec.Defaults)
 		}
 	}
-	delete(options, ciliumSwitch)
-	override.On = ownOverride(options).With(on, "defaults", ciliumSwitch)
+	delete(options, ciliumReplaces)
+	override.On = ownOverride(options).With(on, "defaults", ciliumReplaces)
 
 	inConfigMap := func(role Role, key, on string) Control {
 		control := Control{Role: role, Ref: kube.ConfigMaps.In(c.namespace, ciliumConfigMap), Path: []string{"data", key}, On: kube.Encode(on)}
@@ -247,7 +247,7 @@ func (c cilium) controls(template agent) ([]Control, Options) {
 	for _, key := range ciliumKeepers() {
 		controls = append(controls, inConfigMap(Behaviour, key, ""))
 	}
-	return append(controls, inConfigMap(Serve, ciliumSwitch, on)), options
+	return append(controls, inConfigMap(Serve, ciliumReplaces, on)), options
 }
 
 // ownOverride is the spec of a CiliumNodeConfig that gives the options to the Nodes with our label.

@@ -46,7 +46,7 @@ type Replacement struct {
 // Costs says what happens to connections.
 type Costs struct {
 	Removal             string // when kube-proxy goes beside a plugin that already serves
-	SwitchOn, SwitchOff string
+	Enabling, Disabling string
 }
 
 // Reads lists the kinds that this package gets or lists.

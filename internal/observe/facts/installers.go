@@ -30,13 +30,13 @@ func (w *World) readInstallers(ctx context.Context, source Source) error {
 		if i.Places == nil {
 			continue
 		}
-		if err := w.readSwitch(ctx, source, i.Switch, i.Places(annotations)); err != nil {
+		if err := w.readSwitch(ctx, source, i.SwitchName, i.Places(annotations)); err != nil {
 			return err
 		}
 		// A switch that would not last is not set. One that an earlier run set stays within reach of its rollback.
-		if overruled && w.Switches[i.Switch] != w.SwitchPlace[i.Switch].On {
-			delete(w.Switches, i.Switch)
-			delete(w.SwitchPlace, i.Switch)
+		if overruled && w.Switches[i.SwitchName] != w.SwitchPlace[i.SwitchName].On {
+			delete(w.Switches, i.SwitchName)
+			delete(w.SwitchPlace, i.SwitchName)
 		}
 	}
 	return nil
