@@ -15,8 +15,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
@@ -131,7 +131,7 @@ func (t HealthPorts) giveUp(ctx context.Context, env *Env, nodes []string, silen
 	if len(lost) == 0 {
 		return nil
 	}
-	text := fmt.Sprintf("nothing on %s has taken the health port of %s, so the load balancer would drop the node", dataplane.Few(nodes), dataplane.Few(lost))
+	text := fmt.Sprintf("nothing on %s has taken the health port of %s, so the load balancer would drop the node", display.Names(nodes), display.Names(lost))
 	if t.Required {
 		return errors.New(text)
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
@@ -52,7 +53,7 @@ func (t ProbeBefore) Apply(ctx context.Context, env *Env) (bool, error) {
 	}
 	if t.Required && !env.traffic.Any(func(state probe.State) bool { return state == probe.Open }) {
 		return false, fmt.Errorf("no Service answers on this node even now, so a probe could prove nothing: repair that, roll back, or pass --replacement=none\n%s",
-			health.Some(probe.Lines(slices.Collect(env.traffic.Findings()))))
+			display.Phrases(probe.Lines(slices.Collect(env.traffic.Findings()))))
 	}
 	var leaks []probe.Finding
 	for finding := range env.traffic.Findings() {
@@ -61,7 +62,7 @@ func (t ProbeBefore) Apply(ctx context.Context, env *Env) (bool, error) {
 		}
 	}
 	if len(leaks) > 0 {
-		env.Notice("even before the change, " + health.Some(probe.Lines(leaks)))
+		env.Notice("even before the change, " + display.Phrases(probe.Lines(leaks)))
 	}
 	// The run's coverage does not show these where another node can prove the same ways.
 	if env.traffic.Any(func(state probe.State) bool { return state == probe.NoClient }) {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
@@ -125,7 +126,7 @@ func (e *Env) settledVerdict(ctx context.Context, settings proxy.Settings) (sigh
 		return nil
 	})
 	if err == nil && firstLook && len(health.Unchecked(sighted.evidence)) > 0 {
-		e.Notice("not checked: " + health.Some(health.Unchecked(sighted.evidence)))
+		e.Notice("not checked: " + display.Phrases(health.Unchecked(sighted.evidence)))
 	}
 	return sighted, verdict, err
 }

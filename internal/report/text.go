@@ -119,14 +119,11 @@ func namesWithin(hosts []string, columns int) string {
 			return all
 		}
 	}
-	list := func(shown int) string {
-		return fmt.Sprintf("%s and %d more", strings.Join(hosts[:shown], ", "), len(hosts)-shown)
-	}
 	shown := 1
-	for shown+1 < len(hosts) && len(list(shown+1)) <= columns {
+	for shown+1 < len(hosts) && len(display.FirstNames(hosts, shown+1)) <= columns {
 		shown++
 	}
-	return list(shown)
+	return display.FirstNames(hosts, shown)
 }
 
 func count(n int, noun string) string {

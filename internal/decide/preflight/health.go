@@ -3,11 +3,11 @@ package preflight
 import (
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
-	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 )
 
 // staysBroken keeps a run from ending well while Services fail for a cause that it leaves as it is.
@@ -55,5 +55,5 @@ func someOfItIsUnchecked(c goal.Change) finding.List {
 	if len(c.Node.Unchecked) == 0 {
 		return nil
 	}
-	return finding.Notef("not-checked", c.Node.DisplayName(), "not checked: %s", health.Some(c.Node.Unchecked))
+	return finding.Notef("not-checked", c.Node.DisplayName(), "not checked: %s", display.Phrases(c.Node.Unchecked))
 }

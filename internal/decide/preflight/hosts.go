@@ -3,13 +3,13 @@ package preflight
 import (
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
-	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 )
 
 func strayHosts(c Cluster) finding.List { return StrayHosts(c.World) }
@@ -68,7 +68,7 @@ func hostsHaveOtherNames(c Cluster) finding.List {
 	if len(names) == 0 {
 		return nil
 	}
-	return finding.Notef("host-names-differ", finding.Cluster, "%s", health.Some(names))
+	return finding.Notef("host-names-differ", finding.Cluster, "%s", display.Phrases(names))
 }
 
 func kubeletIsDown(c goal.Change) finding.List {

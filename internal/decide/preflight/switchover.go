@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/model/dataplane"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
@@ -72,7 +72,7 @@ func switchoverExceedsTheLimit(c Cluster) finding.List {
 			outside = append(outside, n.Name)
 		}
 	}
-	text := fmt.Sprintf("%s can only be switched on all nodes at once, and --limit leaves out %s", r.Name, dataplane.Few(outside))
+	text := fmt.Sprintf("%s can only be switched on all nodes at once, and --limit leaves out %s", r.Name, display.Names(outside))
 	switch {
 	case len(outside) == 0:
 		return nil

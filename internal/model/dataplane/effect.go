@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 )
 
@@ -46,10 +47,10 @@ type Effect struct {
 func (e Effect) String() string {
 	text := e.Text
 	if len(e.Evidence) > 0 {
-		text += " (" + Few(e.Evidence) + ")"
+		text += " (" + display.Names(e.Evidence) + ")"
 	}
 	if len(e.Services) > 0 {
-		text += ", for " + Few(e.Services)
+		text += ", for " + display.Names(e.Services)
 	}
 	if e.Outcome == Kept {
 		return fmt.Sprintf("%s: kept under %s by %s", text, e.To.Phrase(), e.Setting)
@@ -79,15 +80,6 @@ func (e Effect) AcceptedBy(losses ways.Losses) bool {
 		return losses.Accepts("", kind)
 	}
 	return !slices.ContainsFunc(e.Services, func(service string) bool { return !losses.Accepts(service, kind) })
-}
-
-// Few spells the first names of a list, and counts the rest.
-func Few(names []string) string {
-	const shown = 5
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
 // Forecast gathers the effects on many hosts. Its zero value is ready for use.

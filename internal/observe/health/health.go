@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/shell"
 	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
@@ -178,7 +179,7 @@ func hasRules(e Evidence) Verdict {
 		case links.Present == 0:
 			return fault(Process, "kube-proxy's %s rules are gone from the kernel", family)
 		default:
-			return fault(Process, "some of kube-proxy's %s rules are gone from the kernel: %s", family, Some(links.Lost))
+			return fault(Process, "some of kube-proxy's %s rules are gone from the kernel: %s", family, display.Phrases(links.Lost))
 		}
 	}
 	if e.Host.Exam.Stuck {
@@ -188,15 +189,6 @@ func hasRules(e Evidence) Verdict {
 }
 
 func carriesTraffic(e Evidence) Verdict { return JudgeTraffic(e.Failing) }
-
-// Some joins the first few lines, and counts the rest.
-func Some(lines []string) string {
-	const shown = 4
-	if len(lines) > shown {
-		return fmt.Sprintf("%s; and %d more", strings.Join(lines[:shown], "; "), len(lines)-shown)
-	}
-	return strings.Join(lines, "; ")
-}
 
 // Families names the IP family of each address.
 func Families(addresses []netip.Addr) []corev1.IPFamily {

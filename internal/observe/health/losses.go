@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
 	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
@@ -34,7 +35,7 @@ func JudgeWays(what string, wrong []probe.Finding) Verdict {
 		named[finding.Service] = true
 		lost.ids = append(lost.ids, finding.ID)
 	}
-	verdict := fault(Traffic, "%s: %s", what, Some(probe.Lines(append(firsts, others...))))
+	verdict := fault(Traffic, "%s: %s", what, display.Phrases(probe.Lines(append(firsts, others...))))
 	verdict.lost = lost
 	return verdict
 }
@@ -81,7 +82,7 @@ func (v Verdict) Naming(services ways.List) Verdict {
 	}
 	names := services.Where((*ways.Service).HasNodePort).Names()
 	if len(names) > 0 {
-		v.Fault += ". That closes the NodePorts of " + Some(names)
+		v.Fault += ". That closes the NodePorts of " + display.Phrases(names)
 	}
 	return v
 }
