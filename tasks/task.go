@@ -48,7 +48,8 @@ type Description struct {
 type Step struct {
 	Task
 	Why string
-	// Independent lets a check that Overlaps run beside this step, if it comes next. The two must not share a note.
+	// Independent lets a check that Overlaps run beside this step, if it comes next. Neither may write a field of Notes
+	// that the other uses.
 	Independent bool
 	// Undo runs if a step on the cluster fails. A node's steps are undone by phases.
 	Undo []Step
@@ -81,8 +82,8 @@ type Env struct {
 // pollEvery bounds what our own looking adds to the time without a proxy.
 const pollEvery = 100 * time.Millisecond
 
-// pauseInHandover starts a look at a node every pollEvery, although a distant one takes half of that to answer. A node
-// that is slower still rests for as long as it has worked, but not so long that its watchdog would fire.
+// pauseInHandover is the rest after a look at a node that took so long. Looks start every pollEvery, so one of 30 ms is
+// followed by 70. After a slow look the node rests for as long as that took, but never until its watchdog would fire.
 func pauseInHandover(look, _ time.Duration) time.Duration {
 	return max(pollEvery-look, min(look, hostscript.WatchdogQuiet/4))
 }

@@ -167,7 +167,9 @@ func (t Arm) Apply(ctx context.Context, env *Env) (bool, error) {
 		return t.Otherwise.Apply(ctx, env)
 	}
 	orders := &env.watchdog.orders
-	orders.Fallback, orders.Unit, orders.Replaces = t.Fallback, t.Unit, t.Replaces
+	orders.Fallback = t.Fallback
+	orders.Unit = t.Unit
+	orders.Replaces = t.Replaces
 	orders.Quiet = hostscript.WatchdogQuiet
 	if t.Removal {
 		orders.Quiet = removalQuiet

@@ -27,5 +27,5 @@ func (s *Session) timesOf(r *Invocation, w *facts.World, planned *plan.Plan) (wh
 		return 0, 0
 	}
 	// A run reads every node before the turns, and again after them. That takes as long as it just did.
-	return schedule.Estimate(times) + 2*time.Since(w.Now), times.AtLeast(schedule.Turns[0].Node)
+	return schedule.Estimate(times) + 2*time.Since(w.Now), times.Allowance(schedule.Turns[0].Node)
 }

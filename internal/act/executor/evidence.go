@@ -83,7 +83,9 @@ func (r *run) announce(ctx context.Context, host *HostResult) {
 	if !host.Plan.Swaps || !wasReached || host.gone || r.noEvents.Load() {
 		return
 	}
-	o, now, n := r.outcome(host), metav1.Now(), host.Plan.Node
+	o := r.outcome(host)
+	now := metav1.Now()
+	n := host.Plan.Node
 	what := "run"
 	if r.planned.Rollback {
 		what = "the rollback of run"

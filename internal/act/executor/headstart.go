@@ -14,7 +14,7 @@ type headStart struct {
 	ended   chan struct{}
 	endedAt time.Time
 	err     error
-	taken   bool
+	taken   bool // Apply has returned err
 }
 
 func startEarly(ctx context.Context, env *tasks.Env, check tasks.Task) *headStart {
@@ -30,8 +30,8 @@ func startEarly(ctx context.Context, env *tasks.Env, check tasks.Task) *headStar
 // wait returns once the check no longer uses the node's Env.
 func (h *headStart) wait() { <-h.ended }
 
-// Apply looks anew for a retry, and where the step before took so long that the first look is stale, as when it had to
-// wait for the kubelet.
+// Apply returns the result of the early look. It looks again on a retry, and where that result has gone stale, as when
+// the step before had to wait for the kubelet.
 func (h *headStart) Apply(ctx context.Context, env *tasks.Env) (bool, error) {
 	const staleAfter = time.Second
 	h.wait()

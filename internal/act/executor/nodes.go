@@ -57,7 +57,7 @@ func (r *run) onNode(name string, work func(*tasks.Env)) {
 
 // steps stops at the first that fails. A Node that is deleted meanwhile counts as done.
 func (r *run) steps(ctx context.Context, env *tasks.Env, host *HostResult, steps []tasks.Step, undoing bool) error {
-	steps = slices.Clone(steps)
+	steps = slices.Clone(steps) // a check with a head start takes the place of the plan's
 	for i := range steps {
 		if host.gone {
 			return nil

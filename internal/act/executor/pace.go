@@ -96,7 +96,7 @@ func (r *run) fitsDeadline(n *plan.NodePlan) bool {
 		return true
 	}
 	r.mutex.Lock()
-	longest := r.Times.AtLeast(n)
+	longest := r.Times.Allowance(n)
 	for _, took := range r.turnTimes[rollout.Sort(r.planned, n)] {
 		longest = max(longest, took)
 	}

@@ -50,8 +50,8 @@ func TimesFrom(stored record.Record, s Schedule, planned *plan.Plan) Times {
 // Of is the usual time of a node's turn.
 func (t Times) Of(n *plan.NodePlan) time.Duration { return t.usual[Sort(t.planned, n)] }
 
-// AtLeast is the time to allow for a node's turn before a deadline, where a guess must err on the long side.
-func (t Times) AtLeast(n *plan.NodePlan) time.Duration {
+// Allowance is the time to allow for a node's turn before a deadline, where a guess must err on the long side.
+func (t Times) Allowance(n *plan.NodePlan) time.Duration {
 	const shortestGuess = 5 * time.Second
 	if t.timed[Sort(t.planned, n)] {
 		return t.Of(n)

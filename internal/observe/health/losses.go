@@ -75,7 +75,8 @@ func (v Verdict) LostWays() []ways.ID {
 	return v.lost.ids
 }
 
-// Naming adds the Services to a fault that closes every NodePort. It is found in the settings, where none is in sight.
+// Naming adds the Services' names to a fault that closes every NodePort, such as a nodePortAddresses that matches no
+// address. Such a fault is found in the proxy's settings, which name no Service.
 func (v Verdict) Naming(services ways.List) Verdict {
 	if !slices.Contains(v.LostWays(), ways.ID{Kind: ways.NodePort}) {
 		return v

@@ -146,7 +146,8 @@ func (s *shell) alive() bool {
 				s.end(io.EOF)
 			}
 		default:
-			s.stdout.data, s.stdout.searched, s.stderr.data, s.stderr.searched = nil, 0, nil, 0
+			s.stdout.data, s.stdout.searched = nil, 0
+			s.stderr.data, s.stderr.searched = nil, 0
 			return true
 		}
 	}

@@ -185,7 +185,13 @@ func (d *Dialer) openStream(ctx context.Context, r *route, via *link) (io.ReadWr
 	if ip := net.ParseIP(r.Get("BindAddress")); ip != nil {
 		dialer.LocalAddr = &net.TCPAddr{IP: ip}
 	}
-	network := "tcp" + map[string]string{"inet": "4", "inet6": "6"}[r.Get("AddressFamily")]
+	network := "tcp"
+	switch r.Get("AddressFamily") {
+	case "inet":
+		network = "tcp4"
+	case "inet6":
+		network = "tcp6"
+	}
 	conn, err := dialer.DialContext(ctx, network, r.address())
 	dns, _ := errors.AsType[*net.DNSError](err)
 	switch {

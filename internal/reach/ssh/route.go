@@ -99,7 +99,9 @@ func (d *Dialer) route(ctx context.Context, t remote.Target, depth int) (*route,
 		if err != nil || jump == nil {
 			return r, err
 		}
-		jump.Password, jump.Timeout, jump.SkipHostKeyCheck = t.Password, t.Timeout, t.SkipHostKeyCheck
+		jump.Password = t.Password
+		jump.Timeout = t.Timeout
+		jump.SkipHostKeyCheck = t.SkipHostKeyCheck
 	}
 	r.via, err = d.route(ctx, *jump, depth+1)
 	return r, err
