@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
@@ -41,12 +41,12 @@ func TestFactsOnEveryKindOfHost(t *testing.T) {
 			host := h.as(kind)
 			write(t, host, manifest)
 
-			host, err := shell.Prefetch(t.Context(), host, hostscript.FactScript(hostscript.RulesAlways))
+			host, err := scripting.Prefetch(t.Context(), host, hostscript.FactScript(hostscript.RulesAlways))
 			require.NoError(t, err)
 			h.sh("rm " + manifest.Path) // so that only the batch can have seen it
 			facts, err := hostscript.Observe(t.Context(), host, hostscript.RulesAlways)
 			require.NoError(t, err)
-			assert.Equal(t, shell.Abilities{Interpreter: interpreters[kind]}, facts.Abilities)
+			assert.Equal(t, scripting.Abilities{Interpreter: interpreters[kind]}, facts.Abilities)
 			assert.Equal(t, []hostscript.File{manifest}, facts.Manifests)
 			assert.Contains(t, facts.Addresses, hostscript.Address{Interface: "eth0", Prefix: netip.MustParsePrefix("fd00::2/64")})
 			assert.True(t, facts.Proxies.Synced)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/decide/goal"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/request"
@@ -82,7 +82,7 @@ func syncCannotBeSeen(c goal.Change) finding.List {
 	if !c.Node.Seen.Proxies.Unverifiable {
 		return nil
 	}
-	return finding.Refusef("no-http-client", c.Node.DisplayName(), "has nothing that can ask a proxy whether it has synced: install %s", shell.HTTPClients)
+	return finding.Refusef("no-http-client", c.Node.DisplayName(), "has nothing that can ask a proxy whether it has synced: install %s", scripting.HTTPClients)
 }
 
 func needsSSH(c goal.Change) finding.List {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -34,7 +34,7 @@ type Agent struct {
 
 // AskAgent takes one round trip.
 func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent, error) {
-	r, err := shell.Call(ctx, host, script("agent", shell.Vars{
+	r, err := scripting.Call(ctx, host, script("agent", scripting.Vars{
 		"programs":  q.Programs,
 		"argument":  q.Argument,
 		"url":       "http://" + net.JoinHostPort(q.Host, q.Port) + q.Page,
@@ -47,7 +47,7 @@ func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent,
 	if err := r.Whole(); err != nil {
 		return nil, err
 	}
-	response, err := shell.Decode(r.Last("response"))
+	response, err := scripting.Decode(r.Last("response"))
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent,
 		Settings:   map[string]string{},
 		CutOff:     r.Has("cut-off"),
 		Asked:      r.Has("response"),
-		Ready:      strings.HasPrefix(shell.Parse(response).Last("http-status"), "2"),
+		Ready:      strings.HasPrefix(scripting.Parse(response).Last("http-status"), "2"),
 		Response:   string(response),
 		HealthPort: r.Has("health-port"),
 	}
@@ -65,7 +65,7 @@ func AskAgent(ctx context.Context, host remote.Runner, q AgentQuestion) (*Agent,
 	}
 	for _, line := range r["setting"] {
 		key, text, _ := strings.Cut(line, " ")
-		value, err := shell.Decode(text)
+		value, err := scripting.Decode(text)
 		if err != nil {
 			return nil, err
 		}

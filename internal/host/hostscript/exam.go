@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -49,19 +49,19 @@ func examineCode() string {
 }
 
 var lookScript = sync.OnceValue(func() string {
-	return shell.Script("look", nil, examineCode(), code()["look.sh"])
+	return scripting.Script("look", nil, examineCode(), code()["look.sh"])
 })
 
 // Look reads only what Facts says of the proxies and the host's addresses.
 func Look(ctx context.Context, host remote.Runner) (*Facts, error) {
-	reply, err := shell.Call(ctx, host, lookScript())
+	reply, err := scripting.Call(ctx, host, lookScript())
 	if err != nil {
 		return nil, err
 	}
 	return parseFacts(reply)
 }
 
-func parseExam(reply shell.Reply) Exam {
+func parseExam(reply scripting.Reply) Exam {
 	// As /proc/net/tcp spells them.
 	const listening, established = "0A ", "01 "
 	sockets := reply["socket"]
@@ -87,7 +87,7 @@ func parseExam(reply shell.Reply) Exam {
 }
 
 // parseHealthPage finds the answer to /livez. The status is empty if that was not asked.
-func parseHealthPage(reply shell.Reply) (status string, port int) {
+func parseHealthPage(reply scripting.Reply) (status string, port int) {
 	for _, line := range reply["http-status"] {
 		status, url, _ := strings.Cut(line, " ")
 		if origin, found := strings.CutSuffix(url, "/livez"); found {
@@ -98,7 +98,7 @@ func parseHealthPage(reply shell.Reply) (status string, port int) {
 	return "", 0
 }
 
-func parseLogin(reply shell.Reply) Login {
+func parseLogin(reply scripting.Reply) Login {
 	const refused, timedOut, untrusted = 7, 28, 60 // curl's exit codes
 	if !reply.Has("api") {
 		return Login{Unchecked: reply.Last("api-unchecked")}
@@ -121,7 +121,7 @@ func parseLogin(reply shell.Reply) Login {
 	return login
 }
 
-func parseAddresses(reply shell.Reply) (addresses []Address) {
+func parseAddresses(reply scripting.Reply) (addresses []Address) {
 	const ethernet = "1" // ARPHRD_ETHER
 	for _, line := range reply["address"] {
 		words := strings.Fields(strings.Clone(line))

@@ -13,14 +13,14 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // Facts is what a host looks like.
 type Facts struct {
 	MachineID, BootID, Hostname string
-	Abilities                   shell.Abilities
+	Abilities                   scripting.Abilities
 	Addresses                   []Address // in the kernel's order; none where the host has no ip
 	Kubelet                     Kubelet
 	K3s                         bool
@@ -66,7 +66,7 @@ func FactScript(rules Rules) string { return factScripts()[rules] }
 var factScripts = sync.OnceValue(func() map[Rules]string {
 	texts := map[Rules]string{}
 	for _, rules := range []Rules{RulesAlways, RulesIfAtRisk} {
-		texts[rules] = shell.Script("facts", shell.Vars{"rules": string(rules)},
+		texts[rules] = scripting.Script("facts", scripting.Vars{"rules": string(rules)},
 			examineCode(), netfilter.SurveyFunctions(), code()["findunits.sh"], code()["facts.sh"])
 	}
 	return texts
@@ -74,7 +74,7 @@ var factScripts = sync.OnceValue(func() map[Rules]string {
 
 // Observe reads a host in one round trip.
 func Observe(ctx context.Context, host remote.Runner, rules Rules) (*Facts, error) {
-	reply, err := shell.Call(ctx, host, FactScript(rules))
+	reply, err := scripting.Call(ctx, host, FactScript(rules))
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func Observe(ctx context.Context, host remote.Runner, rules Rules) (*Facts, erro
 }
 
 // parseFacts copies all that it keeps, which lets the host's whole answer be freed.
-func parseFacts(reply shell.Reply) (*Facts, error) {
+func parseFacts(reply scripting.Reply) (*Facts, error) {
 	if err := reply.Whole(); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func parseFacts(reply shell.Reply) (*Facts, error) {
 		MachineID:   reply.Last("machine-id"),
 		BootID:      reply.Last("boot-id"),
 		Hostname:    reply.Last("hostname"),
-		Abilities:   shell.ParseAbilities(reply),
+		Abilities:   scripting.ParseAbilities(reply),
 		Addresses:   parseAddresses(reply),
 		K3s:         reply.Has("k3s"),
 		Armed:       reply.Has("armed"),
@@ -112,8 +112,8 @@ func parseFacts(reply shell.Reply) (*Facts, error) {
 	return facts, nil
 }
 
-func parseKubelet(reply shell.Reply) (Kubelet, error) {
-	ca, err := shell.Decode(reply.Last("ca"))
+func parseKubelet(reply scripting.Reply) (Kubelet, error) {
+	ca, err := scripting.Decode(reply.Last("ca"))
 	return Kubelet{
 		Running:           reply.Has("kubelet") || reply.Has("k3s"),
 		NodeName:          reply.Last("node-name"),
@@ -129,8 +129,8 @@ func parseFiles(lines []string) (files []File, err error) {
 		if len(fields) != 4 {
 			return nil, fmt.Errorf("the host's answer is garbled: a file's line has %d fields", len(fields))
 		}
-		path, pathErr := shell.Decode(fields[0])
-		data, dataErr := shell.Decode(fields[3])
+		path, pathErr := scripting.Decode(fields[0])
+		data, dataErr := scripting.Decode(fields[3])
 		if err := errors.Join(pathErr, dataErr); err != nil {
 			return nil, err
 		}
@@ -141,11 +141,11 @@ func parseFiles(lines []string) (files []File, err error) {
 }
 
 // readOurFiles fills in what is known of the files under Home.
-func (f *Facts) readOurFiles(reply shell.Reply) error {
+func (f *Facts) readOurFiles(reply scripting.Reply) error {
 	f.Specs, f.Digests = map[string][]byte{}, map[string]string{}
 	for _, line := range reply["spec"] {
 		id, content, _ := strings.Cut(line, " ")
-		spec, err := shell.Decode(content)
+		spec, err := scripting.Decode(content)
 		if err != nil {
 			return err
 		}
@@ -156,7 +156,7 @@ func (f *Facts) readOurFiles(reply shell.Reply) error {
 		f.Digests[path] = digest
 	}
 	f.HasCredential = reply.Has("credential")
-	pem, err := shell.Decode(reply.Last("credential"))
+	pem, err := scripting.Decode(reply.Last("credential"))
 	if certificates, parseErr := cert.ParseCertsPEM(pem); parseErr == nil {
 		f.Certificate = &x509.Certificate{NotBefore: certificates[0].NotBefore, NotAfter: certificates[0].NotAfter}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -27,7 +27,7 @@ end
 `
 
 func TestFacts(t *testing.T) {
-	facts, err := parseFacts(shell.Parse([]byte(answer)))
+	facts, err := parseFacts(scripting.Parse([]byte(answer)))
 	require.NoError(t, err)
 	assert.Equal(t, []File{{Path: "/etc/kube-proxy", Mode: "644", Owner: "0:0", Data: []byte("proxy")}}, facts.Manifests)
 	assert.Equal(t, Proxies{
@@ -38,16 +38,16 @@ func TestFacts(t *testing.T) {
 	assert.True(t, facts.Proxies.SyncedFor(both[:1]))
 	assert.False(t, facts.Proxies.SyncedFor(both))
 
-	facts, err = parseFacts(shell.Parse([]byte(strings.Replace(answer, `{ip_family="IPv4"}`, "", 1))))
+	facts, err = parseFacts(scripting.Parse([]byte(strings.Replace(answer, `{ip_family="IPv4"}`, "", 1))))
 	require.NoError(t, err)
 	assert.True(t, facts.Proxies.SyncedFor(both), "up to 1.32 one gauge stands for both")
 
-	facts, err = parseFacts(shell.Parse([]byte(strings.Replace(answer, "1.7e+09", "0", 1))))
+	facts, err = parseFacts(scripting.Parse([]byte(strings.Replace(answer, "1.7e+09", "0", 1))))
 	require.NoError(t, err)
 	assert.False(t, facts.Proxies.Synced, "up to 1.32 the gauge is there before the first sync")
 
 	half, _, _ := strings.Cut(answer, "proxy 41")
-	_, err = parseFacts(shell.Parse([]byte(half)))
+	_, err = parseFacts(scripting.Parse([]byte(half)))
 	assert.ErrorIs(t, err, remote.ErrInterrupted, "half an answer must not read as a node without a proxy")
 }
 
@@ -63,7 +63,7 @@ func TestStaticPodsAreToldByTheirUID(t *testing.T) {
 func FuzzFacts(f *testing.F) {
 	f.Add(answer)
 	f.Fuzz(func(t *testing.T, text string) {
-		facts, err := parseFacts(shell.Parse([]byte(text)))
+		facts, err := parseFacts(scripting.Parse([]byte(text)))
 		if err == nil && strings.Contains(text, "\nproxy ") {
 			assert.NotEmpty(t, facts.Proxies.Processes, "a garbled line still counts as a process")
 		}

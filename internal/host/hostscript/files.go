@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -58,11 +58,11 @@ func Write(ctx context.Context, host remote.Runner, changes ...Change) (changed 
 		if f.Data == nil {
 			f.Mode, f.Owner = "-", "-"
 		}
-		lines[i] = fmt.Sprint(shell.Encode(f.Path), " ", f.Mode, " ", f.Owner, " ", c.Before, " ", f.Digest(), " ", c.Backup, " ", shell.Encode(string(f.Data)))
+		lines[i] = fmt.Sprint(scripting.Encode(f.Path), " ", f.Mode, " ", f.Owner, " ", c.Before, " ", f.Digest(), " ", c.Backup, " ", scripting.Encode(string(f.Data)))
 	}
-	r, err := shell.Call(ctx, host, script("write", shell.Vars{"files": strings.Join(lines, "\n")}))
+	r, err := scripting.Call(ctx, host, script("write", scripting.Vars{"files": strings.Join(lines, "\n")}))
 	if err == nil && r.Has("drift") {
-		path, _ := shell.Decode(r.Last("drift"))
+		path, _ := scripting.Decode(r.Last("drift"))
 		err = fmt.Errorf("%s %w", path, ErrDrift)
 	}
 	return r.Has("changed"), err
@@ -72,17 +72,17 @@ func Write(ctx context.Context, host remote.Runner, changes ...Change) (changed 
 func Read(ctx context.Context, host remote.Runner, paths ...string) (map[string][]byte, error) {
 	names := make([]string, len(paths))
 	for i, path := range paths {
-		names[i] = shell.Encode(path)
+		names[i] = scripting.Encode(path)
 	}
-	r, err := shell.Call(ctx, host, script("read", shell.Vars{"paths": strings.Join(names, " ")}))
+	r, err := scripting.Call(ctx, host, script("read", scripting.Vars{"paths": strings.Join(names, " ")}))
 	if err != nil {
 		return nil, err
 	}
 	files := map[string][]byte{}
 	for _, line := range r["content"] {
 		name, content, _ := strings.Cut(line, " ")
-		path, pathErr := shell.Decode(name)
-		data, dataErr := shell.Decode(content)
+		path, pathErr := scripting.Decode(name)
+		data, dataErr := scripting.Decode(content)
 		if err := errors.Join(pathErr, dataErr); err != nil {
 			return nil, err
 		}
@@ -93,13 +93,13 @@ func Read(ctx context.Context, host remote.Runner, paths ...string) (map[string]
 
 // MakeDir makes a directory that everyone may read.
 func MakeDir(ctx context.Context, host remote.Runner, dir string) (changed bool, err error) {
-	r, err := shell.Call(ctx, host, script("mkdir", shell.Vars{"dir": dir}))
+	r, err := scripting.Call(ctx, host, script("mkdir", scripting.Vars{"dir": dir}))
 	return r.Has("changed"), err
 }
 
 // Tidy disarms the watchdog and removes our files for every proxy but those kept. With none kept, the credential
 // goes too. So do the backups with the restored digests, whose originals are in place again.
 func Tidy(ctx context.Context, host remote.Runner, keep []string, restored ...string) (changed bool, err error) {
-	r, err := shell.Call(ctx, host, script("tidy", shell.Vars{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}, "standby"))
+	r, err := scripting.Call(ctx, host, script("tidy", scripting.Vars{"keep": strings.Join(keep, " "), "restored": strings.Join(restored, " ")}, "standby"))
 	return r.Has("changed"), err
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -26,19 +26,19 @@ type Firewall struct {
 
 // ReadFirewall takes one round trip.
 func ReadFirewall(ctx context.Context, host remote.Runner, ipv6 bool) (Firewall, error) {
-	vars := shell.Vars{"program": "iptables", "tables": "/proc/net/ip_tables_names", "saved": savedRuleFiles}
+	vars := scripting.Vars{"program": "iptables", "tables": "/proc/net/ip_tables_names", "saved": savedRuleFiles}
 	if ipv6 {
 		vars["program"] = "ip6tables"
 		vars["tables"] = "/proc/net/ip6_tables_names"
 	}
-	reply, err := shell.Call(ctx, host, script("firewall", vars))
+	reply, err := scripting.Call(ctx, host, script("firewall", vars))
 	if err != nil {
 		return Firewall{}, err
 	}
 	return parseFirewall(reply), reply.Whole()
 }
 
-func parseFirewall(reply shell.Reply) Firewall {
+func parseFirewall(reply scripting.Reply) Firewall {
 	f := Firewall{policies: map[string]string{}, rules: map[string][][]string{}}
 	for _, path := range reply["saved"] {
 		// A copy such as rules.v4.bak is loaded by nothing.
@@ -168,7 +168,7 @@ func listsPort(list string, port uint16) bool {
 
 // ListeningPorts returns the TCP ports on which something listens, on whichever address of the host.
 func ListeningPorts(ctx context.Context, host remote.Runner) (map[uint16]bool, error) {
-	reply, err := shell.Call(ctx, host, script("listeners", nil))
+	reply, err := scripting.Call(ctx, host, script("listeners", nil))
 	if err != nil {
 		return nil, err
 	}

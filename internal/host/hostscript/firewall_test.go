@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 )
 
 func TestWhichFirewallsShutAPort(t *testing.T) {
@@ -43,12 +43,12 @@ func TestWhichFirewallsShutAPort(t *testing.T) {
 		"ufw":                   {ufw, true},
 		"ufw with the range":    {ufw + "-A ufw-user-input -p tcp -m multiport --dports 30000:32767 -j ACCEPT\n", false},
 	} {
-		firewall := parseFirewall(shell.Reply{"rule": strings.Split(c.rules, "\n")})
+		firewall := parseFirewall(scripting.Reply{"rule": strings.Split(c.rules, "\n")})
 		assert.Equal(t, c.shuts, firewall.Shuts(31000), name)
 	}
 }
 
 func TestOnlyLoadedFilesCountAsSavedRules(t *testing.T) {
-	firewall := parseFirewall(shell.Reply{"saved": {"/etc/iptables/rules.v4", "/etc/iptables/rules.v4.bak", "/etc/sysconfig/iptables"}})
+	firewall := parseFirewall(scripting.Reply{"saved": {"/etc/iptables/rules.v4", "/etc/iptables/rules.v4.bak", "/etc/sysconfig/iptables"}})
 	assert.Equal(t, []string{"/etc/iptables/rules.v4", "/etc/sysconfig/iptables"}, firewall.SavedRules)
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -21,7 +21,7 @@ type Beat struct {
 
 // Pulse looks at the proxies, and keeps the watchdog from starting its fallback.
 func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) {
-	vars := shell.Vars{"logs": "", "names": ""}
+	vars := scripting.Vars{"logs": "", "names": ""}
 	if withLog {
 		vars["logs"] = "yes"
 	}
@@ -30,15 +30,15 @@ func Pulse(ctx context.Context, host remote.Runner, withLog bool) (Beat, error) 
 
 // PulseForName is Pulse for one who waits to start a static pod.
 func PulseForName(ctx context.Context, host remote.Runner) (Beat, error) {
-	return pulse(ctx, host, shell.Vars{"logs": "", "names": "yes"})
+	return pulse(ctx, host, scripting.Vars{"logs": "", "names": "yes"})
 }
 
-func pulse(ctx context.Context, host remote.Runner, vars shell.Vars) (Beat, error) {
-	r, err := shell.Call(ctx, host, script("pulse", vars, "proxies"))
+func pulse(ctx context.Context, host remote.Runner, vars scripting.Vars) (Beat, error) {
+	r, err := scripting.Call(ctx, host, script("pulse", vars, "proxies"))
 	if err != nil {
 		return Beat{}, err
 	}
-	log, err := shell.Decode(r.Last("log"))
+	log, err := scripting.Decode(r.Last("log"))
 	return Beat{Proxies: parseProxies(r), Fired: r.Has("fired"), NameTaken: r.Has("name-taken"), Log: strings.TrimSpace(string(log))}, err
 }
 
@@ -52,7 +52,7 @@ type Readiness struct {
 
 // CheckKubelet looks at static pods only when it is given their directory.
 func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (Readiness, error) {
-	r, err := shell.Call(ctx, host, script("kubelet", shell.Vars{"dir": manifestDir}, "proxies", "backoff"))
+	r, err := scripting.Call(ctx, host, script("kubelet", scripting.Vars{"dir": manifestDir}, "proxies", "backoff"))
 	seconds, _ := strconv.ParseInt(r.Last("now"), 10, 64) // zero makes every event look new
 	return Readiness{Now: time.Unix(seconds, 0), Trouble: r.Last("trouble"), Unwatched: r.Has("unwatched"), BackOff: r.Has("back-off")}, err
 }
@@ -60,12 +60,12 @@ func CheckKubelet(ctx context.Context, host remote.Runner, manifestDir string) (
 // ForgetDead removes the containers of static proxies that have ended, so that the kubelet starts the same manifest at
 // once and not after its crash back-off. It reports false where one stays, as on a host with neither crictl nor curl.
 func ForgetDead(ctx context.Context, host remote.Runner) (forgotten bool, err error) {
-	reply, err := shell.Call(ctx, host, script("forget", nil, "proxies", "backoff"))
+	reply, err := scripting.Call(ctx, host, script("forget", nil, "proxies", "backoff"))
 	return !reply.Has("remembered"), err
 }
 
 // Pull fetches an image unless the host has it.
 func Pull(ctx context.Context, host remote.Runner, image string) (changed bool, err error) {
-	r, err := shell.Call(ctx, host, script("pull", shell.Vars{"image": image}))
+	r, err := scripting.Call(ctx, host, script("pull", scripting.Vars{"image": image}))
 	return r.Has("changed"), err
 }

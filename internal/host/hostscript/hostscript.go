@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -25,15 +25,15 @@ var ErrFenced = errors.New("the node refused the write: a later run holds the lo
 const fencedStatus = 77
 
 // code is the text of each file in scripts/, by name.
-var code = sync.OnceValue(func() map[string]string { return shell.Load(scripts) })
+var code = sync.OnceValue(func() map[string]string { return scripting.Load(scripts) })
 
 // script is the operation's own file, after the other files that it needs.
-func script(operation string, vars shell.Vars, needs ...string) string {
+func script(operation string, vars scripting.Vars, needs ...string) string {
 	var parts []string
 	for _, name := range append(needs, operation) {
 		parts = append(parts, code()[name+".sh"])
 	}
-	return shell.Script(operation, vars, parts...)
+	return scripting.Script(operation, vars, parts...)
 }
 
 // Fence identifies one holding of the cluster's lock. A node remembers the highest epoch that it has seen.
@@ -44,8 +44,8 @@ type Fence struct {
 
 // Fenced returns a runner whose scripts start only while guard agrees and the node has seen no later run.
 func Fenced(host remote.Runner, fence Fence, guard func(context.Context) error) remote.Runner {
-	vars := shell.Vars{"lock": fence.Lock, "epoch": strconv.Itoa(fence.Epoch)}
-	return fenced{host, shell.Header("fence", vars) + code()["fence.sh"] + "# kpmigrate: fenced\n", guard}
+	vars := scripting.Vars{"lock": fence.Lock, "epoch": strconv.Itoa(fence.Epoch)}
+	return fenced{host, scripting.Header("fence", vars) + code()["fence.sh"] + "# kpmigrate: fenced\n", guard}
 }
 
 type fenced struct {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -36,9 +36,9 @@ type Lifeline struct {
 
 // StartLifeline replaces an earlier one. Unless it fires, it ends by itself after WatchdogLifetime.
 func StartLifeline(ctx context.Context, host remote.Runner, l Lifeline) error {
-	reply, err := shell.Call(ctx, host, script("lifeline", shell.Vars{
+	reply, err := scripting.Call(ctx, host, script("lifeline", scripting.Vars{
 		"id":        rand.Text(),
-		"client":    shell.Encode(l.Client),
+		"client":    scripting.Encode(l.Client),
 		"landmarks": strings.Join(l.Landmarks, "\n"),
 		"patience":  seconds(LifelinePatience),
 		"lifetime":  seconds(WatchdogLifetime),
@@ -51,11 +51,11 @@ func StartLifeline(ctx context.Context, host remote.Runner, l Lifeline) error {
 
 // EndLifeline ends it. With unlessFired, one that has fired goes on, and the error is ErrCutOff.
 func EndLifeline(ctx context.Context, host remote.Runner, unlessFired bool) (changed bool, err error) {
-	vars := shell.Vars{"unless_fired": ""}
+	vars := scripting.Vars{"unless_fired": ""}
 	if unlessFired {
 		vars["unless_fired"] = "yes"
 	}
-	reply, err := shell.Call(ctx, host, script("release", vars))
+	reply, err := scripting.Call(ctx, host, script("release", vars))
 	if err == nil && reply.Has("fired") {
 		return false, ErrCutOff
 	}

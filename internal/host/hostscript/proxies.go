@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -45,8 +45,8 @@ type Process struct {
 func (p Process) Static() bool { return p.PodUID != "" && !strings.ContainsAny(p.PodUID, "-_") }
 
 // parseProxies reads the lines of proxies.sh.
-func parseProxies(reply shell.Reply) Proxies {
-	p := Proxies{Mode: reply.Last("mode"), APIHosts: slices.Compact(reply["api-host"]), Unverifiable: shell.ParseAbilities(reply).NoHTTP}
+func parseProxies(reply scripting.Reply) Proxies {
+	p := Proxies{Mode: reply.Last("mode"), APIHosts: slices.Compact(reply["api-host"]), Unverifiable: scripting.ParseAbilities(reply).NoHTTP}
 	for _, line := range reply["proxy"] {
 		var process Process
 		// A line that does not scan still counts as a process.
@@ -89,6 +89,6 @@ func (p *Proxies) readMetric(line string) {
 
 // Embedded asks the default metrics port. The answer has a Mode if a proxy runs, and never a process.
 func Embedded(ctx context.Context, host remote.Runner) (Proxies, error) {
-	r, err := shell.Call(ctx, host, script("embedded", nil, "proxies"))
+	r, err := scripting.Call(ctx, host, script("embedded", nil, "proxies"))
 	return parseProxies(r), err
 }

@@ -3,13 +3,13 @@ package hostscript
 import (
 	"context"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
 // Traces lists the directories of ours that a host has.
 func Traces(ctx context.Context, host remote.Runner) ([]string, error) {
-	r, err := shell.Call(ctx, host, script("traces", nil))
+	r, err := scripting.Call(ctx, host, script("traces", nil))
 	return r["trace"], err
 }
 

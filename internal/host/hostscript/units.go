@@ -5,7 +5,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -18,12 +18,12 @@ type Units struct {
 	DropIn    string // the drop-in that we have added to the installer's configuration
 }
 
-func parseUnits(r shell.Reply) Units {
+func parseUnits(r scripting.Reply) Units {
 	units := Units{
 		Proxy:  strings.Clone(cmp.Or(r.Last("unit"), r.Last("unit-masked"), r.Last("unit-enabled"))),
 		Masked: r.Has("unit-masked"), Installer: strings.Clone(r.Last("installer-unit")), DropIn: strings.Clone(r.Last("installer-switch")),
 	}
-	if command, err := shell.Decode(r.Last("unit-command")); err == nil && len(command) > 0 {
+	if command, err := scripting.Decode(r.Last("unit-command")); err == nil && len(command) > 0 {
 		units.Command = strings.Split(strings.TrimSuffix(string(command), "\x00"), "\x00")
 	}
 	return units
@@ -35,16 +35,16 @@ func TurnUnit(ctx context.Context, host remote.Runner, unit string, on bool) (ch
 	if on {
 		turn = "on"
 	}
-	r, err := shell.Call(ctx, host, script("unit", shell.Vars{"unit": unit, "turn": turn}, "units"))
+	r, err := scripting.Call(ctx, host, script("unit", scripting.Vars{"unit": unit, "turn": turn}, "units"))
 	return r.Has("changed"), err
 }
 
 // Restart restarts a unit, and waits until it is ready.
 func Restart(ctx context.Context, host remote.Runner, unit string, proxyReturns bool) error {
-	vars := shell.Vars{"unit": unit, "returns": ""}
+	vars := scripting.Vars{"unit": unit, "returns": ""}
 	if proxyReturns {
 		vars["returns"] = "yes"
 	}
-	_, err := shell.Call(ctx, host, script("restart", vars))
+	_, err := scripting.Call(ctx, host, script("restart", vars))
 	return err
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -45,16 +45,16 @@ type Watchdog struct {
 // Arm starts the watchdog, replacing an earlier one. noStandby says why the fallback would not outlast a reboot.
 func Arm(ctx context.Context, host remote.Runner, w Watchdog) (noStandby string, err error) {
 	id := strings.ToLower(rand.Text()[:8])
-	vars := shell.Vars{
+	vars := scripting.Vars{
 		"id":          id,
 		"path":        w.Fallback.Path,
 		"mode":        w.Fallback.Mode,
 		"owner":       w.Fallback.Owner,
-		"content":     shell.Encode(string(w.Fallback.Data)),
+		"content":     scripting.Encode(string(w.Fallback.Data)),
 		"unit":        w.Unit,
 		"replaces":    w.Replaces,
 		"standby":     "",
-		"rules":       shell.Encode(w.Rules),
+		"rules":       scripting.Encode(w.Rules),
 		"quiet":       seconds(w.Quiet),
 		"rules_quiet": seconds(RulesQuiet),
 		"sync_quiet":  seconds(SyncQuiet),
@@ -64,11 +64,11 @@ func Arm(ctx context.Context, host remote.Runner, w Watchdog) (noStandby string,
 	if w.Fallback.Path != "" {
 		vars["standby"] = path.Join(path.Dir(w.Fallback.Path), standbyPrefix+id+".yaml")
 	}
-	reply, err := shell.Call(ctx, host, script("arm", vars, "proxies", "units", "backoff", "standby", "session"))
+	reply, err := scripting.Call(ctx, host, script("arm", vars, "proxies", "units", "backoff", "standby", "session"))
 	if err != nil {
 		return "", err
 	}
-	reason, err := shell.Decode(reply.Last("no-standby"))
+	reason, err := scripting.Decode(reply.Last("no-standby"))
 	return string(reason), err
 }
 
@@ -81,7 +81,7 @@ func Heartbeat(ctx context.Context, host remote.Runner, hold bool) (rulesWithdra
 	if hold {
 		signal = "beat"
 	}
-	reply, err := shell.Call(ctx, host, script("heartbeat", shell.Vars{"signal": signal}))
+	reply, err := scripting.Call(ctx, host, script("heartbeat", scripting.Vars{"signal": signal}))
 	return reply.Has("rules-withdrawn"), err
 }
 

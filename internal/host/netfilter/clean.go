@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/lists"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -62,7 +62,7 @@ func (n *node) read(ctx context.Context, level detail) error {
 	if n.scope.Keep != "" && parseMode(n.scope.Keep) == 0 {
 		return unknownMode(n.scope.Keep)
 	}
-	reply, err := shell.Call(ctx, n.runner, surveyScript(level, n.image))
+	reply, err := scripting.Call(ctx, n.runner, surveyScript(level, n.image))
 	if err != nil {
 		return fmt.Errorf("reading the netfilter rules: %w", err)
 	}

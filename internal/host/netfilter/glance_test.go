@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 )
 
 func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
@@ -25,7 +25,7 @@ func TestAGlanceFindsEveryKindOfLeftover(t *testing.T) {
 			unread := func() bool {
 				out, err := h.Run(t.Context(), surveyScript(p.mode))
 				require.NoError(t, err)
-				reply := shell.Parse(out)
+				reply := scripting.Parse(out)
 				if !reply.Has("rules-unread") {
 					return false
 				}

@@ -26,7 +26,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 	"github.com/kpmigrate/kpmigrate/testenv/cluster"
 )
@@ -181,7 +181,7 @@ func surveyOf(t testing.TB, output string) netfilter.Survey {
 
 // surveyScript is the part of a host's facts that is this package's.
 func surveyScript(expectedMode string) string {
-	return shell.Script("test", nil, netfilter.LinkFunctions(), netfilter.SurveyFunctions(), "find_proxy; glance '"+expectedMode+"' || survey ''")
+	return scripting.Script("test", nil, netfilter.LinkFunctions(), netfilter.SurveyFunctions(), "find_proxy; glance '"+expectedMode+"' || survey ''")
 }
 
 func (h *host) surveyOutput() string {

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/display"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 )
 
 // A link is a rule that every connection of some kind passes, written TABLE/CHAIN/TARGET: some rule in the chain must
@@ -33,7 +33,7 @@ type FamilyLinks struct {
 }
 
 // ParseLinks reads what check_links printed.
-func ParseLinks(reply shell.Reply) Links {
+func ParseLinks(reply scripting.Reply) Links {
 	links := Links{Families: map[corev1.IPFamily]FamilyLinks{}, Unchecked: display.OneLine(reply.Last("rules-unchecked"))}
 	for _, line := range reply["rules"] {
 		var name corev1.IPFamily

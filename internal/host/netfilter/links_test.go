@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 )
 
 func (h *host) links(mode string) netfilter.Links {
 	h.t.Helper()
-	reply, err := shell.Call(h.t.Context(), h, shell.Script("test", nil, netfilter.LinkFunctions(), "check_links "+mode+` "$(proxy_pids)"`))
+	reply, err := scripting.Call(h.t.Context(), h, scripting.Script("test", nil, netfilter.LinkFunctions(), "check_links "+mode+` "$(proxy_pids)"`))
 	require.NoError(h.t, err)
 	return netfilter.ParseLinks(reply)
 }
@@ -69,7 +69,7 @@ func TestEachLostLinkIsNamed(t *testing.T) {
 }
 
 func (h *host) proxyPID() string {
-	return h.sh(shell.Script("test", nil, "printf %s $(proxy_pids)"))
+	return h.sh(scripting.Script("test", nil, "printf %s $(proxy_pids)"))
 }
 
 func TestLinksThatCannotBeReadAreNotCalledLostOrPresent(t *testing.T) {

@@ -9,13 +9,13 @@ import (
 	"sync"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/lists"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 )
 
 //go:embed scripts
 var scripts embed.FS
 
-var code = sync.OnceValue(func() map[string]string { return shell.Load(scripts) })
+var code = sync.OnceValue(func() map[string]string { return scripting.Load(scripts) })
 
 // The operations, as a script's header names them.
 const (
@@ -43,35 +43,35 @@ const (
 var toolsCode = sync.OnceValue(func() string {
 	numbers := code()["netlink.numbers"]
 	perlNumbers := regexp.MustCompile(`(?m)^.+$`).ReplaceAllString(numbers, "my $$$0;")
-	return shell.Assign("netlink_pl", perlNumbers+code()["netlink.pl"]) +
-		shell.Assign("netlink_py", numbers+code()["netlink.py"]) +
-		shell.Assign("bulk_pl", code()["bulk.pl"]) +
+	return scripting.Assign("netlink_pl", perlNumbers+code()["netlink.pl"]) +
+		scripting.Assign("netlink_py", numbers+code()["netlink.py"]) +
+		scripting.Assign("bulk_pl", code()["bulk.pl"]) +
 		code()["tools.sh"]
 })
 
 // surveyCode is survey.sh with the inputs that never vary.
 var surveyCode = sync.OnceValue(func() string {
-	return shell.Assign("owned", ownedNames()) +
-		shell.Assign("modules", surveyedModules()) +
-		shell.Assign("large", strconv.Itoa(largeTable)) +
-		shell.Assign("not_iptables", strangeNames(iptablesMode)) +
-		shell.Assign("not_nftables", strangeNames(nftablesMode)) +
-		shell.Assign("not_none", strangeNames(0)) +
-		shell.Assign("summarise_awk", code()["summarise.awk"]) +
+	return scripting.Assign("owned", ownedNames()) +
+		scripting.Assign("modules", surveyedModules()) +
+		scripting.Assign("large", strconv.Itoa(largeTable)) +
+		scripting.Assign("not_iptables", strangeNames(iptablesMode)) +
+		scripting.Assign("not_nftables", strangeNames(nftablesMode)) +
+		scripting.Assign("not_none", strangeNames(0)) +
+		scripting.Assign("summarise_awk", code()["summarise.awk"]) +
 		code()["survey.sh"]
 })
 
 // LinkFunctions defines check_links for a script of another package. ParseLinks reads what that prints.
 func LinkFunctions() string {
 	return toolsCode() +
-		shell.Assign("iptables_links", iptablesLinks) +
-		shell.Assign("nftables_links", nftablesLinks) +
+		scripting.Assign("iptables_links", iptablesLinks) +
+		scripting.Assign("nftables_links", nftablesLinks) +
 		code()["links.sh"]
 }
 
 // SurveyFunctions goes after LinkFunctions, and defines glance and survey. The second prints a summary for ParseSurvey.
 func SurveyFunctions() string {
-	return shell.Assign("detail", strconv.Itoa(int(summary))) + surveyCode()
+	return scripting.Assign("detail", strconv.Itoa(int(summary))) + surveyCode()
 }
 
 // surveyScript reads the node. Mounting an image counts as a change, however brief.
@@ -80,15 +80,15 @@ func surveyScript(level detail, image string) string {
 	if image != "" {
 		operation = changeOperation
 	}
-	vars := shell.Vars{"detail": strconv.Itoa(int(level)), "tool_image": image}
-	return shell.Script(operation, vars, toolsCode(), surveyCode(), "find_proxy\nsurvey \"$tool_image\"\n")
+	vars := scripting.Vars{"detail": strconv.Itoa(int(level)), "tool_image": image}
+	return scripting.Script(operation, vars, toolsCode(), surveyCode(), "find_proxy\nsurvey \"$tool_image\"\n")
 }
 
 // WithdrawScript takes every bridge and diversion of ours out of the kernel, and exits with 0 only when none is left.
 // It needs nothing from the run, so a node that has stopped hearing from that can run it, as often as it likes.
 func WithdrawScript(scope Scope) string {
-	vars := shell.Vars{"tool_image": containerdName(scope.Image)}
-	return shell.Script(withdrawOperation, vars, toolsCode(), code()["change.sh"], code()["withdraw.sh"])
+	vars := scripting.Vars{"tool_image": containerdName(scope.Image)}
+	return scripting.Script(withdrawOperation, vars, toolsCode(), code()["change.sh"], code()["withdraw.sh"])
 }
 
 // steps is a list of calls to the functions of change.sh.
@@ -115,12 +115,12 @@ func (s *steps) restore(change tableChange) {
 
 // script runs the steps in a subshell, whose end unmounts the image.
 func (s *steps) script(p *plan, image string) string {
-	vars := shell.Vars{"tool_image": image, "removal": ""}
+	vars := scripting.Vars{"tool_image": image, "removal": ""}
 	if p.keep == 0 {
 		vars["removal"] = "yes"
 	}
 	const begin = "(\nbegin \"$removal\" \"$tool_image\"\n# steps\n"
-	return shell.Script(changeOperation, vars, toolsCode(), code()["change.sh"], begin, s.String(), "exit $status\n)\n")
+	return scripting.Script(changeOperation, vars, toolsCode(), code()["change.sh"], begin, s.String(), "exit $status\n)\n")
 }
 
 func serverWords(v server) string { return v.protocol + " " + formatEndpoint(v.address) }

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -45,7 +45,7 @@ func TestBothNetlinkClientsPrintTheSame(t *testing.T) {
 		ipset create KUBE-NODE-PORT-TCP bitmap:port range 0-65535; ipset add KUBE-NODE-PORT-TCP 30080`)
 	printed := func(interpreter string) string {
 		h.only(interpreter)
-		out, err := h.Run(t.Context(), shell.Script("test", nil, netfilter.LinkFunctions(), `set -e
+		out, err := h.Run(t.Context(), scripting.Script("test", nil, netfilter.LinkFunctions(), `set -e
 			netlink list 3 5 nftables ipsets nfacct conntrack
 			netlink chains ip6tables
 			netlink links 'IPv4 IPv6' "$iptables_links $nftables_links"`))

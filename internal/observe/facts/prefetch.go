@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/observe/health"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
@@ -18,13 +18,13 @@ func (w *World) prefetch(ctx context.Context, api kube.Reader, host remote.Runne
 	if n == nil || !w.seemsToServe(n) {
 		return host, nil
 	}
-	probe := shell.FirstScript(func(host remote.Runner) {
+	probe := scripting.FirstScript(func(host remote.Runner) {
 		_, _ = health.GlanceAtServices(ctx, api, host, health.Evidence{Node: n.Name, Addresses: n.IPs()}, w.fewWays) // it runs nothing
 	})
 	if probe == "" {
 		return host, nil
 	}
-	return shell.Prefetch(ctx, host, hostscript.FactScript(rules), probe)
+	return scripting.Prefetch(ctx, host, hostscript.FactScript(rules), probe)
 }
 
 // seemsToServe spares other nodes a probe that would only wait for its time-outs.

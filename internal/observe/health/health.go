@@ -14,7 +14,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/base/display"
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/observe/probe"
 )
 
@@ -87,7 +87,7 @@ func Unchecked(e Evidence) (gaps []string) {
 	exam := e.Host.Exam
 	add := func(what, reason string) { gaps = append(gaps, fmt.Sprintf("%s (%s)", what, reason)) }
 	if e.Host.Proxies.Unverifiable {
-		add("whether the proxy has synced", "that takes "+shell.HTTPClients)
+		add("whether the proxy has synced", "that takes "+scripting.HTTPClients)
 	}
 	if exam.Login.Server == "" || exam.Login.Unchecked != "" {
 		add("the proxy's credential", cmp.Or(exam.Login.Unchecked, "the host did not try it"))

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -19,8 +19,8 @@ import (
 var scripts embed.FS
 
 var code = sync.OnceValue(func() string {
-	files := shell.Load(scripts)
-	return shell.Assign("connect_pl", files["connect.pl"]) + shell.Assign("connect_py", files["connect.py"]) + files["probe.sh"]
+	files := scripting.Load(scripts)
+	return scripting.Assign("connect_pl", files["connect.pl"]) + scripting.Assign("connect_py", files["connect.py"]) + files["probe.sh"]
 })
 
 // Host is the Client of a machine that we have a shell on.
@@ -51,8 +51,8 @@ type originReply struct {
 }
 
 // vars are the inputs of probe.sh.
-func (request hostRequest) vars() shell.Vars {
-	vars := shell.Vars{
+func (request hostRequest) vars() scripting.Vars {
+	vars := scripting.Vars{
 		"node_tries": formatTries(request.fromNode),
 		"pod_tries":  formatTries(request.fromPod),
 		// systemd's cgroups have underscores where a UID has dashes.
@@ -67,7 +67,7 @@ func (request hostRequest) vars() shell.Vars {
 }
 
 func (h Host) ask(ctx context.Context, request hostRequest) (hostReply, error) {
-	reply, err := shell.Call(ctx, h.Runner, shell.Script("probe", request.vars(), code()))
+	reply, err := scripting.Call(ctx, h.Runner, scripting.Script("probe", request.vars(), code()))
 	if err == nil {
 		err = reply.Whole()
 	}

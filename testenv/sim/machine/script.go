@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -73,7 +73,7 @@ func (s Script) number(name string) int {
 // only does early what the kubelet would do, so they do not count.
 func (s Script) Writes() bool {
 	switch s.Operation {
-	case shell.BatchOperation, "agent", "firewall", "listeners", "traces", "facts", "embedded", "look", "read", "pulse", "heartbeat", "forget", "kubelet", "reach", "probe", "netfilter read":
+	case scripting.BatchOperation, "agent", "firewall", "listeners", "traces", "facts", "embedded", "look", "read", "pulse", "heartbeat", "forget", "kubelet", "reach", "probe", "netfilter read":
 		return false
 	}
 	return true
@@ -103,8 +103,8 @@ func (m *Machine) Run(ctx context.Context, api API, s Script) ([]byte, error) {
 	var err error
 	switch s.Operation {
 	case "claim":
-	case shell.BatchOperation:
-		return shell.AnswerBatch(s.text, func(part string) ([]byte, error) { return m.Run(ctx, api, Parse(part)) }), nil
+	case scripting.BatchOperation:
+		return scripting.AnswerBatch(s.text, func(part string) ([]byte, error) { return m.Run(ctx, api, Parse(part)) }), nil
 	case "traces":
 		m.traces(&out)
 	case "purge":

@@ -1,4 +1,4 @@
-package shell_test
+package scripting_test
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 	"github.com/kpmigrate/kpmigrate/internal/reach/remote"
 )
 
@@ -19,12 +19,12 @@ func TestPrefetchedScriptsAnswerAsIfRunAlone(t *testing.T) {
 		trips++
 		output, err := sh(script)
 		if trips == 1 {
-			assert.Equal(t, string(output), string(shell.AnswerBatch(script, sh)), "the simulator's shell")
+			assert.Equal(t, string(output), string(scripting.AnswerBatch(script, sh)), "the simulator's shell")
 		}
 		return output, err
 	})
 	const first, second, failing, last = "word=set; printf one; exit", `echo "two$word"`, "echo half; exit 3", "echo four"
-	prefetched, err := shell.Prefetch(t.Context(), host, first, second, failing, last)
+	prefetched, err := scripting.Prefetch(t.Context(), host, first, second, failing, last)
 	require.NoError(t, err)
 
 	for _, c := range []struct {
@@ -49,9 +49,9 @@ func TestThePartsOfABatchShareOneTrialOfTheInterpreter(t *testing.T) {
 	host := remote.RunnerFunc(func(_ context.Context, script string) ([]byte, error) {
 		return exec.Command("sh", "-c", "perl() { echo tried; }\n"+script).Output()
 	})
-	first := shell.Script("first", shell.Vars{"word": "one"}, `find_interpreter; echo "$word $interpreter"`)
-	second := shell.Script("second", nil, `find_interpreter; echo "two$word $interpreter"`)
-	prefetched, err := shell.Prefetch(t.Context(), host, first, second)
+	first := scripting.Script("first", scripting.Vars{"word": "one"}, `find_interpreter; echo "$word $interpreter"`)
+	second := scripting.Script("second", nil, `find_interpreter; echo "two$word $interpreter"`)
+	prefetched, err := scripting.Prefetch(t.Context(), host, first, second)
 	require.NoError(t, err)
 	for script, want := range map[string]string{first: "tried\none perl\n", second: "two perl\n"} {
 		output, err := prefetched.Run(t.Context(), script)

@@ -1,4 +1,4 @@
-package shell_test
+package scripting_test
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kpmigrate/kpmigrate/internal/host/shell"
+	"github.com/kpmigrate/kpmigrate/internal/host/scripting"
 )
 
 // programs maps the names that a host has to this machine's programs, or to the text of a script.
@@ -39,7 +39,7 @@ func run(t *testing.T, have programs, code string) (string, error) {
 			require.NoError(t, os.Symlink(lookPath(t, program), filepath.Join(dir, name)))
 		}
 	}
-	command := exec.CommandContext(t.Context(), lookPath(t, "dash"), "-c", shell.Script("test", nil, code))
+	command := exec.CommandContext(t.Context(), lookPath(t, "dash"), "-c", scripting.Script("test", nil, code))
 	command.Env = []string{"PATH=" + dir, "LC_ALL=C", "http_proxy=http://127.0.0.1:1"}
 	output, err := command.CombinedOutput()
 	return string(output), err
@@ -91,7 +91,7 @@ func TestEveryHTTPClientPrintsTheSame(t *testing.T) {
 func TestAHostWithoutAWorkingHTTPClientSaysSo(t *testing.T) {
 	output, err := run(t, programs{"bash": bashWithoutNetwork, "timeout": "timeout"}, "http_get http://127.0.0.1:1/")
 	assert.Error(t, err)
-	assert.True(t, shell.ParseAbilities(shell.Parse([]byte(output))).NoHTTP)
+	assert.True(t, scripting.ParseAbilities(scripting.Parse([]byte(output))).NoHTTP)
 }
 
 func TestAnInterpreterIsTriedAndNotOnlyLookedUp(t *testing.T) {
@@ -101,7 +101,7 @@ func TestAnInterpreterIsTriedAndNotOnlyLookedUp(t *testing.T) {
 		"":        {"python3": brokenProgram},
 	} {
 		output, _ := run(t, have, `find_interpreter; echo "interpreter $interpreter"`)
-		assert.Equal(t, shell.Abilities{Interpreter: want}, shell.ParseAbilities(shell.Parse([]byte(output))))
+		assert.Equal(t, scripting.Abilities{Interpreter: want}, scripting.ParseAbilities(scripting.Parse([]byte(output))))
 	}
 }
 
@@ -113,7 +113,7 @@ func TestNeedNamesEveryMissingProgram(t *testing.T) {
 
 func TestVariablesStayText(t *testing.T) {
 	const text = "it's $(echo run) `echo run`\n\"\\"
-	output, err := exec.Command("sh", "-c", shell.Script("test", shell.Vars{"text": text}, `printf %s "$text"`)).Output()
+	output, err := exec.Command("sh", "-c", scripting.Script("test", scripting.Vars{"text": text}, `printf %s "$text"`)).Output()
 	require.NoError(t, err)
 	assert.Equal(t, text, string(output))
 }

@@ -1,4 +1,4 @@
-package shell
+package scripting
 
 // Abilities is what a host was found to be able to do. Each was tried, since a program's presence proves little:
 // Flatcar's bash is built without /dev/tcp, and a python3 may be a stub that only says how to install one.

@@ -1,9 +1,9 @@
-// Package shell builds the POSIX sh scripts that run on hosts, and reads their answers.
+// Package scripting builds the POSIX sh scripts that run on hosts, and reads their answers.
 //
 // A script is a header, the shared functions in scripts/, and its own code. It fetches and filters, and prints lines of
 // the form "KEY VALUE..."; free text is base64. Go parses those lines and makes every decision. Each script file
 // begins with a list of its inputs and of the lines that it prints.
-package shell
+package scripting
 
 import (
 	"context"

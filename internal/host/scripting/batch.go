@@ -1,4 +1,4 @@
-package shell
+package scripting
 
 import (
 	"bytes"
