@@ -133,7 +133,7 @@ linters:
             - github.com/kpmigrate/kpmigrate/internal/decide/rollout
             - github.com/kpmigrate/kpmigrate/internal/act
         report:
-          files: ["**/internal/report/**", "!$test"]
+          files: ["**/internal/report/**", "**/internal/cronjob/**", "!$test"]
           list-mode: lax
           deny: *module
           allow:
@@ -147,6 +147,7 @@ linters:
             - github.com/kpmigrate/kpmigrate/tasks
             - github.com/kpmigrate/kpmigrate/internal/decide/plan$
             - github.com/kpmigrate/kpmigrate/internal/decide/rollout
+            - github.com/kpmigrate/kpmigrate/internal/rbac
             - github.com/kpmigrate/kpmigrate/internal/act
             - github.com/kpmigrate/kpmigrate/internal/report
         usecase:

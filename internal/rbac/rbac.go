@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/replacement"
 	"github.com/kpmigrate/kpmigrate/internal/model/ways"
@@ -129,17 +129,12 @@ func Missing(ctx context.Context, api kube.Reader, kinds []kube.Kind) ([]string,
 			}
 		}
 	}
-	missing := make([]string, len(questions))
-	var group errgroup.Group
-	for i, question := range questions {
-		group.Go(func() error {
-			allowed, err := api.Allowed(ctx, question)
-			if !allowed {
-				missing[i] = strings.TrimSuffix(fmt.Sprintf("%s %s/%s", question.Verb, question.Resource, question.Subresource), "/")
-			}
-			return err
-		})
-	}
-	err := group.Wait()
+	missing, err := parallel.Map(len(questions), questions, func(question authorizationv1.ResourceAttributes) (string, error) {
+		allowed, err := api.Allowed(ctx, question)
+		if allowed {
+			return "", err
+		}
+		return strings.TrimSuffix(fmt.Sprintf("%s %s/%s", question.Verb, question.Resource, question.Subresource), "/"), err
+	})
 	return slices.DeleteFunc(missing, func(text string) bool { return text == "" }), err
 }

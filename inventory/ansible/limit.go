@@ -26,7 +26,9 @@ func (inv *Inventory) Select(pattern string) ([]string, error) {
 		return nil, fmt.Errorf("--limit: %w", err)
 	}
 	// Whatever their order, the plain terms add up, then each &term narrows, then each !term takes away.
-	added, excluded, required := map[*host]bool{}, map[*host]bool{}, map[*host]int{}
+	added := map[*host]bool{}
+	excluded := map[*host]bool{}
+	required := map[*host]int{}
 	var plainTerms, requirements int
 	var unknown []string
 	for _, term := range terms {

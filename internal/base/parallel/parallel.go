@@ -21,3 +21,17 @@ func Do[T any](limit int, items []T, work func(T)) {
 		return nil
 	})
 }
+
+// Map is ForEach for work with a result. The results are in the order of the items, also those that came with an error.
+func Map[T, R any](limit int, items []T, work func(T) (R, error)) ([]R, error) {
+	results := make([]R, len(items))
+	places := make([]int, len(items))
+	for i := range places {
+		places[i] = i
+	}
+	err := ForEach(limit, places, func(i int) (err error) {
+		results[i], err = work(items[i])
+		return err
+	})
+	return results, err
+}

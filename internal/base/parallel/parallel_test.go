@@ -24,3 +24,14 @@ func TestEveryItemIsWorkedOnWithinTheLimit(t *testing.T) {
 		assert.Equal(t, 3*time.Second, time.Since(start))
 	})
 }
+
+func TestResultsKeepTheOrderOfTheItems(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		results, err := Map(3, []time.Duration{3, 1, 2}, func(wait time.Duration) (string, error) {
+			time.Sleep(wait)
+			return wait.String(), nil
+		})
+		assert.NoError(t, err)
+		assert.Equal(t, []string{"3ns", "1ns", "2ns"}, results)
+	})
+}

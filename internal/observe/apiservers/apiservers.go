@@ -11,8 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -120,15 +119,9 @@ func (r Routes) orFromNode(ctx context.Context, s server, version string, err er
 
 // sampleEndpoint adds every version that a hosted control plane's balancer leads to. In mid-upgrade there are two.
 func (r Routes) sampleEndpoint(ctx context.Context, versions map[string]string) error {
-	answers := make([]string, endpointSamples)
-	var asking errgroup.Group
-	for i := range answers {
-		asking.Go(func() (err error) {
-			answers[i], err = r.Endpoint(ctx)
-			return err
-		})
-	}
-	if err := asking.Wait(); err != nil {
+	samples := make([]struct{}, endpointSamples)
+	answers, err := parallel.Map(len(samples), samples, func(struct{}) (string, error) { return r.Endpoint(ctx) })
+	if err != nil {
 		return fmt.Errorf("the cluster's endpoint cannot be asked for its version: %w", err)
 	}
 	slices.Sort(answers)

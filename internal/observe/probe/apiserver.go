@@ -5,8 +5,7 @@ import (
 	"net/netip"
 	"strconv"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/kpmigrate/kpmigrate/internal/base/parallel"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 )
 
@@ -21,21 +20,14 @@ type APIServer struct {
 // Connect implements Client.
 func (c APIServer) Connect(ctx context.Context, tries []Try, _ Pace) ([]Answer, error) {
 	const mostAtOnce = 8
-	answers := untried(len(tries))
-	var group errgroup.Group
-	group.SetLimit(mostAtOnce)
-	for i, try := range tries {
+	return parallel.Map(mostAtOnce, tries, func(try Try) (Answer, error) {
 		if try.Protocol != HTTP || try.To.Addr() != c.Address {
-			continue
+			return Untried, nil
 		}
-		group.Go(func() error {
-			status, err := c.API.HealthStatus(ctx, c.Pod, try.To.Port())
-			answers[i] = Silent
-			if status != 0 {
-				answers[i] = Answer(strconv.Itoa(status))
-			}
-			return err
-		})
-	}
-	return answers, group.Wait()
+		status, err := c.API.HealthStatus(ctx, c.Pod, try.To.Port())
+		if status == 0 {
+			return Silent, err
+		}
+		return Answer(strconv.Itoa(status)), err
+	})
 }

@@ -28,7 +28,7 @@ func (localClient) Connect(ctx context.Context, tries []Try, pace Pace) ([]Answe
 	answers := untried(len(tries))
 	ticker := time.NewTicker(pace.Every)
 	defer ticker.Stop()
-	var group errgroup.Group
+	var group errgroup.Group // and not parallel.ForEach, which cannot start its items at a pace
 	group.SetLimit(mostOpen)
 	for i, try := range tries {
 		if i > 0 && i%pace.Burst == 0 {

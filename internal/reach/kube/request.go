@@ -42,7 +42,9 @@ func newREST(config *rest.Config) (*rest.RESTClient, error) {
 	config = rest.CopyConfig(config)
 	config.UserAgent = "kpmigrate" // also our name as a field manager
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.QPS, config.Burst, config.WarningHandler = requestsPerSecond, requestBurst, rest.NoWarnings{}
+	config.QPS = requestsPerSecond
+	config.Burst = requestBurst
+	config.WarningHandler = rest.NoWarnings{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return network{next} })
 	return rest.UnversionedRESTClientFor(config)
 }

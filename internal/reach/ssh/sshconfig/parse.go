@@ -162,8 +162,11 @@ func ParseArgs(words []string) (Args, error) {
 			continue
 		}
 		for ; flags != "" && strings.IndexByte(switches, flags[0]) >= 0; flags = flags[1:] {
-			if flags[0] == '4' || flags[0] == '6' {
-				args.Set("AddressFamily", map[byte]string{'4': "inet", '6': "inet6"}[flags[0]])
+			switch flags[0] {
+			case '4':
+				args.Set("AddressFamily", "inet")
+			case '6':
+				args.Set("AddressFamily", "inet6")
 			}
 		}
 		if flags == "" {
