@@ -11,7 +11,7 @@ RACE := CGO_ENABLED=1 CC=cc $(GO) test -timeout 20m -race
 # These run the whole tool thousands of times, which would take the race detector an hour. It gets the tests in which
 # nodes work side by side, or a terminal is drawn meanwhile.
 WHOLE := ./internal/cli ./testenv/scenario
-CONCURRENT := StagedDuring|ManyNodesWait|OneZone|PodsStayWithinForks|OneCommandSwitches|FailureOnTheSecondNode|Interrupt|CtrlC|LiveProgress|Pause$$
+CONCURRENT := StagedDuring|ManyNodesWait|OneZone|EachNodeGetsOnePod|OneCommandSwitches|FailureOnTheSecondNode|Interrupt|CtrlC|LiveProgress|Pause$$
 
 .PHONY: build demo test mixed lint e2e chaos calico fuzz bench dist image
 
