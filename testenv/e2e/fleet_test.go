@@ -112,7 +112,6 @@ func TestALaterFaultIsNotBlamedOnTheRun(t *testing.T) {
 
 func TestRulesThatAreLoadedAgainAreNoProxyThatCameBack(t *testing.T) {
 	l := sharedLab(t)
-	start := l.contents()
 	l.startReplacement()
 	l.sh("w1", "iptables-save | grep -v nfacct >/run/saved-rules") // a rule with a counter loads only where that exists
 	l.succeeds("run", removal()...)
@@ -122,7 +121,8 @@ func TestRulesThatAreLoadedAgainAreNoProxyThatCameBack(t *testing.T) {
 	}
 	l.succeeds("run", "--replacement=other").says("runs no proxy, but has kube-proxy's rules")
 	l.isClean("w1")
-	l.rollsBackTo(start)
+	l.succeeds("run", "--restore-proxy")
+	l.runs(l.all(daemonSet))
 }
 
 func (l *lab) lastOutcome() record.Outcome {
