@@ -179,14 +179,15 @@ func (s *switchover) enableEverywhere() steps {
 	// With no way back, to stop waiting or to detach the programs would help nobody.
 	var guarded []string
 	if len(undo) > 0 {
-		serving.Guard = s.trafficCheck()
+		serving.Guard = tasks.Verify{Losses: acceptedLosses(s.Basis), OnlyEssentials: true}
 		guarded = nodes
 	}
-	proof := slices.Concat(s.await(serving, "its pods stay ready while it restarts"), s.probeAfter(nodes, why), endLifelines(guarded, true))
+	proof := slices.Concat(s.await(serving, "its pods stay ready while it restarts"), s.mendTunnels(nodes, replacement.Serving),
+		s.probeAfter(nodes, why), endLifelines(guarded, true))
 	undo = slices.Concat(undo, endLifelines(guarded, false))
 	// With nothing left to write, an earlier attempt has started lifelines already. New ones would forget if those have fired.
 	start := when(len(write) > 0, s.startLifelines(guarded))
-	return slices.Concat(s.probeBefore(nodes), start, write, undoneBy(proof, undo))
+	return slices.Concat(s.probeBefore(nodes), s.noteTunnels(nodes), start, write, undoneBy(proof, undo))
 }
 
 // disableAgain undoes enableEverywhere, as long as every node still has its proxy.
@@ -196,7 +197,8 @@ func (s *switchover) disableAgain(nodes []string) steps {
 		return nil
 	}
 	const why = "kube-proxy still has its rules"
-	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Serve), s.awaitOff(nodes, why), s.returnHealthPorts(nodes))
+	return slices.Concat(s.set(s.goal.Switchover.Start, why, replacement.Serve), s.awaitOff(nodes, why), s.returnHealthPorts(nodes),
+		s.mendTunnels(nodes, replacement.Off))
 }
 
 func (s *switchover) probeBefore(nodes []string) steps {
@@ -204,13 +206,9 @@ func (s *switchover) probeBefore(nodes []string) steps {
 	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes}, "to know what works now"))
 }
 
-// trafficCheck fails on a node where something that worked at probeBefore has stopped.
-func (s *switchover) trafficCheck() tasks.Task {
-	return tasks.Verify{Losses: acceptedLosses(s.Basis)}
-}
-
 func (s *switchover) probeAfter(nodes []string, why string) steps {
-	return when(len(nodes) > 0, step(tasks.Everywhere{Check: s.trafficCheck(), Nodes: nodes, Patience: settling}, why))
+	check := tasks.Verify{Losses: acceptedLosses(s.Basis)}
+	return when(len(nodes) > 0, step(tasks.Everywhere{Check: check, Nodes: nodes, Patience: settling}, why))
 }
 
 // openOverride is for Cilium, which moves node by node (Documentation/configuration/per-node-config.rst).
@@ -268,8 +266,9 @@ func (s *switchover) disable() steps {
 	}
 	// A run that was killed in enableEverywhere has left its lifelines.
 	strays := when(!s.r.Has(replacement.Override), endLifelines(s.agents(hasProxy), false))
-	return slices.Concat(s.probeBefore(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
-		s.awaitOff(nodes, why), strays, s.returnHealthPorts(takers), s.probeAfter(nodes, "kube-proxy must carry what worked"))
+	return slices.Concat(s.probeBefore(nodes), s.noteTunnels(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
+		s.awaitOff(nodes, why), strays, s.returnHealthPorts(takers), s.mendTunnels(nodes, replacement.Off),
+		s.probeAfter(nodes, "kube-proxy must carry what worked"))
 }
 
 // settle moves the settings to where they last, and takes away what only the move needed.

@@ -86,7 +86,7 @@ func (t Divert) prove(ctx context.Context, env *Env) error {
 	if err != nil {
 		return err
 	}
-	comparison, _, err := env.compareTraffic(ctx, pods, t.Losses)
+	comparison, _, err := env.compareTraffic(ctx, env.traffic, pods, t.Losses)
 	if err != nil {
 		return err
 	}

@@ -27,9 +27,10 @@ type Notes struct {
 	traffic    probe.Sweep
 
 	// These have a safe zero value, so no step has to ask for them.
-	watched  time.Duration
-	restarts *int           // of the new proxy's pod, when it was first seen healthy
-	labels   *layout.Labels // as this run has last read or written them
+	remotePods []RemotePod // that answered NoteTunnels
+	watched    time.Duration
+	restarts   *int           // of the new proxy's pod, when it was first seen healthy
+	labels     *layout.Labels // as this run has last read or written them
 	// undisturbed is set while the node is known to have neither our cordon nor a trial pod.
 	undisturbed bool
 }

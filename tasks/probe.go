@@ -80,10 +80,10 @@ func (e *Env) vantage(ctx context.Context) (probe.Vantage, error) {
 	return e.Vantage.WithPods(e.API.Reader, pods, e.Proof.Services), err
 }
 
-// compareTraffic holds the node, which now has these pods, against what ProbeBefore saw. seen has every way's state.
-func (e *Env) compareTraffic(ctx context.Context, pods []*corev1.Pod, losses ways.Losses) (comparison probe.Comparison, seen []probe.Finding, err error) {
+// compareTraffic holds the node, which now has these pods, against a sweep of ProbeBefore. seen has every way's state.
+func (e *Env) compareTraffic(ctx context.Context, before probe.Sweep, pods []*corev1.Pod, losses ways.Losses) (comparison probe.Comparison, seen []probe.Finding, err error) {
 	vantage := e.Vantage.WithPods(e.API.Reader, pods, e.Proof.Services)
-	comparison, err = e.traffic.Compare(ctx, e.API.Reader, vantage, losses, func(finding probe.Finding) { seen = append(seen, finding) })
+	comparison, err = before.Compare(ctx, e.API.Reader, vantage, losses, func(finding probe.Finding) { seen = append(seen, finding) })
 	return comparison, seen, err
 }
 

@@ -26,6 +26,9 @@ type Verify struct {
 	Proxy  *proxy.Settings // nil where the node is to run none; empty where they are not known
 	Losses ways.Losses
 	Plane  dataplane.Plane // the new one, which predicts the ways that cannot be proved
+	// OnlyEssentials keeps to the API's Service and DNS. It is for a node whose cores are taken, as while Felix loads its
+	// programs: a client that is kept waiting for 200 ms completes its connection, and an application would see that.
+	OnlyEssentials bool
 }
 
 // Describe implements Task.
@@ -74,7 +77,11 @@ func (t Verify) require(env *Env, verdict health.Verdict) error {
 }
 
 func (t Verify) traffic(ctx context.Context, env *Env, sighted sighting) error {
-	comparison, seen, err := env.compareTraffic(ctx, sighted.pods, t.Losses)
+	before := env.traffic
+	if t.OnlyEssentials {
+		before = before.Essentials()
+	}
+	comparison, seen, err := env.compareTraffic(ctx, before, sighted.pods, t.Losses)
 	if err != nil {
 		return err
 	}

@@ -169,7 +169,7 @@ func TestRealCalicoLosesWhatThePlanForesees(t *testing.T) {
 
 	l.part("check sees them too, although the nodes balance their own connections", func(l *lab) {
 		l.fails("check", "--since", saved).says(
-			"node-port "+l.Address("w1")+":30082 from outside", "node-port "+l.Address("w2")+":30083 from outside")
+			"node-port "+l.Address("w1")+":30082 from outside", "node-port "+l.Address("cp1")+":30083 from outside")
 	})
 
 	l.succeeds("rollback")
@@ -202,7 +202,9 @@ func TestRealCalicoIsGivenANICOfAnyNameAndSparesAMesh(t *testing.T) {
 	assert.Contains(t, l.felixSpec(), `"bpfConnectTimeLoadBalancing":"Disabled"`)
 	for _, node := range l.Nodes() {
 		for _, from := range []string{outside, "w1", "w2"} {
-			assert.True(t, l.alwaysConnects(route{from, l.Address(node), cluster.WebNodePort}), "the NodePort of %s from %s", node, from)
+			const tries = 24
+			connected := l.countConnections(route{from, l.Address(node), cluster.WebNodePort}, tries)
+			assert.Equal(t, tries, connected, "connections to the NodePort of %s from %s", node, from)
 		}
 	}
 	// Without the balancer in connect, the nodes too lose the probe's NodePort, whose endpoints are outside the cluster.
@@ -210,7 +212,6 @@ func TestRealCalicoIsGivenANICOfAnyNameAndSparesAMesh(t *testing.T) {
 	time.Sleep(5 * time.Second)
 	for node, seen := range probe.Stop() {
 		before := switched[node]
-		t.Logf("%s: %+v, and at the end of the run %+v", node, seen, before)
 		assert.Greater(t, seen.ClusterIP.Requests, before.ClusterIP.Requests, node)
 		assert.Equal(t, before.Failures()-before.NodePort.Failures, seen.Failures()-seen.NodePort.Failures, "failures of ClusterIPs from %s", node)
 	}

@@ -117,6 +117,20 @@ func TestRealCalicoThatCutsTheNodesOffIsSwitchedOffSoon(t *testing.T) {
 	l.switchesOffSoon("*_[hw]ep_*.o", "cut the node off", func() {})
 }
 
+// The race in which Felix loses its tunnel cannot be forced. Taking its programs off the device has the same effect.
+func TestRealCalicoThatLosesATunnelIsRestarted(t *testing.T) {
+	l := calicoLab(t)
+	run := l.start("run", switchover()...).until("set bpfEnabled: true")
+	const pins = "/sys/fs/bpf/tcx/vxlancalico_ingress /sys/fs/bpf/tcx/vxlancalico_egress"
+	detach := l.NodeCommand(l.ctx, "w2", "sh", "-c", `until ls `+pins+` >/dev/null 2>&1; do sleep 0.1; done
+		felix=$(pgrep -of '^calico-node -felix'); while [ -d "/proc/$felix" ]; do rm -f `+pins+`; sleep 0.1; done`)
+	l.must(detach.Start())
+	run.wait().exits(0).says("the pods of other nodes no longer answer w2")
+	l.must(detach.Wait())
+	l.usesEBPF(true)
+	l.servicesWork()
+}
+
 func TestRealCalicoKilled(t *testing.T) {
 	l := calicoLab(t)
 	random := rand.New(rand.NewPCG(11227, 8530))

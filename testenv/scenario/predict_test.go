@@ -416,6 +416,29 @@ func TestASwitchThatCutsANodeOffIsUndone(t *testing.T) {
 	})
 }
 
+func TestAFelixThatLosesItsTunnelIsRestarted(t *testing.T) {
+	const pods = `{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, ports: [{port: 8080}],
+  metadata: {name: cart, namespace: default, labels: {kubernetes.io/service-name: cart}},
+  endpoints: [{addresses: [10.244.1.9], nodeName: w1}, {addresses: [10.244.2.9], nodeName: w2}]}`
+	losesTunnel := func(m *machine.Machine) { m.AgentLosesTunnel = true }
+	within(t, sim.Options{}, func(l *lab) {
+		installed((*sim.World).InstallCalico)(l)
+		applies(cartService("ports: [{port: 80}]"), pods)(l)
+		l.On("w2", losesTunnel)
+
+		everywhere := l.clone()
+		everywhere.On("w1", losesTunnel)
+		everywhere.On("cp1", losesTunnel)
+		everywhere.fails(switchOver, "no longer answer w1, w2, cp1")
+		everywhere.expect(allDaemons)
+
+		for _, command := range []string{switchOver, "rollback --yes"} {
+			assert.Contains(l.t, l.must(command).log(), "no longer answer w2, so", command)
+			l.On("w2", func(m *machine.Machine) { assert.True(l.t, m.HasTunnel(), command) })
+		}
+	})
+}
+
 func TestCalicoIsNotSwitchedUnderALimit(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		installed((*sim.World).InstallCalico)(l)

@@ -328,7 +328,7 @@ func workloadRows() []Row {
 	}, {
 		Feature: PeerAddresses,
 		Subject: "NodePorts on another node's second address, from inside the cluster",
-		Without: "other nodes and their pods cannot reach NodePorts on a second address",
+		Without: "other nodes and their pods lose some of their connections to NodePorts on a second address",
 		Remedy:  "have clients inside the cluster use the ClusterIP",
 		Breaks:  ways.SecondaryNodePort,
 		Cells: []Cell{

@@ -116,6 +116,24 @@ func (s Sweep) Findings() iter.Seq[Finding] {
 	}
 }
 
+// Essentials is the sweep as if only the API's Service and DNS had been tried.
+func (s Sweep) Essentials() Sweep {
+	if len(s.parts) == 0 {
+		return s
+	}
+	first := s.parts[0] // it has them all
+	first.states = nil
+	for finding := range s.parts[0].findings() {
+		state := Skipped
+		if finding.Essential {
+			state = finding.State
+		}
+		first.states = append(first.states, state)
+	}
+	s.parts = []sweptPart{first}
+	return s
+}
+
 // Any reports whether some way's state matches.
 func (s Sweep) Any(matches func(State) bool) bool {
 	return slices.ContainsFunc(s.parts, func(part sweptPart) bool { return slices.ContainsFunc(part.states, matches) })

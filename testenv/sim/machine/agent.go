@@ -27,6 +27,7 @@ type agent struct {
 	felix                 bool // it restarts by itself when its settings change, and keeps trying the health port
 	born, readyAt, exitAt time.Duration
 	ready, holdsPort      bool
+	lostTunnel            bool
 }
 
 // Felix takes this long to exit, to be started again, and to program the kernel. Cilium is given the last.
@@ -91,7 +92,9 @@ func (m *Machine) followSettings(api API, pod *corev1.Pod) {
 	case a.exitAt == 0 && now != a.AgentSettings:
 		a.exitAt = m.now + agentExit
 	case a.exitAt != 0 && a.exitAt <= m.now:
+		lostTunnel := m.AgentLosesTunnel && now.Serves != a.Serves
 		*a = agent{AgentSettings: now, pod: a.pod, felix: true, born: m.now + agentPause, readyAt: m.now + agentPause + agentStart}
+		a.lostTunnel = lostTunnel
 	}
 	a.holdsPort = a.holdsPort || a.ready && a.HealthPort && len(m.Processes()) == 0
 }
@@ -100,6 +103,9 @@ func (m *Machine) followSettings(api API, pod *corev1.Pod) {
 func (m *Machine) Agent() (settings AgentSettings, holdsHealthPort bool) {
 	return m.agent.AgentSettings, m.agent.holdsPort
 }
+
+// HasTunnel reports whether the host reaches the pods of other nodes.
+func (m *Machine) HasTunnel() bool { return !m.agent.lostTunnel }
 
 func (m *Machine) askAgent(out *output) {
 	a, response := m.agent, ""

@@ -110,7 +110,9 @@ type Machine struct {
 	// AgentCutsOff is a Felix that says it is ready, and has attached programs that drop every packet. Only the firing of
 	// the lifeline is simulated: the host stays within reach, and kube-proxy's rules serve it.
 	AgentCutsOff bool
-	FilterRules  string // the host's own, as iptables -S prints them
+	// AgentLosesTunnel is a Felix that cannot reach other nodes' pods after it has changed its data plane, until its pod is replaced.
+	AgentLosesTunnel bool
+	FilterRules      string // the host's own, as iptables -S prints them
 	// LocalhostConnections is what an iptables-mode proxy has counted of connections to NodePorts on 127.0.0.1.
 	LocalhostConnections int
 	Loss                 Loss

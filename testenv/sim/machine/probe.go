@@ -24,6 +24,7 @@ const (
 // An address is told by its range. Any other, unless it is a node's, is an endpoint's and answers.
 const (
 	clusterIPs    = "10.96."
+	podIPs        = "10.244."
 	balancerIPs   = "192.0.2."
 	firstNodePort = 30000
 )
@@ -61,6 +62,8 @@ func (m *Machine) connect(api API, try probe.Try, nth int) probe.Answer {
 	case strings.HasPrefix(address, clusterIPs):
 		lost := m.Loss == LosesUDP && try.Protocol == probe.DNS || m.Loss == LosesHalf && nth%2 == 0
 		works = m.Serves() && !lost
+	case strings.HasPrefix(address, podIPs):
+		works = m.HasTunnel()
 	default:
 		return ConnectFromOutside(api, try)
 	}
