@@ -96,6 +96,12 @@ func (t Agents) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	return changed, nil
 }
 
+// eviction is a pod that we ended.
+type eviction struct {
+	pod kube.Ref
+	at  time.Time
+}
+
 // agentWait is the wait for one batch of nodes.
 type agentWait struct {
 	Agents
@@ -104,7 +110,7 @@ type agentWait struct {
 	began   time.Time
 	seen    map[kube.Ref]bool // every pod so far
 
-	ended      map[string]kube.Ref // the pod that we ended, by node
+	ended      map[string]eviction // by node
 	restarting map[string]bool     // the nodes that hold a place in the replacement's Restarts
 	queued     bool                // at the last look, a restart had to wait for a place
 
@@ -115,7 +121,7 @@ type agentWait struct {
 func newAgentWait(t Agents, env *Env, nodes []string) *agentWait {
 	return &agentWait{
 		Agents: t, env: env, pending: nodes, began: time.Now(),
-		seen: map[kube.Ref]bool{}, ended: map[string]kube.Ref{}, restarting: map[string]bool{},
+		seen: map[kube.Ref]bool{}, ended: map[string]eviction{}, restarting: map[string]bool{},
 	}
 }
 
@@ -190,8 +196,11 @@ func (w *agentWait) lack(r *replacement.Replacement, node string) replacement.La
 	pod := r.Pod(node)
 	ended, hasEnded := w.ended[node]
 	switch {
-	case hasEnded && pod == ended:
+	case hasEnded && pod == ended.pod:
 		return replacement.Lack{Reason: fmt.Sprintf("%s has not ended yet", pod)}
+	// calico-node has no grace period, so its next pod starts beside the old Felix, and is found ready by that one's answer.
+	case hasEnded && r.RunsSince(node, ended.at):
+		return replacement.Lack{Reason: fmt.Sprintf("the process of %s has not ended yet", ended.pod)}
 	case !hasEnded && w.Regardless:
 		return replacement.Lack{Reason: fmt.Sprintf("%s has yet to restart", pod), Restart: true}
 	}
@@ -222,6 +231,7 @@ func (w *agentWait) restartIfNeeded(ctx context.Context, r *replacement.Replacem
 		return nil
 	}
 	w.restarting[node] = true
+	ending := eviction{pod, time.Now()}
 	err := w.env.API.Evict(ctx, pod, r.PodUID(node))
 	switch {
 	case errors.Is(err, kube.ErrUnavailable) || apierrors.IsTooManyRequests(err):
@@ -229,7 +239,7 @@ func (w *agentWait) restartIfNeeded(ctx context.Context, r *replacement.Replacem
 	case err != nil && !apierrors.IsNotFound(err):
 		return err
 	}
-	w.ended[node] = pod
+	w.ended[node] = ending
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 )
@@ -93,6 +94,12 @@ func (r *Replacement) IsOff(node string) bool { return r.nodes[node].off != "" }
 
 // Serves reports whether the node's agent itself says that it carries Services.
 func (r *Replacement) Serves(node string) bool { return r.nodes[node].says == yes }
+
+// RunsSince reports whether the process that the node's agent has answered from is older than a moment of our clock.
+func (r *Replacement) RunsSince(node string, moment time.Time) bool {
+	heard := r.nodes[node].heard
+	return heard != nil && !heard.Started.IsZero() && heard.Started.Before(moment)
+}
 
 // HasCutOff reports whether the node says that the agent's programs have cut it off from the network.
 func (r *Replacement) HasCutOff(node string) bool {
