@@ -44,7 +44,7 @@ func calicoPlugin() plugin {
 			calicoEndpoint + ", in tigera-operator (kube-system without the operator), and restart calico-node",
 		costs: Costs{
 			Enabling: "Calico switches to eBPF on all nodes at once, since one node alone would break traffic between nodes. " +
-				"In tests with VXLAN, 53 of 14,000 new connections failed while Felix restarted, more on busy nodes, and up to half of the open ones broke. The removal that follows broke none",
+				"In tests with VXLAN, 38 of 9,300 new connections failed while Felix restarted, more on busy nodes, and up to half of the open ones broke. The removal that follows broke none",
 			Disabling: "Calico leaves eBPF on all nodes at once, after every proxy has synced. New connections may fail for a few seconds, " +
 				"and open ones break, above all those through node ports",
 		},
