@@ -119,7 +119,7 @@ func TestRulesThatAreLoadedAgainAreNoProxyThatCameBack(t *testing.T) {
 	for _, said := range []result{l.succeeds("status"), l.succeeds("plan", "--replacement=other")} {
 		assert.NotRegexp(t, `come\s+back|cordoned|interrupted`, said.stdout+said.stderr)
 	}
-	l.succeeds("run", "--replacement=other").says("runs no proxy, but has kube-proxy's rules")
+	l.succeeds("run", "--replacement=other").says("No proxy stops or starts", "On w1: remove kube-proxy's rules")
 	l.isClean("w1")
 	l.succeeds("run", "--restore-proxy")
 	l.runs(l.all(daemonSet))

@@ -158,6 +158,6 @@ func TestStepsArePrintedOnceAfterWhatChanges(t *testing.T) {
 		o := l.must("plan --to static -v -e " + oldVersion)
 		require.Regexp(l.t, `^Cluster \S+ Kubernetes \S+ Services .* Changes cp1, w1, w2: daemonset -> static, as --to asks image .* then static iptables v1.33.1: cp1, w1, w2$`, o.String())
 		require.Equal(l.t, 1, strings.Count(o.String(), "check the kubelet"))
-		require.Regexp(l.t, `manifests \(only (# [^()#,]* )?w2\)`, o.String()) // the column of reasons may come between
+		require.Regexp(l.t, `1\. First, on w2 \* make /etc/kubernetes/manifests .* 3\. On cp1, w1, w2 `, o.String())
 	})
 }
