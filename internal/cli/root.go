@@ -178,6 +178,10 @@ Exit codes:
 			if a.timeout < 0 {
 				return errors.New("--timeout must be above zero")
 			}
+			// Ansible reads this as every host, which a script whose variable is unset never meant.
+			if command.Flags().Changed("limit") && a.limit == "" {
+				return errors.New("--limit is empty: name some hosts, or leave it out to mean all of them")
+			}
 			return a.openLog()
 		},
 	}
