@@ -31,6 +31,8 @@ type switchover struct {
 	written replacement.Values
 	// healthPorts names the Service of each healthCheckNodePort.
 	healthPorts map[uint16]string
+	// podOn has a pod of each node that has one, by which the others try their tunnels to it.
+	podOn map[string]tasks.RemotePod
 }
 
 func newSwitchover(b *basis.Basis, g *goal.Goal) *switchover {
@@ -42,6 +44,7 @@ func newSwitchover(b *basis.Basis, g *goal.Goal) *switchover {
 		selecting:   map[*facts.Node]bool{},
 		written:     replacement.Values{},
 		healthPorts: healthCheckPorts(b.World.Ways),
+		podOn:       podOfEachNode(b.World),
 	}
 	for _, c := range g.Changes {
 		if c.Selects() {

@@ -15,7 +15,7 @@ import (
 // The steps that keep the pod network between the nodes, when Felix changes its data plane in either direction.
 
 func (s *switchover) noteTunnels(nodes []string) steps {
-	return when(s.checksTunnels(nodes), step(tasks.NoteTunnels{Nodes: nodes, Pods: remotePods(s.World)}, "to know what works now"))
+	return when(s.checksTunnels(nodes), step(tasks.NoteTunnels{Nodes: nodes, Pods: s.remotePods()}, "to know what works now"))
 }
 
 func (s *switchover) mendTunnels(nodes []string, want replacement.Want) steps {
@@ -24,21 +24,20 @@ func (s *switchover) mendTunnels(nodes []string, want replacement.Want) steps {
 }
 
 func (s *switchover) checksTunnels(nodes []string) bool {
-	return len(nodes) > 0 && !s.r.Has(replacement.Override) && len(podOfEachNode(s.World)) > 0
+	return len(nodes) > 0 && !s.r.Has(replacement.Override) && len(s.podOn) > 0
 }
 
 // remotePods gives each node a pod on each of the next three nodes that have one.
-func remotePods(w *facts.World) map[string][]tasks.RemotePod {
+func (s *switchover) remotePods() map[string][]tasks.RemotePod {
 	const wanted = 3
-	pods := podOfEachNode(w)
-	hosts := slices.Sorted(maps.Keys(pods))
+	hosts := slices.Sorted(maps.Keys(s.podOn))
 	byNode := map[string][]tasks.RemotePod{}
-	for _, n := range w.Nodes {
+	for _, n := range s.World.Nodes {
 		start, _ := slices.BinarySearch(hosts, n.Name)
 		for i := 0; i < len(hosts) && len(byNode[n.Name]) < wanted; i++ {
 			host := hosts[(start+i)%len(hosts)]
 			if host != n.Name {
-				byNode[n.Name] = append(byNode[n.Name], pods[host])
+				byNode[n.Name] = append(byNode[n.Name], s.podOn[host])
 			}
 		}
 	}

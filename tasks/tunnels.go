@@ -115,13 +115,16 @@ func (e *Env) isIsolated(ctx context.Context) (bool, error) {
 	if !errors.Is(err, wait.ErrTimeout) {
 		return false, err
 	}
+	var services []string
 	for _, pod := range e.remotePods {
-		now, err := ways.ReadNamed(ctx, e.API.Reader, []string{pod.Service})
-		if err != nil || hasEndpoint(now, pod.Try.To) {
-			return err == nil, err
-		}
+		services = append(services, pod.Service)
 	}
-	return false, nil
+	slices.Sort(services)
+	now, err := ways.ReadNamed(ctx, e.API.Reader, slices.Compact(services))
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(e.remotePods, func(pod RemotePod) bool { return hasEndpoint(now, pod.Try.To) }), nil
 }
 
 func hasEndpoint(list ways.List, address netip.AddrPort) bool {

@@ -119,14 +119,19 @@ func hasNoFallback(c goal.Change) finding.List {
 		cause = "its kubelet has no staticPodPath"
 	}
 	const risk = "can have no watchdog, since %s. If this run dies or is cut off in its turn, the node stays without a proxy"
-	switch {
-	case c.BetweenDaemonSets():
+	if c.BetweenDaemonSets() {
 		return finding.Notef("one-write-swap", host, "has no fallback, since %s, so one write to its label swaps its pods. "+
 			"If it is full by then, that needs --allow=%s", cause, request.TrapNoWatchdog)
-	case c.IsRecovery():
-		return finding.Warnf(request.TrapNoWatchdog, host, risk, cause)
 	}
-	return trap(c.Request, request.TrapNoWatchdog, host, risk, cause)
+	return trapOnTheWayOn(c, request.TrapNoWatchdog, risk, cause)
+}
+
+// trapOnTheWayOn is a trap that only warns in a recovery, since nothing may bar the way back.
+func trapOnTheWayOn(c goal.Change, name, format string, args ...any) finding.List {
+	if c.IsRecovery() {
+		return finding.Warnf(finding.Code(name), c.Node.DisplayName(), format, args...)
+	}
+	return trap(c.Request, name, c.Node.DisplayName(), format, args...)
 }
 
 func cleanUpIsIncomplete(c goal.Change) (found finding.List) {
@@ -137,8 +142,8 @@ func cleanUpIsIncomplete(c goal.Change) (found finding.List) {
 	}
 	switch {
 	case leftovers.Harmless == "":
-	case c.Swaps && !c.IsRecovery():
-		found = append(found, trap(c.Request, request.TrapLeftovers, host, "%s", leftovers.Harmless)...)
+	case c.Swaps:
+		found = append(found, trapOnTheWayOn(c, request.TrapLeftovers, "%s", leftovers.Harmless)...)
 	default:
 		found = append(found, finding.Warnf(request.TrapLeftovers, host, "%s", leftovers.Harmless)...)
 	}
