@@ -103,11 +103,15 @@ func (w *syncWait) look(ctx context.Context, withLog bool) (hostscript.Beat, err
 	}
 	w.looked = true
 	w.runs = len(beat.Processes) > 0 && !beat.Fired
-	if beat.Fired && !w.KeepFallback {
-		w.env.Notice("the new proxy was slow to come, so the watchdog's fallback had started; it is taken back")
-		err = hostscript.Withdraw(ctx, w.env.Host)
+	if !beat.Fired || w.KeepFallback {
+		return beat, nil
 	}
-	return beat, err
+	// A fallback manifest takes the place of a static proxy's. Without it the node would have no manifest at all.
+	if w.Static && w.env.watchdog.orders.Unit == "" {
+		return beat, errFellBack
+	}
+	w.env.Notice("the new proxy was slow to come, so the watchdog's fallback had started; it is taken back")
+	return beat, hostscript.Withdraw(ctx, w.env.Host)
 }
 
 // lacks says what is missing before the proxy counts as synced, or nothing.

@@ -23,6 +23,8 @@ type watchdog struct {
 	needsRules bool
 }
 
+var errFellBack = errors.New("the new proxy did not keep running, or did not sync, so the node's watchdog has started its fallback")
+
 func (w *watchdog) hasFallback() bool { return w.orders.Fallback.Path != "" || w.orders.Unit != "" }
 
 // arm starts the watchdog with its present orders, or starts it anew.

@@ -209,3 +209,15 @@ func TestARemovalOverPodsWithoutAFallbackNeedsConsent(t *testing.T) {
 		l.expect("cp1= w1=")
 	})
 }
+
+func TestAFallbackThatDisplacedTheNewManifestIsNotTakenForTheNewProxy(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.must("run --to static")
+		l.settings = []string{olderVersion}
+		l.BreakProxies("w1", machine.Crash, isOlder)
+		stall := once("write /etc/kubernetes/manifests/kube-proxy.yaml", func() { time.Sleep(8 * time.Second) })
+		o := l.tryWith(l.t.Context(), stall, "run --limit w1")
+		l.expect("cp1=static w1=static")
+		assert.Contains(l.t, o.String(), "put back")
+	})
+}
