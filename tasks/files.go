@@ -86,6 +86,10 @@ func (Tidy) Describe() Description {
 
 // Apply implements Task.
 func (t Tidy) Apply(ctx context.Context, env *Env) (bool, error) {
+	err := env.checkNotFallenBack(ctx) // the fallback would lose its files and its token
+	if err != nil {
+		return false, err
+	}
 	env.Close()
 	return hostscript.Tidy(ctx, env.Host, t.Keep, t.Restored...)
 }

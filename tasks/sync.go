@@ -36,9 +36,13 @@ func (AwaitSync) Describe() Description {
 func (t AwaitSync) Apply(ctx context.Context, env *Env) (bool, error) {
 	env.Idle()
 	env.watchdog.needsRules = false
+	env.watchdog.syncedAt = time.Time{}
 	w := &syncWait{AwaitSync: t, env: env, doctor: newDiagnosis(env, t)}
 	w.podArrived = t.Static || t.Unit || !env.watchdog.hasFallback()
 	err := wait.Paced(ctx, env.Timeout, w.pause, w.check)
+	if err == nil && !t.KeepFallback && !t.PutBack {
+		env.watchdog.syncedAt = time.Now()
+	}
 	if log := w.doctor.log; err != nil && log != "" && log != w.oldLog {
 		return false, fmt.Errorf("%w\nits last log lines:\n%s", err, log)
 	}

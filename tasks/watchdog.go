@@ -21,6 +21,8 @@ type watchdog struct {
 	oneWrite   bool  // there is no fallback, so the node goes from one DaemonSet to the other in one write
 	// needsRules is set from when we load rules until the new proxy is started. The old one must not stop without them.
 	needsRules bool
+	// syncedAt is when the new proxy was seen to have synced. It is zero where that proxy is the fallback, and in a put-back.
+	syncedAt time.Time
 }
 
 var errFellBack = errors.New("the new proxy did not keep running, or did not sync, so the node's watchdog has started its fallback")
@@ -68,6 +70,21 @@ func (e *Env) CheckWatchdog() error {
 	}
 	return fmt.Errorf("the node heard nothing from us for %s after we had loaded rules, so it has taken them out again; "+
 		"unless the network or the API was down, those rules cut it off", hostscript.RulesQuiet)
+}
+
+// checkNotFallenBack fails if the new proxy has died since its first sync, and the fallback serves in its place. The
+// checks in between cannot tell the two apart.
+func (e *Env) checkNotFallenBack(ctx context.Context) error {
+	w := &e.watchdog
+	tooSoon := time.Since(w.syncedAt) < hostscript.WatchdogQuiet/2 // which spares a quick turn the round trip
+	if !w.hasFallback() || w.syncedAt.IsZero() || tooSoon {
+		return nil
+	}
+	beat, err := hostscript.Pulse(ctx, e.Host, false)
+	if err == nil && beat.Fired {
+		return errFellBack
+	}
+	return err
 }
 
 // holdFallback keeps the fallback from starting for so long, although we do not look at the node.

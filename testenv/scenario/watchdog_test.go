@@ -3,6 +3,7 @@ package scenario
 import (
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -219,5 +220,36 @@ func TestAFallbackThatDisplacedTheNewManifestIsNotTakenForTheNewProxy(t *testing
 		o := l.tryWith(l.t.Context(), stall, "run --limit w1")
 		l.expect("cp1=static w1=static")
 		assert.Contains(l.t, o.String(), "put back")
+	})
+}
+
+// onceW1Serves calls do after the first write that finds such a proxy synced on w1.
+func (l *lab) onceW1Serves(match func(machine.Process) bool, do func()) sim.Hook {
+	var first sync.Once
+	serves := func(p machine.Process) bool { return p.Synced && match(p) }
+	return func(write sim.Write) error {
+		if write.Done && !write.Record() && slices.ContainsFunc(l.Processes("w1"), serves) {
+			first.Do(do)
+		}
+		return nil
+	}
+}
+
+func TestAFallbackThatStartsAfterTheFirstSyncKeepsItsFiles(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.must("run --to static")
+		l.settings = []string{olderVersion}
+		crash := l.onceW1Serves(isOlder, func() {
+			l.BreakProxies("w1", machine.Crash, isOlder)
+			l.On("w1", (*machine.Machine).KillProxies)
+			time.Sleep(45 * time.Second) // a write of a label holds the fallback off for 30 s
+		})
+		o := l.tryWith(l.t.Context(), crash, "run --limit w1")
+		assert.Equal(l.t, 1, o.code, o.log())
+		l.Reboot("w1")
+		time.Sleep(10 * time.Second)
+		l.w1Serves("after a reboot")
+		l.must("rollback")
+		l.expect("cp1=static w1=static")
 	})
 }

@@ -100,6 +100,15 @@ func lifetime(c *corev1.Container) time.Duration {
 	return time.Duration(probe.InitialDelaySeconds+3*max(1, probe.PeriodSeconds)) * time.Second
 }
 
+// KillProxies ends the container of each proxy that runs in a pod.
+func (m *Machine) KillProxies() {
+	for i, w := range m.workloads {
+		if w.pod != nil && w.process.PID != 0 {
+			m.kill(&m.workloads[i])
+		}
+	}
+}
+
 // kill ends a container, which the kubelet then starts again.
 func (m *Machine) kill(w *workload) {
 	w.restarts++
