@@ -30,6 +30,7 @@ type Notes struct {
 	remotePods []RemotePod // that answered NoteTunnels
 	watched    time.Duration
 	restarts   *int           // of the new proxy's pod, when it was first seen healthy
+	newPID     int            // of the new proxy, as last seen in the wait for its first sync
 	labels     *layout.Labels // as this run has last read or written them
 	// undisturbed is set while the node is known to have neither our cordon nor a trial pod.
 	undisturbed bool

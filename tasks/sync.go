@@ -129,6 +129,13 @@ func (w *syncWait) lacks(beat hostscript.Beat) string {
 	if len(beat.Processes) > 1 || process.Static() != w.Static || inUnit != w.Unit {
 		return "another kube-proxy still runs"
 	}
+	// A put-back goes on if the failed proxy is slow to end. Taken for the old one, that would lose its rules in the clean-up.
+	if w.PutBack && process.PID == w.env.newPID {
+		return "the proxy that failed still runs; is the kubelet working?"
+	}
+	if !w.PutBack {
+		w.env.newPID = process.PID
+	}
 	if process.PID != w.pid {
 		w.pid, w.pidSince = process.PID, time.Now()
 	}

@@ -253,3 +253,19 @@ func TestAFallbackThatStartsAfterTheFirstSyncKeepsItsFiles(t *testing.T) {
 		l.expect("cp1=static w1=static")
 	})
 }
+
+func TestAFailedProxyThatLingersKeepsItsRules(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.must("run --to static")
+		inNFTables := func(p machine.Process) bool { return p.Mode == "nftables" }
+		freeze := l.onceW1Serves(inNFTables, func() { l.SetKubelet("w1", machine.Frozen) })
+		o := l.tryWith(l.t.Context(), freeze, "run --mode nftables --limit w1 --verify false")
+		require.Equal(l.t, []string{"nftables"}, l.modes("w1"))
+		assert.Contains(l.t, o.String(), "the proxy that failed still runs")
+
+		l.SetKubelet("w1", machine.Running)
+		time.Sleep(15 * time.Second)
+		l.must("rollback")
+		l.runsMode("iptables")
+	})
+}
