@@ -3,8 +3,10 @@ package tasks
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
 	"github.com/kpmigrate/kpmigrate/internal/host/netfilter"
 	"github.com/kpmigrate/kpmigrate/internal/reach/wait"
 )
@@ -28,6 +30,10 @@ func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 	patience := 5 * time.Second
 	if t.Scope.Keep != "" {
 		patience = env.Timeout
+		err = t.checkRunningMode(ctx, env)
+		if err != nil {
+			return false, err
+		}
 	}
 	pause := func(look, _ time.Duration) time.Duration { return max(3*pollEvery, restAfter(look)) }
 	err = wait.Paced(ctx, patience, pause, func(ctx context.Context) error {
@@ -39,6 +45,16 @@ func (t Clean) Apply(ctx context.Context, env *Env) (changed bool, err error) {
 		return err
 	})
 	return changed, err
+}
+
+// checkRunningMode fails if the rules to go are those of the proxy that runs. A stuck kubelet, for one, keeps a proxy
+// whose manifest has since been given another mode.
+func (t Clean) checkRunningMode(ctx context.Context, env *Env) error {
+	beat, err := hostscript.Pulse(ctx, env.Host, false)
+	if err != nil || beat.Mode == "" || beat.Mode == t.Scope.Keep {
+		return err
+	}
+	return fmt.Errorf("kube-proxy runs in %s mode, not %s, so its rules were left alone; is the kubelet working?", beat.Mode, t.Scope.Keep)
 }
 
 // restAfter spaces out looks at the rules. Each takes the node's CPU from the proxy, whose sync we are waiting for or

@@ -263,6 +263,11 @@ func TestAFailedProxyThatLingersKeepsItsRules(t *testing.T) {
 		require.Equal(l.t, []string{"nftables"}, l.modes("w1"))
 		assert.Contains(l.t, o.String(), "the proxy that failed still runs")
 
+		// The manifest says iptables by now, so a rollback finds only rules to clean.
+		o = l.try("rollback")
+		require.Equal(l.t, []string{"nftables"}, l.modes("w1"))
+		assert.Contains(l.t, o.String(), "kube-proxy runs in nftables mode")
+
 		l.SetKubelet("w1", machine.Running)
 		time.Sleep(15 * time.Second)
 		l.must("rollback")
