@@ -274,3 +274,20 @@ func TestAFailedProxyThatLingersKeepsItsRules(t *testing.T) {
 		l.runsMode("iptables")
 	})
 }
+
+func TestARunThatDiesAsItBeginsAPutBackLeavesAProxy(t *testing.T) {
+	within(t, sim.Options{Workers: 1}, func(l *lab) {
+		l.settings = []string{olderVersion}
+		l.BreakProxies("w1", machine.NeverSync, isOlder)
+		var arms atomic.Int32
+		l.tryWith(l.t.Context(), func(write sim.Write) error {
+			if write.Done && write.Verb == "arm" && arms.Add(1) == 2 {
+				return sim.ErrKilled
+			}
+			return nil
+		}, "run --limit w1")
+		require.EqualValues(l.t, 2, arms.Load())
+		time.Sleep(90 * time.Second)
+		l.w1Serves("after a minute")
+	})
+}

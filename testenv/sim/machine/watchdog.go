@@ -113,7 +113,7 @@ func (m *Machine) tickWatchdog() {
 		if daemonRuns && !w.judged {
 			m.withdraw(new(output))
 		}
-	case w.unheard >= w.orders.number("sync_quiet") && !w.judged && newProxyRuns && !processes[0].Synced:
+	case w.unheard >= w.orders.number("sync_quiet") && !w.judged && len(processes) > 0 && !processes[0].Synced:
 		w.judged = true
 		m.startFallback()
 	}

@@ -62,7 +62,8 @@ daemon_runs() {
 
 new_proxy_runs() { [ -n "$pids" ] && [ "$pids" != "$first_pids" ]; }
 
-# never_synced holds for a proxy that serves metrics, and shows no sync in them.
+# never_synced holds for a proxy that serves metrics, and shows no sync in them. It may be older than this watchdog, which
+# a put-back starts anew while the failed proxy still runs.
 never_synced() {
   report=$(report_proxies)
   printf %s "$report" | grep -q kubernetes_build_info && ! printf %s "$report" | grep -q 'last_timestamp_seconds.* [1-9]'
@@ -103,7 +104,7 @@ one_round() {
   elif [ -e "$dir/fired" ]; then
     # The DaemonSet's pod has arrived after all.
     if [ -z "$judged" ] && daemon_runs; then withdraw; fi
-  elif [ $unheard -ge "$sync_quiet" ] && [ -z "$judged" ] && new_proxy_runs && never_synced; then
+  elif [ $unheard -ge "$sync_quiet" ] && [ -z "$judged" ] && never_synced; then
     judged=yes
     start_fallback
   fi
