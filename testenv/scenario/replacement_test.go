@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -184,6 +185,27 @@ func TestFailedSwitchIsUndone(t *testing.T) {
 		assert.Equal(l.t, "cp1=off w1=off w2=off", l.agents())
 		l.safely("rollback --yes", 0)
 		l.same(start)
+	})
+}
+
+func TestAnInterruptLeavesNoSwitchUnproved(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		installed((*sim.World).InstallCalico)(l)
+		interrupted := func(l *lab) {
+			ctx, interrupt := context.WithCancel(l.t.Context())
+			o := l.tryWith(ctx, once(felix().String(), interrupt), switchOver)
+			require.Equal(l.t, 1, o.code, o.log())
+			l.rests()
+			l.expect(allDaemons)
+		}
+		l.settled()
+		sound := l.clone()
+		interrupted(sound)
+		assert.Equal(l.t, "cp1=on w1=on w2=on", sound.agents())
+
+		l.On("w2", func(m *machine.Machine) { m.AgentHangs = true })
+		interrupted(l)
+		assert.Equal(l.t, "cp1=off w1=off w2=off", l.agents())
 	})
 }
 
