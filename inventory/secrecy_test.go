@@ -27,6 +27,7 @@ func TestWhatIsSecretIsNotPrintable(t *testing.T) {
 
 	for name, c := range map[string]struct {
 		tree  files
+		more  []string // sources after hosts
 		flags FromFlags
 		want  string // empty if the host is printable
 	}{
@@ -48,6 +49,13 @@ func TestWhatIsSecretIsNotPrintable(t *testing.T) {
 			},
 			want: "kube_proxy_patches",
 		},
+		"the environment, through a constructed variable": {
+			tree: files{
+				"hosts":        "a token=\"{{ lookup('env', 'TOKEN') }}\"\n",
+				"composed.yml": "plugin: constructed\ncompose: {kube_proxy_config: \"{'clusterCIDR': token}\"}",
+			},
+			more: []string{"composed.yml"}, want: "lookup('env')",
+		},
 		"an address":    {tree: files{"host_vars/a.yml": "ansible_host: " + inline}, want: "ansible_host"},
 		"a Node's name": {tree: files{"host_vars/a.yml": "kube_node_name: " + inline}, want: "kube_node_name"},
 		"the inventory": {tree: files{"hosts": vault("a ansible_user=ops\n")}, want: "named in a vault"},
@@ -60,6 +68,7 @@ func TestWhatIsSecretIsNotPrintable(t *testing.T) {
 			tree := files{"hosts": "a\nb\n"}
 			maps.Copy(tree, c.tree)
 			inv := tree.mustLoad(t, ansible.Options{
+				Sources:            append([]string{"hosts"}, c.more...),
 				VaultPasswordFiles: []string{password},
 				Getenv:             environment(map[string]string{"TOKEN": "hunter2", "VERSION": "v1.33.1"}),
 			})

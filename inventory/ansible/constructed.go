@@ -149,6 +149,7 @@ func (c *constructed) compose(h *host) error {
 		})
 		at := c.at.onLine(e.Line)
 		at.secret = s.evaluation.decrypted
+		at.environment = s.evaluation.readEnvironment
 		made = append(made, &Variable{name: e.Key, Value: v, at: at})
 	}
 	for _, v := range made {

@@ -11,10 +11,11 @@ import (
 
 // place is where something was written. For what is no file, such as -e, file holds a description.
 type place struct {
-	file   string
-	line   int
-	secret bool // the value was made from a vault's
-	ini    bool // the file is an INI inventory
+	file        string
+	line        int
+	secret      bool // the value was made from a vault's
+	environment bool // the value was made by lookup('env')
+	ini         bool // the file is an INI inventory
 }
 
 func (p place) onLine(line int) place {

@@ -78,6 +78,7 @@ func (s *scope) evaluate(v *Variable) (data.Value, error) {
 	e.active = append(e.active, reference{s.host, v.name})
 	defer func() { e.active = e.active[:len(e.active)-1] }()
 	e.decrypted = e.decrypted || v.at.secret || s.inv.secrets.isEncrypted(v.at.file)
+	e.readEnvironment = e.readEnvironment || v.at.environment
 
 	if err := e.spend(v.Value); err != nil {
 		return nil, err

@@ -104,6 +104,9 @@ func (inv *Inventory) effective(stack layers, name string) *Variable {
 		if isMap && (v.at.secret || inv.secrets.isEncrypted(v.at.file)) {
 			merged.at.secret = true
 		}
+		if isMap && v.at.environment {
+			merged.at.environment = true
+		}
 	}
 	return &merged
 }
