@@ -87,3 +87,17 @@ func TestWhatIsSecretIsNotPrintable(t *testing.T) {
 		})
 	}
 }
+
+// A secret lands where a file's name belongs when someone takes it for the file's content.
+func TestASecretThatNamesNoFileIsNotShown(t *testing.T) {
+	program := ansibletest.Program(t, "ansible-vault")
+	password := filepath.Join(files{"password": "pw"}.write(t), "password")
+	vault := ansibletest.Run(t, "word: hunter2\n", program, "encrypt", "--vault-password-file", password, "--output", "-")
+	for _, variable := range []string{`kube_proxy_patches: ["{{ word }}"]`, `ansible_password: "{{ lookup('file', word) }}"`} {
+		tree := files{"hosts": "a\n", "group_vars/all.yml": vault, "host_vars/a.yml": variable}
+		_, err := tree.mustLoad(t, ansible.Options{VaultPasswordFiles: []string{password}}).Host("a")
+		require.ErrorContains(t, err, "host_vars/a.yml:1")
+		assert.ErrorContains(t, err, "file does not exist")
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}

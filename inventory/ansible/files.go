@@ -19,6 +19,9 @@ import (
 
 var errTooLarge = fmt.Errorf("larger than the limit of %d MiB", maxFileSize>>20)
 
+// errSecretName leaves the name out, since it is often the content that was meant, such as a key.
+var errSecretName = fmt.Errorf("%w (its name is not shown, since it may come from a vault or another file)", os.ErrNotExist)
+
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil

@@ -147,6 +147,10 @@ func (r *Reader) Structured(v *Variable) data.Value {
 // template, and is read once, so that all hosts get the same.
 func (r *Reader) Document(v *Variable, name string) (data.Value, string) {
 	path := v.at.resolve(r.inv.config.expand(name))
+	if v.fromSecret && !exists(path) {
+		r.Fail(v, "%w", errSecretName)
+		return nil, ""
+	}
 	value, err := r.inv.documents.Try(path, func() (data.Value, error) { return r.inv.readDocument(path) })
 	if err == nil { // each host keeps a copy
 		value, err = r.evaluation.meter.Measure(func() (data.Value, error) { return value, nil })

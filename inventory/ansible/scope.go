@@ -120,6 +120,7 @@ func (s *scope) getenv(name string) string {
 
 // readFile serves lookup('file'). What it reads is often a password, so it stays bytes, and no message shows it.
 func (s *scope) readFile(name string) (string, error) {
+	nameMayBeSecret := s.evaluation.decrypted
 	s.evaluation.decrypted = true
 	path := s.inv.config.expand(name)
 	if !filepath.IsAbs(path) {
@@ -127,6 +128,9 @@ func (s *scope) readFile(name string) (string, error) {
 		if !exists(path) {
 			path = filepath.Join(s.inv.playbookDir(), name)
 		}
+	}
+	if nameMayBeSecret && !exists(path) {
+		return "", errSecretName
 	}
 	return s.inv.secrets.files.Try(path, func() (string, error) {
 		if err := requireRegular(path); err != nil {
