@@ -2,6 +2,7 @@ package jinja
 
 import (
 	"context"
+	"runtime"
 	"testing"
 	"time"
 
@@ -43,4 +44,28 @@ func TestTimeAddsUpOverHostsUnlessItIsRefunded(t *testing.T) {
 	budget.Refund(time.Now().Add(-30 * time.Minute))
 	_, err = renderWithin(budget, "{{ 1 }}")
 	require.NoError(t, err)
+}
+
+func TestOverlappingMatchesAreChargedAsTheyAreMade(t *testing.T) {
+	const most = 300 << 20
+	for _, template := range []string{
+		`{{ ('a'*30000)|regex_findall('(?=(.*))') }}`,
+		`{{ ('a'*3000)|regex_replace('(?=(.)*)', '') }}`,
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := render(template)
+		runtime.ReadMemStats(&after)
+		assert.ErrorContains(t, err, "steps", template)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(most), template)
+	}
+}
+
+// Nothing hears a signal within one such call, so none may be quadratic. If one is, it takes minutes and spends the budget.
+func TestOneCallOnLargeTextIsQuick(t *testing.T) {
+	_, err := renderWithin(NewBudget(t.Context(), MaxTime), `{{ ('a'*1000000).strip('é'*500000 ~ 'a') }}{{ ('é'*500000).strip('è'*500000 ~ 'é') }}`)
+	require.NoError(t, err)
+
+	_, err = render(`{{ 'a' is match('[('*200000) }}`)
+	require.ErrorContains(t, err, "not valid")
 }

@@ -23,7 +23,8 @@ type pattern struct {
 }
 
 var (
-	patternPart     = regexp.MustCompile(`(?s)\\.|\[\^?\]?(?:\\.|[^\]])*\]|\(\?P<\w+>|\(\?P=\w+\)|\(\??|\{,\d+\}`)
+	// A class may lack its end here. Otherwise each of many [ would be followed to the end of the expression.
+	patternPart     = regexp.MustCompile(`(?s)\\.|\[\^?\]?(?:\\.|[^\]])*\]?|\(\?P<\w+>|\(\?P=\w+\)|\(\??|\{,\d+\}`)
 	replacementPart = regexp.MustCompile(`(?s)\\(?:g<(\w+)>|([1-9]\d?)|.)`)
 	regexSpecial    = regexp.MustCompile(`[()\[\]{}?*+\-|^$\\.&~#\s\v]`)
 )
@@ -72,7 +73,10 @@ func (c *call) matches(p *pattern, s string, most int) (found []*regexp2.Match) 
 	m, err := p.FindStringMatch(s)
 	for m != nil && c.err == nil && (most == 0 || len(found) < most) {
 		found = append(found, m)
-		c.check(c.Meter.spend(nil))
+		for _, g := range m.Groups() { // each turn of a repeated group is kept
+			c.Meter.steps += 1 + len(g.Captures)
+		}
+		c.check(c.Meter.check())
 		m, err = p.FindNextMatch(m)
 	}
 	if err != nil { // its text would show the subject, which may be a secret
@@ -87,10 +91,20 @@ func (c *call) group(p *pattern, m *regexp2.Match, name string) string {
 		number = p.numbers[name]
 	}
 	if g := m.GroupByNumber(number); g != nil && (err == nil || number > 0) {
-		return g.String()
+		return c.captured(*g)
 	}
 	c.misuse("the regular expression has no group %.20q", name)
 	return ""
+}
+
+// captured charges for a group's text. Under a look-ahead the groups overlap, and are together far larger than the subject.
+func (c *call) captured(g regexp2.Group) string {
+	if c.err != nil {
+		return ""
+	}
+	text := g.String()
+	c.check(c.Meter.spend(text))
+	return text
 }
 
 func regexReplace(c *call) data.Value {
@@ -130,7 +144,7 @@ func regexSearch(c *call) data.Value {
 
 func regexFindAll(c *call) data.Value {
 	return lists.Map(c.matches(c.compile(c.text(1), c.holds(3), c.holds(2)), c.text(0), 0), func(m *regexp2.Match) data.Value {
-		groups := lists.Map(m.Groups(), func(g regexp2.Group) data.Value { return g.String() })
+		groups := lists.Map(m.Groups(), func(g regexp2.Group) data.Value { return c.captured(g) })
 		if len(groups) <= 2 {
 			return groups[len(groups)-1]
 		}

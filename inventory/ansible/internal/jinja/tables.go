@@ -55,7 +55,7 @@ func filterTable() map[string]function {
 		"lower":      onText(strings.ToLower),
 		"upper":      onText(strings.ToUpper),
 		"capitalize": onText(capitalize),
-		"trim":       trimmer(strings.Trim),
+		"trim":       trimmer(strings.TrimFunc),
 		"replace":    fn("value old new count=-1", replace),
 		"split":      splitter(false),
 		"quote":      fn("value", shellQuote),
@@ -178,9 +178,9 @@ func testTable() map[string]function {
 
 func methodTable() map[string]function {
 	return map[string]function{
-		"strip":      trimmer(strings.Trim),
-		"lstrip":     trimmer(strings.TrimLeft),
-		"rstrip":     trimmer(strings.TrimRight),
+		"strip":      trimmer(strings.TrimFunc),
+		"lstrip":     trimmer(strings.TrimLeftFunc),
+		"rstrip":     trimmer(strings.TrimRightFunc),
 		"rsplit":     splitter(true),
 		"startswith": hasAffix(strings.HasPrefix),
 		"endswith":   hasAffix(strings.HasSuffix),

@@ -201,12 +201,18 @@ func onText(f func(string) string) function {
 	return function{params: "value", run: func(c *call) data.Value { return f(c.text(0)) }}
 }
 
-func trimmer(trim func(string, string) string) function {
+// trimmer keeps the characters in a set, since strings.Trim searches them anew for each one that it takes off.
+func trimmer(trim func(string, func(rune) bool) string) function {
 	return function{params: "value chars=None", run: func(c *call) data.Value {
-		if c.args[1] == nil {
-			return trim(c.text(0), space+"\v\f")
+		characters := space + "\v\f"
+		if c.args[1] != nil {
+			characters = c.text(1)
 		}
-		return trim(c.text(0), c.text(1))
+		unwanted := map[rune]bool{}
+		for _, character := range characters {
+			unwanted[character] = true
+		}
+		return trim(c.text(0), func(character rune) bool { return unwanted[character] })
 	}}
 }
 
