@@ -32,3 +32,14 @@ func TestMisprintedRulesAreRefusedInThePlan(t *testing.T) {
 		assert.NotContains(l.t, l.rules("w2"), "KPMIG")
 	})
 }
+
+func TestARollbackLeavesIPVSWithoutADiversion(t *testing.T) {
+	within(t, sim.Options{Mode: "nftables", Workers: 1}, func(l *lab) {
+		l.must("run --mode ipvs")
+		l.changeRules(func(n *netfiltertest.Node) { n.RemoveProgram("nft") }, "w1")
+		l.refused("run --mode nftables", "w1", "new connections would fail between the two modes")
+
+		assert.Contains(l.t, l.must("rollback").String(), "w1: new connections will fail between the two modes")
+		l.runsMode("nftables")
+	})
+}

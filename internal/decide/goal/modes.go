@@ -64,6 +64,10 @@ func (c Change) ModeChange() ModeChange {
 		if row.Carrier == Diversion && !row.Wipes && !c.canDivert() {
 			row.Carrier = OldRules
 		}
+		// Where they do not outlast it, a run is refused. A rollback goes on with a gap, as it does without a bridge.
+		if row.Carrier == Diversion && c.Rollback && c.Node.Seen.Netfilter.Divertible(c.Scope(from)) != nil {
+			row.Carrier = OldRules
+		}
 		return row
 	}
 	return ModeChange{From: from, To: to}

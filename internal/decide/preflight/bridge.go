@@ -6,9 +6,9 @@ import (
 )
 
 // rulesCannotBeCopied is for a change in which the new proxy deletes the old one's rules before it writes its own. A
-// rollback goes ahead all the same. Leaving IPVS takes a diversion instead, which kernelLacksMode looks after.
+// rollback goes ahead all the same. A diversion out of IPVS is looked after by kernelLacksMode.
 func rulesCannotBeCopied(c goal.Change) finding.List {
-	if c.ModeChange().Carrier != goal.Bridge {
+	if c.ModeChange().Carrier == goal.Diversion {
 		return nil
 	}
 	err := c.Node.Seen.Netfilter.Bridgeable(c.Scope(c.Old().Mode))
