@@ -384,6 +384,16 @@ func TestRollbackRefusesAVersionOutOfSkew(t *testing.T) {
 	})
 }
 
+func TestAFailedUpgradeReturnsToAVersionThatWasOutOfSkew(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must("run --proxy-version v1.29.5 --allow=version-skew")
+		start := l.settled()
+		l.BreakProxies("w2", machine.Crash, func(p machine.Process) bool { return strings.HasSuffix(p.Image, "v1.33.4") })
+		o := l.fails("run --proxy-version auto --serial 1 --on-failure rollback", "Rolling back")
+		l.same(start, o.log())
+	})
+}
+
 func TestHistoryIsPrunedButKeepsWhatARestoreNeeds(t *testing.T) {
 	within(t, sim.Options{Workers: 1}, func(l *lab) {
 		churn := func() {

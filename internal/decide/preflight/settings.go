@@ -78,6 +78,9 @@ func versionIsSkewed(c goal.Change) finding.List {
 	switch {
 	case err == nil:
 		return nil
+	case c.Rollback && c.Undoes[0].Outcome.Unfinished():
+		// The upgrade of a proxy that was out of skew has failed. That proxy served, and --on-failure cannot ask for consent.
+		return finding.Warnf(request.TrapSkew, c.Node.DisplayName(), "%v", err)
 	case changes || c.Swaps && !c.Safe.State.Runs():
 		return trap(c.Request, request.TrapSkew, c.Node.DisplayName(), "%v", err)
 	}
