@@ -266,3 +266,19 @@ func TestADeadNodeInAPendingRolloutHoldsUpNothing(t *testing.T) {
 		require.True(l.t, facts.Rolling(kube.MustAs[appsv1.DaemonSet](l.Object(installers()))), "old pods must not pass for new")
 	})
 }
+
+func TestARollbackGoesOnPastAHostThatWasReplaced(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must("run --to static")
+		l.DeleteNode("w2")
+		l.Join(sim.Newcomer{Name: "w3"})
+		l.settings = []string{"-w3"}
+		l.settled()
+		l.refused("run --to daemonset", "w2: matches no Node, and cannot be read")
+
+		o := l.try("rollback")
+		require.Contains(l.t, o.String(), "warning: w2: matches no Node, and cannot be read")
+		require.Contains(l.t, l.runs(), "cp1=daemonset w1=daemonset", o.log())
+		require.Contains(l.t, l.runs(), "w3=daemonset", o.log())
+	})
+}

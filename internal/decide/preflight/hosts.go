@@ -12,13 +12,20 @@ import (
 	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 )
 
-func strayHosts(c Cluster) finding.List { return StrayHosts(c.World) }
+func strayHosts(c Cluster) finding.List { return findStrays(c.World, c.Rollback) }
 
 // StrayHosts reports the inventory's hosts that are no Node of this cluster.
-func StrayHosts(w *facts.World) (found finding.List) {
+func StrayHosts(w *facts.World) finding.List { return findStrays(w, false) }
+
+// findStrays lets a rollback pass a host that does not answer, such as one that an autoscaler has replaced. If that is a
+// Node after all, it is out of reach like any other, and the shared objects wait for it.
+func findStrays(w *facts.World, rollback bool) (found finding.List) {
 	for _, stray := range w.Strays {
 		level := finding.Note
-		if stray.Refuses {
+		switch {
+		case stray.Refuses && stray.Unread && rollback:
+			level = finding.Warning
+		case stray.Refuses:
 			level = finding.Refusal
 		}
 		found = append(found, finding.Newf(level, "host-is-no-node", stray.Host, "%s", stray.Reason)...)

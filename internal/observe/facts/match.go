@@ -82,7 +82,8 @@ func (w *World) match(readings []reading, nodes nodeIndex) {
 		default:
 			// With every Node spoken for, this host can only be one that was retired, or that is dead.
 			doubt := slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.Host == nil && !n.LeftAlone() && !n.Silent })
-			w.Strays = append(w.Strays, Stray{r.host.Name, "matches no Node, and cannot be read: " + r.err.Error(), doubt})
+			reason := "matches no Node, and cannot be read: " + r.err.Error()
+			w.Strays = append(w.Strays, Stray{Host: r.host.Name, Reason: reason, Refuses: doubt, Unread: true})
 		}
 	}
 	w.Nodes = slices.Concat(ordered, slices.DeleteFunc(w.Nodes, func(n *Node) bool { return n.Host != nil }))
@@ -91,7 +92,7 @@ func (w *World) match(readings []reading, nodes nodeIndex) {
 // mismatch is given the Node that the host turned out to be, and the one that has its name.
 func (w *World) mismatch(r reading, n, namesake *Node) *Stray {
 	stray := func(refuses bool, format string, args ...any) *Stray {
-		return &Stray{r.host.Name, fmt.Sprintf(format, args...), refuses}
+		return &Stray{Host: r.host.Name, Reason: fmt.Sprintf(format, args...), Refuses: refuses}
 	}
 	seen := r.seen
 	if n == nil {

@@ -95,6 +95,7 @@ type Stray struct {
 	Host    string
 	Reason  string
 	Refuses bool // it casts doubt on the inventory, so nothing may be changed
+	Unread  bool // it gave no answer, so the doubt is only whether it is one of the Nodes without a host
 }
 
 // Pod is a kube-proxy pod as the API shows it.
