@@ -36,6 +36,36 @@ func TestInstallerOffWaitsForANodeWithoutItsManifest(t *testing.T) {
 	})
 }
 
+func TestInstallerOffIsDoubtedWhereverItWouldDoubleAProxy(t *testing.T) {
+	for name, c := range map[string]struct {
+		prepare func(l *lab)
+		flags   string
+	}{
+		"the newest node is outside the limit": {prepare: func(*lab) {}, flags: " --limit w1"},
+		"the inventory lacks it":               {prepare: func(l *lab) { l.settings = []string{"-w3"} }},
+		"it is down":                           {prepare: func(l *lab) { l.PowerOff("w3") }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			within(t, sim.Options{Installer: sim.Kops, Workers: 1}, func(l *lab) {
+				l.must("run --to daemonset")
+				l.Join(sim.Newcomer{Name: "w3"})
+				l.settled()
+				c.prepare(l)
+				l.refused("run --installer-off"+c.flags, "w3: is the newest node")
+				l.must("run --installer-off --allow=installer-still-on" + c.flags)
+			})
+		})
+	}
+	t.Run("it was said in a removal", func(t *testing.T) {
+		within(t, sim.Options{Installer: sim.Kops, Workers: 1}, func(l *lab) {
+			ran("run --to none --yes --installer-off")(l)
+			l.Join(sim.Newcomer{Name: "w3"})
+			l.settled()
+			l.refused("run --to daemonset --restore-proxy", "w3: is the newest node")
+		})
+	})
+}
+
 func TestStatusTellsALiveRunFromAKilledOne(t *testing.T) {
 	within(t, sim.Options{}, func(l *lab) {
 		l.settled()

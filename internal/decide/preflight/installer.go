@@ -108,32 +108,50 @@ func writerIsStillOn(writer *installer.Installer) finding.List {
 // writerIsNotShownToBeOff doubts --installer-off where the last node to join still got the installer's proxy. We cannot
 // see kops's setting, and if it is on, each new node runs that proxy beside the one from our default DaemonSet.
 func writerIsNotShownToBeOff(c Cluster) finding.List {
-	addsDefault := c.Goal.Objects[layout.Default()] != nil && c.World.Objects[layout.Default()] == nil
-	if !c.Request.InstallerOff || c.World.Record.Wanted.WriterOff || !addsDefault {
+	writer := installer.Named(c.Goal.Record.Ahead.Writer)
+	// RKE2 has a Program, and the run sets its switch itself.
+	if writer == nil || writer.Program != "" || !reliesOnWriterBeingOff(c) {
 		return nil
 	}
 	newest := newestNodes(c.World)
 	if len(newest) == 0 || slices.ContainsFunc(newest, lacksWritersProxy) {
 		return nil
 	}
-	n := newest[0]
-	return trap(c.Request, request.TrapInstallerOn, n.DisplayName(), "is the newest node, and has the proxy of %s. If that is still on, "+
-		"new nodes would run two proxies: %s, let a node join, and run again", n.Writer.Name, n.Writer.Advice)
+	return trap(c.Request, request.TrapInstallerOn, newest[0].DisplayName(), "is the newest node, and has the proxy of %s. If that is still on, "+
+		"new nodes would run two proxies: %s, let a node join, and run again", writer.Name, writer.Advice)
 }
 
-// lacksWritersProxy also holds for RKE2, whose switch the run sets itself.
+// reliesOnWriterBeingOff holds for the run that adds the default DaemonSet. It also holds for one that is only told so,
+// say under --limit, since that takes the shadows from nodes that run a DaemonSet's pod.
+func reliesOnWriterBeingOff(c Cluster) bool {
+	if c.Rollback || !c.Goal.Record.Ahead.WriterOff {
+		return false
+	}
+	addsDefault := c.Goal.Objects[layout.Default()] != nil && c.World.Objects[layout.Default()] == nil
+	endsOnDaemon := func(change goal.Change) bool { return change.To.Daemon }
+	return addsDefault || !c.World.Record.Wanted.WriterOff && slices.ContainsFunc(c.Goal.Changes, endsOnDaemon)
+}
+
 func lacksWritersProxy(n *facts.Node) bool {
+	if n.Access == facts.Unread {
+		return !showsUnmovedStaticPod(n)
+	}
 	hasProxy := n.Unit.HasProxy() || slices.ContainsFunc(n.Manifests, layout.Manifest.Foreign)
-	return n.Writer == nil || n.Writer.Program != "" || !hasProxy
+	return n.Writer == nil || !hasProxy
 }
 
-// newestNodes are those that joined last, within the same second.
+// showsUnmovedStaticPod is all that the API tells of the installer's manifest on a node that was not read.
+func showsUnmovedStaticPod(n *facts.Node) bool {
+	return n.Labels.Slot == "" && slices.ContainsFunc(n.Pods, func(pod facts.Pod) bool { return pod.Mirror })
+}
+
+// newestNodes are those that joined last, within the same second, of the nodes that can tell.
 func newestNodes(w *facts.World) []*facts.Node {
 	var newest []*facts.Node
 	for _, n := range w.Nodes {
 		created := n.Object.CreationTimestamp.Time
 		switch {
-		case !n.Managed():
+		case !n.Managed() && !showsUnmovedStaticPod(n):
 		case len(newest) == 0 || created.After(newest[0].Object.CreationTimestamp.Time):
 			newest = []*facts.Node{n}
 		case created.Equal(newest[0].Object.CreationTimestamp.Time):
