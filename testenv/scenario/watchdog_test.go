@@ -291,3 +291,36 @@ func TestARunThatDiesAsItBeginsAPutBackLeavesAProxy(t *testing.T) {
 		l.w1Serves("after a minute")
 	})
 }
+
+// An upgrade overwrites the gate, and so starts the installer's proxy beside a canary's.
+func TestANodeWithTwoProxiesKeepsOne(t *testing.T) {
+	const change = "run --limit w1 --proxy-version v1.32.2"
+	for _, canary := range []string{"--to static", "--mode nftables"} {
+		with := func(part string, test func(l *lab)) {
+			t.Run(canary+", "+part, func(t *testing.T) {
+				within(t, sim.Options{Workers: 1}, func(l *lab) {
+					l.must("run --limit w1 " + canary)
+					l.Upgrade("v1.34.3")
+					l.settled()
+					require.Len(l.t, l.Processes("w1"), 2)
+					test(l)
+				})
+			})
+		}
+		with("the run is killed", func(l *lab) {
+			killEverywhere(l, change, func(killed *lab, story string) {
+				time.Sleep(40 * time.Second)
+				killed.w1Serves(story)
+			})
+		})
+		with("the change fails", func(l *lab) {
+			own := l.Processes("w1")[0]
+			l.BreakProxies("w1", machine.Crash, isOlder)
+			o := l.fails(change, "put back")
+			l.w1Serves(o.log())
+			require.Len(l.t, l.Processes("w1"), 1)
+			assert.Equal(l.t, own.Form, l.Processes("w1")[0].Form)
+			assert.Equal(l.t, own.Mode, l.Processes("w1")[0].Mode)
+		})
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/decide/wish"
@@ -70,7 +71,22 @@ func safeState(now, start layout.Node) layout.Node {
 	if (now.State == layout.Broken || now.State == layout.Both) && start.State.Runs() {
 		return start
 	}
-	return now
+	return withoutIntruder(now)
+}
+
+// withoutIntruder is a node with only the proxy that its label names, where an upgrade has started the installer's beside
+// it. The gate is back before the node's turn, so that proxy is the one that a watchdog or a put-back must keep.
+func withoutIntruder(n layout.Node) layout.Node {
+	static := len(n.WithRole(layout.Running))
+	switch {
+	case n.State != layout.Both || !n.Daemon || n.Unit.HasProxy():
+	case static == 1 && n.Labels.Slot == string(layout.Static):
+		n.State = layout.Static
+		n.Daemon = false
+	case static == 0 && strings.HasPrefix(n.Labels.Slot, layout.PoolName("")):
+		n.State = layout.DaemonSet
+	}
+	return n
 }
 
 // onlyAnUnaskedEditDiffers holds where someone has edited the proxy's ConfigMap since it started, and nothing else
