@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -121,6 +122,22 @@ func TestAFaultInStagingStopsTheRunAtThatNode(t *testing.T) {
 		require.Contains(l.t, o.String(), "error: w3: give the node a token of its own: cat: write error: No space left")
 		require.Equal(l.t, 1, o.code)
 		l.expect("cp1=daemonset w1=static w2=static w3=daemonset")
+	})
+}
+
+func TestNoNodeGetsItsTurnWhileAnotherIsPutBack(t *testing.T) {
+	within(t, sim.Options{Workers: 8}, func(l *lab) {
+		l.BreakProxies("w2", machine.Crash, static)
+		var armsOfW2 atomic.Int32
+		o := l.tryWith(l.t.Context(), func(write sim.Write) error {
+			beginsPutBack := write.Done && write.Verb == "arm" && write.Host == "w2" && armsOfW2.Add(1) == 2
+			if beginsPutBack {
+				l.On("w2", func(m *machine.Machine) { m.Lag.Start = 10 * time.Second })
+			}
+			return nil
+		}, "run --to static --serial 2")
+		require.Contains(l.t, o.String(), "put back")
+		assert.Equal(l.t, machine.DaemonSet, l.Processes("w8")[0].Form, l.runs())
 	})
 }
 

@@ -114,7 +114,7 @@ func (r *run) migrate(ctx context.Context, host *HostResult, t turn) bool {
 	host.Done = r.onHost(host, func(env *tasks.Env) bool {
 		r.equipProbe(env, host)
 		env.Idle, env.AwaitTurn = t.idle, t.await
-		return r.phases(ctx, env, host)
+		return r.phases(ctx, env, host, t)
 	})
 	if t.await() {
 		r.report(Event{Kind: HostDone, Host: host.Plan.Node.DisplayName()})
@@ -123,7 +123,7 @@ func (r *run) migrate(ctx context.Context, host *HostResult, t turn) bool {
 	return host.Done
 }
 
-func (r *run) phases(ctx context.Context, env *tasks.Env, host *HostResult) bool {
+func (r *run) phases(ctx context.Context, env *tasks.Env, host *HostResult, t turn) bool {
 	for i, phase := range host.Plan.Phases {
 		err := r.steps(ctx, env, host, phase.Steps[:phase.Ahead], false)
 		if err == nil {
@@ -131,6 +131,9 @@ func (r *run) phases(ctx context.Context, env *tasks.Env, host *HostResult) bool
 				return false
 			}
 			err = r.steps(ctx, env, host, phase.Steps[phase.Ahead:], false)
+			if err != nil {
+				t.fail()
+			}
 		}
 		if err == nil {
 			continue

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"sync"
+	"sync/atomic"
 )
 
 // window gives items their turns in order, as many at once as width allows, so that one slow item holds up only its
@@ -28,6 +29,9 @@ type turn struct {
 	// idle says that the item only waits, so that one more can start its work before its turn. That holds once an
 	// item has succeeded: a canary goes alone.
 	idle func()
+	// fail says that the item has failed in its turn, although its work goes on. No other gets a turn meanwhile, or a
+	// slow put-back would let the other places roll on through the cluster.
+	fail func()
 }
 
 // slide reports whether every item succeeded.
@@ -65,6 +69,7 @@ type slider[T any] struct {
 	running, widest  int // items that have their turn: now, and at most
 	done             int
 	failed           bool
+	failing          atomic.Int32 // items that have failed in their turn, and whose end is not noted yet
 }
 
 type end[T any] struct {
@@ -72,7 +77,10 @@ type end[T any] struct {
 	succeeded bool
 }
 
-func (s *slider[T]) isOpen() bool { return (!s.failed || s.persists) && !closed(s.stop) }
+func (s *slider[T]) isOpen() bool {
+	allWell := !s.failed && s.failing.Load() == 0
+	return (allWell || s.persists) && !closed(s.stop)
+}
 
 func (s *slider[T]) grantTurns() {
 	for s.isOpen() && s.granted < len(s.items) {
@@ -113,22 +121,29 @@ func (s *slider[T]) startNext() {
 	t := turn{
 		await: sync.OnceValue(func() bool { return <-grant }),
 		idle:  sync.OnceFunc(func() { s.idle <- struct{}{} }),
+		fail:  sync.OnceFunc(func() { s.failing.Add(1) }),
 	}
 	s.working.Go(func() {
 		succeeded := s.work(item, t)
 		// An item that fails ahead of its turn counts only when that comes, so the items before it still get theirs.
-		if t.await() {
-			s.ends <- end[T]{item, succeeded}
+		if !t.await() {
+			return
 		}
+		if !succeeded {
+			t.fail()
+		}
+		s.ends <- end[T]{item, succeeded}
 	})
 }
 
 func (s *slider[T]) noteEnd(ended end[T]) {
 	s.running--
-	switch {
-	case ended.succeeded:
+	if ended.succeeded {
 		s.done++
-	case s.goesPast == nil || !s.goesPast(ended.item, s.done):
+		return
+	}
+	s.failing.Add(-1)
+	if s.goesPast == nil || !s.goesPast(ended.item, s.done) {
 		s.failed = true
 	}
 }
