@@ -179,3 +179,22 @@ func TestMaxFailures(t *testing.T) {
 		})
 	}
 }
+
+// One gate serves all nodes, so to write it again stops the proxy that an upgrade has started beside any canary.
+func TestALimitSparesACanaryWithTwoProxies(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must("run --to static --limit w1")
+		l.Upgrade("v1.34.3")
+		l.settled()
+		both := l.Processes("w1")
+		require.Len(l.t, both, 2)
+		for _, command := range []string{"run --to static --limit w2", "run --limit w2"} {
+			l.refused(command, "add the node to --limit")
+		}
+		assert.Equal(l.t, both, l.Processes("w1"))
+
+		l.clone().must("run --to static --limit w2 --allow stops-proxy-outside-run")
+		l.must("run --to static --limit w1,w2")
+		l.expect("cp1=daemonset w1=static w2=static")
+	})
+}

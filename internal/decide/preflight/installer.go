@@ -181,14 +181,20 @@ func upgradeThreatens(c Cluster, i installer.Installer) finding.List {
 	return finding.Warnf(CodeInstallerCanReturn, finding.Cluster, "%s", text)
 }
 
+// gateStopsProxyOutsideTheRun keeps the promise of --limit after an upgrade has overwritten the gate. There is one gate for
+// all nodes, and the proxy that it stops may leave its rules behind.
 func gateStopsProxyOutsideTheRun(c Cluster) (found finding.List) {
-	if !c.Goal.Swaps() {
+	const text = "is outside this run, but our change to the DaemonSet will stop the installer's proxy that has come back there"
+	if written, _ := c.writtenDaemonSets(); len(written) == 0 {
 		return nil
 	}
 	for _, n := range c.World.Nodes {
-		if n.Host == nil && n.Intruded(c.World.Objects) {
-			found = append(found, finding.Warnf("stops-proxy-outside-run", n.Name, "is outside this run, but our change to the DaemonSet "+
-				"will stop the installer's proxy that has come back there; a full run cleans up after it")...)
+		switch {
+		case n.Host != nil || !n.Intruded(c.World.Objects):
+		case c.World.Limited && !c.Rollback:
+			found = append(found, trap(c.Request, request.TrapOutsideRun, n.Name, "%s: add the node to --limit", text)...)
+		default:
+			found = append(found, finding.Warnf(request.TrapOutsideRun, n.Name, "%s; a full run cleans up after it", text)...)
 		}
 	}
 	return found

@@ -97,7 +97,7 @@ func TestEachCheck(t *testing.T) {
 			replacedBy(replacement.Replacement{}, "iptables")(w)
 		}, remove},
 		`warning \[\] .*stays in charge until`:  {func(w world) { w.LeaveOut(w.B()) }, toStatic},
-		`warning \[b\] is outside this run`:     {func(w world) { w.LeaveOut(w.B()); w.B().Labels.Slot = "none" }, toStatic},
+		`refusal \[b\] is outside this run`:     {func(w world) { w.LeaveOut(w.B()); w.B().Labels.Slot = "none" }, toStatic},
 		`warning \[\] kops still writes`:        {func(w world) { w.A().Writer = installer.Named("kops") }, toStatic},
 		`warning \[\] kubespray re-creates`:     {func(w world) { w.Installers = append(w.Installers, *installer.Named("kubespray")) }, toStatic},
 		`note \[\] .*proxy.disabled is not set`: {func(w world) { clear(w.Switches) }, toStatic},

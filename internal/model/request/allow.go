@@ -27,6 +27,7 @@ const (
 	TrapSlowSync       = "slow-sync"
 	TrapNoWatchdog     = "no-watchdog"
 	TrapLeftovers      = "leftover-counters"
+	TrapOutsideRun     = "stops-proxy-outside-run"
 )
 
 // Traps lists them by name.
@@ -47,6 +48,7 @@ func Traps() []string {
 		TrapSavedRules,
 		TrapServiceRestart,
 		TrapSlowSync,
+		TrapOutsideRun,
 		TrapSkew,
 		TrapForeignIPVS,
 	}
