@@ -101,3 +101,30 @@ func TestASecretThatNamesNoFileIsNotShown(t *testing.T) {
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
 }
+
+func TestASecretThatIsUsedAsANameIsNotShown(t *testing.T) {
+	program := ansibletest.Program(t, "ansible-vault")
+	password := filepath.Join(files{"password": "pw"}.write(t), "password")
+	vault := ansibletest.Run(t, "word: hunter2\n", program, "encrypt", "--vault-password-file", password, "--output", "-")
+	for expression, want := range map[string]string{
+		"{'a': 1}[word]":                `"***" is not defined`,
+		"hostvars[word]":                `"***" is not defined`,
+		"groups[word]":                  `"***" is not defined`,
+		"lookup('vars', word)":          `"***" is not defined`,
+		"through":                       `"***" is not defined`,
+		"[1] | map(word) | list":        `"***" is not supported`,
+		"[1] | select(word) | list":     `"***" is not supported`,
+		"[{}] | map(attribute=word)":    `"***" is not defined`,
+		"word ~ mistyped":               `"mistyped" is not defined`,
+		"word ~ through_a_mistyped_one": `"mistyped" is not defined`,
+	} {
+		tree := files{
+			"hosts":              "a\n",
+			"group_vars/all.yml": vault,
+			"host_vars/a.yml":    "through: '{{ groups[word] }}'\nthrough_a_mistyped_one: '{{ mistyped }}'\nansible_user: \"{{ " + expression + " }}\"",
+		}
+		_, err := tree.mustLoad(t, ansible.Options{VaultPasswordFiles: []string{password}}).Host("a")
+		require.ErrorContains(t, err, want, expression)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}

@@ -110,7 +110,7 @@ func (c *constructed) render(s *scope, template string, line int, lookups bool) 
 	env.NoLookups = !lookups
 	v, err := env.Meter.Measure(func() (data.Value, error) { return jinja.Render(template, env) })
 	if err != nil && (c.is("strict", false) || !jinja.FailsInAnsible(err)) {
-		return nil, false, c.at.onLine(line).errorf("for host %s: %w", s.host.name, err)
+		return nil, false, c.at.onLine(line).errorf("for host %s: %w", s.host.name, s.evaluation.discreet(err, template))
 	}
 	return v, err == nil, nil
 }

@@ -104,7 +104,7 @@ func (s *scope) evaluateText(written data.Value) (data.Value, error) {
 	}
 	value, err := jinja.Render(template, s.env())
 	if err != nil {
-		return nil, err
+		return nil, s.evaluation.discreet(err, template)
 	}
 	return value, s.evaluation.spend(value)
 }
