@@ -212,3 +212,12 @@ func BenchmarkHostsThatRefuse(b *testing.B) {
 		})
 	}
 }
+
+func TestAnOwnerThatCameAfterACanaryBarsNoRollback(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		l.must("run --to static --limit w1")
+		l.Patch(installers(), "metadata: {labels: {kustomize.toolkit.fluxcd.io/name: system}}")
+		assert.Contains(l.t, l.must("rollback --force").String(), "is now managed by Flux")
+		l.expect(allDaemons)
+	})
+}

@@ -43,10 +43,15 @@ func daemonSetIsRolling(c Cluster) (found finding.List) {
 }
 
 func daemonSetHasAnotherOwner(c Cluster) (found finding.List) {
+	const code = "daemonset-managed"
 	daemons, _ := c.writtenDaemonSets()
 	for _, d := range daemons {
-		if d.Reconciler != nil && !d.OptIn() {
-			found = append(found, finding.Refusef("daemonset-managed", finding.Cluster,
+		switch {
+		case d.Reconciler == nil || d.OptIn():
+		case c.Rollback: // nothing bars the way back
+			found = append(found, finding.Warnf(code, finding.Cluster, "%s is now managed by %s, which may undo what is restored", d.Ref, d.Reconciler.Name)...)
+		default:
+			found = append(found, finding.Refusef(code, finding.Cluster,
 				"%s is managed by %s, which would undo our change. %s", d.Ref, d.Reconciler.Name, wayPastOwner(d, c.Goal.Objects[d.Ref]))...)
 		}
 	}
