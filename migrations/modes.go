@@ -18,7 +18,7 @@ func (m move) diverts() bool { return m.ModeChange().Carrier == goal.Diversion }
 
 // drainIPVS may touch traffic ahead of the node's turn, so it probes by itself.
 func (m move) drainIPVS() steps {
-	task := tasks.Divert{Scope: m.Scope("ipvs"), Source: m.ipv4Address(), Grace: m.IPVSGrace(), Losses: m.Request.Losses()}
+	task := tasks.Divert{Scope: m.Scope("ipvs"), Source: m.ipv4Address(), Grace: m.IPVSGrace(), Losses: acceptedLosses(m.Basis)}
 	return when(m.diverts(), step(task, whyDrain))
 }
 

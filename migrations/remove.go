@@ -10,7 +10,10 @@ import (
 	"github.com/kpmigrate/kpmigrate/tasks"
 )
 
-const hookTimeout = 10 * time.Minute
+const (
+	hookTimeout  = 10 * time.Minute
+	agentRestart = 30 * time.Second // Felix takes up to 20 s to start in eBPF mode
+)
 
 func removal() route { return route{from: anyState, to: layout.None, runbook: remove} }
 
@@ -90,7 +93,12 @@ func (m move) spareRules() steps {
 	if !r.On && !m.Goal.Switchover.Enables {
 		return nil
 	}
-	return m.switchover.aside().stopCleanUp(nil)
+	// A proxy whose rules the agent may delete is still better than none.
+	list := m.switchover.aside().stopCleanUp(nil)
+	for i := range list {
+		list[i].Task = tasks.Briefly{Task: list[i].Task, Patience: agentRestart}
+	}
+	return list
 }
 
 func (m move) drain() steps {

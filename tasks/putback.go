@@ -1,6 +1,7 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,11 +16,14 @@ import (
 
 // Briefly is a step of a put-back that must not keep the old proxy from starting. It gets a few seconds, and if it
 // fails the put-back goes on. A kubelet that is stuck with the failed pod, for one, may still start another.
-type Briefly struct{ Task }
+type Briefly struct {
+	Task
+	Patience time.Duration // for a step that takes longer than a few seconds even when all is well
+}
 
 // Apply implements Task.
 func (t Briefly) Apply(ctx context.Context, env *Env) (bool, error) {
-	const patience = 10 * time.Second
+	patience := cmp.Or(t.Patience, 10*time.Second)
 	timeout, api := env.Timeout, env.API
 	defer func() { env.Timeout, env.API = timeout, api }()
 	env.Timeout = min(timeout, patience)
@@ -79,7 +83,7 @@ func (t Revive) rename(ctx context.Context, env *Env) error {
 	renamed.Path = path.Join(path.Dir(t.After.Path), prefix+strings.ToLower(rand.Text()[:8])+".yaml")
 	for _, task := range []Task{
 		Manifest{After: hostscript.File{Path: t.After.Path}, Force: true},
-		Briefly{AwaitGone{AwaitsFreeName: true}},
+		Briefly{Task: AwaitGone{AwaitsFreeName: true}},
 		Manifest{After: renamed, Force: true},
 	} {
 		_, err := task.Apply(ctx, env)

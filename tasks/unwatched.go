@@ -118,7 +118,7 @@ func (t LeaveDaemonSet) Apply(ctx context.Context, env *Env) (bool, error) {
 	}
 	var gone Task = awaitOthersGone{pool: t.Next.Slot, deleted: deleted}
 	if t.PutBack {
-		gone = Briefly{gone}
+		gone = Briefly{Task: gone}
 	}
 	_, err = gone.Apply(ctx, env)
 	return true, err

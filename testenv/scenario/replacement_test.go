@@ -301,6 +301,21 @@ func TestFirstRemovalIsAlwaysPutBack(t *testing.T) {
 	})
 }
 
+func TestAnAgentThatCannotBeSetBarsNoPutBack(t *testing.T) {
+	within(t, sim.Options{}, func(l *lab) {
+		switchedByHand(l, "{bpfEnabled: true}")
+		l.rests()
+		breakAgent := once("patch node w1", func() {
+			l.SetReplacement("w1", machine.BrokenReplacement)
+			l.Deny("patch", "felixconfigurations")
+			l.Deny("update", "felixconfigurations")
+		})
+		o := l.tryWith(l.t.Context(), breakAgent, "run --to none --yes")
+		assert.Contains(l.t, o.String(), "going on with the put-back")
+		assert.Len(l.t, l.Processes("w1"), 1, o.log())
+	})
+}
+
 func TestRemovalAfterARestoreIsPutBack(t *testing.T) {
 	for _, back := range []string{"rollback --yes", "run --to daemonset --restore-proxy"} {
 		t.Run(back, func(t *testing.T) {
