@@ -136,11 +136,13 @@ func (s *switchover) awaitOff(nodes []string, why string) steps {
 	return s.await(task, why)
 }
 
-func undoneBy(list, undo steps) steps {
-	for i := range list {
-		list[i].Undo = undo
+// seeThrough marks the steps that prove a write, and gives them what undoes it if they fail.
+func seeThrough(proof, undo steps) steps {
+	for i := range proof {
+		proof[i].SeesThrough = true
+		proof[i].Undo = undo
 	}
-	return list
+	return proof
 }
 
 // giveAddress lets the agents start without kube-proxy. If they do not come up with the new address, it is taken back.
@@ -153,7 +155,7 @@ func (s *switchover) giveAddress() steps {
 	undo := slices.Concat(s.aside().set(s.goal.Switchover.Start, "the address does not work", replacement.Address),
 		s.await(tasks.Agents{Want: replacement.Ready, Nodes: nodes, Restart: true}, "it must start as it did before"))
 	restart := s.await(tasks.Agents{Want: replacement.Direct, Nodes: nodes, Restart: true}, "the address is read when a container starts")
-	return slices.Concat(write, undoneBy(restart, undo))
+	return slices.Concat(write, seeThrough(restart, undo))
 }
 
 // enableEverywhere is for Calico. With VXLAN, about half of all connections fail for as long as its nodes differ.
@@ -190,7 +192,7 @@ func (s *switchover) enableEverywhere() steps {
 	undo = slices.Concat(undo, endLifelines(guarded, false))
 	// With nothing left to write, an earlier attempt has started lifelines already. New ones would forget if those have fired.
 	start := when(len(write) > 0, s.startLifelines(guarded))
-	return slices.Concat(s.probeBefore(nodes), s.noteTunnels(nodes), start, write, undoneBy(proof, undo))
+	return slices.Concat(s.probeBefore(nodes), s.noteTunnels(nodes), start, write, seeThrough(proof, undo))
 }
 
 // disableAgain undoes enableEverywhere, as long as every node still has its proxy.
@@ -269,9 +271,13 @@ func (s *switchover) disable() steps {
 	}
 	// A run that was killed in enableEverywhere has left its lifelines.
 	strays := when(!s.r.Has(replacement.Override), endLifelines(s.agents(hasProxy), false))
-	return slices.Concat(s.probeBefore(nodes), s.noteTunnels(nodes), s.set(s.goal.Switchover.To, why, roles...), s.unselect(),
-		s.awaitOff(nodes, why), strays, s.returnHealthPorts(takers), s.mendTunnels(nodes, replacement.Off),
+	write := s.set(s.goal.Switchover.To, why, roles...)
+	proof := slices.Concat(s.unselect(), s.awaitOff(nodes, why), strays, s.returnHealthPorts(takers), s.mendTunnels(nodes, replacement.Off),
 		s.probeAfter(nodes, "kube-proxy must carry what worked"))
+	if len(write) > 0 {
+		proof = seeThrough(proof, nil)
+	}
+	return slices.Concat(s.probeBefore(nodes), s.noteTunnels(nodes), write, proof)
 }
 
 // settle moves the settings to where they last, and takes away what only the move needed.

@@ -51,6 +51,9 @@ type Step struct {
 	// Independent lets a check that Overlaps run beside this step, if it comes next. Neither may write a field of Notes
 	// that the other uses.
 	Independent bool
+	// SeesThrough marks a step on the cluster that proves the write before it, such as a switch of Calico's data plane.
+	// Like a node in flight, it goes on after Ctrl-C.
+	SeesThrough bool
 	// Undo runs if a step on the cluster fails. A node's steps are undone by phases.
 	Undo []Step
 }

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -432,10 +433,17 @@ func TestAFelixThatLosesItsTunnelIsRestarted(t *testing.T) {
 		everywhere.fails(switchOver, "no longer answer w1, w2, cp1")
 		everywhere.expect(allDaemons)
 
-		for _, command := range []string{switchOver, "rollback --yes"} {
-			assert.Contains(l.t, l.must(command).log(), "no longer answer w2, so", command)
-			l.On("w2", func(m *machine.Machine) { assert.True(l.t, m.HasTunnel(), command) })
+		mended := func(l *lab, o outcome) {
+			assert.Contains(l.t, o.log(), "no longer answer w2, so")
+			l.On("w2", func(m *machine.Machine) { assert.True(l.t, m.HasTunnel(), o.log()) })
 		}
+		mended(l, l.must(switchOver))
+		interrupted := l.clone()
+		mended(l, l.must("rollback --yes"))
+
+		// The next run could not know that the tunnel worked.
+		ctx, interrupt := context.WithCancel(l.t.Context())
+		mended(interrupted, interrupted.tryWith(ctx, once(felix().String(), interrupt), "rollback --yes"))
 	})
 }
 

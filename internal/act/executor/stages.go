@@ -106,9 +106,7 @@ func (r *run) unscheduled() []*HostResult {
 func (r *run) clusterSteps(ctx context.Context, steps []tasks.Step) bool {
 	env := r.newEnv("")
 	for _, step := range steps {
-		// A step with an undo proves a write that has been made, such as Calico's switch to eBPF. Like a node in flight,
-		// that is finished or undone even after Ctrl-C.
-		if closed(r.stop) && len(step.Undo) == 0 {
+		if closed(r.stop) && !step.SeesThrough {
 			return false
 		}
 		if r.apply(ctx, env, step, &r.result.Cluster, false) == nil {
