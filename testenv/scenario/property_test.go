@@ -15,6 +15,7 @@ import (
 
 	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/model/proxy"
+	"github.com/kpmigrate/kpmigrate/internal/model/request"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 	"github.com/kpmigrate/kpmigrate/internal/report"
@@ -149,6 +150,11 @@ func (s *story) migrate() {
 	}
 	writes := len(s.Writes())
 	dry := s.try(command + " --dry-run -o json")
+	if dry.code != 0 && strings.Contains(dry.String(), request.TrapOutsideRun) {
+		s.tell("  accepts that a second proxy stops outside the limit")
+		command += " --allow=" + request.TrapOutsideRun
+		dry = s.try(command + " --dry-run -o json")
+	}
 	require.Empty(s.t, s.Writes()[writes:], "a dry run stores nothing")
 	for host, state := range asked {
 		if s.removed[host] && state != "" && state != "none" && !strings.Contains(command, "--restore-proxy") {
