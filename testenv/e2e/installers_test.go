@@ -33,10 +33,11 @@ func TestKopsNodesComeAndGo(t *testing.T) {
 		reboot(l)
 		l.sh("w2", `test -e "$1"`, cluster.KopsManifest)
 		joinsWithOneProxy(l)
+		// The node that has just joined, and leaves with this step, is what shows the writer to be on.
+		l.fails("run", "--installer-off").says("is the newest node")
 	})
 	l.step("the writer is off", func(l *lab) {
 		l.must(l.SetKopsWriter(false))
-		l.fails("run", "--installer-off").says("is the newest node")
 		l.succeeds("run", "--installer-off", "--allow=installer-still-on")
 		l.isSettled()
 		reboot(l)
