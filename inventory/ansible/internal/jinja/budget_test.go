@@ -54,7 +54,8 @@ func TestOverlappingMatchesAreChargedAsTheyAreMade(t *testing.T) {
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := render(template)
+		// With all the time that it needs, so that only the count of steps can stop it, however slow the machine.
+		_, err := renderWithin(NewBudget(t.Context(), time.Hour), template)
 		runtime.ReadMemStats(&after)
 		assert.ErrorContains(t, err, "steps", template)
 		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(most), template)
