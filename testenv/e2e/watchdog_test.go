@@ -20,12 +20,22 @@ import (
 
 const crashingProxy = `--extra-vars={"kube_proxy_patches": [[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]]}`
 
+// keepDeadProxy makes the container of the node's static proxy outlast its pod, which the back-off needs. Otherwise a race
+// in the kubelet decides that, and on idle cores the container goes at once. The kubelet removes a container's logs
+// first, and gives up at a directory among them.
+func (l *lab) keepDeadProxy(node string) {
+	logs := "/var/log/pods/kube-system_kube-proxy-" + node + "_*/kube-proxy/*.log"
+	l.sh(node, `for log in `+logs+`; do test -f "$log"; mkdir -p "$log.keep/full"; done`)
+	l.t.Cleanup(func() { l.sh(node, `rm -rf `+logs+`.keep`) })
+}
+
 // From the second put-back on, the kubelet would hold the static proxy back as one that keeps crashing.
 func TestTwentyFailedChangesInARow(t *testing.T) {
 	l := sharedLab(t)
 	l.succeeds("run", "--to", static, "--limit", "w1")
 	manifest := l.sh("w1", "sha256sum /etc/kubernetes/manifests/*")
 	for round := range 20 {
+		l.keepDeadProxy("w1")
 		failed := l.fails("run", crashingProxy, "--limit", "w1,w2", "--serial", "2")
 		for node, form := range (forms{"w1": static, "w2": daemonSet}) {
 			require.Regexp(t, regexp.MustCompile(`(?m)^`+node+` +: .* put back$`), failed.stdout+failed.stderr, "round %d", round)
@@ -46,6 +56,7 @@ func TestAPutBackOnAHostWithoutACRIClient(t *testing.T) {
 	l.succeeds("run", "--to", static, "--limit", "w1")
 	var said string
 	for round := range 3 {
+		l.keepDeadProxy("w1")
 		failed := l.fails("run", crashingProxy, "--limit", "w1")
 		said += failed.stderr
 		require.Regexp(t, `(?m)^w1 +: .* put back$`, failed.stdout, "round %d", round)
