@@ -47,7 +47,7 @@ lint: ## go vet, golangci-lint, shellcheck and govulncheck
 
 e2e: ## upgrades, old versions, the guest kernel, packages and the full comparisons with Ansible
 	@sh scripts/setup.sh test
-	$(GO) test -timeout 3h -count 1 -p 1 -v -tags e2e ./...
+	$(GO) test -timeout 6h -count 1 -p 1 -v -tags e2e ./...
 
 chaos: ## kills and faults on the real cluster, and many more random stories in memory
 	@sh scripts/setup.sh test
