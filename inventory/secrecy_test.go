@@ -13,12 +13,18 @@ import (
 	"github.com/kpmigrate/kpmigrate/testenv/ansibletest"
 )
 
-func TestWhatIsSecretIsNotPrintable(t *testing.T) {
+// newVault returns the path of a password file, and a function that has ansible-vault encrypt with it.
+func newVault(t *testing.T) (password string, encrypt func(plain string) string) {
+	t.Helper()
 	program := ansibletest.Program(t, "ansible-vault")
-	password := filepath.Join(files{"password": "pw"}.write(t), "password")
-	vault := func(plain string) string {
+	password = filepath.Join(files{"password": "pw"}.write(t), "password")
+	return password, func(plain string) string {
 		return ansibletest.Run(t, plain, program, "encrypt", "--vault-password-file", password, "--output", "-")
 	}
+}
+
+func TestWhatIsSecretIsNotPrintable(t *testing.T) {
+	password, vault := newVault(t)
 	// One text serves as a whole vault of variables, as a patch, as an inventory and as a value.
 	whole := vault("word: hunter2\nkube_proxy_config: {clusterCIDR: hunter2}\nkube_proxy_version: v1.2.3-hunter2\nall: {hosts: {hunter2: }}\n")
 	inline := "!vault |\n  " + strings.ReplaceAll(strings.TrimSpace(vault("hunter2")), "\n", "\n  ") + "\n"
@@ -90,9 +96,8 @@ func TestWhatIsSecretIsNotPrintable(t *testing.T) {
 
 // A secret lands where a file's name belongs when someone takes it for the file's content.
 func TestASecretThatNamesNoFileIsNotShown(t *testing.T) {
-	program := ansibletest.Program(t, "ansible-vault")
-	password := filepath.Join(files{"password": "pw"}.write(t), "password")
-	vault := ansibletest.Run(t, "word: hunter2\n", program, "encrypt", "--vault-password-file", password, "--output", "-")
+	password, encrypt := newVault(t)
+	vault := encrypt("word: hunter2\n")
 	for _, variable := range []string{`kube_proxy_patches: ["{{ word }}"]`, `ansible_password: "{{ lookup('file', word) }}"`} {
 		tree := files{"hosts": "a\n", "group_vars/all.yml": vault, "host_vars/a.yml": variable}
 		_, err := tree.mustLoad(t, ansible.Options{VaultPasswordFiles: []string{password}}).Host("a")
@@ -103,9 +108,8 @@ func TestASecretThatNamesNoFileIsNotShown(t *testing.T) {
 }
 
 func TestASecretThatIsUsedAsANameIsNotShown(t *testing.T) {
-	program := ansibletest.Program(t, "ansible-vault")
-	password := filepath.Join(files{"password": "pw"}.write(t), "password")
-	vault := ansibletest.Run(t, "word: hunter2\n", program, "encrypt", "--vault-password-file", password, "--output", "-")
+	password, encrypt := newVault(t)
+	vault := encrypt("word: hunter2\n")
 	for expression, want := range map[string]string{
 		"{'a': 1}[word]":                `"***" is not defined`,
 		"hostvars[word]":                `"***" is not defined`,
