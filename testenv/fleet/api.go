@@ -35,6 +35,7 @@ func (f *Fleet) startControlPlane(ctx context.Context) error {
 		return err
 	}
 	f.plane, err = controlplane.Start(ctx, "--disable-admission-plugins=TaintNodesByCondition",
+		"--kubelet-preferred-address-types=InternalIP", // by default a request for a log looks the node's name up in DNS
 		"--audit-policy-file="+f.path("audit.json"), "--audit-log-path="+f.path("audit.log"), "--audit-log-maxsize=100000")
 	if err != nil {
 		return err

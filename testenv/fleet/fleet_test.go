@@ -3,6 +3,7 @@
 package fleet_test
 
 import (
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -57,6 +58,14 @@ func thereAndBack(t *testing.T, hosts int, conditions fleet.Conditions) fleet.Ce
 func TestSimulatedHostsAnswerTheRealClient(t *testing.T) {
 	const hosts = 3
 	require.Equal(t, 2*hosts, thereAndBack(t, hosts, fleet.Conditions{}).Logins, "one login per host and command")
+}
+
+func TestTheAPIServerLooksForAKubeletOnLoopback(t *testing.T) {
+	f, _ := start(t, fleet.Options{Hosts: 1})
+	logs := exec.CommandContext(t.Context(), f.Kubectl(), "--kubeconfig", f.Kubeconfig(), "-n", "kube-system", "logs", "daemonset/kube-proxy")
+	output, err := logs.CombinedOutput()
+	require.Error(t, err, "the fleet's kubelets serve no logs")
+	require.Contains(t, string(output), "dial tcp 127.")
 }
 
 func TestOpenSSHHostsReadAsHealthy(t *testing.T) {
