@@ -124,7 +124,7 @@ func parseLogin(reply scripting.Reply) Login {
 func parseAddresses(reply scripting.Reply) (addresses []Address) {
 	const ethernet = "1" // ARPHRD_ETHER
 	for _, line := range reply["address"] {
-		words := strings.Fields(strings.Clone(line))
+		words := strings.Fields(line)
 		if len(words) != 3 {
 			continue
 		}

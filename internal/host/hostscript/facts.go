@@ -81,7 +81,6 @@ func Observe(ctx context.Context, host remote.Runner, rules Rules) (*Facts, erro
 	return parseFacts(reply)
 }
 
-// parseFacts copies all that it keeps, which lets the host's whole answer be freed.
 func parseFacts(reply scripting.Reply) (*Facts, error) {
 	if err := reply.Whole(); err != nil {
 		return nil, err
@@ -97,7 +96,7 @@ func parseFacts(reply scripting.Reply) (*Facts, error) {
 		Proxies:     parseProxies(reply),
 		Units:       parseUnits(reply),
 		Exam:        parseExam(reply),
-		Disguised:   strings.Clone(cmp.Or(reply["disguised"]...)),
+		Disguised:   cmp.Or(reply["disguised"]...),
 		RulesUnread: reply.Has("rules-unread"),
 	}
 	var kubeletErr, manifestsErr, addonsErr, surveyErr error
@@ -134,6 +133,7 @@ func parseFiles(lines []string) (files []File, err error) {
 		if err := errors.Join(pathErr, dataErr); err != nil {
 			return nil, err
 		}
+		// Copies, or each would keep its line, and so the file a second time.
 		files = append(files, File{Path: string(path), Mode: strings.Clone(fields[1]), Owner: strings.Clone(fields[2]), Data: data})
 	}
 	slices.SortFunc(files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
@@ -152,7 +152,7 @@ func (f *Facts) readOurFiles(reply scripting.Reply) error {
 		f.Specs[strings.Clone(id)] = spec
 	}
 	for _, line := range reply["file"] {
-		digest, path, _ := strings.Cut(strings.Clone(line), "  ")
+		digest, path, _ := strings.Cut(line, "  ")
 		f.Digests[path] = digest
 	}
 	f.HasCredential = reply.Has("credential")

@@ -72,7 +72,7 @@ func (p *Proxies) readMetric(line string) {
 	version := gitVersion.FindStringSubmatch(line)
 	switch {
 	case version != nil:
-		p.Version = strings.Clone(version[1])
+		p.Version = version[1]
 	case strings.Contains(line, "localhost_nodeports"):
 		p.LocalhostConnections = int(value)
 		p.CountsLocalhost = true

@@ -20,8 +20,10 @@ type Units struct {
 
 func parseUnits(r scripting.Reply) Units {
 	units := Units{
-		Proxy:  strings.Clone(cmp.Or(r.Last("unit"), r.Last("unit-masked"), r.Last("unit-enabled"))),
-		Masked: r.Has("unit-masked"), Installer: strings.Clone(r.Last("installer-unit")), DropIn: strings.Clone(r.Last("installer-switch")),
+		Proxy:     cmp.Or(r.Last("unit"), r.Last("unit-masked"), r.Last("unit-enabled")),
+		Masked:    r.Has("unit-masked"),
+		Installer: r.Last("installer-unit"),
+		DropIn:    r.Last("installer-switch"),
 	}
 	if command, err := scripting.Decode(r.Last("unit-command")); err == nil && len(command) > 0 {
 		units.Command = strings.Split(strings.TrimSuffix(string(command), "\x00"), "\x00")

@@ -85,7 +85,7 @@ func ParseSurvey(lines []string) (Survey, error) {
 	}
 	index := newChainIndex()
 	for _, line := range lines {
-		in := fields{rest: strings.Clone(line)} // or the survey would keep the host's whole answer
+		in := fields{rest: line}
 		s.read(&in, index)
 		if in.err != nil {
 			return Survey{}, fmt.Errorf("reading the netfilter survey: line %.120q: %w", line, in.err)

@@ -6,6 +6,7 @@
 package scripting
 
 import (
+	"bytes"
 	"context"
 	"embed"
 	"encoding/base64"
@@ -82,11 +83,11 @@ func Script(operation string, vars Vars, parts ...string) string {
 // Reply maps the first word of each line of output to the rest of those lines.
 type Reply map[string][]string
 
-// Parse splits a script's output into its lines.
+// Parse splits a script's output into its lines. Each is a copy, so that keeping one does not keep the whole answer.
 func Parse(output []byte) Reply {
 	reply := Reply{}
-	for line := range strings.Lines(string(output)) {
-		key, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
+	for line := range bytes.Lines(output) {
+		key, rest, _ := strings.Cut(strings.TrimSuffix(string(line), "\n"), " ")
 		reply[key] = append(reply[key], rest)
 	}
 	return reply
@@ -101,14 +102,13 @@ func Call(ctx context.Context, host remote.Runner, script string) (Reply, error)
 // Has reports whether any line starts with the key.
 func (r Reply) Has(key string) bool { return len(r[key]) > 0 }
 
-// Last is the rest of the last line that starts with the key, or empty. It is a copy, so that keeping it does not keep
-// the host's whole answer in memory.
+// Last is the rest of the last line that starts with the key, or empty.
 func (r Reply) Last(key string) string {
 	lines := r[key]
 	if len(lines) == 0 {
 		return ""
 	}
-	return strings.Clone(lines[len(lines)-1])
+	return lines[len(lines)-1]
 }
 
 // Whole fails unless the script got as far as printing "end". Half an answer could make a proxy look absent.
