@@ -20,7 +20,7 @@ func TestHostsOfEachKindAreJudgedAlike(t *testing.T) {
 		assert.NotContains(l.t, l.succeeds("plan", "--to", static).stdout, "not checked: the proxy's")
 	})
 	l.step("a change of mode is bridged", func(l *lab) {
-		l.harmless(func() { l.succeeds("run", "--mode", "nftables") })
+		l.harmless(func() { l.runsWhereAccepted("--mode", "nftables") })
 		l.runsMode(cluster.NFTables, l.Nodes()...)
 	})
 	l.step("the loss of one rule is named", func(l *lab) {
