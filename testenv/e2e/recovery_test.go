@@ -58,7 +58,14 @@ func TestAdviceUndoesTheRunThatBrokeTheNodes(t *testing.T) {
 	l.succeeds("run", "--limit", "w1", doomed)
 	l.sh("w1", `nft "table ip doom { chain out { type filter hook output priority 0; ip daddr 127.0.0.9 tcp dport 10256 reject with tcp reset; }; }"`)
 	t.Cleanup(func() { l.sh("w1", "nft delete table ip doom") })
-	l.awaitState("w1", "broken")
+	// After its first restart the proxy is healthy again for some seconds. Only the second makes a loop.
+	l.eventually(func() error {
+		reason := l.status()["w1"].Reason
+		if !strings.Contains(reason, "restarts in a loop") {
+			return fmt.Errorf("w1 is not yet in a loop: %q", reason)
+		}
+		return nil
+	})
 	status := l.succeeds("status")
 	status.says("Not healthy: w1", "is broken, and was")
 	status.obey().exits(0)
