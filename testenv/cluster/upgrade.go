@@ -40,6 +40,12 @@ func (c *Cluster) Upgrade(ctx context.Context, node, version string) error {
 	if err := c.kubeadm(ctx, node, "upgrade", "apply", "v"+version, "--yes", "--ignore-preflight-errors=all"); err != nil {
 		return err
 	}
+	// The control plane's restarts can get a healthy Node marked NotReady, and kubeadm does not wait for its return.
+	for _, name := range c.Nodes() {
+		if err := c.awaitReady(ctx, name); err != nil {
+			return err
+		}
+	}
 	return c.update(func(s *state) { s.Version = version })
 }
 
