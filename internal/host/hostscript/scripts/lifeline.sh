@@ -26,6 +26,7 @@ detach_felix() {
     case ${pin##*/} in cali*) continue ;; esac
     [ ! -e "$pin" ] || { touch "$dir/fired" && rm -f "$pin"; }
   done
+  find_tc || return
   for path in /sys/class/net/*; do
     case ${path##*/} in cali*) continue ;; esac
     delete_felixs_filters "${path##*/}" ingress
@@ -33,11 +34,24 @@ detach_felix() {
   done
 }
 
+# find_tc sets $root to files with a tc that knows BPF: the host's, or else calico-node's. RHEL packs tc apart from ip, and
+# BusyBox's lists no such filter. Calico's image has always kept one (calico, node/clean-up-filesystem.sh).
+find_tc() {
+  roots=/
+  for pid in $(processes 'calico-node|calico' | sed 's/ .*//'); do
+    if privileged "$pid"; then roots="$roots /proc/$pid/root"; fi
+  done
+  for root in $roots; do
+    case $(chroot "$root" tc -V 2>&1) in *iproute2*) return ;; esac
+  done
+  return 1
+}
+
 # delete_felixs_filters INTERFACE DIRECTION reads lines such as "filter protocol all pref 49152 bpf chain 0 handle 0x1 cali_tc_preambl:[57]".
 delete_felixs_filters() {
-  tc filter show dev "$1" "$2" | sed -n 's/.* pref \([0-9]*\) bpf .*handle \(0x[0-9a-f]*\) cali_tc_preambl.*/\1 \2/p' |
+  chroot "$root" tc filter show dev "$1" "$2" | sed -n 's/.* pref \([0-9]*\) bpf .*handle \(0x[0-9a-f]*\) cali_tc_preambl.*/\1 \2/p' |
     while read -r priority handle; do
-      touch "$dir/fired" && tc filter del dev "$1" "$2" pref "$priority" handle "$handle" bpf
+      touch "$dir/fired" && chroot "$root" tc filter del dev "$1" "$2" pref "$priority" handle "$handle" bpf
     done
 }
 
