@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -200,4 +201,27 @@ func TestKubeadmWritesItsDaemonSetInMidRun(t *testing.T) {
 		interfered(l, "--to", static)
 		l.runs(l.all(static))
 	})
+}
+
+func TestAKilledRepairOfTwoProxiesLeavesOne(t *testing.T) {
+	l := sharedLab(t)
+	l.succeeds("run", "--to", static, "--limit", "w1")
+	old, err := l.Proxies(l.ctx, "w1")
+	l.must(err)
+	require.Len(t, old, 1)
+	l.kubectl("label", "node", "w1", "kpmigrate.io/proxy-")
+	l.eventually(func() error {
+		if pods := l.proxyPods("w1"); len(pods) != 2 {
+			return fmt.Errorf("w1 has %d proxy pods", len(pods))
+		}
+		return nil
+	})
+
+	l.harmless(func() {
+		l.start("run", "--to", daemonSet).until("w1: remove /etc/kubernetes/manifests/kube-proxy.yaml").signal(syscall.SIGKILL).wait().exits(-1)
+		l.sh("w1", `while [ -e "/proc/$1" ]; do sleep 0.1; done`, strconv.Itoa(old[0].PID))
+		l.awaitForms(forms{"w1": static})
+		l.succeeds("run", "--to", daemonSet)
+	})
+	l.runs(l.all(daemonSet))
 }

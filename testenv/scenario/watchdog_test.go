@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kpmigrate/kpmigrate/internal/host/hostscript"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
 	"github.com/kpmigrate/kpmigrate/internal/reach/kube"
 	"github.com/kpmigrate/kpmigrate/testenv/netfiltertest"
 	"github.com/kpmigrate/kpmigrate/testenv/sim"
@@ -321,6 +323,62 @@ func TestANodeWithTwoProxiesKeepsOne(t *testing.T) {
 			require.Len(l.t, l.Processes("w1"), 1)
 			assert.Equal(l.t, own.Form, l.Processes("w1")[0].Form)
 			assert.Equal(l.t, own.Mode, l.Processes("w1")[0].Mode)
+		})
+	}
+}
+
+// Both proxies stop before the new one starts, and no label says which of them was meant to run.
+func TestAKilledRepairOfTwoProxiesLeavesOne(t *testing.T) {
+	unlabelled := func(l *lab) {
+		l.must("run --to static --limit w1")
+		l.Patch(kube.Node("w1"), "{metadata: {labels: {kpmigrate.io/proxy: null}}}")
+	}
+	copiedByHand := func(l *lab) {
+		const manifest = "/etc/kubernetes/manifests/kube-proxy.yaml"
+		other := l.clone()
+		other.must("run --to static")
+		var files []hostscript.File
+		other.On("w1", func(m *machine.Machine) { files = append(m.Files(hostscript.Home), m.File(manifest)) })
+		l.On("w1", func(m *machine.Machine) {
+			for _, file := range files {
+				m.Put(file)
+			}
+		})
+	}
+	unitUnmasked := func(l *lab) {
+		l.must("run --to daemonset")
+		l.On("w1", func(m *machine.Machine) { m.RemoveAll("/etc/systemd/system/kube-proxy.service.d") })
+		l.RunPlaybook()
+	}
+	const daemons, statics = "cp1=daemonset w1=daemonset", "cp1=static w1=static"
+	for name, c := range map[string]struct {
+		world         sim.Options
+		before        func(*lab)
+		command, want string
+	}{
+		"its label was removed, to a DaemonSet": {before: unlabelled, command: "run --to daemonset", want: daemons},
+		"its label was removed, to static pods": {before: unlabelled, command: "run --to static", want: statics},
+		"copied by hand, to a DaemonSet":        {before: copiedByHand, command: "run --to daemonset", want: daemons},
+		"copied by hand, to static pods":        {before: copiedByHand, command: "run --to static", want: statics},
+		"a unit beside a DaemonSet":             {world: sim.Options{Installer: sim.Kubeasz}, before: unitUnmasked, command: "run", want: daemons},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.world.Workers = 1
+			within(t, c.world, func(l *lab) {
+				c.before(l)
+				l.settled()
+				require.Equal(l.t, layout.Both, l.status("w1").State)
+				killEverywhere(l, c.command, func(killed *lab, story string) {
+					time.Sleep(10 * time.Second)
+					require.NotEmpty(l.t, killed.Processes("w1"), "%s: w1 has not looked after itself", story)
+					back := killed.clone()
+					rollback := back.try("rollback --yes") // which fails where it leads back to two proxies
+					time.Sleep(10 * time.Second)
+					require.NotEmpty(l.t, back.Processes("w1"), "%s, then rolled back:\n%s", story, rollback.log())
+					killed.must(c.command)
+					killed.expect(c.want)
+				})
+			})
 		})
 	}
 }

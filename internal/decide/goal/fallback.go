@@ -16,10 +16,13 @@ func (c Change) removalCouldCutUsOff() bool {
 	return viaPod && first && c.Request.Replacement != request.ReplacementNone
 }
 
+// hasProxyToLose also holds for a node with two, since a handover stops both.
+func (c Change) hasProxyToLose() bool { return c.Safe.State.Runs() || c.Safe.State == layout.Both }
+
 // FallsBackOnUnit reports whether the watchdog would start the proxy's unit, which needs no files and no kubelet.
 func (c Change) FallsBackOnUnit() bool {
-	hasUnit := c.Safe.State == layout.Systemd || c.To.State == layout.Systemd
-	return hasUnit && c.HandsOver() && c.Safe.State.Runs()
+	hadUnit := c.Safe.Unit.HasProxy() && c.Safe.Unit.State() == layout.Systemd
+	return (hadUnit || c.To.State == layout.Systemd) && c.HandsOver() && c.hasProxyToLose()
 }
 
 // chooseFallback picks a static pod with the settings that are known to work: the one that runs, or the new one if
@@ -28,7 +31,7 @@ func (c Change) chooseFallback() []layout.Manifest {
 	running := c.Safe.WithRole(layout.Running)
 	coming := c.To.WithRole(layout.Running)
 	switch {
-	case !c.MayStartProxy() || !c.Safe.State.Runs() || c.FallsBackOnUnit():
+	case !c.MayStartProxy() || !c.hasProxyToLose() || c.FallsBackOnUnit():
 	case len(running) > 0:
 		return running[:1]
 	case len(coming) > 0 && c.Safe.Spec == c.To.Spec:
@@ -52,7 +55,7 @@ func (c Change) BetweenDaemonSets() bool {
 // restart of its unit switches it.
 func (c Change) LacksFallback() bool {
 	hasOne := len(c.Fallback) > 0 || c.FallsBackOnUnit()
-	return c.MayStartProxy() && c.Safe.State.Runs() && !hasOne && !c.To.State.InUnit()
+	return c.MayStartProxy() && c.hasProxyToLose() && !hasOne && !c.To.State.InUnit()
 }
 
 // IsRecovery holds where the node has no working proxy, or a killed run is being finished, or a run is being undone.

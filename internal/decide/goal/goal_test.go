@@ -158,7 +158,8 @@ func TestSituationsOfANode(t *testing.T) {
 		"a removal":          {nil, toNone, "OwesCleanUp Removes"},
 		"rules are left":     {func(w world) { w.Remove(w.A()); w.A().Clean = false }, toNone, "CameBack OwesCleanUp Removes"},
 		"removed and clean":  {func(w world) { w.Remove(w.A()) }, toNone, "CameBack"},
-		"broken from before": {func(w world) { w.A().State = layout.Both }, request.Request{}, "HandsOver OwesCleanUp"},
+		"two proxies":        {func(w world) { w.A().State = layout.Both }, request.Request{}, "HandsOver OwesCleanUp fallback"},
+		"broken from before": {func(w world) { w.A().State, w.A().Daemon = layout.Broken, false }, toDaemon, "HandsOver"},
 		"broken by a kill":   {func(w world) { w.Begin(); w.A().State, w.A().Daemon = layout.Broken, false }, request.Request{}, "HandsOver fallback"},
 	} {
 		change := decide(c.arrange, c.options).Goal.Changes[0]
