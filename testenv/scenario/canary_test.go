@@ -154,3 +154,15 @@ func TestAPlanSaysWhichCanaryItLeavesUnfinished(t *testing.T) {
 		assert.Nil(l.t, l.found("change-begun"))
 	})
 }
+
+func TestACanaryIsFinishedAroundARemovedProxy(t *testing.T) {
+	for _, flags := range []string{"--to static", "-e kube_proxy_state=static"} {
+		t.Run(flags, func(t *testing.T) {
+			within(t, sim.Options{}, func(l *lab) {
+				ran("run --to none --yes --limit cp1", "run --limit w1 "+flags)(l)
+				require.Len(l.t, l.obey(outcome{}, 1), 1)
+				l.expect("cp1= w1=static w2=static")
+			})
+		})
+	}
+}

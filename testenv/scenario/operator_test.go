@@ -62,8 +62,13 @@ func (l *lab) loseJournals() {
 // TestPrintedAdviceLeadsOut brings a cluster with a random past into a failed, killed or drifted state, lifts the
 // fault, and leaves the rest to that operator.
 func TestPrintedAdviceLeadsOut(t *testing.T) {
-	// These lose the journals in mid-rollback, and before one node is restored.
-	for _, seed := range seedsAnd(403, 447, 747) {
+	rare := []int{
+		403, 447, 747, // the journals are lost in mid-rollback, and before one node is restored
+		353, 850, // a change begins beside a removed proxy
+		126, // a proxy comes back on the canary of a removal
+		939, // the inventory stops declaring a change that it began
+	}
+	for _, seed := range seedsAnd(rare...) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := newStory(seed, 1)
 			s.live(t, func() {

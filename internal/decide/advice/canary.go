@@ -3,10 +3,13 @@ package advice
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kpmigrate/kpmigrate/internal/base/variables"
 	"github.com/kpmigrate/kpmigrate/internal/decide/basis"
 	"github.com/kpmigrate/kpmigrate/internal/model/finding"
+	"github.com/kpmigrate/kpmigrate/internal/model/layout"
+	"github.com/kpmigrate/kpmigrate/internal/observe/facts"
 	"github.com/kpmigrate/kpmigrate/internal/record"
 )
 
@@ -40,15 +43,30 @@ func (s Situation) canary(begun basis.Begun, otherWays ...finding.Fix) finding.L
 		left = append(left, n.DisplayName())
 	}
 	text := fmt.Sprintf("still without the change of %s: %d of %d done", first.Title(), len(begun.Done), len(begun.Done)+len(begun.Left))
-	var unreadable []string // which would have the run refused
+	asked := w.Journals[begun.Run.ID].Asked
+	removed := func(n *facts.Node) bool { return s.Basis.Recorded[n.Name] == layout.None }
+	clashesWithRemovals := asksAllForAState(asked) && !slices.ContainsFunc(begun.Done, removed)
+	var leftOut []string // which would have the run refused
 	for _, n := range w.Nodes {
-		if n.Err != nil && !n.PassedOver() && !n.LeftAlone() {
-			unreadable = append(unreadable, n.DisplayName())
+		unreadable := n.Err != nil && !n.PassedOver() && !n.LeftAlone()
+		if unreadable || clashesWithRemovals && removed(n) {
+			leftOut = append(leftOut, n.DisplayName())
 		}
 	}
-	args := finishingArgs(w.Journals[begun.Run.ID].Asked)
-	finish := finding.Fix{Purpose: "finish it", Command: s.everywhere().Commands.Scoped("run", args, unreadable...)}
+	finish := finding.Fix{Purpose: "finish it", Command: s.everywhere().Commands.Scoped("run", finishingArgs(asked), leftOut...)}
 	return advise("change-begun", left, text, append([]finding.Fix{finish}, otherWays...)...)
+}
+
+// asksAllForAState reports whether a command names one state for every host in its limit, with no leave to restore a
+// removed proxy.
+func asksAllForAState(asked *record.Asked) bool {
+	if asked == nil {
+		return false
+	}
+	flags := asked.AllFlags()
+	setsState := func(assignment string) bool { return strings.Contains(assignment, "kube_proxy_state") }
+	namesState := len(flags["to"]) > 0 || slices.ContainsFunc(asked.Variables, setsState)
+	return namesState && len(flags["restore-proxy"]) == 0
 }
 
 // finishingArgs repeat what a canary was asked. Its deadline is over, and to accept every loss of Services is a choice

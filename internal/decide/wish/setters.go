@@ -68,7 +68,8 @@ func (d *decider) sourceOf(host *inventory.Host, setting string) record.Source {
 	switch setting {
 	case record.SettingState:
 		declared = host.State.Value != ""
-		byFlag = d.Request.To != "" || d.Request.RestoreProxy || host.Flagged.State
+		// Beside a declared state, --restore-proxy only permits what the inventory asks for.
+		byFlag = d.Request.To != "" || host.Flagged.State || d.Request.RestoreProxy && !declared
 	case record.SettingMode:
 		declared = host.Mode.Value != ""
 		byFlag = host.Flagged.Mode
