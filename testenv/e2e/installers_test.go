@@ -84,34 +84,18 @@ func TestPatchedDaemonSet(t *testing.T) {
 	l.storesNothing(func() { l.fails("run", "--to", static).says(`image pull secret "registry"`) })
 }
 
-// lookAlikeCalico is enough of Calico's objects to be taken for its eBPF data plane. The stand-in carries the traffic.
-const lookAlikeCalico = `apiVersion: apps/v1
-kind: DaemonSet
-metadata: {name: calico-node, namespace: kube-system}
-spec:
-  selector: {matchLabels: {k8s-app: calico-node}}
-  template:
-    metadata: {labels: {k8s-app: calico-node}}
-    spec:
-      hostNetwork: true
-      terminationGracePeriodSeconds: 1
-      tolerations: [{operator: Exists}]
-      containers:
-        - name: calico-node
-          image: example.test/busybox:1
-          env: [{name: FELIX_BPFENABLED, value: "true"}, {name: KUBERNETES_SERVICE_HOST, value: %s}]
-`
-
 // The case of kubespray#11227, run as its author would: from kubespray's inventory, through its bastion, with passwords.
 func TestKubesprayThroughABastion(t *testing.T) {
-	l := sharedLab(t)
+	l := labWith(t, cluster.Calico)
+	l.kubectl("-n", system, "create", "configmap", "kubernetes-services-endpoint",
+		"--from-literal=KUBERNETES_SERVICE_HOST="+l.Address("cp1"), "--from-literal=KUBERNETES_SERVICE_PORT=6443")
+	l.kubectl("-n", system, "delete", "pods", "-l", "k8s-app=calico-node")
+	l.kubectl("-n", system, "rollout", "status", "daemonset/calico-node", "--timeout", patience.String())
+	l.patchFelix(`{"bpfEnabled": true, "bpfKubeProxyIptablesCleanupEnabled": false}`)
 	nodes, bastion, password := l.Nodes(), l.join(), rand.Text()
 	l.must(l.StopKubelet(l.ctx, bastion))
 	l.kubectl("delete", "node", bastion)
 	l.addOperator(password)
-	l.startReplacement()
-	l.create(fmt.Sprintf(lookAlikeCalico, l.Address("cp1")))
-	l.kubectl("-n", system, "rollout", "status", "daemonset/calico-node", "--timeout", patience.String())
 	for _, node := range nodes {
 		l.refuseSSH(node)
 	}
@@ -129,20 +113,22 @@ func TestKubesprayThroughABastion(t *testing.T) {
 		"inventory/mycluster/group_vars/k8s_cluster/k8s-cluster.yml":    "kube_network_plugin: calico\n",
 		"inventory/mycluster/group_vars/k8s_cluster/k8s-net-calico.yml": "calico_bpf_enabled: true\n",
 	}
-	run := func() result {
-		p := l.command("run", "-i", "inventory/mycluster/inventory.ini", "-u", "ops", "--become", "-k", "-K", "--yes")
+	run := func(args ...string) result {
+		always := []string{"run", "-i", "inventory/mycluster/inventory.ini", "-u", "ops", "--become", "-k", "-K", "--yes"}
+		p := l.command(append(always, args...)...)
 		for name, content := range files {
 			path := filepath.Join(p.cmd.Dir, name)
 			l.must(os.MkdirAll(filepath.Dir(path), 0o700))
 			l.must(os.WriteFile(path, []byte(content), 0o600))
 		}
 		p.cmd.Stdin = strings.NewReader(password + "\n" + password + "\n")
-		return p.start().wait().exits(0)
+		return p.start().wait()
 	}
-	l.connectable(func() { run().says("Calico eBPF", "calico_bpf_enabled") }, nodes...)
+	l.storesNothing(func() { run(allowProbe).exits(1).says("a first removal that is only implied") })
+	l.connectable(func() { run("--to", none, allowProbe).exits(0).says("Calico eBPF") }, nodes...)
 	for _, node := range nodes {
 		assert.Equal(t, none, l.formOf(node), node)
 		assert.Empty(t, l.proxyRules(node), node)
 	}
-	run().says("changed: 0")
+	run().exits(0).says("changed: 0")
 }
