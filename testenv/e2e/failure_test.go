@@ -108,12 +108,7 @@ func TestRepair(t *testing.T) {
 	l.kubectl("label", "node", "w1", "kpmigrate.io/proxy-")
 	l.sh("w2", `rm "$1"`, manifest)
 	l.awaitForms(forms{"w2": none})
-	l.eventually(func() error {
-		if pods := l.proxyPods("w1"); len(pods) != 2 {
-			return fmt.Errorf("w1 has %d proxy pods", len(pods))
-		}
-		return nil
-	})
+	l.awaitTwoProxyPods("w1")
 	status := l.status()
 	assert.Equal(t, "both", status["w1"].State)
 	assert.Equal(t, "broken", status["w2"].State)

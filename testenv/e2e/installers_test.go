@@ -87,8 +87,7 @@ func TestPatchedDaemonSet(t *testing.T) {
 // The case of kubespray#11227, run as its author would: from kubespray's inventory, through its bastion, with passwords.
 func TestKubesprayThroughABastion(t *testing.T) {
 	l := labWith(t, cluster.Calico)
-	l.kubectl("-n", system, "create", "configmap", "kubernetes-services-endpoint",
-		"--from-literal=KUBERNETES_SERVICE_HOST="+l.Address("cp1"), "--from-literal=KUBERNETES_SERVICE_PORT=6443")
+	l.giveCalicoTheAPIAddress()
 	l.kubectl("-n", system, "delete", "pods", "-l", "k8s-app=calico-node")
 	l.kubectl("-n", system, "rollout", "status", "daemonset/calico-node", "--timeout", patience.String())
 	l.patchFelix(`{"bpfEnabled": true, "bpfKubeProxyIptablesCleanupEnabled": false}`)
@@ -113,8 +112,8 @@ func TestKubesprayThroughABastion(t *testing.T) {
 		"inventory/mycluster/group_vars/k8s_cluster/k8s-cluster.yml":    "kube_network_plugin: calico\n",
 		"inventory/mycluster/group_vars/k8s_cluster/k8s-net-calico.yml": "calico_bpf_enabled: true\n",
 	}
-	run := func(args ...string) result {
-		always := []string{"run", "-i", "inventory/mycluster/inventory.ini", "-u", "ops", "--become", "-k", "-K", "--yes"}
+	kpmigrate := func(command string, args ...string) result {
+		always := []string{command, "-i", "inventory/mycluster/inventory.ini", "-u", "ops", "--become", "-k", "-K"}
 		p := l.command(append(always, args...)...)
 		for name, content := range files {
 			path := filepath.Join(p.cmd.Dir, name)
@@ -124,11 +123,12 @@ func TestKubesprayThroughABastion(t *testing.T) {
 		p.cmd.Stdin = strings.NewReader(password + "\n" + password + "\n")
 		return p.start().wait()
 	}
-	l.storesNothing(func() { run(allowProbe).exits(1).says("a first removal that is only implied") })
-	l.connectable(func() { run("--to", none, allowProbe).exits(0).says("Calico eBPF") }, nodes...)
+	kpmigrate("plan", allowProbe).says("Calico eBPF", "calico_bpf_enabled")
+	l.storesNothing(func() { kpmigrate("run", "--yes", allowProbe).exits(1).says("a first removal that is only implied") })
+	l.connectable(func() { kpmigrate("run", "--yes", "--to", none, allowProbe).exits(0).says("Calico eBPF") }, nodes...)
 	for _, node := range nodes {
 		assert.Equal(t, none, l.formOf(node), node)
 		assert.Empty(t, l.proxyRules(node), node)
 	}
-	run().exits(0).says("changed: 0")
+	kpmigrate("run", "--yes").exits(0).says("changed: 0")
 }

@@ -126,6 +126,16 @@ func (l *lab) awaitForms(want forms) {
 	}
 }
 
+func (l *lab) awaitTwoProxyPods(node string) {
+	l.t.Helper()
+	l.eventually(func() error {
+		if pods := l.proxyPods(node); len(pods) != 2 {
+			return fmt.Errorf("%s has %d proxy pods", node, len(pods))
+		}
+		return nil
+	})
+}
+
 // runs checks that the nodes run these proxies right now, and that status agrees.
 func (l *lab) runs(want forms) {
 	l.t.Helper()

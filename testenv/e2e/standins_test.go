@@ -31,8 +31,7 @@ func TestCalicosStandInSwitchedByHand(t *testing.T) {
 	l := labWith(t, cluster.Calico)
 	l.step("the address counts once the pods have restarted", func(l *lab) {
 		l.patchFelix(`{"bpfEnabled": true, "bpfKubeProxyIptablesCleanupEnabled": false}`)
-		l.kubectl("-n", system, "create", "configmap", "kubernetes-services-endpoint",
-			"--from-literal=KUBERNETES_SERVICE_HOST="+l.Address("cp1"), "--from-literal=KUBERNETES_SERVICE_PORT=6443")
+		l.giveCalicoTheAPIAddress()
 		l.fails("run", "--to", none, "--yes").says("rollout restart daemonset/calico-node")
 		l.patchFelix(`{"bpfEnabled": false}`)
 		l.kubectl("-n", system, "delete", "pods", "-l", "k8s-app=calico-node")
@@ -65,4 +64,11 @@ func TestCalicosStandInSwitchedByHand(t *testing.T) {
 		l.succeeds("run", "--restore-proxy", "--to", daemonSet)
 		l.must(l.AwaitServices(l.ctx))
 	})
+}
+
+// giveCalicoTheAPIAddress writes the ConfigMap, which calico-node reads only when it starts.
+func (l *lab) giveCalicoTheAPIAddress() {
+	l.t.Helper()
+	l.kubectl("-n", system, "create", "configmap", "kubernetes-services-endpoint",
+		"--from-literal=KUBERNETES_SERVICE_HOST="+l.Address("cp1"), "--from-literal=KUBERNETES_SERVICE_PORT=6443")
 }

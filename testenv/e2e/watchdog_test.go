@@ -210,12 +210,7 @@ func TestAKilledRepairOfTwoProxiesLeavesOne(t *testing.T) {
 	l.must(err)
 	require.Len(t, old, 1)
 	l.kubectl("label", "node", "w1", "kpmigrate.io/proxy-")
-	l.eventually(func() error {
-		if pods := l.proxyPods("w1"); len(pods) != 2 {
-			return fmt.Errorf("w1 has %d proxy pods", len(pods))
-		}
-		return nil
-	})
+	l.awaitTwoProxyPods("w1")
 
 	l.harmless(func() {
 		l.start("run", "--to", daemonSet).until("w1: remove /etc/kubernetes/manifests/kube-proxy.yaml").signal(syscall.SIGKILL).wait().exits(-1)
